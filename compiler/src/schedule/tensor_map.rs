@@ -10,6 +10,8 @@ use itertools::Itertools;
 
 const MOST_DIMENSIONS: usize = 5;
 const LONGEST_SIDE: u32 = 256;
+/// A box takes the engine about as long as it does to fill this many rows with zeros.
+const BOX_ROWS: f64 = 4.0;
 const LARGEST_STRIDE: i64 = (1 << 40) - 1;
 
 /// The boxes that fill or drain a tile of swizzled panels.
@@ -19,6 +21,8 @@ pub struct TensorCopy {
     pub spec: TensorMapSpec,
     /// The subscript of each of its dimensions.
     pub subscripts: Vec<Subscript>,
+    /// The extents of a box, the contiguous one first.
+    pub sides: Sides,
     /// Where in the tile each box starts.
     pub boxes: Vec<Sides>,
     /// If the work-groups of a cluster each load a slice of every box for all: its index, and its extent.
@@ -58,14 +62,25 @@ impl TensorCopy {
         steps.extend(inner[1..].iter().map(|&(index, side)| (index, 1, side)));
         let rows: u32 = sides[1..].iter().map(|(_, side)| side).product();
         let last = sides.last_mut().expect("a box has its contiguous side");
-        let pieces = last.1.div_ceil(LONGEST_SIDE * peers);
-        if !last.1.is_multiple_of(pieces * peers) || !rows.is_multiple_of(pieces * peers * SWIZZLE_ROWS) {
+        let fewest = last.1.div_ceil(LONGEST_SIDE * peers);
+        let divides =
+            |pieces: &u32| last.1.is_multiple_of(pieces * peers) && rows.is_multiple_of(pieces * peers * SWIZZLE_ROWS);
+        if !divides(&fewest) {
             return Err(format!(
                 "the {rows} rows of `{}` do not make {} boxes of whole groups of 8",
                 tensor.name,
-                pieces * peers
+                fewest * peers
             ));
         }
+        // Smaller boxes fit the edge more closely, which spares a load the filling of the rows beyond it.
+        let is_loaded_across = *access != nest.result && nest.product.groups[last.0] != Dim::K;
+        let tiles: f64 = nest.free().map(|index| nest.extent(index).div_ceil(reach[index].into()) as f64).product();
+        let cost = |pieces: u32| {
+            let filled = f64::from(overhang(nest, last.0, last.1 / pieces / peers) * rows / last.1);
+            BOX_ROWS * f64::from(pieces) + filled / (tiles / f64::from(nest.setting.units)).ceil()
+        };
+        let finer = (fewest..=rows / SWIZZLE_ROWS).filter(|pieces| is_loaded_across && divides(pieces));
+        let pieces = finer.min_by(|&a, &b| cost(a).total_cmp(&cost(b))).unwrap_or(fewest);
         steps.push((last.0, last.1 / pieces, last.1));
         last.1 /= pieces * peers;
         let slice = (peers > 1).then_some(*last);
@@ -113,8 +128,13 @@ impl TensorCopy {
         check_ranges(nest, &tensor.name, &spec)?;
         let starts = steps.iter().map(|&(index, step, end)| (0..end).step_by(step as usize).map(move |at| (index, at)));
         let subscripts = axes.iter().map(|&axis| access.subscripts[axis].clone()).collect();
-        Ok(TensorCopy { spec, subscripts, boxes: starts.multi_cartesian_product().collect(), slice })
+        Ok(TensorCopy { spec, subscripts, sides, boxes: starts.multi_cartesian_product().collect(), slice })
     }
+}
+
+/// How far the last box of `side` along `index` reaches past the extent.
+pub fn overhang(nest: &Nest, index: IndexId, side: u32) -> u32 {
+    (nest.extent(index).next_multiple_of(side.into()) - nest.extent(index)) as u32
 }
 
 /// The one axis along which a step of `index` is a step of one element.

@@ -139,13 +139,10 @@ impl<'b> Distributor<'b> {
                 local[index] = local[index] + rank * extent;
             }
             let to = (b.wrap(copy.to.slot) * tile.bytes + self.plain_offset(tile, &local)).into_buffer(copy.to.buffer);
-            b.push(Stmt::TensorLoad {
-                map,
-                origin: self.map_origin(engine, &copy.from, &local),
-                to,
-                barrier,
-                multicast,
-            });
+            // The engine is slow to fill with zeros. A box that serves no result loads the first one's data instead.
+            let Point { mut at, inside, .. } = self.point(&copy.from, &local, b.int(1));
+            self.plan.nest.free().for_each(|index| at[index] = inside[index].select(at[index], 0));
+            b.push(Stmt::TensorLoad { map, origin: self.map_origin(engine, &at), to, barrier, multicast });
         }
     }
 
@@ -158,12 +155,11 @@ impl<'b> Distributor<'b> {
         engine.boxes.iter().map(start).collect()
     }
 
-    /// The coordinates in the tensor map of `local` in the tile `view`.
-    pub(super) fn map_origin(&self, engine: &TensorCopy, view: &View, local: &[Int<'b>]) -> Vec<crate::kernel::Expr> {
-        let at = self.point(view, local, self.b.int(1)).at;
+    /// The coordinates in the tensor map of the point `at`.
+    pub(super) fn map_origin(&self, engine: &TensorCopy, at: &[Int<'b>]) -> Vec<crate::kernel::Expr> {
         // A coordinate has 32 bits. One that is further out than that is outside the tensor wherever it is.
         let coordinate =
-            |subscript| self.evaluator.addressing.subscript(subscript, &at).max(-(1 << 30)).min(3 << 29).expr;
+            |subscript| self.evaluator.addressing.subscript(subscript, at).max(-(1 << 30)).min(3 << 29).expr;
         engine.subscripts.iter().map(coordinate).collect()
     }
 }

@@ -169,8 +169,8 @@ impl<'b> Distributor<'b> {
                 for local in self.boxes(engine) {
                     let from = (piece.slot * staging.tile.bytes + self.plain_offset(&staging.tile, &local))
                         .into_buffer(piece.buffer);
-                    let (map, origin) =
-                        (map_param(b, &piece.view.name, engine), self.map_origin(engine, &piece.view, &local));
+                    let map = map_param(b, &piece.view.name, engine);
+                    let origin = self.map_origin(engine, &self.point(&piece.view, &local, b.int(1)).at);
                     b.push(Stmt::TensorStore { map, origin, from });
                 }
                 b.sync(SyncOp::Commit(Queue::TensorStores));

@@ -1,24 +1,37 @@
 //! How much of a tile at the edge lies outside its tensor. The copy engine is slow to fill that with zeros.
 
-use crate::contraction::Subscript;
+use crate::contraction::{IndexId, Subscript};
 use crate::layout::Dim::K;
 use crate::schedule::Setting;
 use crate::schedule::plan::Plan;
+use crate::schedule::tensor_map::{TensorCopy, overhang};
 use itertools::Itertools;
 
 /// The most positions along one index that are looked at, and the most in all.
 const SAMPLES: (u64, usize) = (16, 256);
 
+/// The share of what the boxes of `copy` cover that is inside the tensor or is loaded in place of what is not.
+pub fn loaded(plan: &Plan, copy: &TensorCopy) -> f64 {
+    let (nest, tile) = (&plan.nest, &plan.tiling.tile);
+    let covered = |index: IndexId| nest.extent(index).next_multiple_of(tile[index].into()) as f64;
+    let reduced = nest.product.group(K).map(|index| nest.extent(index) as f64 / covered(index));
+    overhangs(plan, &copy.sides).map(|(index, outside)| 1.0 - outside / covered(index)).chain(reduced).product()
+}
+
 /// The share of the rows of `side` that lie outside, in the worse of the first tile and the last.
-pub fn empty_rows(plan: &Plan, side: usize) -> f64 {
-    let (nest, tile, access) = (&plan.nest, &plan.tiling.tile, plan.nest.lead(side));
-    let contiguous = nest.innermost(access);
-    let across = nest.free().filter(|&index| Some(index) != contiguous && nest.setting.step(access, index).is_some());
-    let last: f64 = across
-        .map(|index| ((nest.extent(index) - 1) % u64::from(tile[index]) + 1) as f64 / f64::from(tile[index]))
+pub fn empty_rows(plan: &Plan, side: usize, copy: &TensorCopy) -> f64 {
+    let peers = |index| copy.slice.filter(|slice| slice.0 == index).map_or(1, |_| plan.walk.cluster_size());
+    let last: f64 = overhangs(plan, &copy.sides[1..])
+        .map(|(index, outside)| 1.0 - outside / f64::from(plan.tiling.tile[index] / peers(index)))
         .product();
-    let padded = access.subscripts.iter().filter(|subscript| !matches!(subscript, Subscript::Index(_)));
+    let padded = plan.nest.lead(side).subscripts.iter().filter(|subscript| !matches!(subscript, Subscript::Index(_)));
     1.0 - last.min(padded.map(|subscript| inside_at_first(plan, subscript)).product())
+}
+
+/// How far the last box reaches past the extent of each index that is not reduced.
+fn overhangs(plan: &Plan, sides: &[(IndexId, u32)]) -> impl Iterator<Item = (IndexId, f64)> {
+    let free = sides.iter().filter(|(index, _)| plan.nest.product.groups[*index] != K);
+    free.map(|&(index, side)| (index, overhang(&plan.nest, index, side).into()))
 }
 
 /// The share of the values of `subscript` in the first tile that are not negative, over the whole reduction.

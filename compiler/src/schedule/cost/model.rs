@@ -33,7 +33,7 @@ impl Profile {
         let (first, each) = self.tile_cycles(w, step.alone, epilogue.alone, latency);
         let waiting = (tiles / together).ceil() * each;
         let unit = first + if together > 1.0 || is_crowded { blend(w.group_overlap, [busy, waiting]) } else { waiting };
-        let requests = self.steps * cache_cycles(w, self.step.requested) + self.store_cycles(w);
+        let requests = self.steps * cache_cycles(w, self.step.distinct) + self.store_cycles(w);
         let cycles = blend(w.memory_overlap, [unit, memory, self.tiles * requests * w.cache_sharing]);
         let fixed = w.launch + w.pass * self.passes + w.cluster * f64::from(self.is_clustered);
         (fixed + cycles) / machine.clock + (w.repacked * self.before + w.joined * self.after) / machine.bandwidth
@@ -98,7 +98,9 @@ impl Profile {
             serial + if self.engine == Engine::Queue { w.queue_step + w.queue_slice * step.slices } else { w.step };
         // A scheduler with one sub-group has nothing to issue while that one waits.
         let gaps = if has_fragments && self.waves <= SCHEDULERS { w.lone_wave * math } else { 0.0 };
-        Cycles { busy, alone: blend(PIPES, [busy, serial]) + barrier + reads + gaps }
+        let copies = step.async_copies + step.narrow_copies + step.register_copies;
+        let interruptions = if has_roles { 0.0 } else { w.own_copy * copies * SCHEDULERS / self.waves };
+        Cycles { busy, alone: blend(PIPES, [busy, serial]) + barrier + reads + gaps + interruptions }
     }
 
     fn engine_cycles(&self, w: &Weights) -> f64 {
@@ -142,6 +144,7 @@ impl Profile {
         let pace = w.producer + w.crowded_producer * self.step.copy_load.min(1.5).powi(2);
         let producing = w.producer_step + self.copy_instructions(w) / self.producer_waves * pace;
         let filling = if has_roles { producing + self.engine_cycles(w) } else { 0.0 };
+        let latency = latency + w.cluster_latency * f64::from(self.is_clustered);
         let trip = latency + filling + cache_cycles(w, self.step.received);
         // The cycles that a step takes because its slot must be freed, filled and read before the ring comes round.
         let ring = match (has_roles, stages > 1.0) {

@@ -22,6 +22,8 @@ const LANES: f64 = 32.0;
 const DISTINCT_READS: f64 = 0.4;
 /// The elements that a unit widens to 64 bits in a cycle.
 const CONVERSIONS: f64 = 16.0;
+/// Units come in groups of about this many, whose requests for one line of the last cache are served together.
+const UNITS_IN_A_GROUP: f64 = 17.0;
 /// A cluster lies within one group of units, and large ones leave some of each group over.
 const UNITS_IN_LARGE_CLUSTERS: f64 = 0.91;
 
@@ -74,6 +76,8 @@ pub(super) struct Step {
     /// What reaches the unit, and the part of that which it asks for itself.
     pub received: Touched,
     pub requested: Touched,
+    /// The part of that for which no other unit of its group asks at the same time.
+    pub distinct: Touched,
 }
 
 /// One tile's epilogue.
@@ -141,9 +145,9 @@ impl Profile {
         let tiles = items * f64::from(walk.cluster_size()) / units;
         let streams = matches!(walk.split, Split::Stream { .. }).then_some(f64::from(walk.persistent));
         let moved = |helpers: &[Contraction]| helpers.iter().map(|helper| moved_bytes(setting, helper)).sum();
-        let counter = Counter { plan, traffic: Traffic::of(nest), tiles };
-        let reuse = Reuse::of(plan, &counter.traffic);
-        let ((read, written), [shared, shared_apart]) = (counter.flows(&reuse), counter.shared(&reuse));
+        let traffic = Traffic::of(nest);
+        let counter = Counter { plan, reuse: Reuse::of(plan, &traffic), traffic, tiles };
+        let ((read, written), [shared, shared_apart]) = (counter.flows(), counter.shared());
         Profile {
             machine: setting.target.machine,
             engine: match tiling.atom {
@@ -185,6 +189,7 @@ pub fn moved_bytes(setting: &Setting, contraction: &Contraction) -> f64 {
 struct Counter<'a> {
     plan: &'a Plan,
     traffic: Traffic<'a>,
+    reuse: Reuse,
     /// The tiles for each unit.
     tiles: f64,
 }
@@ -226,11 +231,11 @@ impl Counter<'_> {
     }
 
     /// The bytes that come from memory for several units: all of them, and those whose units are not neighbours.
-    fn shared(&self, reuse: &Reuse) -> [f64; 2] {
+    fn shared(&self) -> [f64; 2] {
         let (nest, walk) = (&self.plan.nest, &self.plan.walk);
         let walked = walk.order.iter().filter(|&&index| nest.extent(index) > walk.reach[index].into());
         let mut shared = [0.0; 2];
-        for (side, times) in reuse.reads.iter().enumerate() {
+        for (side, times) in self.reuse.reads.iter().enumerate() {
             let (access, _, bytes) = &self.traffic.tensors[side];
             let Some(place) = walked.clone().position(|&index| nest.setting.step(access, index).is_none()) else {
                 continue;
@@ -239,6 +244,15 @@ impl Counter<'_> {
             shared[1] += bytes * times * f64::from(place > 0);
         }
         shared
+    }
+
+    /// The share of a group's requests for `side` that differ, if work-groups are placed at random.
+    fn distinct_share(&self, side: usize) -> f64 {
+        let (nest, (access, ..)) = (&self.plan.nest, &self.traffic.tensors[side]);
+        let moving = nest.free().filter(|&index| nest.setting.step(access, index).is_some());
+        let along = |index: IndexId| f64::from(self.reuse.together[index]) / f64::from(self.plan.tiling.tile[index]);
+        let tiles = moving.map(along).product::<f64>().max(1.0) * f64::from(self.plan.walk.split.ways());
+        tiles * (1.0 - (1.0 - tiles.recip()).powf(UNITS_IN_A_GROUP)) / UNITS_IN_A_GROUP
     }
 
     /// The lines that a sub-group touches when each of its threads loads its first element of `side`.
@@ -254,8 +268,8 @@ impl Counter<'_> {
         (0..tiling.consumers().min(LANES as u32)).map(line).unique().count() as f64
     }
 
-    fn flows(&self, reuse: &Reuse) -> (Flow, Flow) {
-        let nest = &self.plan.nest;
+    fn flows(&self) -> (Flow, Flow) {
+        let (nest, reuse) = (&self.plan.nest, &self.reuse);
         let flow = |tensor: usize, times: f64| {
             let bytes = self.traffic.tensors[tensor].2 * times;
             let joint_runs = bytes / self.run(tensor, |index| reuse.together[index]);
@@ -296,27 +310,28 @@ impl Counter<'_> {
         let bytes = self.traffic.step_bytes(&plan.tiling.tile, side);
         let engine = operand.tensor_copy.as_ref();
         let run = engine.map_or(self.tile_run(side), |copy| copy.spec.swizzle.into());
-        let used = self.used([SIDE_DIMS[side], K, Batch]);
+        let used = engine.map_or_else(|| self.used([SIDE_DIMS[side], K, Batch]), |copy| edges::loaded(plan, copy));
         let touched = self.touched(side, bytes * used, run);
         let peers = f64::from(engine.and_then(|copy| copy.slice).map_or(1, |_| plan.walk.cluster_size()));
-        for (sum, share) in [(&mut step.received, 1.0), (&mut step.requested, peers)] {
-            sum.sectors += touched.sectors / share;
-            sum.lines += touched.lines / share;
+        let distinct = if peers > 1.0 { peers.recip() } else { self.distinct_share(side) };
+        let shares = [(&mut step.received, 1.0), (&mut step.requested, peers.recip()), (&mut step.distinct, distinct)];
+        for (sum, share) in shares {
+            sum.sectors += touched.sectors * share;
+            sum.lines += touched.lines * share;
+        }
+        if let Some(copy) = engine {
+            let rows = bytes / run / peers;
+            step.engine_boxes += copy.boxes.len() as f64;
+            step.engine_rows += rows;
+            step.engine_fills += rows * (1.0 - used);
+            step.engine_edges += rows * edges::empty_rows(plan, side, copy) / self.tiles.ceil().max(1.0);
+            step.engine_crossings += (touched.lines / peers - rows * used).max(0.0);
         }
         let vectors = bytes / f64::from(operand.run * plan.nest.lead(side).tensor.element.bytes());
         let (copies, copiers) =
             (vectors / LANES, if plan.producers > 0 { plan.producers } else { plan.tiling.consumers() });
         match operand.transport {
-            Transport::Direct => return touched,
-            Transport::Tma => {
-                let rows = bytes / run / peers;
-                step.engine_boxes += engine.map_or(0, |copy| copy.boxes.len()) as f64;
-                step.engine_rows += rows;
-                step.engine_fills += rows * (1.0 - used);
-                step.engine_edges += rows * edges::empty_rows(plan, side) / self.tiles.ceil().max(1.0);
-                step.engine_crossings += (touched.lines / peers - rows * used).max(0.0);
-                return touched;
-            }
+            Transport::Direct | Transport::Tma => return touched,
             Transport::Async if vectors * f64::from(VECTOR_BYTES) > bytes => step.narrow_copies += copies,
             Transport::Async => step.async_copies += copies,
             Transport::Registers => {
