@@ -60,6 +60,8 @@ pub enum Stmt {
         from: Address,
         align: u32,
         mask: Expr,
+        /// The code generator must not merge it with a load of the neighbouring bytes.
+        apart: bool,
     },
     /// The reverse of `Load`.
     Store {

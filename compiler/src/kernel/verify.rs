@@ -149,7 +149,7 @@ impl Verifier<'_> {
                 let (to, args) = (self.slot(*to)?, self.operands(args)?);
                 require!(is_well_typed(*op, to, &args), "operands ({}) cannot give {to}", args.iter().format(", "));
             }
-            Stmt::Load { to, from, align, mask } => self.access(&self.slots(to)?, *from, *align, *mask)?,
+            Stmt::Load { to, from, align, mask, .. } => self.access(&self.slots(to)?, *from, *align, *mask)?,
             Stmt::Store { values, to, align, mask } => {
                 let types = self.operands(values)?;
                 self.access(&types, *to, *align, *mask)?;

@@ -79,11 +79,12 @@ fn perform<'s, 'c>(
     let mut loaded = Loaded::new();
     for stmt in run {
         match stmt {
-            Stmt::Load { to, from, align, .. } => {
+            Stmt::Load { to, from, align, apart, .. } => {
                 for access in accesses(walker, to, *from, *align) {
                     let Access { word, words, place, .. } = access;
                     let value = match predicated {
                         Some((target, mask)) => ir.vector(&target.load(ir, place, word, words as usize, mask)),
+                        None if *apart => ir.load_volatile(lanes(word, words), place.pointer(ir), access.align),
                         None => ir.load(lanes(word, words), place.pointer(ir), access.align),
                     };
                     loaded.push((access.values, value));

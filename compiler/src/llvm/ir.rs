@@ -239,6 +239,13 @@ impl<'c> Ir<'c> {
         value
     }
 
+    /// As `load`, in an access that nothing merges with another.
+    pub fn load_volatile(&self, ty: Ty<'c>, pointer: Value<'c>, align: u32) -> Value<'c> {
+        let value = self.load(ty, pointer, align);
+        value.as_instruction_value().and_then(|load| load.set_volatile(true).ok()).expect("it is a load");
+        value
+    }
+
     /// Writes `value`.
     pub fn store(&self, pointer: Value<'c>, value: Value<'c>, align: u32) -> InstructionValue<'c> {
         let store = built(self.builder.build_store(pointer.into_pointer_value(), value));

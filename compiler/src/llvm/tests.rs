@@ -77,6 +77,7 @@ impl<'b> Traffic<'b> {
                 from: self.place(self.input),
                 align: machine.bytes(),
                 mask,
+                apart: false,
             });
         }
         slots
@@ -210,7 +211,7 @@ fn masked_copies(builder: &Builder, input: Buffer, output: Buffer) {
     let held = shapes.map(|(machine, count)| (builder.reg("", machine, count), machine.bytes() * count));
     let place = |at: u32, buffer| (builder.thread() * 16 + at * 1024).into_buffer(buffer);
     for (at, (slots, align)) in (0..).zip(held.clone()) {
-        builder.push(Stmt::Load { to: slots, from: place(at, input), align, mask });
+        builder.push(Stmt::Load { to: slots, from: place(at, input), align, mask, apart: false });
     }
     builder.sync(SyncOp::Barrier);
     for (at, (slots, align)) in (0..).zip(held) {

@@ -22,6 +22,7 @@ pub struct Memory<'b> {
     element: Element,
     /// The widest access that the buffer's alignment and the schedule allow.
     widest: u32,
+    apart: bool,
 }
 
 /// Addresses with the same line differ by a constant, and have one mask.
@@ -38,12 +39,17 @@ impl<'b> Memory<'b> {
     /// A buffer of `element` aligned to `alignment` bytes, of which at most `most` elements move at once.
     pub fn new(b: &'b Builder, element: Element, alignment: u32, most: u32) -> Memory<'b> {
         let allowed = 1 << most.saturating_mul(element.bytes()).ilog2();
-        Memory { b, element, widest: alignment.min(allowed).min(VECTOR_BYTES) }
+        Memory { b, element, widest: alignment.min(allowed).min(VECTOR_BYTES), apart: false }
     }
 
     /// A buffer in shared memory.
     pub fn shared(b: &'b Builder, element: Element) -> Memory<'b> {
-        Memory { b, element, widest: VECTOR_BYTES }
+        Memory { b, element, widest: VECTOR_BYTES, apart: false }
+    }
+
+    /// The same buffer, with each part of an element loaded by itself.
+    pub fn in_parts(self) -> Memory<'b> {
+        Memory { widest: self.machine().bytes(), apart: true, ..self }
     }
 
     fn machine(self) -> Machine {
@@ -104,7 +110,7 @@ impl<'b> Memory<'b> {
             let (carrier, packed) = self.carrier(&vector);
             let to = b.reg("", carrier, vector.parts / packed);
             let (from, align) = (self.address(&vector), vector.parts * machine.bytes());
-            b.push(Stmt::Load { to: to.clone(), from, align, mask: vector.line.2 });
+            b.push(Stmt::Load { to: to.clone(), from, align, mask: vector.line.2, apart: self.apart });
             words.push((vector, to, packed));
         }
         for (vector, to, packed) in words {

@@ -32,7 +32,13 @@ fn apply(
         let (machine, mask) = (memory_machine(element), b.int(1).expr);
         let parts = b.reg("x", Type { machine, lanes }, 2);
         for (plane, &to) in parts.iter().enumerate() {
-            b.push(Stmt::Load { to: vec![to], from: place(plane, machine.bytes()), align: machine.bytes(), mask });
+            b.push(Stmt::Load {
+                to: vec![to],
+                from: place(plane, machine.bytes()),
+                align: machine.bytes(),
+                mask,
+                apart: false,
+            });
         }
         let x = arithmetic.from_memory(element, &parts.into_iter().map(Operand::from).collect::<Vec<_>>());
         for value in compute(arithmetic, x) {

@@ -160,7 +160,7 @@ impl<'b> Task<'b> {
 
     /// A load from an address that is only known to be that of an element.
     pub fn load(&self, to: Vec<Slot>, from: Address, mask: Int) -> Stmt {
-        Stmt::Load { align: self.machine_of(to[0].into()).bytes(), to, from, mask: mask.expr }
+        Stmt::Load { align: self.machine_of(to[0].into()).bytes(), to, from, mask: mask.expr, apart: false }
     }
 
     /// The reverse of [`Task::load`].

@@ -71,6 +71,7 @@ fn accesses_must_be_inside_aligned_and_to_written_memory() {
             from: b.int(offset).into_buffer(buffer),
             align: 4,
             mask: b.int(1).expr,
+            apart: false,
         });
         rig.fails(&[vec![0; 2]], problem);
     }

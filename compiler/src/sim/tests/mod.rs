@@ -35,7 +35,13 @@ impl Rig {
 
     fn load(&self, buffer: Buffer, index: Int) -> Operand {
         let to = self.b.reg("", Machine::I32, 1);
-        self.b.push(Stmt::Load { to: to.clone(), from: self.word(buffer, index), align: 4, mask: self.b.int(1).expr });
+        self.b.push(Stmt::Load {
+            to: to.clone(),
+            from: self.word(buffer, index),
+            align: 4,
+            mask: self.b.int(1).expr,
+            apart: false,
+        });
         to[0].into()
     }
 
