@@ -15,11 +15,13 @@ use specialised::Barriers;
 pub fn pipeline(kernel: Kernel, plan: &Plan) -> Kernel {
     let b = Builder::resume(kernel);
     let program = b.take_body();
-    let overlaps = plan.nest.setting.target.features.overlapped_launch;
-    let await_previous = || overlaps.then(|| b.sync(SyncOp::AwaitPreviousLaunch));
-    if overlaps {
-        b.sync(SyncOp::AllowNextLaunch);
-    }
+    // Allowed before the wait, a whole queue of launches would be placed at once, and crowd onto a few units.
+    let await_previous = || {
+        if plan.nest.setting.target.features.overlapped_launch {
+            b.sync(SyncOp::AwaitPreviousLaunch);
+            b.sync(SyncOp::AllowNextLaunch);
+        }
+    };
     if plan.producers == 0 {
         await_previous();
         rewrite(&b, &program, &|_| true, &|steps| Skewed { b: &b, plan, steps }.write());

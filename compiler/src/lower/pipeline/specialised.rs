@@ -25,7 +25,8 @@ impl<'b> Barriers<'b> {
         let filled = arrivals(Transport::Tma, 1)
             + arrivals(Transport::Async, plan.producers)
             + arrivals(Transport::Registers, plan.producers);
-        let emptied = plan.tiling.consumers() / plan.nest.setting.target.wave * plan.walk.cluster_size();
+        let readers = plan.tiling.consumers() / if is_queued(plan) { plan.nest.setting.target.wave } else { 1 };
+        let emptied = readers * plan.walk.cluster_size();
         b.when(b.thread().lt(1), || {
             let loads = plan
                 .nest
@@ -117,7 +118,7 @@ impl<'b> Barriers<'b> {
 
     fn consume(&self, steps: &Steps<'b>, cursor: &Cursor<'b>) {
         let (b, plan) = (self.b, self.plan);
-        let is_queued = plan.tiling.atom.is_some_and(|atom| atom.reads_shared);
+        let is_queued = is_queued(plan);
         // Releasing one step late keeps a group of products in flight while the next is issued.
         let trails = is_queued && plan.stages > 1;
         let finish = |pending, regs| b.sync(SyncOp::WaitGroups { queue: Queue::Matrix, pending, regs });
@@ -132,13 +133,12 @@ impl<'b> Barriers<'b> {
             if trails {
                 finish(1, Vec::new());
                 b.when(step.ge(1), || self.release(cursor.before(slot)));
-            } else {
-                if is_queued {
-                    finish(0, acc.clone())
-                } else {
-                    b.sync(SyncOp::WaveBarrier)
-                }
+            } else if is_queued {
+                finish(0, acc.clone());
                 self.release(slot);
+            } else {
+                // One arrival after a sub-group's barrier would do, but the vendor's race checker cannot follow that.
+                b.sync(SyncOp::Arrive { at: barrier(self.empty, slot), peer: None });
             }
             cursor.advance_with_lap(slot, lap);
         });
@@ -148,7 +148,7 @@ impl<'b> Barriers<'b> {
         }
     }
 
-    /// Each sub-group tells each work-group of the cluster that it is done with `slot`.
+    /// Each sub-group tells each work-group of the cluster that its queued products are done with `slot`.
     fn release(&self, slot: Int<'b>) {
         let lane = self.b.thread() % self.plan.nest.setting.target.wave;
         let peer = self.plan.walk.cluster.map(|_| lane.expr);
@@ -156,6 +156,11 @@ impl<'b> Barriers<'b> {
             self.b.sync(SyncOp::Arrive { at: barrier(self.empty, slot), peer })
         });
     }
+}
+
+/// Whether the matrix queue reads the ring, and not the threads.
+fn is_queued(plan: &Plan) -> bool {
+    plan.tiling.atom.is_some_and(|atom| atom.reads_shared)
 }
 
 fn barrier(buffer: Buffer, slot: Int) -> Address {
