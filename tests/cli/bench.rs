@@ -100,7 +100,7 @@ fn the_comparison_script_paces_bench_and_survives_a_failing_workload() {
 fn the_projects_workloads_are_valid() {
     let sandbox = Sandbox::new();
     sandbox.copy_folder("bench");
-    for file in ["workloads", "features"] {
+    for file in ["workloads", "features", "shapes", "unseen"] {
         // Every workload is read before the last of many shards finds that it has none.
         let printed = sandbox.succeeds(&format!("tune --workloads bench/{file}.json --device cpu --shard 1000/1000"));
         assert_mentions(&printed, &["0 of 0 problems"]);

@@ -6,4 +6,5 @@ mod code_objects;
 mod example;
 mod machine_code;
 mod neutrality;
+mod pipelines;
 mod snapshots;

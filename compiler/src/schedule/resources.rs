@@ -5,7 +5,7 @@ use super::plan::Plan;
 use super::staging::Staging;
 use super::tiling::{Feed, Tiling};
 use super::{PlanError, Transport, require};
-use crate::contraction::Access;
+use crate::contraction::{Access, Value};
 use crate::layout::Dim::{Batch, K, M, N, Reg};
 use crate::target::MmaAtom;
 use einsmith_runtime::Element;
@@ -107,7 +107,7 @@ impl Resources {
             && (2..=slices_unrolled(plan)).contains(&slices(plan))
             && held >= FEWEST_TO_READ_AHEAD
             && registers + operands <= register_limit;
-        let in_steps = registers + if reads_ahead { operands } else { 0 };
+        let in_steps = registers + coordinate_registers(plan) + if reads_ahead { operands } else { 0 };
         let registers = in_steps.max(held + epilogue_registers(plan) + BOOKKEEPING);
         Ok(Resources { threads, shared_bytes, registers, register_limit, blocks_per_unit, role_registers, reads_ahead })
     }
@@ -212,6 +212,13 @@ fn epilogue_registers(plan: &Plan) -> u32 {
     let is_whole = |access: &&Access| nest.free().all(|index| access.subscripts.iter().any(|axis| axis.uses(index)));
     let bytes = nest.product.epilogue.reads().into_iter().filter(is_whole).map(|access| access.tensor.element.bytes());
     bytes.sum::<u32>().saturating_mul(sums.min(2 * batch)) / 4
+}
+
+/// The registers for the indices that the epilogue takes as values, which may be worked out before the first step.
+fn coordinate_registers(plan: &Plan) -> u32 {
+    let is_index = |node: &&Value| matches!(node, Value::Integer(_, subscript) if !subscript.indices().is_empty());
+    let sums = plan.tiling.accumulator_layout().size(Reg);
+    if plan.nest.product.epilogue.nodes().iter().any(is_index) { sums / 4 } else { 0 }
 }
 
 /// How many results of type `element` are computed together when they are stored directly.

@@ -2,13 +2,15 @@
 
 use super::VECTOR_BYTES;
 use super::nest::Nest;
-use super::shared::{SWIZZLE_ROWS, SharedTile, Sides};
+use super::shared::{SharedTile, Sides};
 use crate::contraction::{Access, IndexId, Subscript};
 use crate::layout::Dim;
 use einsmith_runtime::manifest::TensorMapSpec;
 use itertools::Itertools;
 
 const MOST_DIMENSIONS: usize = 5;
+/// A box starts at a multiple of this in shared memory. The swizzle follows the address, so it may start partway down.
+const BOX_ALIGNMENT: u32 = 128;
 const LONGEST_SIDE: u32 = 256;
 /// A box takes the engine about as long as it does to fill this many rows with zeros.
 const BOX_ROWS: f64 = 4.0;
@@ -63,11 +65,13 @@ impl TensorCopy {
         let rows: u32 = sides[1..].iter().map(|(_, side)| side).product();
         let last = sides.last_mut().expect("a box has its contiguous side");
         let fewest = last.1.div_ceil(LONGEST_SIDE * peers);
-        let divides =
-            |pieces: &u32| last.1.is_multiple_of(pieces * peers) && rows.is_multiple_of(pieces * peers * SWIZZLE_ROWS);
+        let divides = |pieces: &u32| {
+            last.1.is_multiple_of(pieces * peers)
+                && (rows * tile.swizzle).is_multiple_of(pieces * peers * BOX_ALIGNMENT)
+        };
         if !divides(&fewest) {
             return Err(format!(
-                "the {rows} rows of `{}` do not make {} boxes of whole groups of 8",
+                "the {rows} rows of `{}` do not make {} equal boxes of a multiple of {BOX_ALIGNMENT} bytes",
                 tensor.name,
                 fewest * peers
             ));
@@ -79,7 +83,7 @@ impl TensorCopy {
             let filled = f64::from(overhang(nest, last.0, last.1 / pieces / peers) * rows / last.1);
             BOX_ROWS * f64::from(pieces) + filled / (tiles / f64::from(nest.setting.units)).ceil()
         };
-        let finer = (fewest..=rows / SWIZZLE_ROWS).filter(|pieces| is_loaded_across && divides(pieces));
+        let finer = (fewest..=last.1).filter(|pieces| is_loaded_across && divides(pieces));
         let pieces = finer.min_by(|&a, &b| cost(a).total_cmp(&cost(b))).unwrap_or(fewest);
         steps.push((last.0, last.1 / pieces, last.1));
         last.1 /= pieces * peers;

@@ -75,6 +75,12 @@ impl Walk {
         self.cluster.map_or(1, |(_, size)| size)
     }
 
+    /// The units that its clusters can fill at once. Each lies within one group of units, and those larger than a pair
+    /// leave some of each group over. A persistent cluster that found no room would run after all the others.
+    pub fn usable_units(&self) -> HostExpr {
+        if self.cluster_size() > 2 { (HostExpr::Units * 10).apply(HostOp::Div, 11) } else { HostExpr::Units }
+    }
+
     /// The tiles that clusters take, counting each part of an even split.
     pub fn items(&self, nest: &Nest) -> HostExpr {
         nest.tiles(self.order.iter().copied(), &self.reach) * i64::from(self.split.ways())
@@ -88,7 +94,8 @@ impl Walk {
     /// The clusters that are launched, and whether each has to loop over items.
     pub fn clusters(&self, nest: &Nest, threads: u32) -> (HostExpr, bool) {
         let (items, size) = (self.items(nest), i64::from(self.cluster_size()));
-        let resident = (HostExpr::Units * i64::from(self.persistent)).apply(HostOp::Div, size).apply(HostOp::Max, 1);
+        let resident =
+            (self.usable_units() * i64::from(self.persistent)).apply(HostOp::Div, size).apply(HostOp::Max, 1);
         let most = LARGEST_LAUNCH / i64::from(threads) / size - 1;
         match self.split {
             Split::Stream { .. } => (resident, true),

@@ -25,14 +25,12 @@ impl Profile {
         let together = self.resident.min(tiles);
         let (step, epilogue, memory) =
             (self.step_cycles(w, together), self.epilogue_cycles(w), self.memory(w, together));
-        // A launch that starts early is placed around the one before it, and then some unit gets one tile too many.
-        let is_crowded = self.overlaps_launches && self.resident > tiles && self.tiles > 0.5 && self.tiles < tiles;
-        let busy = (tiles + w.crowding * f64::from(is_crowded)) * (self.steps * step.busy + epilogue.busy);
+        let busy = tiles * (self.steps * step.busy + epilogue.busy);
         // Memory answers later the nearer it is to its limit.
         let latency = w.latency + w.loaded_latency * (memory / busy).min(1.0);
         let (first, each) = self.tile_cycles(w, step.alone, epilogue.alone, latency);
         let waiting = (tiles / together).ceil() * each;
-        let unit = first + if together > 1.0 || is_crowded { blend(w.group_overlap, [busy, waiting]) } else { waiting };
+        let unit = first + if together > 1.0 { blend(w.group_overlap, [busy, waiting]) } else { waiting };
         let requests = self.steps * cache_cycles(w, self.step.distinct) + self.store_cycles(w);
         let cycles = blend(w.memory_overlap, [unit, memory, self.tiles * requests * w.cache_sharing]);
         let fixed = w.launch + w.pass * self.passes + w.cluster * f64::from(self.is_clustered);

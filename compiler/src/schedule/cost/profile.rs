@@ -24,8 +24,6 @@ const DISTINCT_READS: f64 = 0.4;
 const CONVERSIONS: f64 = 16.0;
 /// Units come in groups of about this many, whose requests for one line of the last cache are served together.
 const UNITS_IN_A_GROUP: f64 = 17.0;
-/// A cluster lies within one group of units, and large ones leave some of each group over.
-const UNITS_IN_LARGE_CLUSTERS: f64 = 0.91;
 
 /// What multiplies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -130,7 +128,6 @@ pub struct Profile {
     /// The bytes read that several units ask for, and those of them whose units are not neighbours.
     pub(super) shared: f64,
     pub(super) shared_apart: f64,
-    pub(super) overlaps_launches: bool,
     /// The other launches, and the bytes that those before and those after this one move.
     pub(super) passes: f64,
     pub(super) before: f64,
@@ -141,7 +138,7 @@ impl Profile {
     pub(crate) fn of(plan: &Plan) -> Profile {
         let (nest, tiling, walk, setting) = (&plan.nest, &plan.tiling, &plan.walk, &plan.nest.setting);
         let (items, steps) = (setting.typical(&walk.items(nest)) as f64, setting.typical(&plan.steps()) as f64);
-        let units = f64::from(setting.units) * if walk.cluster_size() > 2 { UNITS_IN_LARGE_CLUSTERS } else { 1.0 };
+        let units = setting.typical(&walk.usable_units()).max(1) as f64;
         let tiles = items * f64::from(walk.cluster_size()) / units;
         let streams = matches!(walk.split, Split::Stream { .. }).then_some(f64::from(walk.persistent));
         let moved = |helpers: &[Contraction]| helpers.iter().map(|helper| moved_bytes(setting, helper)).sum();
@@ -171,7 +168,6 @@ impl Profile {
             written,
             shared,
             shared_apart,
-            overlaps_launches: setting.target.features.overlapped_launch,
             passes: (plan.helpers.before.len() + plan.helpers.after.len()) as f64,
             before: moved(&plan.helpers.before),
             after: moved(&plan.helpers.after),

@@ -121,10 +121,10 @@ fn walks(plan: &Plan) -> Vec<Schedule> {
     let mut schedules = vec![Schedule { cluster: vec![], ..base.clone() }];
     let sharers = walk.order[..walked].iter().filter(|&&index| [M, N].contains(&nest.product.groups[index]));
     for &index in sharers {
-        // Beyond pairs, a cluster pays where it covers a short side, so that the long operand is loaded once.
+        // Beyond pairs and fours, a cluster pays where it covers a short side, so that the long operand is loaded once.
         let tiles = nest.extent(index).div_ceil(plan.tiling.tile[index].into());
         let clustered = |size| Schedule { cluster: vec![(nest.name(index).to_owned(), size as u32)], ..base.clone() };
-        schedules.extend([2].into_iter().chain((3..=4).contains(&tiles).then_some(tiles)).map(clustered));
+        schedules.extend([2, 4].into_iter().chain((tiles == 3).then_some(tiles)).map(clustered));
     }
     for place in 1..walked {
         let mut schedule = base.clone();

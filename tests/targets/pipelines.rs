@@ -1,0 +1,72 @@
+//! Details of the pipelines that decide their speed on a target with a copy engine, and must not change a result.
+
+use crate::support::{Case, Outcome, devices_or};
+use einsmith_compiler::kernel::{Stmt, SyncOp};
+
+fn product(element: &str, b: &str, [m, n, k]: [i64; 3]) -> Case {
+    let signature = format!("f(A: {element}[m, k], B: {element}[{b}]) -> C: {element}[m, n]");
+    let source = format!("contraction {signature} {{ C[m, n] = sum[k](A[m, k] * B[{b}]) }}");
+    Case::new(source).sizes(&[("m", m), ("n", n), ("k", k)])
+}
+
+/// The statements of the first kernel, on each device, after its result has been checked.
+fn statements(case: Case) -> impl Iterator<Item = (Vec<Stmt>, Outcome)> {
+    let devices = devices_or(&["sim:sm_90a"]).into_iter().filter(|device| device.target.features.tensor_copy);
+    devices.map(move |device| {
+        let (outcome, mut statements) = (case.check(&device), Vec::new());
+        Stmt::walk(&outcome.plan.kernels().unwrap()[0].body, &mut |stmt| statements.push(stmt.clone()));
+        (statements, outcome)
+    })
+}
+
+fn boxes(statements: &[Stmt]) -> usize {
+    statements.iter().filter(|stmt| matches!(stmt, Stmt::TensorLoad { .. })).count()
+}
+
+#[test]
+fn boxes_are_cut_to_fit_a_ragged_edge_and_only_then() {
+    let items = "instruction(wgmma) tile(m=128, n=64, k=64) load(A=tma, B=tma) split_k(1)";
+    for (rows, expected) in [(256, 2), (254, 2), (192, 3), (160, 5)] {
+        for (found, _) in statements(product("bf16", "n, k", [rows, 64, 136]).schedule(items)) {
+            assert_eq!(boxes(&found), expected, "for {rows} rows");
+        }
+    }
+}
+
+/// Three of the four panels of `B` and one work-group of each cluster lie past the edge, while the extents vary.
+#[test]
+fn a_box_past_the_edge_leaves_no_trace_in_the_result() {
+    let case = product("bf16", "k, n", [50, 280, 72]).varying("m");
+    let items = "instruction(wgmma) tile(m=64, n=256, k=32) load(A=tma, B=tma) cluster(m=2) split_k(1)";
+    for (found, _) in statements(case.schedule(items)) {
+        assert!(boxes(&found) >= 5);
+    }
+}
+
+#[test]
+fn a_clusters_slices_may_start_partway_down_a_swizzle() {
+    let items = "instruction(wgmma) tile(m=72, n=64, k=64) rows(B) cluster(n=4) persistent(1) split_k(1)";
+    for (found, _) in statements(product("f16", "n, k", [144, 512, 200]).schedule(items)) {
+        assert!(found.iter().any(|stmt| matches!(stmt, Stmt::TensorLoad { multicast: 0b1111, .. })));
+    }
+}
+
+#[test]
+fn the_next_launch_is_allowed_only_after_the_previous_one_has_ended() {
+    for items in ["producers(0)", "producers(128)"] {
+        for (found, _) in statements(product("f32", "k, n", [40, 24, 50]).schedule(items)) {
+            let awaited = found.iter().position(|stmt| matches!(stmt, Stmt::Sync(SyncOp::AwaitPreviousLaunch)));
+            let allowed = found.iter().position(|stmt| matches!(stmt, Stmt::Sync(SyncOp::AllowNextLaunch)));
+            assert!(awaited.unwrap() < allowed.unwrap());
+        }
+    }
+}
+
+#[test]
+fn the_parts_of_a_wide_complex_fragment_are_loaded_into_their_own_registers() {
+    let items = "instruction(mma, m16n8k4) tile(m=16, n=8, k=4) rows(A) load(A=async, B=async) stages(1) split_k(1)";
+    for (_, outcome) in statements(product("c128", "k, n", [20, 9, 11]).schedule(items)) {
+        // Two elements of `A` in two parts each. The one element of `B` needs no neighbour.
+        assert_eq!(outcome.plan.assembly().unwrap().matches("ld.volatile.shared").count(), 4);
+    }
+}
