@@ -205,9 +205,10 @@ impl<'k> Printer<'k> {
             Stmt::Roles(_) => "roles".to_owned(),
             Stmt::Tile(op) => op.describe(self),
             Stmt::Assign { to, op, args } => format!("{} = {}", self.slots(&[*to]), self.operation(*to, *op, args)),
-            Stmt::Load { to, from, mask, .. } => {
+            Stmt::Load { to, from, mask, apart, .. } => {
                 let ty = to.first().map(|slot| format!(".{}", self.kernel.regs[slot.reg].ty)).unwrap_or_default();
-                format!("{} = load{ty} {}{}", self.slots(to), self.address(*from), self.mask(*mask))
+                let verb = if *apart { "load_apart" } else { "load" };
+                format!("{} = {verb}{ty} {}{}", self.slots(to), self.address(*from), self.mask(*mask))
             }
             Stmt::Store { values, to, mask, .. } => {
                 format!("store {} = {}{}", self.address(*to), self.operands(values), self.mask(*mask))

@@ -170,7 +170,10 @@ impl OperandPlan {
         });
         let cost = |tile: &SharedTile| (tile.conflicts(&touch, banks), tile.bytes);
         let tile = swizzled.filter(|swizzled| cost(swizzled) < cost(&padded)).unwrap_or(padded);
-        (self.fragment_bytes, self.conflicts) = (touch.bytes, tile.conflicts(&touch, banks));
+        // A fragment takes neighbouring registers, so parts that were read together would be moved for each instruction.
+        let has_runs = tiling.atom.is_some_and(|atom| [&atom.a, &atom.b][side].layout.size(Dim::Reg) > 1);
+        let parts = if has_runs && element == Element::C128 { element.parts() } else { 1 };
+        (self.fragment_bytes, self.conflicts) = (touch.bytes / parts, tile.conflicts(&touch, banks) * parts);
         self.shared = Some(tile);
         Err("the copy engine fills only the swizzled tiles of an instruction that reads shared memory".to_owned())
     }

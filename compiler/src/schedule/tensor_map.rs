@@ -12,7 +12,7 @@ const MOST_DIMENSIONS: usize = 5;
 /// A box starts at a multiple of this in shared memory. The swizzle follows the address, so it may start partway down.
 const BOX_ALIGNMENT: u32 = 128;
 const LONGEST_SIDE: u32 = 256;
-/// A box takes the engine about as long as it does to fill this many rows with zeros.
+/// The rows of zeros that one more box must spare. Every tile pays for the box, and only those at the edge gain.
 const BOX_ROWS: f64 = 4.0;
 const LARGEST_STRIDE: i64 = (1 << 40) - 1;
 
@@ -80,7 +80,7 @@ impl TensorCopy {
         let is_loaded_across = *access != nest.result && nest.product.groups[last.0] != Dim::K;
         let tiles: f64 = nest.free().map(|index| nest.extent(index).div_ceil(reach[index].into()) as f64).product();
         let cost = |pieces: u32| {
-            let filled = f64::from(overhang(nest, last.0, last.1 / pieces / peers) * rows / last.1);
+            let filled = f64::from(past_extent(nest, last.0, last.1 / pieces / peers) * rows / last.1);
             BOX_ROWS * f64::from(pieces) + filled / (tiles / f64::from(nest.setting.units)).ceil()
         };
         let finer = (fewest..=last.1).filter(|pieces| is_loaded_across && divides(pieces));
@@ -137,7 +137,7 @@ impl TensorCopy {
 }
 
 /// How far the last box of `side` along `index` reaches past the extent.
-pub fn overhang(nest: &Nest, index: IndexId, side: u32) -> u32 {
+pub fn past_extent(nest: &Nest, index: IndexId, side: u32) -> u32 {
     (nest.extent(index).next_multiple_of(side.into()) - nest.extent(index)) as u32
 }
 

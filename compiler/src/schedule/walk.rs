@@ -78,7 +78,10 @@ impl Walk {
     /// The units that its clusters can fill at once. Each lies within one group of units, and those larger than a pair
     /// leave some of each group over. A persistent cluster that found no room would run after all the others.
     pub fn usable_units(&self) -> HostExpr {
-        if self.cluster_size() > 2 { (HostExpr::Units * 10).apply(HostOp::Div, 11) } else { HostExpr::Units }
+        match i64::from(self.cluster_size()) {
+            ..=2 => HostExpr::Units,
+            size => (HostExpr::Units * 20).apply(HostOp::Div, 18 + size.max(4)),
+        }
     }
 
     /// The tiles that clusters take, counting each part of an even split.

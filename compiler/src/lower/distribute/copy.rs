@@ -139,7 +139,7 @@ impl<'b> Distributor<'b> {
                 local[index] = local[index] + rank * extent;
             }
             let to = (b.wrap(copy.to.slot) * tile.bytes + self.plain_offset(tile, &local)).into_buffer(copy.to.buffer);
-            // The engine is slow to fill with zeros. A box that serves no result loads the first one's data instead.
+            // The engine is slow to fill with zeros. A box that serves no result loads from the index's start instead.
             let Point { mut at, inside, .. } = self.point(&copy.from, &local, b.int(1));
             self.plan.nest.free().for_each(|index| at[index] = inside[index].select(at[index], 0));
             b.push(Stmt::TensorLoad { map, origin: self.map_origin(engine, &at), to, barrier, multicast });

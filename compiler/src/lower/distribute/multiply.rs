@@ -13,7 +13,6 @@ use crate::schedule::resources::{repeats_loaded_together, slices, slices_unrolle
 use crate::schedule::shared::SWIZZLE_ROWS;
 use crate::schedule::tiling::Feed;
 use crate::target::MmaAtom;
-use einsmith_runtime::Element;
 use itertools::iproduct;
 
 /// A slice's operands in registers. For each side: the parts of each element, or else the words of its real
@@ -100,10 +99,8 @@ impl<'b> Distributor<'b> {
         };
         let address = |local: Vec<_>| self.shared_address(ring.buffer, self.b.wrap(ring.slot), tile, &local);
         let cells: Vec<_> = locals.map(|local| Cell { address: address(local), mask: self.b.int(1) }).collect();
-        // A fragment takes neighbouring registers, so parts that are loaded together are moved for each instruction.
-        let has_runs = self.plan.tiling.atom.is_some_and(|atom| [&atom.a, &atom.b][side].layout.size(Reg) > 1);
-        let memory = Memory::shared(self.b, tile.element);
-        let loaded = if has_runs && tile.element == Element::C128 { memory.in_parts() } else { memory }.load(&cells);
+        let (memory, at_once) = (Memory::shared(self.b, tile.element), self.plan.operands[side].fragment_bytes);
+        let loaded = if at_once < tile.element.bytes() { memory.in_parts() } else { memory }.load(&cells);
         loaded.iter().map(|parts| self.math.from_memory(tile.element, parts)).collect()
     }
 

@@ -25,8 +25,9 @@ impl<'b> Barriers<'b> {
         let filled = arrivals(Transport::Tma, 1)
             + arrivals(Transport::Async, plan.producers)
             + arrivals(Transport::Registers, plan.producers);
-        let readers = plan.tiling.consumers() / if is_queued(plan) { plan.nest.setting.target.wave } else { 1 };
-        let emptied = readers * plan.walk.cluster_size();
+        let (consumers, wave) = (plan.tiling.consumers(), plan.nest.setting.target.wave);
+        assert!(is_queued(plan) || plan.walk.cluster.is_none(), "only the copy engine fills a peer's slot");
+        let emptied = if is_queued(plan) { consumers / wave * plan.walk.cluster_size() } else { consumers };
         b.when(b.thread().lt(1), || {
             let loads = plan
                 .nest

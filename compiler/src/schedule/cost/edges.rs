@@ -4,7 +4,7 @@ use crate::contraction::{IndexId, Subscript};
 use crate::layout::Dim::K;
 use crate::schedule::Setting;
 use crate::schedule::plan::Plan;
-use crate::schedule::tensor_map::{TensorCopy, overhang};
+use crate::schedule::tensor_map::{TensorCopy, past_extent};
 use itertools::Itertools;
 
 /// The most positions along one index that are looked at, and the most in all.
@@ -15,13 +15,13 @@ pub fn loaded(plan: &Plan, copy: &TensorCopy) -> f64 {
     let (nest, tile) = (&plan.nest, &plan.tiling.tile);
     let covered = |index: IndexId| nest.extent(index).next_multiple_of(tile[index].into()) as f64;
     let reduced = nest.product.group(K).map(|index| nest.extent(index) as f64 / covered(index));
-    overhangs(plan, &copy.sides).map(|(index, outside)| 1.0 - outside / covered(index)).chain(reduced).product()
+    excesses(plan, &copy.sides).map(|(index, outside)| 1.0 - outside / covered(index)).chain(reduced).product()
 }
 
 /// The share of the rows of `side` that lie outside, in the worse of the first tile and the last.
 pub fn empty_rows(plan: &Plan, side: usize, copy: &TensorCopy) -> f64 {
     let peers = |index| copy.slice.filter(|slice| slice.0 == index).map_or(1, |_| plan.walk.cluster_size());
-    let last: f64 = overhangs(plan, &copy.sides[1..])
+    let last: f64 = excesses(plan, &copy.sides[1..])
         .map(|(index, outside)| 1.0 - outside / f64::from(plan.tiling.tile[index] / peers(index)))
         .product();
     let padded = plan.nest.lead(side).subscripts.iter().filter(|subscript| !matches!(subscript, Subscript::Index(_)));
@@ -29,9 +29,9 @@ pub fn empty_rows(plan: &Plan, side: usize, copy: &TensorCopy) -> f64 {
 }
 
 /// How far the last box reaches past the extent of each index that is not reduced.
-fn overhangs(plan: &Plan, sides: &[(IndexId, u32)]) -> impl Iterator<Item = (IndexId, f64)> {
+fn excesses(plan: &Plan, sides: &[(IndexId, u32)]) -> impl Iterator<Item = (IndexId, f64)> {
     let free = sides.iter().filter(|(index, _)| plan.nest.product.groups[*index] != K);
-    free.map(|&(index, side)| (index, overhang(&plan.nest, index, side).into()))
+    free.map(|&(index, side)| (index, past_extent(&plan.nest, index, side).into()))
 }
 
 /// The share of the values of `subscript` in the first tile that are not negative, over the whole reduction.

@@ -309,6 +309,7 @@ impl Counter<'_> {
         let used = engine.map_or_else(|| self.used([SIDE_DIMS[side], K, Batch]), |copy| edges::loaded(plan, copy));
         let touched = self.touched(side, bytes * used, run);
         let peers = f64::from(engine.and_then(|copy| copy.slice).map_or(1, |_| plan.walk.cluster_size()));
+        // Requests on behalf of a cluster are not served together with others, so pairs can cost more than they save.
         let distinct = if peers > 1.0 { peers.recip() } else { self.distinct_share(side) };
         let shares = [(&mut step.received, 1.0), (&mut step.requested, peers.recip()), (&mut step.distinct, distinct)];
         for (sum, share) in shares {
