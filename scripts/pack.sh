@@ -5,7 +5,7 @@
 #
 #   --dev        the quick build that the tests use, not the release build; the kernels are the same
 #   --no-tests   leave out the test programs
-#   --wheel      add the Python wheel
+#   --wheel      add the Python wheel, and compress the rest harder to keep the whole under 64 MiB
 set -euo pipefail
 source "$(dirname "$0")/environment.sh"
 
@@ -39,6 +39,9 @@ ldd "$stage"/bin/* | awk '$2 == "=>" && $1 !~ /^lib(c|m|gcc_s|stdc\+\+)\.so/ { p
 rm -rf dist
 mkdir dist
 [[ -z $wheel ]] || build_wheel --profile $profile --out dist
+# Built here, it shows that a library runs on a machine that did not build it.
+"$stage/bin/einsmith" compile examples/matmul.contraction --target sm_90a gfx942 cpu --emit library -o dist/matmul.library
 # With a window that holds one program, the other costs little: most of each is LLVM.
-tar --create --directory "$stage" bin lib | xz --threads 1 --lzma2=preset=1,dict=128MiB >dist/einsmith.tar.xz
+effort=$([[ $wheel ]] && echo 6 || echo 1)
+tar --create --directory "$stage" bin lib | xz --threads 1 --x86 --lzma2=preset="$effort",dict=128MiB >dist/einsmith.tar.xz
 du --si --total dist/*
