@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the checks that need an NVIDIA GPU, and measures the figures of docs/performance.md, after `scripts/pack.sh --wheel`.
+# Runs the checks that need an NVIDIA GPU, and measures its figures in docs/performance.md, after `scripts/pack.sh --wheel`.
 #
 #   scripts/gpu.sh survey FOLDER [STEP...]
 #
@@ -75,9 +75,10 @@ step_sweeps() {
 
 step_calls() { timeout 60 scripts/gpu.sh calls; }
 
+# Only the figures that need the host's many cores: bench/cpu.py measures the rest on any machine.
 step_cpu() {
-    timeout 40 python3 bench/cpu.py --suite large --rounds 5
-    timeout 40 python3 bench/cpu.py --suite kmeans --rounds 5
+    timeout 60 python3 bench/cpu.py --suite large --rounds 3
+    timeout 60 python3 bench/cpu.py --suite kmeans --rounds 3
 }
 
 # check NAME COMMAND...: starts it beside the other checks.
