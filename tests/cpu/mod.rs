@@ -1,4 +1,4 @@
-//! What only large problems bring out on a CPU. Kernels are planned for a large call and checked on a small one.
+//! What only a CPU brings out. For large problems, kernels are planned for a large call and checked on a small one.
 
 use crate::support::{Case, Outcome, TestDevice, Trial, all_devices, in_parallel};
 use einsmith_compiler::{Code, Request};
@@ -92,4 +92,21 @@ fn the_parts_of_a_split_sum_are_not_stored_as_the_huge_result_would_be() {
     in_parallel(&levels(), |device| {
         assert!(!run_as_if_larger(&case, device, 100_000).plan.explain().contains("past the caches"));
     });
+}
+
+#[test]
+fn a_single_lane_is_stored_no_wider_than_its_type() {
+    let narrowings = ["i32", "i64"].into_iter().cartesian_product(["bool", "i8", "u8", "i16", "u16", "i32"]);
+    let narrowings = narrowings.chain([("f32", "f16"), ("f32", "bf16"), ("f64", "f32")]);
+    let cases = narrowings.map(|(wide, narrow)| {
+        Case::new(format!(
+            "contraction f(A: {wide}[k, m], B: {wide}[k, n]) -> C: {narrow}[m, n] {{
+                C[m, n] = {narrow}(sum[k](A[k, m] * B[k, n]))
+            }}"
+        ))
+        .sizes(&[("m", 3), ("n", 17), ("k", 2)])
+        .strides("C", &[24, 1])
+        .schedule("tile(n=1) micro(m=1, n=32) lanes(n)")
+    });
+    in_parallel(&cases.cartesian_product(levels()).collect_vec(), |(case, device)| drop(case.check(device)));
 }

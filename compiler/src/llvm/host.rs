@@ -4,7 +4,7 @@
 
 use super::ir::{Ir, Ty, Value, lane_bits, lane_of, shaped_like};
 use super::{Dialect, Entry, LlvmError, Processor, Walker};
-use crate::kernel::{Expr, Half, Kernel, Machine, Op, Stmt};
+use crate::kernel::{Half, Kernel, Machine, Op, Stmt};
 use crate::target::{Level, Target};
 use einsmith_runtime::manifest::Arg;
 use inkwell::attributes::AttributeLoc;
@@ -56,12 +56,17 @@ impl Dialect for Host<'_> {
         match *stmt {
             Stmt::LoadLanes { to, from, count } => {
                 let ty = ir.ty(walker.kernel.regs[to.reg].ty);
-                let args = [walker.integers.place(from).pointer(ir), first_lanes(walker, ty, count), ty.const_zero()];
+                let mask = first_lanes(ir, ty, walker.integers.value(count, Machine::I32));
+                let args = [walker.integers.place(from).pointer(ir), mask, ty.const_zero()];
                 walker.assign(&[to], [ir.intrinsic("llvm.masked.load", &[ty, pointer], &args)]);
             }
             Stmt::StoreLanes { value, to, count } => {
-                let value = walker.operand(value);
-                let args = [value, walker.integers.place(to).pointer(ir), first_lanes(walker, value.get_type(), count)];
+                let (value, mut count) = (walker.operand(value), walker.integers.value(count, Machine::I32));
+                // Where LLVM 22 sees that one lane of a truncated vector is stored, it stores that lane untruncated.
+                if self.level.lane_masks && lane_of(value.get_type()).is_int_type() {
+                    count = opaque(ir, count, 'r');
+                }
+                let args = [value, walker.integers.place(to).pointer(ir), first_lanes(ir, value.get_type(), count)];
                 ir.call_intrinsic("llvm.masked.store", &[value.get_type(), pointer], &args);
             }
             Stmt::StorePastCaches { value, to } => {
@@ -86,22 +91,20 @@ impl Dialect for Host<'_> {
                 Some(ir.binary(Opcode::FAdd, ir.binary(Opcode::FMul, a, b), c))
             }
             (Op::Narrow(Half::BF16), &[value]) => Some(round_to_bf16(ir, value, result)),
-            (Op::Pin, &[value]) if self.fills_a_register(result) => {
-                let constraints = format!("={},0", self.level.register_class);
-                Some(
-                    ir.assembly_call(String::new(), constraints, Some(result), &[value])
-                        .try_as_basic_value()
-                        .unwrap_basic(),
-                )
-            }
+            (Op::Pin, &[value]) if self.fills_a_register(result) => Some(opaque(ir, value, self.level.register_class)),
             _ => None,
         }
     }
 }
 
+/// `value` in a register of `class`, where LLVM cannot see how it was made.
+fn opaque<'c>(ir: &Ir<'c>, value: Value<'c>, class: char) -> Value<'c> {
+    let call = ir.assembly_call(String::new(), format!("={class},0"), Some(value.get_type()), &[value]);
+    call.try_as_basic_value().unwrap_basic()
+}
+
 /// The mask of the first `count` lanes of a vector like `shape`.
-fn first_lanes<'c>(walker: &mut Walker<'_, 'c>, shape: Ty<'c>, count: Expr) -> Value<'c> {
-    let (ir, count) = (walker.ir, walker.integers.value(count, Machine::I32));
+fn first_lanes<'c>(ir: &Ir<'c>, shape: Ty<'c>, count: Value<'c>) -> Value<'c> {
     let numbers = ir.vector(&(0..shape.into_vector_type().get_size()).map(|lane| ir.int(lane)).collect::<Vec<_>>());
     ir.compare(IntPredicate::SLT, numbers, ir.splat(count, numbers.get_type()))
 }
