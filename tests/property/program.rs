@@ -151,6 +151,8 @@ impl<'a> Writer<'a> {
                 format!("{element}({}({}({operand})))", pick(self.rng, &["u8", "i8"]), pick(self.rng, &["f32", "i32"]))
             }
             (_, 3) if !self.matrix => format!("{operand} ^ 2"),
+            // An unsigned difference would wrap, and a float sum of such values is not exact.
+            (_, 4) if !self.matrix && element.is_unsigned() => format!("{element}(abs(i32({operand}) - 2))"),
             (_, 4) if !self.matrix => format!("abs({operand} - 2)"),
             _ => operand,
         }
