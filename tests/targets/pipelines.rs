@@ -1,6 +1,6 @@
 //! Details of the pipelines that decide their speed on a target with a copy engine, and must not change a result.
 
-use crate::support::{Case, Outcome, devices_or};
+use crate::support::{Case, Outcome, TestDevice, Trial, devices_or};
 use einsmith_compiler::kernel::{Stmt, SyncOp};
 
 fn product(element: &str, b: &str, [m, n, k]: [i64; 3]) -> Case {
@@ -48,6 +48,18 @@ fn a_clusters_slices_may_start_partway_down_a_swizzle() {
     let items = "instruction(wgmma) tile(m=72, n=64, k=64) rows(B) cluster(n=4) persistent(1) split_k(1)";
     for (found, _) in statements(product("f16", "n, k", [144, 512, 200]).schedule(items)) {
         assert!(found.iter().any(|stmt| matches!(stmt, Stmt::TensorLoad { multicast: 0b1111, .. })));
+    }
+}
+
+#[test]
+fn tiles_go_along_a_short_side_first_and_else_in_bands() {
+    let device = TestDevice::named("sim:sm_90a");
+    for (m, n, walk) in [(384, 1280, "order(m, n)"), (1280, 384, "order(n, m)"), (1280, 1152, "order(m, n) band(8)")] {
+        let items = "instruction(wgmma) tile(m=128, n=128, k=64) rows(A) cluster(m=1) split_k(1)";
+        let case = product("bf16", "n, k", [m, n, 4352]).schedule(items);
+        let trial = Trial::new(&case, &device).unwrap();
+        let schedule = trial.plan(&trial.given_schedules().unwrap()).unwrap().schedules().to_string();
+        assert!(schedule.ends_with(walk), "at {m} x {n}: {schedule}");
     }
 }
 

@@ -178,8 +178,11 @@ fn usual_order(nest: &Nest, reach: &[u32]) -> (Vec<IndexId>, bool) {
     let mut order = nest.free().sorted_by_cached_key(|&index| (count(index) == 1, distance(index))).collect_vec();
     let longest = |dim| nest.product.group(dim).max_by_key(|&index| count(index)).filter(|&index| count(index) > 1);
     let (Some(rows), Some(columns), true) = (longest(M), longest(N), is_banded) else { return (order, false) };
+    // A side that fits in one band goes first, so that neighbours ask for the same part of the long operand at once.
+    let is_short = count(columns) < count(rows) && count(columns) <= USUAL_BAND.into();
+    let (first, second) = if is_short { (columns, rows) } else { (rows, columns) };
     order.sort_by_key(|&index| {
-        (index != rows, index != columns, nest.product.groups[index] == crate::layout::Dim::Batch)
+        (index != first, index != second, nest.product.groups[index] == crate::layout::Dim::Batch)
     });
-    (order, count(rows) > USUAL_BAND.into())
+    (order, count(first) > USUAL_BAND.into())
 }
