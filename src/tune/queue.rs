@@ -1,12 +1,14 @@
 //! Which candidate of a problem is compiled next, and when to stop.
 //!
 //! Earlier winners come first, so that all the times that are compared come from one run. The cost model's ranking
-//! follows. Once some of that has been timed, most turns go to small variations of the fastest so far.
+//! follows. Once some of that has been timed, most turns go to small variations of the fastest so far, and then to
+//! those of its rivals with other tiles.
 
 use super::search::{Budget, Search, Trial};
 use crate::job::Job;
 use crate::worker::Subject;
 use einsmith_compiler::Candidate;
+use einsmith_compiler::schedule::{Named, Schedules};
 use itertools::Itertools;
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::{Condvar, Mutex, MutexGuard, Once};
@@ -18,6 +20,8 @@ pub(super) const FEWEST_CANDIDATES: usize = 4;
 const CLIMB_AFTER: usize = 24;
 /// How many of the fastest schedules are varied.
 const LEADERS: usize = 3;
+/// The leaders tend to share a tile, so each other tile's best is varied next, if it is within this factor of them.
+const RIVALRY: f64 = 1.25;
 
 /// One problem's candidates, shared by the threads that compile them and the one that times them.
 pub(super) struct Queue {
@@ -28,6 +32,22 @@ pub(super) struct Queue {
     listing: Once,
     state: Mutex<State>,
     changed: Condvar,
+}
+
+/// A schedule whose result was right.
+struct Timed {
+    schedule: String,
+    seconds: f64,
+    /// The tile of each statement.
+    tiles: Vec<Named<u32>>,
+}
+
+impl Timed {
+    fn of(trial: &Trial) -> Option<Timed> {
+        let Schedules(statements) = trial.schedule.parse().ok()?;
+        let tiles = statements.into_iter().map(|(_, schedule)| schedule.tile).collect();
+        Some(Timed { schedule: trial.schedule.clone(), seconds: trial.seconds?, tiles })
+    }
 }
 
 #[derive(Default)]
@@ -41,8 +61,8 @@ struct State {
     /// The schedules that have been taken, by earlier runs too.
     seen: HashSet<String>,
     most: usize,
-    /// The schedules with right results, fastest first.
-    timed: Vec<(f64, String)>,
+    /// Fastest first.
+    timed: Vec<Timed>,
     /// How many this run has taken, and what became of those that are back.
     taken: usize,
     trials: Vec<Trial>,
@@ -112,8 +132,8 @@ impl Queue {
     /// Learns what became of a schedule that was taken.
     pub(super) fn report(&self, trial: &Trial) {
         self.update(|state| {
-            state.timed.extend(trial.seconds.map(|seconds| (seconds, trial.schedule.clone())));
-            state.timed.sort_by(|a, b| a.0.total_cmp(&b.0));
+            state.timed.extend(Timed::of(trial));
+            state.timed.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
             state.trials.push(trial.clone());
         });
     }
@@ -150,9 +170,12 @@ impl State {
         self.ranked.is_empty() || self.seen.len() >= CLIMB_AFTER && self.timed.len() >= CLIMB_AFTER / 3
     }
 
+    /// The schedules to vary, in turn: the fastest, and then their rivals.
     fn leaders(&self) -> Vec<String> {
-        let count = if self.is_climbing() { LEADERS } else { 0 };
-        self.timed.iter().take(count).map(|(_, schedule)| schedule.clone()).collect()
+        let Some(best) = self.timed.first().filter(|_| self.is_climbing()) else { return Vec::new() };
+        let close = self.timed.iter().take_while(|timed| timed.seconds <= RIVALRY * best.seconds);
+        let rivals = close.unique_by(|timed| &timed.tiles);
+        self.timed.iter().take(LEADERS).chain(rivals).map(|timed| &timed.schedule).unique().cloned().collect()
     }
 
     /// The leader whose variations are wanted next, if they have not been listed.
@@ -218,6 +241,19 @@ mod tests {
         assert_eq!(taken[..CLIMB_AFTER], ranked.into_iter().unique().collect_vec()[..CLIMB_AFTER]);
         let variations = legal(queue.job.neighbours(&taken[5].parse().unwrap()));
         assert!(taken[CLIMB_AFTER + 1..][..2].iter().all(|schedule| variations.contains(schedule)));
+    }
+
+    #[test]
+    fn the_best_of_each_other_close_tile_is_varied_after_the_fastest() {
+        let times = [(8, 1, 1.0), (8, 2, 1.01), (8, 3, 1.02), (8, 4, 1.03), (16, 1, 1.1), (16, 2, 1.2), (32, 1, 1.3)];
+        let trials = times.map(|(tile, stages, seconds)| Trial {
+            schedule: format!("tile(m={tile}) stages({stages})"),
+            seconds: Some(seconds),
+            ..Trial::default()
+        });
+        let queue = queue();
+        trials.iter().rev().for_each(|trial| queue.report(trial));
+        assert_eq!(queue.state().leaders(), [0, 1, 2, 4].map(|place| trials[place].schedule.clone()));
     }
 
     #[test]
