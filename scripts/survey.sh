@@ -9,7 +9,7 @@ set -uo pipefail
 source "$(dirname "$0")/environment.sh"
 
 # Steps take turns, since each that measures needs the machine to itself.
-steps=(runs library latency tune features tuned untuned sweeps calls cpu checks shapes unseen)
+steps=(runs library latency tune features tuned untuned sweeps calls cpu property checks shapes unseen)
 usage() { echo "usage: scripts/gpu.sh survey FOLDER [STEP...]; the steps are: ${steps[*]}" >&2 && exit 2; }
 (($#)) || usage
 results=$1 && shift
@@ -81,6 +81,11 @@ step_cpu() {
     timeout 60 python3 bench/cpu.py --suite kmeans --rounds 3
 }
 
+# Beside the other checks, its many short launches would wait for their turns on the GPU.
+step_property() {
+    seq 0 500 1500 | xargs -P 4 -I FIRST env EINSMITH_TEST_SEED=FIRST EINSMITH_TEST_CASES=500 timeout 220 main property --show-output
+}
+
 # check NAME COMMAND...: starts it beside the other checks.
 check() {
     (
@@ -93,7 +98,6 @@ check() {
 step_checks() {
     files=$(tensile_files)
     sanitize=(compute-sanitizer --error-exitcode 9 --tool)
-    check property env EINSMITH_TEST_CASES=2000 main property --show-output
     check cases main cases:: pipelines:: language::einsum
     check older env EINSMITH_TEST_DEVICE="$device@sm_80,$device@sm_89" EINSMITH_TEST_CASES=60 main property --show-output
     check host env EINSMITH_TEST_DEVICE=cpu main property
