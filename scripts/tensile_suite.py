@@ -21,6 +21,7 @@ from pathlib import Path
 RANDOM_DATA = ["DataInitTypeA=3", "DataInitTypeB=3", "DataInitTypeAlpha=2", "NumElementsToValidate=1000"]
 SAMPLE = ["--max-candidates", "2", "--max-sizes", "2"]
 NAME, VALIDATION = 5, 6
+NO_REASON = "NO REASON GIVEN"
 
 
 @dataclass
@@ -51,7 +52,7 @@ class Run:
     def unfit(self) -> list[str]:
         """Why groups ran none of the file's own candidates."""
         groups = [group for group in self.groups() if passed(group) == {"einsmith"}]
-        return [next(iter(re.findall(r"# reject: \d+ because (.*)", group)), "NO REASON GIVEN") for group in groups]
+        return [next(iter(re.findall(r"# reject: \d+ because (.*)", group)), NO_REASON) for group in groups]
 
 
 def passed(log: str) -> set[str]:
@@ -126,7 +127,8 @@ def main() -> int:
         sampled = list(pool.map(lambda file: run(file, SAMPLE, options), files))
     summarize(whole, sampled)
     print(f"{time.monotonic() - start:.0f} s on {options.device}")
-    return 0 if all(result.verdict() in ("passed", "refused") for result in whole + sampled) else 1
+    is_explained = all(NO_REASON not in result.unfit() for result in sampled)
+    return 0 if is_explained and all(result.verdict() in ("passed", "refused") for result in whole + sampled) else 1
 
 
 if __name__ == "__main__":

@@ -106,7 +106,7 @@ fn a_cached_kernel_is_ready_in_under_10_ms() {
         let mut load = || time(|| kept.push(bind_product(&device, Some(cache.path()), 4096)));
         let (cold, cached) = (load(), median((0..9).map(|_| load())));
         println!("{}: from source to a loaded kernel in {cold:.1?}, or {cached:.2?} if cached", device.info().id);
-        assert!(cached < Duration::from_millis(10));
+        assert!(cold < Duration::from_secs(1) && cached < Duration::from_millis(10));
     }
 }
 

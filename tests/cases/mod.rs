@@ -2,10 +2,16 @@
 
 mod shuffle;
 
-use crate::support::{Case, TestDevice, Trial, devices};
+use crate::support::{self, Case, TestDevice, Trial};
 use einsmith_compiler::contraction::{Einsum, EinsumOperand};
 use einsmith_runtime::{Argument, CallError, Element, Number};
 use itertools::Itertools;
+
+/// The usual devices, with the CPU at each of its levels.
+fn devices() -> Vec<TestDevice> {
+    let gpus = support::devices().into_iter().filter(|device| !device.is_cpu());
+    gpus.chain(support::all_devices().into_iter().filter(|device| device.name.starts_with("cpu"))).collect()
+}
 
 /// The contraction of `subscripts`, such as `mk,kn->mn`, over `A`, `B` and `C`, all of one type and `layout`.
 fn product(subscripts: &str, element: &str, layout: &str) -> Case {
@@ -163,7 +169,7 @@ fn the_zeros_that_fill_a_tile_do_not_win_a_minimum() {
     assert!(results(&positive).concat().iter().all(|value| *value >= 2.0));
 }
 
-/// The devices that are real GPUs. The simulator would take hours over the largest cases.
+/// The devices that are real GPUs. The simulator would take hours over the largest case.
 fn real_gpus() -> Vec<TestDevice> {
     let gpus = Vec::from_iter(devices().into_iter().filter(|device| !device.is_simulated() && !device.is_cpu()));
     if gpus.is_empty() {
@@ -187,7 +193,7 @@ fn a_result_may_have_more_than_2_to_the_31_elements() {
 #[test]
 fn a_launch_may_have_more_than_65535_tiles_one_way() {
     let case = product("mk,kn->mn", "f64", "").sizes(&[("m", 2_000_000), ("n", 3), ("k", 15)]).schedule("tile(m=16)");
-    for device in real_gpus() {
+    for device in devices().into_iter().filter(|device| !device.is_simulated()) {
         case.check(&device);
     }
 }

@@ -35,6 +35,14 @@ fn a_given_item_is_obeyed_and_the_printed_schedule_repeats_the_result_bit_for_bi
     }
 }
 
+/// LLVM has no back end for a target that is only simulated.
+#[test]
+fn a_failure_to_emit_code_prints_the_schedule_as_source() {
+    let plan = sized(PRODUCT).schedule("split_k(3)").check(&TestDevice::named("sim:simt32")).plan;
+    let message = plan.assembly().unwrap_err().to_string();
+    assert!(message.ends_with(&format!("with the schedule `{}`", plan.schedules())), "{message}");
+}
+
 #[test]
 fn a_block_serves_only_its_target() {
     let body = format!("{PRODUCT}  schedule sm_80 {{ stages(2) }}  schedule cpu {{ tile(m=8) }}");
