@@ -2,16 +2,10 @@
 
 mod shuffle;
 
-use crate::support::{self, Case, TestDevice, Trial};
+use crate::support::{Case, TestDevice, Trial, devices_at_each_level};
 use einsmith_compiler::contraction::{Einsum, EinsumOperand};
 use einsmith_runtime::{Argument, CallError, Element, Number};
 use itertools::Itertools;
-
-/// The usual devices, with the CPU at each of its levels.
-fn devices() -> Vec<TestDevice> {
-    let gpus = support::devices().into_iter().filter(|device| !device.is_cpu());
-    gpus.chain(support::all_devices().into_iter().filter(|device| device.name.starts_with("cpu"))).collect()
-}
 
 /// The contraction of `subscripts`, such as `mk,kn->mn`, over `A`, `B` and `C`, all of one type and `layout`.
 fn product(subscripts: &str, element: &str, layout: &str) -> Case {
@@ -30,7 +24,11 @@ fn ones(case: Case) -> Case {
 #[track_caller]
 fn results(case: &Case) -> Vec<Vec<f64>> {
     let variants = [case.clone(), case.clone().general()];
-    devices().iter().cartesian_product(&variants).map(|(device, case)| case.check(device).reals()).collect()
+    devices_at_each_level()
+        .iter()
+        .cartesian_product(&variants)
+        .map(|(device, case)| case.check(device).reals())
+        .collect()
 }
 
 #[track_caller]
@@ -133,7 +131,7 @@ fn a_result_that_overlaps_an_input_is_refused_with_nothing_written() {
     let source = "contraction f(A: f32[j], B: f32[i, j, k]) -> C: f32[i, j, k] { C[i, j, k] = A[j] * B[i, j, k] }";
     // The padding after each row of `B` leaves room for a view that is shifted by one element.
     let case = Case::new(source).sizes(&[("i", 3), ("j", 4), ("k", 5)]).strides("B", &[32, 8, 1]).offset("B", 0);
-    for device in devices() {
+    for device in devices_at_each_level() {
         let general = case.clone().general();
         let mut trial = Trial::new(&general, &device).unwrap();
         let executable = trial.load(device.compile(&trial.plan(&Default::default()).unwrap()).unwrap()).unwrap();
@@ -155,7 +153,7 @@ fn a_conjugate_is_taken_when_extents_are_one() {
     );
     let case =
         case.sizes(&[("b", 1), ("m", 3), ("k", 1), ("n", 4)]).fill("A", |_| 1).fill("B", |_| Number::Complex(0.0, 1.0));
-    for device in devices() {
+    for device in devices_at_each_level() {
         assert_eq!(case.check(&device).values, [Number::Complex(0.0, -1.0); 12]);
     }
 }
@@ -171,7 +169,8 @@ fn the_zeros_that_fill_a_tile_do_not_win_a_minimum() {
 
 /// The devices that are real GPUs. The simulator would take hours over the largest case.
 fn real_gpus() -> Vec<TestDevice> {
-    let gpus = Vec::from_iter(devices().into_iter().filter(|device| !device.is_simulated() && !device.is_cpu()));
+    let gpus =
+        Vec::from_iter(devices_at_each_level().into_iter().filter(|device| !device.is_simulated() && !device.is_cpu()));
     if gpus.is_empty() {
         eprintln!("skipped: EINSMITH_TEST_DEVICE names no GPU");
     }
@@ -193,7 +192,7 @@ fn a_result_may_have_more_than_2_to_the_31_elements() {
 #[test]
 fn a_launch_may_have_more_than_65535_tiles_one_way() {
     let case = product("mk,kn->mn", "f64", "").sizes(&[("m", 2_000_000), ("n", 3), ("k", 15)]).schedule("tile(m=16)");
-    for device in devices().into_iter().filter(|device| !device.is_simulated()) {
+    for device in devices_at_each_level().into_iter().filter(|device| !device.is_simulated()) {
         case.check(&device);
     }
 }

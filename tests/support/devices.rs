@@ -13,6 +13,8 @@ use std::sync::{Arc, LazyLock, Mutex};
 const VARIABLE: &str = "EINSMITH_TEST_DEVICE";
 /// Starts the name of an [`AmdModel`].
 const MODEL: &str = "model:";
+/// One simulator for each family of instructions.
+const FAMILIES: [&str; 5] = ["sim:sm_90a", "sim:sm_80", "sim:gfx942", "sim:gfx1100", "sim:simt64"];
 
 /// A device, and one of the targets whose code it runs.
 #[derive(Clone)]
@@ -83,17 +85,25 @@ fn chosen(usual: impl IntoIterator<Item = String>) -> Vec<TestDevice> {
 
 /// The devices of `EINSMITH_TEST_DEVICE`, or else a simulator for each family of instructions, and the CPU.
 pub fn devices() -> Vec<TestDevice> {
-    chosen(["sim:sm_90a", "sim:sm_80", "sim:gfx942", "sim:gfx1100", "sim:simt64", "cpu"].map(str::to_owned))
+    chosen(FAMILIES.into_iter().chain(["cpu"]).map(str::to_owned))
+}
+
+/// As [`devices`], with the CPU at each of its levels.
+pub fn devices_at_each_level() -> Vec<TestDevice> {
+    chosen(FAMILIES.into_iter().map(str::to_owned).chain(cpu_levels()))
+}
+
+fn cpu_levels() -> impl Iterator<Item = String> {
+    Cpu::levels().into_iter().map(|level| format!("cpu:{level}"))
 }
 
 /// The devices of `EINSMITH_TEST_DEVICE`, or else a simulator for each GPU target, the CPU at each of its levels,
 /// and NEON under qemu where that is installed.
 pub fn all_devices() -> Vec<TestDevice> {
     let gpus = Target::all().iter().filter(|target| target.backend != Backend::Host);
-    let cpus = Cpu::levels().into_iter().map(|level| format!("cpu:{level}"));
     chosen(
         gpus.map(|target| format!("sim:{}", target.name))
-            .chain(cpus)
+            .chain(cpu_levels())
             .chain(Emulator::is_installed().then(|| Emulator::NAME.to_owned())),
     )
 }

@@ -9,7 +9,7 @@ mod memory;
 mod trial;
 
 pub use case::Case;
-pub use devices::{TestDevice, all_devices, devices, devices_or};
+pub use devices::{TestDevice, all_devices, devices, devices_at_each_level, devices_or};
 pub use trial::{Outcome, Trial};
 
 use std::sync::atomic::{AtomicUsize, Ordering};
