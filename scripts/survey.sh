@@ -73,7 +73,7 @@ step_sweeps() {
     tensile_suite --whole "$files/dgemm_kmeans.yaml" --whole "$files/configs/tests__bugs__swizzlec1.yaml"
 }
 
-step_calls() { EINSMITH_WORKLOAD_STEP=1 timeout 100 scripts/gpu.sh calls; }
+step_calls() { timeout 100 scripts/gpu.sh calls; }
 
 # Only the figures that need the host's many cores: bench/cpu.py measures the rest on any machine.
 step_cpu() {

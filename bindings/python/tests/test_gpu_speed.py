@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import os
 import statistics
 import subprocess
 import sys
@@ -56,8 +55,7 @@ def bench(workloads, folder):
 
 
 def test_workloads_in_a_graph_run_as_fast_as_in_bench(tmp_path, monkeypatch):
-    """EINSMITH_WORKLOAD_STEP=1 takes every workload, in place of every sixth."""
-    workloads = json.loads((BENCH / "workloads.json").read_text())[:: int(os.environ.get("EINSMITH_WORKLOAD_STEP", 6))]
+    workloads = json.loads((BENCH / "workloads.json").read_text())
     records = bench(workloads, tmp_path)
     monkeypatch.syspath_prepend(BENCH)
     # The comparison's timer then times einsmith where it would time PyTorch.
