@@ -1,5 +1,9 @@
 #!/usr/bin/env bash
-# Runs every test. Those that need a GPU, or PyTorch and JAX from `scripts/setup.sh all`, say when they are skipped.
+# Runs every test, and ends with a list of those that were skipped.
+#
+#   scripts/test.sh [KIND...]
+#
+# With KINDs, a skip of any other kind is a failure. scripts/skips.sh lists the kinds.
 set -euo pipefail
 source "$(dirname "$0")/environment.sh"
 scripts/setup.sh
@@ -8,16 +12,18 @@ scripts/setup.sh
 everything=(--locked --workspace --all-features)
 "$cargo" build "${everything[@]}" --lib --bins --tests
 
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
 # The examples in the docs would fill the user's own cache.
-EINSMITH_CACHE=$(mktemp -d)
-export EINSMITH_CACHE
-trap 'rm -rf "$EINSMITH_CACHE"' EXIT
+export EINSMITH_CACHE=$work/cache EINSMITH_TEST_SKIPS=$work/skips
 
 failed=()
-"$cargo" test "${everything[@]}" --no-fail-fast || failed+=("cargo test")
+"$cargo" test "${everything[@]}" --no-fail-fast | tee "$work/log" || failed+=("cargo test")
+sed -nE 's/^test (.*) \.\.\. ignored(, )?/request\t\1\t/p' "$work/log" >>"$EINSMITH_TEST_SKIPS"
 for script in bindings/*/test.sh; do
     "$script" "$target/debug" || failed+=("$script")
 done
+scripts/skips.sh "$EINSMITH_TEST_SKIPS" "$@" || failed+=("a test that must run here was skipped")
 if ((${#failed[@]})); then
     printf 'failed: %s\n' "${failed[@]}" >&2 && exit 1
 fi

@@ -12,6 +12,7 @@ mod mutation;
 mod property;
 mod runtime;
 mod sandbox;
+mod skips;
 mod support;
 mod targets;
 mod tensile;

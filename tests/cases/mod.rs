@@ -2,7 +2,7 @@
 
 mod shuffle;
 
-use crate::support::{Case, TestDevice, Trial, devices_at_each_level};
+use crate::support::{Case, Lack, TestDevice, Trial, devices_at_each_level, skip};
 use einsmith_compiler::contraction::{Einsum, EinsumOperand};
 use einsmith_runtime::{Argument, CallError, Element, Number};
 use itertools::Itertools;
@@ -172,7 +172,7 @@ fn real_gpus() -> Vec<TestDevice> {
     let gpus =
         Vec::from_iter(devices_at_each_level().into_iter().filter(|device| !device.is_simulated() && !device.is_cpu()));
     if gpus.is_empty() {
-        eprintln!("skipped: EINSMITH_TEST_DEVICE names no GPU");
+        skip(Lack::Machine, "EINSMITH_TEST_DEVICE names no GPU");
     }
     gpus
 }

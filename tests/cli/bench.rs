@@ -1,6 +1,7 @@
 //! `bench`, and the scripts that read what it writes.
 
 use crate::sandbox::{Sandbox, assert_mentions, repository};
+use crate::support::{Lack, skip};
 use serde_json::{Value, json};
 use std::path::Path;
 
@@ -67,7 +68,7 @@ fn several_schedules_are_timed_on_one_problem_with_rotated_inputs() {
 fn google_benchmarks_own_script_compares_two_reports() {
     let script = "/usr/share/benchmark/compare.py";
     if !Path::new(script).exists() {
-        return eprintln!("skipped: {script} of libbenchmark-tools is not installed");
+        return skip(Lack::Package, "libbenchmark-tools is not installed");
     }
     let sandbox = with_workloads();
     for report in ["old", "new"] {

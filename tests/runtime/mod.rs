@@ -1,6 +1,7 @@
 //! The HIP device, against a stand-in for the library and against the real one on a machine with no AMD GPU.
 
 use crate::sandbox::{Sandbox, assert_mentions, field, repository, texts};
+use crate::support::{Lack, skip};
 use einsmith_compiler::target::{Backend, Target};
 use std::path::Path;
 
@@ -87,13 +88,13 @@ fn a_gpu_with_no_target_is_named_and_is_not_the_default() {
 #[test]
 fn the_real_library_says_that_there_is_no_gpu() {
     if Path::new("/dev/kfd").exists() {
-        return eprintln!("skipped: this machine has an AMD GPU");
+        return skip(Lack::Machine, "this machine has an AMD GPU");
     }
     let sandbox = Sandbox::new();
     let message = sandbox.fails("run product.contraction --device hip");
     if !sandbox.shell("/sbin/ldconfig -p").contains("libamdhip64.so") {
         assert_mentions(&message, &["cannot use `hip:0`"]);
-        return eprintln!("skipped: libamdhip64 is not installed");
+        return skip(Lack::Package, "libamdhip64 is not installed");
     }
     assert_mentions(&message, &["cannot use `hip:0`: HIP finds no AMD GPU (hipErrorNoDevice)"]);
     assert!(!sandbox.succeeds("devices").contains("hip:"));

@@ -3,8 +3,7 @@
 use einsmith_runtime::Element;
 use serde::Deserialize;
 use std::collections::HashMap;
-use std::path::Path;
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
 /// For each row and column of a matrix, every `[lane, slot]` that holds the element.
 pub type Holders = Vec<Vec<Vec<[usize; 2]>>>;
@@ -36,16 +35,11 @@ struct Row {
 }
 
 impl Tables {
-    /// The tables under `EINSMITH_SHARED`, or a note that the test is skipped.
+    /// The tables under `EINSMITH_SHARED`. Without them, the running test is skipped.
     pub fn find() -> Option<&'static Tables> {
-        static TABLES: LazyLock<Option<Tables>> = LazyLock::new(|| {
-            let path = Path::new(&std::env::var_os("EINSMITH_SHARED")?).join("hardware/amd_fragment_layouts.json");
-            Some(serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap())
-        });
-        if TABLES.is_none() {
-            eprintln!("skipped: EINSMITH_SHARED does not name the folder with AMD's layout tables");
-        }
-        TABLES.as_ref()
+        static TABLES: OnceLock<Tables> = OnceLock::new();
+        let path = super::outside("hardware/amd_fragment_layouts.json")?;
+        Some(TABLES.get_or_init(|| serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()))
     }
 
     /// The target and the intrinsic of each row.

@@ -1,6 +1,6 @@
 //! The devices that tests run on.
 
-use super::{amd_model::AmdModel, amd_tables::Tables, emulator::Emulator};
+use super::{Lack, amd_model::AmdModel, amd_tables::Tables, emulator::Emulator, skip};
 use einsmith_compiler::llvm::{self, Format};
 use einsmith_compiler::target::{Backend, Target};
 use einsmith_compiler::{Code, CompileError, ProgramPlan, sim::Simulator};
@@ -90,20 +90,22 @@ pub fn devices() -> Vec<TestDevice> {
 
 /// As [`devices`], with the CPU at each of its levels.
 pub fn devices_at_each_level() -> Vec<TestDevice> {
-    chosen(FAMILIES.into_iter().map(str::to_owned).chain(cpu_levels()))
-}
-
-fn cpu_levels() -> impl Iterator<Item = String> {
-    Cpu::levels().into_iter().map(|level| format!("cpu:{level}"))
+    let levels = Cpu::levels().into_iter().map(|level| format!("cpu:{level}"));
+    chosen(FAMILIES.into_iter().map(str::to_owned).chain(levels))
 }
 
 /// The devices of `EINSMITH_TEST_DEVICE`, or else a simulator for each GPU target, the CPU at each of its levels,
-/// and NEON under qemu where that is installed.
+/// and NEON under qemu. A target that nothing here can run is reported as skipped.
 pub fn all_devices() -> Vec<TestDevice> {
-    let gpus = Target::all().iter().filter(|target| target.backend != Backend::Host);
-    chosen(
-        gpus.map(|target| format!("sim:{}", target.name))
-            .chain(cpu_levels())
-            .chain(Emulator::is_installed().then(|| Emulator::NAME.to_owned())),
-    )
+    chosen(Target::all().iter().filter_map(|target| {
+        let (lack, reason) = match target.name {
+            name if target.backend != Backend::Host => return Some(format!("sim:{name}")),
+            name if Cpu::levels().contains(&name) => return Some(format!("cpu:{name}")),
+            Emulator::TARGET if Emulator::is_installed() => return Some(Emulator::NAME.to_owned()),
+            Emulator::TARGET => (Lack::Package, "qemu-user or gcc-aarch64-linux-gnu is not installed"),
+            _ => (Lack::Machine, "this CPU lacks the level"),
+        };
+        skip(lack, &format!("on {}: {reason}", target.name));
+        None
+    }))
 }

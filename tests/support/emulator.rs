@@ -21,6 +21,8 @@ pub struct Emulator {
 impl Emulator {
     /// The name that selects it.
     pub const NAME: &str = "qemu";
+    /// The target whose code it runs.
+    pub const TARGET: &str = "aarch64";
 
     pub fn is_installed() -> bool {
         [LINKER, QEMU].iter().all(|tool| Command::new(tool).arg("--version").output().is_ok())
@@ -28,7 +30,7 @@ impl Emulator {
 
     pub fn start() -> Emulator {
         let (memory, id) = (tempfile::tempfile().unwrap(), Emulator::NAME.to_owned());
-        let targets = vec!["aarch64".to_owned()];
+        let targets = vec![Emulator::TARGET.to_owned()];
         let info = DeviceInfo { id, model: QEMU.to_owned(), targets, units: 4, memory: 1 << 32, driver: None };
         Emulator { info, memory, end: Mutex::new(256) }
     }

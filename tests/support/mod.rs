@@ -6,10 +6,12 @@ mod case;
 mod devices;
 mod emulator;
 mod memory;
+mod skip;
 mod trial;
 
 pub use case::Case;
 pub use devices::{TestDevice, all_devices, devices, devices_at_each_level, devices_or};
+pub use skip::{Lack, outside, skip};
 pub use trial::{Outcome, Trial};
 
 use std::sync::atomic::{AtomicUsize, Ordering};

@@ -2,6 +2,7 @@
 
 use super::example::Example;
 use crate::sandbox::Sandbox;
+use crate::support::{Lack, skip};
 use einsmith_compiler::llvm::{self, Format};
 use einsmith_compiler::target::{Backend, Target};
 use itertools::Itertools;
@@ -63,7 +64,7 @@ fn load(bytes: &[u8], kernel: &str) -> Loaded {
 fn code_objects_have_the_code_notes_and_symbols_that_lld_gives() {
     let sandbox = Sandbox::new();
     if sandbox.shell("command -v ld.lld-22 || true").is_empty() {
-        return eprintln!("skipped: ld.lld-22 is not installed");
+        return skip(Lack::Package, "ld.lld-22 is not installed");
     }
     let (example, schedules) = (Example::named("matmul"), "tile(m=32, n=32, k=32) split_k(2)".parse().unwrap());
     for target in Target::all().iter().filter(|target| target.backend == Backend::Amdgpu) {

@@ -1,12 +1,13 @@
 //! What files mean, and what is said of those that are wrong.
 
-use super::{GEMM, tensile_files};
+use super::GEMM;
 use crate::sandbox::{Sandbox, assert_mentions};
+use crate::support::outside;
 use serde_json::Value;
 
 #[test]
 fn describe_agrees_with_tensile_on_every_file() {
-    let Some(folder) = tensile_files() else { return };
+    let Some(folder) = outside("tensile") else { return };
     let expected: Value = serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
     let (files, sandbox) = (expected.as_object().unwrap(), Sandbox::new());
     assert_eq!(files.len(), 120);

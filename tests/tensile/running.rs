@@ -1,8 +1,8 @@
 //! Runs that validate, and what they leave behind.
 
-use super::{GEMM, tensile_files};
+use super::GEMM;
 use crate::sandbox::{Sandbox, assert_mentions};
-use crate::support::{TestDevice, devices_or};
+use crate::support::{TestDevice, devices_or, outside};
 use einsmith::runtime::Library;
 use itertools::iproduct;
 
@@ -34,7 +34,7 @@ BenchmarkProblems:
 
 #[test]
 fn a_varied_sample_of_tensiles_files_validates() {
-    let Some(folder) = tensile_files() else { return };
+    let Some(folder) = outside("tensile") else { return };
     let sample = [
         "bugs__2sum_src_pgr1_smallsum",
         "dot__mixmad-nt",
@@ -62,7 +62,7 @@ fn a_varied_sample_of_tensiles_files_validates() {
 
 #[test]
 fn a_result_whose_first_index_belongs_to_b_is_right_on_several_tiles() {
-    let Some(folder) = tensile_files() else { return };
+    let Some(folder) = outside("tensile") else { return };
     let (sandbox, path) = (Sandbox::new(), folder.join("configs/tests__bugs__swizzlec1.yaml"));
     for device in devices_or(&["sim:gfx942", "cpu"]) {
         assert_eq!(validates(&sandbox, &format!("{path:?} out {RANDOM_DATA}"), &device), 3);
@@ -234,7 +234,7 @@ fn results_lie_where_tensile_puts_them_and_can_be_used() {
 
 #[test]
 fn tensiles_logic_files_import_as_tuned_sizes() {
-    let Some(folder) = tensile_files() else { return };
+    let Some(folder) = outside("tensile") else { return };
     for (name, sizes) in [("navi31_Cijk_Alik_Bljk_SB", 2), ("vega20_Cijkl_Aijml_Bkml_SI", 5)] {
         let (sandbox, path) = (Sandbox::new(), folder.join(format!("logic/{name}.yaml")));
         let source = sandbox.succeeds(&format!("import {path:?} --target gfx942 --tunings tuned.jsonl"));

@@ -2,6 +2,7 @@
 
 use super::{problems, write_workloads};
 use crate::sandbox::{Sandbox, repository, texts};
+use crate::support::{Lack, skip};
 use std::process::Stdio;
 
 const TUNE: &str = "tune --workloads workloads.json --device sim:simt32 --max-candidates 1";
@@ -52,7 +53,8 @@ fn a_slurm_sweep_tunes_what_one_run_does_and_paths_stay_text() {
     ]);
     let output = slurm.output().unwrap();
     if output.status.code() == Some(77) {
-        return eprintln!("skipped: {}", String::from_utf8_lossy(&output.stderr));
+        let reason = String::from_utf8_lossy(&output.stderr);
+        return skip(if reason.contains("not installed") { Lack::Package } else { Lack::Machine }, &reason);
     }
     texts(output, 0, "tune --slurm 2");
     sandbox.succeeds(&format!("{TUNE} --tunings whole.jsonl --restart"));
