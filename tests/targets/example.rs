@@ -16,7 +16,12 @@ pub struct Example {
 impl Example {
     pub fn named(name: &str) -> Example {
         let text = std::fs::read_to_string(format!("examples/{name}.contraction")).unwrap();
-        Example { name: name.to_owned(), program: check(&Source::new(name, &text)).unwrap().remove(0) }
+        Example { name: name.to_owned(), ..Example::of(&text) }
+    }
+
+    /// A contraction that has no file, and whose text stands for its name.
+    pub fn of(text: &str) -> Example {
+        Example { name: text.to_owned(), program: check(&Source::new("example", text)).unwrap().remove(0) }
     }
 
     pub fn all() -> Vec<Example> {

@@ -1,6 +1,6 @@
 //! The machine code of the examples under their default schedules, as the vendors' assemblers and disassemblers show it.
 
-use super::example::Example;
+use super::{amd_barriers, example::Example};
 use crate::sandbox::Sandbox;
 use crate::support::in_parallel;
 use einsmith_compiler::target::{Backend, Target};
@@ -26,15 +26,16 @@ const PRODUCTS: [(&str, Element); 10] = [
 const MATRIX_INSTRUCTION: &str = r"\b([HIDQ]G?MMA|v_mfma_\w+|v_wmma_\w+)\b";
 const WIDE_LOAD: &str = r"\b(UTMALDG|LDG(STS)?[.\w]*\.128|global_load_(dwordx4|b128))\b";
 
-/// The disassembly of a GPU's kernel, and what the assembler found wrong with it.
+/// The disassembly of a GPU's kernel, and what is wrong with it.
 fn disassemble(target: &Target, code: &[u8]) -> (String, Option<String>) {
+    if target.backend == Backend::Amdgpu {
+        let (used, text) = (llvm::resources(code).unwrap(), amd_barriers::disassemble(code));
+        let spills = used.vector_spills + used.scalar_spills + used.scratch_bytes > 0;
+        let complaint = amd_barriers::races(&text).pop().or(spills.then(|| used.to_string()));
+        return (text, complaint);
+    }
     let sandbox = Sandbox::new();
     sandbox.write("kernel", code);
-    if target.backend == Backend::Amdgpu {
-        let used = llvm::resources(code).unwrap();
-        let spills = used.vector_spills + used.scalar_spills + used.scratch_bytes > 0;
-        return (sandbox.shell("llvm-objdump-22 -d kernel"), spills.then(|| used.to_string()));
-    }
     let log = sandbox.shell(&format!("ptxas -v -arch {} kernel -o cubin 2>&1", target.name));
     let is_clean = log.contains(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads")
         && !log.contains("warning")

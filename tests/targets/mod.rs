@@ -1,7 +1,9 @@
 //! The code that is emitted for each target, as far as it can be checked without the hardware.
 
+mod amd_barriers;
 mod amd_emitted;
 mod amd_layouts;
+mod atomics;
 mod code_objects;
 mod example;
 mod machine_code;

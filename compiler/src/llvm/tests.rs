@@ -243,7 +243,7 @@ fn shuffles_and_atomics_are_single_instructions() {
             builder.push(Stmt::AtomicAdd { value, to: traffic.place(output), mask: builder.thread().lt(9).expr });
         }
     };
-    for (name, shuffle, atomic) in [("sm_80", "SHFL", "RED.E.ADD"), ("gfx90a", "ds_bpermute", "global_atomic_add")] {
+    for (name, shuffle, atomic) in [("sm_80", "SHFL", "RED.E.ADD"), ("gfx942", "ds_bpermute", "global_atomic_add")] {
         let code = disassemble(&kernel(target(name), 64, write), target(name));
         assert!(code.contains(shuffle) && code.matches(atomic).count() == 4, "{code}");
     }

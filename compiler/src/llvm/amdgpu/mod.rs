@@ -26,6 +26,22 @@ pub struct Amdgpu<'a> {
     pub target: &'a Target,
 }
 
+impl Amdgpu<'_> {
+    /// Waits until the wave's accesses to shared memory are done, and for nothing else.
+    ///
+    /// A fence implies such a wait, but LLVM 22 can drop that one where the barrier heads a loop. It keeps this one.
+    fn await_shared(&self, ir: &Ir) {
+        // The last two digits of a name are the model. The older instruction packs three counts, of which one is 0 here.
+        let (name, counts) = match &self.target.name[..self.target.name.len() - 2] {
+            "gfx9" => ("llvm.amdgcn.s.waitcnt", ir.int(0xc07f)),
+            "gfx11" => ("llvm.amdgcn.s.waitcnt", ir.int(0xfc07)),
+            "gfx12" => ("llvm.amdgcn.s.wait.dscnt", ir.constant(ir.ty(Machine::I16), 0)),
+            other => unreachable!("a row of {other} needs that generation's wait for shared memory"),
+        };
+        ir.call_named(name, None, &[counts]);
+    }
+}
+
 impl Dialect for Amdgpu<'_> {
     fn processor(&self) -> Processor {
         let cpu = self.target.name.to_owned();
@@ -78,8 +94,14 @@ impl Dialect for Amdgpu<'_> {
             Stmt::AtomicAdd { value, to, .. } => {
                 atomic_add(ir, walker.integers.place(to).pointer(ir), walker.operand(value));
             }
-            Stmt::Sync(SyncOp::Barrier) => meet(walker, "workgroup", "llvm.amdgcn.s.barrier"),
-            Stmt::Sync(SyncOp::WaveBarrier) => meet(walker, "wavefront", "llvm.amdgcn.wave.barrier"),
+            Stmt::Sync(SyncOp::Barrier) => between_fences(walker, "workgroup", || {
+                self.await_shared(ir);
+                ir.call_named("llvm.amdgcn.s.barrier", None, &[]);
+            }),
+            // A wave's own accesses to shared memory happen in order, so it has nothing to wait for.
+            Stmt::Sync(SyncOp::WaveBarrier) => {
+                between_fences(walker, "wavefront", || _ = ir.call_named("llvm.amdgcn.wave.barrier", None, &[]));
+            }
             _ => return Err(LlvmError::unsupported(stmt)),
         }
         Ok(())
@@ -114,7 +136,7 @@ impl Dialect for Amdgpu<'_> {
 ///
 /// Unless threads could pass each other data through global memory, the fences are for shared memory only, which leaves
 /// the loads of the next step in flight and the caches valid.
-fn meet(walker: &Walker, scope: &str, barrier: &str) {
+fn between_fences(walker: &Walker, scope: &str, barrier: impl FnOnce()) {
     let ir = walker.ir;
     let fence = |ordering| {
         // SAFETY: the builder is inside a block, and the scope belongs to its context.
@@ -129,10 +151,12 @@ fn meet(walker: &Walker, scope: &str, barrier: &str) {
         }
     };
     fence(Ordering::LLVMAtomicOrderingRelease);
-    ir.call_named(barrier, None, &[]);
+    barrier();
     fence(Ordering::LLVMAtomicOrderingAcquire);
 }
 
+/// LLVM is promised nothing of the memory or the values. So it writes a loop of compare-and-swap wherever the hardware's
+/// addition would flush a subnormal, or be lost in host or managed memory.
 fn atomic_add<'c>(ir: &Ir<'c>, pointer: Value<'c>, value: Value<'c>) {
     let op = match value.is_float_value() {
         true => LLVMAtomicRMWBinOp::LLVMAtomicRMWBinOpFAdd,
@@ -141,20 +165,9 @@ fn atomic_add<'c>(ir: &Ir<'c>, pointer: Value<'c>, value: Value<'c>) {
     let (pointer, value, ordering) =
         (pointer.as_value_ref(), value.as_value_ref(), Ordering::LLVMAtomicOrderingMonotonic);
     // SAFETY: the builder is inside a block, the values belong to its function, and the operation suits their type.
-    let atomic = unsafe {
-        let builder = ir.builder.as_mut_ptr();
-        InstructionValue::new(core::LLVMBuildAtomicRMWSyncScope(
-            builder,
-            op,
-            pointer,
-            value,
-            ordering,
-            scope_id(ir, "agent"),
-        ))
+    unsafe {
+        core::LLVMBuildAtomicRMWSyncScope(ir.builder.as_mut_ptr(), op, pointer, value, ordering, scope_id(ir, "agent"))
     };
-    // Without these two promises a float addition is a loop of compare-and-swap.
-    ir.annotate(atomic, "amdgpu.no.fine.grained.memory", &[]);
-    ir.annotate(atomic, "amdgpu.ignore.denormal.mode", &[]);
 }
 
 fn scope_id(ir: &Ir, name: &str) -> u32 {

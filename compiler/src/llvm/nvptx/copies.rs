@@ -44,7 +44,20 @@ pub fn atomic_add(walker: &mut Walker, value: Operand, to: Address) {
     let ty = format!("{}{}", if machine.is_float() { 'f' } else { 'u' }, 8 * machine.bytes());
     let mut ptx = Ptx::default();
     let (to, value) = (ptx.place(walker.integers.place(to)), ptx.value(walker.operand(value)));
-    ptx.run(walker.ir, format!("red.relaxed.gpu.global.add.{ty} {to}, {value};"));
+    let add = format!("red.relaxed.gpu.global.add.{ty} {to}, {value};");
+    // In `f32` the instruction flushes subnormals. Adding 2^-101 or more, it meets none that matter; the rest take a loop.
+    let text = match machine {
+        Machine::F32 => format!(
+            "{{ .reg .pred large, over; .reg .b32 size, old, sum, seen; \
+             abs.f32 size, {value}; setp.geu.f32 large, size, 0f0D000000; @large {add} \
+             setp.eq.or.f32 over, size, 0f00000000, large; @over bra done; mov.b32 seen, 0; \
+             again: mov.b32 old, seen; add.rn.f32 sum, old, {value}; \
+             atom.relaxed.gpu.global.cas.b32 seen, {to}, old, sum; \
+             setp.eq.b32 over, seen, old; @!over bra again; done: }}"
+        ),
+        _ => add,
+    };
+    ptx.run(walker.ir, text);
 }
 
 pub fn copy_async(walker: &mut Walker, from: Address, to: Address, bytes: u32, mask: Expr) {
