@@ -29,9 +29,13 @@ def tail(a: Any) -> Any:
     return mp.erfc(a / mp.sqrt(2)) / 2
 
 
-def scaled_tail(t: Any) -> Any:
-    a = 5 * (1 + t) / (1 - t)
-    return tail(a) * mp.exp(a * a / 2) * (a + 5)
+def scaled_tail(shift: int) -> Function:
+    """The `p` for which `tail(a) = e^(-a^2 / 2) * p(shift / (a + shift)) / (a + shift)`."""
+    return lambda w: tail(shift / w - shift) * mp.exp((shift / w - shift) ** 2 / 2) * shift / w
+
+
+def tail_exponent(a: Any) -> Any:
+    return (mp.log(tail(a), 2) + 1) / a
 
 
 def odd(function: Function, slope: int = 1) -> Function:
@@ -52,15 +56,31 @@ FITS = [
     *both("ERF", "erf(x) = x + x p(x^2)", lambda z: mp.erf(mp.sqrt(z)) / mp.sqrt(z) - 1, (0, 1), [6, 11]),
     Fit("EXP2_F32", "2^x = 1 + x p(x)", lambda x: (2**x - 1) / x, (-0.5, 0.5), 5, single=True),
     Fit(
-        "TAIL_F32",
+        "ERFC_F32",
         "Phi(-x) = 2^(x p(x) - 1)",
-        lambda a: (mp.log(tail(a), 2) + 1) / a,
+        tail_exponent,
         (0, 7),
         9,
         lambda a: a / (1 + (a / 1.5) ** 2 + (a / 4) ** 18),
         single=True,
     ),
-    Fit("TAIL_F64", "Phi(-x) = e^(-x^2 / 2) p((x - 5) / (x + 5)) / (x + 5)", scaled_tail, (-1, 0.78), 22),
+    Fit("COARSE_TAIL_F32", "Phi(-x) = 2^(x p(x) - 1)", tail_exponent, (0, 15), 8, lambda a: a / (1 + a * a / 9), True),
+    Fit(
+        "TAIL_F32",
+        "Phi(-x) = e^(-x^2 / 2) p(3 / (x + 3)) / (x + 3)",
+        scaled_tail(3),
+        (0.166, 1),
+        8,
+        lambda w: 1 / scaled_tail(3)(w),
+        single=True,
+    ),
+    Fit(
+        "TAIL_F64",
+        "Phi(-x) = e^(-x^2 / 2) p((5 - x) / (x + 5)) / (x + 5)",
+        lambda t: scaled_tail(5)((1 + t) / 2),
+        (-0.78, 1),
+        22,
+    ),
     Fit("RECIPROCAL_F32", "1 / x = p(x)", lambda x: 1 / x, (1, 2), 2, lambda x: x, single=True),
     Fit("SIN_F64", "sin(x) = x + x^3 p(x^2)", odd(mp.sin), (0, 0.64), 6),
     Fit("COS_F64", "cos(x) = 1 + x^2 p(x^2)", lambda z: (mp.cos(mp.sqrt(z)) - 1) / z, (0, 0.64), 6),
@@ -91,6 +111,10 @@ def main() -> None:
         coefficients, error = solve(fit)
         print(f"\n/// `{fit.meaning}`, for arguments of `p` in `{list(fit.interval)}`; weighted error {error:.0e}.")
         print(f"pub const {fit.name}: &[f64] = &{coefficients};")
+    with mp.workprec(1300):
+        words = [int(mp.mpf(2) ** (64 * count - 8) / (2 * mp.pi)) % 2**64 for count in range(1, 19)]
+    print("\n/// The bits of `2^-8 / (2 pi)` after the point, highest first.")
+    print(f"pub const TURNS_PER_RADIAN: &[u64] = &[{', '.join(f'{word:#018x}' for word in words)}];")
 
 
 if __name__ == "__main__":

@@ -6,9 +6,9 @@ use std::fmt;
 impl Element {
     /// The bits, in the low end, of `value` converted as a cast in the language converts it.
     ///
-    /// Floats round once, to nearest even, and 8-bit floats saturate. A float becomes an integer by truncating and
-    /// saturating, with NaN as 0. Integers wrap. A real type drops an imaginary part; a complex one has its real part
-    /// in the low half.
+    /// Floats round once, to nearest even. 8-bit floats saturate, but `f8e5m2` keeps an infinity. A float becomes an
+    /// integer by truncating and saturating, with NaN as 0. Integers wrap. A real type drops an imaginary part; a
+    /// complex one has its real part in the low half.
     ///
     /// ```
     /// use einsmith_runtime::{Element, Number};
@@ -176,7 +176,7 @@ impl NarrowFloat {
         let steps = (size * power_of_two(self.fraction_bits - exponent)).round_ties_even() as u32;
         // `steps` holds the implicit leading bit, and a carry out of the fraction, which both belong in the exponent.
         let magnitude = (((exponent + self.bias - 1) as u32) << self.fraction_bits) + steps;
-        let overflow = self.infinity.filter(|_| self.sign > 0x80).unwrap_or(self.largest);
+        let overflow = self.infinity.filter(|_| self.sign > 0x80 || value.is_infinite()).unwrap_or(self.largest);
         let has_sign = value.is_sign_negative() && (magnitude != 0 || self.nan != self.sign);
         magnitude.min(overflow) | if has_sign { self.sign } else { 0 }
     }
@@ -276,7 +276,8 @@ mod tests {
     fn only_eight_bit_floats_saturate() {
         let limits = [f64::INFINITY, f64::INFINITY, 448.0, 57344.0, 240.0, 57344.0];
         for (element, limit) in NARROW.into_iter().zip(limits) {
-            assert_eq!([round(element, 1e300), round(element, f64::NEG_INFINITY)], [limit, -limit], "{element}");
+            let least = if element == F8E5M2 { f64::NEG_INFINITY } else { -limit };
+            assert_eq!([round(element, 1e300), round(element, f64::NEG_INFINITY)], [limit, least], "{element}");
             assert!(round(element, f64::NAN).is_nan());
         }
         assert_eq!([round(F16, 65519.9), round(F16, 65520.0)], [65504.0, f64::INFINITY]);

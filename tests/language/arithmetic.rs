@@ -86,8 +86,17 @@ fn a_float_becomes_an_integer_by_truncating_and_saturating() {
 #[test]
 fn eight_bit_floats_saturate() {
     for (element, largest) in [("f8e4m3", 448.0), ("f8e5m2", 57344.0), ("f8e4m3fnuz", 240.0), ("f8e5m2fnuz", 57344.0)] {
-        map("f32", &[1e9, -INF, NAN], "X[i]", element).gives(&[largest, -largest, NAN]);
+        let least = if element == "f8e5m2" { -INF } else { -largest };
+        map("f32", &[1e9, -INF, NAN], "X[i]", element).gives(&[largest, least, NAN]);
     }
+}
+
+#[test]
+fn f8e5m2_keeps_an_infinity_from_every_type() {
+    for from in ["f8e5m2", "f16", "bf16", "f32", "f64"] {
+        map(from, &[INF, -INF, 57344.0], "X[i] * 2", "f8e5m2").gives(&[INF, -INF, 57344.0]);
+    }
+    map("f64", &[1e300, 0.0], "select(X[i] > 0, X[i], -inf)", "f8e5m2").gives(&[57344.0, -INF]);
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod editors;
 mod einsum;
 mod expressions;
 mod format;
+mod functions;
 mod indices;
 mod limits;
 mod memory;

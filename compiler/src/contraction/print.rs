@@ -55,6 +55,7 @@ impl Printer<'_> {
                 (format!("{} {sign} {}", self.value(a, level), self.value(b, right)), level)
             }
             Value::Cast(element, _) => (call(element.to_string()), Level::Operand),
+            Value::Unary(UnaryOp::CoarseGelu, _) => (call("gelu".to_owned()), Level::Operand),
             Value::Unary(op, _) => (call(format!("{op:?}")), Level::Operand),
             Value::Binary(op, ..) => (call(format!("{op:?}")), Level::Operand),
             Value::Select(..) => (call("select".to_owned()), Level::Operand),

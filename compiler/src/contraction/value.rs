@@ -65,6 +65,8 @@ pub enum UnaryOp {
     Sigmoid,
     Relu,
     Gelu,
+    /// `Gelu` of an `f32`, with only the digits that matter once it is rounded to 16 bits or fewer.
+    CoarseGelu,
     Silu,
     Conj,
     Real,
@@ -187,6 +189,22 @@ impl Value {
     /// This value as `element`, with no cast if it has that type.
     pub fn cast(self, element: Element) -> Value {
         if self.element() == element { self } else { Value::Cast(element, Box::new(self)) }
+    }
+
+    /// This value, which is about to be rounded to 16 bits or fewer, with the functions that suffice for that.
+    ///
+    /// Only a factor may be coarse: a sum could cancel the digits that are right.
+    pub(super) fn coarsened(&self) -> Value {
+        self.rewrite(&mut |node| match node {
+            Value::Unary(UnaryOp::Gelu, x) if x.element() == Element::F32 => {
+                Some(Value::Unary(UnaryOp::CoarseGelu, x.clone()))
+            }
+            Value::Select(condition, a, b) => {
+                Some(Value::Select(condition.clone(), a.coarsened().into(), b.coarsened().into()))
+            }
+            Value::Binary(BinaryOp::Mul, ..) | Value::Unary(UnaryOp::Neg, _) | Value::UnlessZero(..) => None,
+            _ => Some(node.clone()),
+        })
     }
 
     /// `op(self, other)`.

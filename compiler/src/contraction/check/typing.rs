@@ -63,6 +63,9 @@ impl Typed {
                 let wide = Rules::default().computed_in(value.element());
                 Ok(value.cast(wide).binary(BinaryOp::NotEqual, Value::zero(wide)))
             }
+            Meaning::Value(value) if element.kind() == Kind::Float && element.bytes() <= 2 => {
+                Ok(value.coarsened().cast(element))
+            }
             Meaning::Value(value) => Ok(value.cast(element)),
         }
     }

@@ -138,7 +138,7 @@ impl Format {
         }
     }
 
-    /// Rounds to nearest even. 8-bit floats saturate; a wider one overflows to infinity.
+    /// Rounds to nearest even. Finite values saturate in 8 bits, and overflow to infinity in 16.
     fn encode(self, x: Lanes) -> Lanes {
         let (size, shift) = (x.abs(), self.shift());
         let bits = size.to_bits();
@@ -148,6 +148,8 @@ impl Format {
         let subnormal = (size + anchor).to_bits() - anchor.to_bits();
         let ceiling = self.largest + i64::from(self.element.bytes() > 1);
         let code = bits.lt(self.rebias() + (1 << 23)).select(subnormal, normal.at_most(ceiling));
+        let keeps_infinity = self.element == Element::F8E5M2;
+        let code = if keeps_infinity { size.equals(f64::INFINITY).select(self.largest + 1, code) } else { code };
         let sign = 1 << self.sign_bit();
         let signed = code | ((x.to_bits() >> (31 - self.sign_bit())) & sign);
         let finite = if self.nan == sign { code.equals(0).select(0, signed) } else { signed };

@@ -1,17 +1,18 @@
 //! Complex arithmetic and functions.
 
-use super::coefficients::{ATAN_F64, COS_F64, SIN_F64};
+use super::coefficients::{ATAN_F64, COS_F64, SIN_F64, TURNS_PER_RADIAN};
 use super::functions::{self, Exponent, rounder};
 use super::lanes::{Lanes, Like};
 use super::{Arithmetic, Val};
 use crate::contraction::UnaryOp;
+use crate::kernel::Machine;
 use einsmith_runtime::Element;
 use std::f64::consts::{FRAC_2_PI, FRAC_PI_2, PI};
 
 /// `pi / 2` as three parts of 26 bits and the rest.
 const QUARTER_TURN: [f64; 4] =
     [1.5707963407039642, -1.3909067675399456e-8, 6.123233932053594e-17, 6.36831716351095e-25];
-/// Past this, [`QUARTER_TURN`] is too short to tell where on the circle an angle is, and its sine is given as NaN.
+/// Past this, [`QUARTER_TURN`] is too short to tell where on the circle an angle is.
 const LARGEST_ANGLE: i64 = 1 << 45;
 
 #[derive(Clone, Copy)]
@@ -53,7 +54,7 @@ impl std::ops::Mul for Complex<'_> {
     }
 }
 
-impl std::ops::Div for Complex<'_> {
+impl<'b> std::ops::Div for Complex<'b> {
     type Output = Self;
 
     /// Divides through by the divisor's larger part first, so that nothing is squared.
@@ -62,6 +63,12 @@ impl std::ops::Div for Complex<'_> {
         // Multiplying both sides by `-i` makes the real part the larger one.
         let turn = |z: Self| Complex { re: swap.select(z.im, z.re), im: swap.select(-z.re, z.im) };
         let (top, bottom) = (turn(self), turn(other));
+        // At the ends of the range, the sums below would overflow or lose digits.
+        let (least, greatest) = bottom.re.by_width((1e-30, 1e38), (1e-290, 8e307));
+        let is_great = |part: Lanes<'b>| part.abs().gt(greatest);
+        let raised = bottom.re.abs().lt(least).select(1i64 << 60, 1.like(top.re));
+        let scale = (is_great(top.re) | is_great(top.im) | is_great(bottom.re)).select(0.5, raised);
+        let [top, bottom] = [top, bottom].map(|z| Complex { re: z.re * scale, im: z.im * scale });
         let ratio = bottom.im.equals(0).select(0, bottom.im / bottom.re);
         let divisor = bottom.im.mul_add(ratio, bottom.re);
         let cross = |part| ratio.equals(0).select(0, ratio * part);
@@ -144,13 +151,32 @@ fn sin_cos(angle: Lanes) -> (Lanes, Lanes) {
     let high = (quarters.to_bits() & (-1 << 27)).to_float();
     let low = quarters - high;
     let rest = QUARTER_TURN.iter().fold(angle, |rest, part| low.mul_add(-part, high.mul_add(-part, rest)));
-    let rest = angle.abs().gt(LARGEST_ANGLE).select(f64::NAN, rest);
+    let (is_large, turn) = (angle.abs().gt(LARGEST_ANGLE) & angle.abs().lt(f64::INFINITY), part_of_turn(angle));
+    let count = is_large.select((turn + (1i64 << 61)) >> 62, rounded.to_bits());
+    let rest = is_large.select((turn << 2).convert(Machine::F64) * (FRAC_PI_2 * 0.5f64.powi(64)), rest);
     let square = rest * rest;
     let sin = (rest * square).mul_add(square.polynomial(SIN_F64), rest);
     let cos = square.mul_add(square.polynomial(COS_F64), 1);
-    let count = rounded.to_bits();
     let is_odd = (count & 1).differs(0);
     let (sin, cos) = (is_odd.select(cos, sin), is_odd.select(-sin, cos));
     let half_turn = (count << 62).to_float();
     (sin.times_sign_of(half_turn), cos.times_sign_of(half_turn))
+}
+
+/// What is left of an angle past [`LARGEST_ANGLE`] without its whole turns, in units of `2^-64` of a turn.
+///
+/// The angle is a whole number times `2^e`. So only the 128 bits of `2^e / (2 pi)` that follow the point matter.
+fn part_of_turn(angle: Lanes) -> Lanes {
+    let bits = angle.to_bits();
+    let (whole, start) = ((bits & ((1 << 52) - 1)) | (1i64 << 52), ((bits >> 52) & 0x7ff) - (1075 - 8));
+    let table = Vec::from_iter(TURNS_PER_RADIAN.iter().map(|&word| (word as i64).like(bits)));
+    let words = [8, 4, 2, 1].into_iter().fold(table, |words, step| {
+        let skips = (start & (64 * step as i64)).differs(0);
+        words[step..].iter().zip(&words).map(|(&later, &word)| skips.select(later, word)).collect()
+    });
+    let shift = start & 63;
+    let [high, low] = [0, 1].map(|at| (words[at] << shift) | (words[at + 1] >> 1 >> (shift ^ 63)));
+    let carry = whole.convert(Machine::F64) * (low >> 11).convert(Machine::F64) * 0.5f64.powi(53);
+    let turn = whole * high + carry.convert(Machine::I64);
+    bits.lt(0).select(-turn, turn)
 }

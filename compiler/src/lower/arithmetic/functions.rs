@@ -135,34 +135,72 @@ fn times_sigmoid<'b>(x: Lanes<'b>, factor: Option<Lanes<'b>>) -> Lanes<'b> {
     x.lt(0).select(below_zero, factor.unwrap_or(1.like(x))) * reciprocal(large.mul_add(shrink, 1))
 }
 
-/// `factor` times the chance that a standard normal variable exceeds `size`, plus `addend`. The size is [`tail_size`].
-///
-/// In `F32` the relative error is a few ulp up to 3 and grows beyond, where the chance is too small for it to show
-/// beside values near 1. That saves a division and half of the terms.
-fn add_normal_tail<'b>(size: Lanes<'b>, factor: Lanes<'b>, addend: Lanes<'b>) -> Lanes<'b> {
-    if size.machine() == Machine::F32 {
-        return exp2(size.mul_add(size.polynomial(TAIL_F32), -1)).mul_add(factor, addend);
-    }
-    let high = (size.to_bits() & (-1 << 27)).to_float();
-    let mut exponent = Exponent::of(high * high * -0.5);
-    exponent.rest = ((size - high) * (size + high)).mul_add(-0.5, exponent.rest);
-    let inverse = 1.like(size) / (size + 5);
-    exponent.scale(((size - 5) * inverse).polynomial(TAIL_F64) * inverse * exponent.fraction() * factor) + addend
+/// `factor` times the chance that a standard normal variable exceeds `size`, which is from [`tail_size`].
+fn times_normal_tail<'b>(size: Lanes<'b>, factor: Lanes<'b>) -> Lanes<'b> {
+    // Far out, the rounding of the square would cost as many ulp as the exponent is large.
+    let square = size * size;
+    let mut exponent = Exponent::of(square * -0.5);
+    exponent.rest = size.product_error(size, square).mul_add(-0.5, exponent.rest);
+    let divisor = size + size.by_width(3, 5);
+    let ratio = size / divisor;
+    let scaled = match size.machine() {
+        Machine::F32 => (1.like(size) - ratio).polynomial(TAIL_F32),
+        _ => ratio.mul_add(-2, 1).polynomial(TAIL_F64),
+    };
+    exponent.scale(scaled * (factor / divisor) * exponent.fraction())
 }
 
 /// `|x|`, clamped where the normal tail has vanished.
 fn tail_size(x: Lanes) -> Lanes {
-    x.abs().at_most(x.by_width(16, 40))
+    x.abs().at_most(x.by_width(15, 40))
 }
 
 pub(super) fn gelu(x: Lanes) -> Lanes {
     let size = tail_size(x);
-    add_normal_tail(size, -size, x.at_least(-0.0))
+    x.at_least(-0.0) - times_normal_tail(size, size)
+}
+
+/// [`gelu`] in `F32` with no division and a third of the instructions, to a tenth of the last place of a 16-bit float.
+pub(super) fn coarse_gelu(x: Lanes) -> Lanes {
+    let size = tail_size(x);
+    // `exp2` drops subnormal results, so it is asked for one that is `2^24` times too large.
+    let tail = exp2(size.mul_add(size.polynomial(COARSE_TAIL_F32), 23)) * 0.5f64.powi(24);
+    tail.mul_add(-size, x.at_least(-0.0))
 }
 
 pub(super) fn erf(x: Lanes) -> Lanes {
-    let square = x * x;
+    let (square, size) = (x * x, tail_size(x * SQRT_2));
     let near_zero = x.mul_add(square.polynomial(x.by_width(ERF_F32, ERF_F64)), x);
-    let far = add_normal_tail(tail_size(x * SQRT_2), (-2).like(x), 1.like(x));
+    let far = match x.machine() {
+        // This tail loses digits only where it is too small to show beside 1.
+        Machine::F32 => exp2(size.mul_add(size.polynomial(ERFC_F32), -1)).mul_add(-2, 1),
+        _ => times_normal_tail(size, (-2).like(x)) + 1,
+    };
     square.lt(1).select(near_zero, far.times_sign_of(x))
+}
+
+/// `x^exponent` by squaring, with what each rounding loses carried beside the product.
+///
+/// The reciprocal comes first, so that nothing overflows on the way to a small result.
+pub(super) fn power(x: Lanes, exponent: i32) -> Lanes {
+    let base = if exponent < 0 {
+        let inverse = 1.like(x) / x;
+        let product = x * inverse;
+        (inverse, (1.like(x) - product - x.product_error(inverse, product)) * inverse)
+    } else {
+        (x, 0.like(x))
+    };
+    let count = exponent.unsigned_abs();
+    let (high, low) = (0..count.ilog2()).rev().fold(base, |product, bit| {
+        let square = long_product(product, product);
+        if count >> bit & 1 == 1 { long_product(square, base) } else { square }
+    });
+    // Beside 0, an infinity or NaN, the low part means nothing.
+    low.abs().lt(high.abs()).select(high + low, high)
+}
+
+/// The product of two numbers that are each a float and a far smaller correction.
+fn long_product<'b>(a: (Lanes<'b>, Lanes<'b>), b: (Lanes<'b>, Lanes<'b>)) -> (Lanes<'b>, Lanes<'b>) {
+    let high = a.0 * b.0;
+    (high, a.1.mul_add(b.0 + b.1, a.0.mul_add(b.1, a.0.product_error(b.0, high))))
 }

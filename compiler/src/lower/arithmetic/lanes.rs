@@ -87,6 +87,19 @@ impl<'b> Lanes<'b> {
         self.emit(Op::MulAdd, self.machine(), &[factor.like(self), addend.like(self)])
     }
 
+    /// What rounding took from `self * other` to give `product`.
+    pub fn product_error(self, other: Lanes<'b>, product: Lanes<'b>) -> Lanes<'b> {
+        if !self.arithmetic.features.basic_floats {
+            return self.mul_add(other, -product);
+        }
+        // Halves of the significands multiply exactly.
+        let [(a, small_a), (b, small_b)] = [self, other].map(|x| {
+            let high = (x.to_bits() & (-1 << x.by_width(12, 27))).to_float();
+            (high, x - high)
+        });
+        a * b - product + a * small_b + small_a * b + small_a * small_b
+    }
+
     /// The polynomial with these coefficients, constant term first.
     pub fn polynomial(self, coefficients: &[f64]) -> Lanes<'b> {
         let terms = coefficients.iter().rev().map(|coefficient| coefficient.like(self));

@@ -232,23 +232,30 @@ impl<'b> Arithmetic<'b> {
             UnaryOp::Tanh => each(functions::tanh),
             UnaryOp::Sigmoid => each(functions::sigmoid),
             UnaryOp::Gelu => each(functions::gelu),
+            UnaryOp::CoarseGelu => each(functions::coarse_gelu),
             UnaryOp::Silu => each(functions::silu),
         }
     }
 
-    /// Squares and multiplies. The error grows with the exponent, so high powers of `f32` are taken in `f64`.
+    /// The error of squaring and multiplying grows with the exponent, so all but the low powers keep more digits.
     fn power(self, base: Val, exponent: i32) -> Val {
-        let one = self.constant(base.element, Number::Integer(1));
-        let count = exponent.unsigned_abs();
-        if count > 4 && base.element.real() == Element::F32 {
-            return self.cast(self.power(self.to_double(base), exponent), base.element);
+        if exponent.unsigned_abs() > 4 && base.element.real() == Element::F32 {
+            return self.cast(self.plain_power(self.to_double(base), exponent), base.element);
         }
+        if base.element.kind() == Kind::Float && !(-1..=4).contains(&exponent) {
+            return base.map(|x| functions::power(self.of(x), exponent).operand);
+        }
+        self.plain_power(base, exponent)
+    }
+
+    fn plain_power(self, base: Val, exponent: i32) -> Val {
+        let (one, count) = (self.constant(base.element, Number::Integer(1)), exponent.unsigned_abs());
         let Some(top) = count.checked_ilog2() else { return one };
-        let product = (0..top).rev().fold(base, |product, bit| {
+        let base = if exponent < 0 { self.binary(BinaryOp::Div, one, base) } else { base };
+        (0..top).rev().fold(base, |product, bit| {
             let square = self.binary(BinaryOp::Mul, product, product);
             if count >> bit & 1 == 1 { self.binary(BinaryOp::Mul, square, base) } else { square }
-        });
-        if exponent < 0 { self.binary(BinaryOp::Div, one, product) } else { product }
+        })
     }
 
     fn to_double(self, value: Val) -> Val {

@@ -96,7 +96,7 @@ fn reals(element: Element) -> Vec<f64> {
     let special = [0.0, 1.0, 0.5, 1.5, 2.5, 88.72, 88.73, 103.9, 709.78, 709.79, 745.0, f64::INFINITY, f64::NAN];
     let edges = [1, 2, 0x7f_ffff, 0x80_0000, 0x7f7f_ffff].map(|bits| f64::from(f32::from_bits(bits)));
     let mut sizes = [&special[..], &edges, &[5e-324, f64::MIN_POSITIVE, f64::MAX]].concat();
-    for limit in [1.2, 6.0, 40.0, 110.0, 760.0] {
+    for limit in [1.2, 6.0, 15.0, 40.0, 110.0, 760.0] {
         sizes.extend((0..800).map(|_| random.f64() * limit));
     }
     sizes.extend((0..800).map(|_| element.decode(random.u128(..)).real()));
@@ -130,7 +130,7 @@ fn sigmoid(x: f64) -> f64 {
 #[test]
 fn real_functions_are_within_a_few_ulp() {
     type Case = (UnaryOp, fn(f64) -> f64, f64);
-    let cases: [Case; 10] = [
+    let cases: [Case; 14] = [
         (UnaryOp::Exp, libm::exp, 2.5),
         (UnaryOp::Log, libm::log, 2.0),
         (UnaryOp::Erf, libm::erf, 2.5),
@@ -144,7 +144,11 @@ fn real_functions_are_within_a_few_ulp() {
         (UnaryOp::Gelu, gelu, 8.0),
         (UnaryOp::Round, f64::round_ties_even, 0.0),
         (UnaryOp::Floor, f64::floor, 0.0),
-        (UnaryOp::Power(5), |x| libm::pow(x, 5.0), 4.0),
+        (UnaryOp::Power(5), |x| libm::pow(x, 5.0), 1.0),
+        (UnaryOp::Power(101), |x| libm::pow(x, 101.0), 1.0),
+        (UnaryOp::Power(-2), |x| libm::pow(x, -2.0), 2.0),
+        (UnaryOp::Power(-3), |x| libm::pow(x, -3.0), 2.0),
+        (UnaryOp::Power(-40), |x| libm::pow(x, -40.0), 2.0),
     ];
     for (machine, element) in itertools::iproduct!(machines(), [Element::F32, Element::F64]) {
         let inputs = reals(element);
@@ -153,19 +157,27 @@ fn real_functions_are_within_a_few_ulp() {
         for ((op, reference, bound), outputs) in cases.iter().zip(outputs) {
             let error = |(&x, got): (&f64, Number)| {
                 let wanted = reference(x);
-                // In the tail of `gelu` the bound is absolute for `f32`, and libm's own subnormals are too coarse.
-                let floor = if *op != UnaryOp::Gelu {
-                    0.0
-                } else if element == Element::F32 {
-                    0.05 * x.abs().min(1.0)
-                } else {
-                    1e-300
-                };
+                // libm's own subnormals are too coarse for the tail of `gelu`.
+                let floor = if *op == UnaryOp::Gelu { 2e-307 } else { 0.0 };
                 let lost_sign = x == 0.0 && wanted == 0.0 && got.real().is_sign_negative() != x.is_sign_negative();
                 (if lost_sign { f64::INFINITY } else { ulps(element, got.real(), wanted, wanted.abs().max(floor)) }, x)
             };
             let (worst, x) = inputs.iter().zip(outputs).map(error).max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
             assert!(worst <= *bound, "{op:?}({x:e}) in {element} on {} is off by {worst} ulp", machine.0.name);
+        }
+    }
+}
+
+#[test]
+fn coarse_gelu_is_within_a_tenth_of_the_last_place_of_16_bit_floats() {
+    let inputs = reals(Element::F32);
+    let numbers: Vec<_> = inputs.iter().copied().map(Number::Float).collect();
+    for machine in machines() {
+        let outputs = apply(machine, Element::F32, &numbers, |a, x| vec![a.unary(UnaryOp::CoarseGelu, x)]).remove(0);
+        for (&x, got) in inputs.iter().zip(outputs) {
+            let error = |least: f64| ulps(Element::F32, got.real(), gelu(x), gelu(x).abs().max(least));
+            let (in_f16, in_bf16) = (error(0.5f64.powi(14)) / 8192.0, error(0.0) / 65536.0);
+            assert!(in_f16.max(in_bf16) <= 0.1, "gelu({x:e}) on {} is {got}, not {:e}", machine.0.name, gelu(x));
         }
     }
 }
@@ -186,7 +198,7 @@ fn complex_functions_are_within_a_few_ulp_of_their_size() {
     ];
     let mut random = fastrand::Rng::with_seed(2);
     let mut part = |limit: f32| f64::from((2.0 * random.f32() - 1.0) * limit);
-    let limits = [(3.0, 3.0), (40.0, 40.0), (1e-6, 1e-6), (5.0, 1e-9), (5.0, 1e12)];
+    let limits = [(3.0, 3.0), (40.0, 40.0), (1e-6, 1e-6), (5.0, 1e-9), (5.0, 1e12), (5.0, 1e15)];
     let inputs: Vec<_> = limits.repeat(200).into_iter().map(|(re, im)| Number::Complex(part(re), part(im))).collect();
     for (machine, element) in itertools::iproduct!(machines(), [Element::C64, Element::C128]) {
         let outputs = apply(machine, element, &inputs, |a, z| cases.iter().map(|case| a.unary(case.0, z)).collect());
@@ -200,6 +212,33 @@ fn complex_functions_are_within_a_few_ulp_of_their_size() {
                 assert!(worst[0].max(worst[1]) <= 8.0, "{op:?}({z:?}) on {} is {got:?}, not {wanted}", machine.0.name);
             }
         }
+    }
+}
+
+#[test]
+fn an_angle_of_any_size_has_its_sine_and_cosine() {
+    let angles = reals(Element::F64);
+    let inputs: Vec<_> = angles.iter().map(|&angle| Number::Complex(0.0, angle)).collect();
+    for machine in machines() {
+        let outputs = apply(machine, Element::C128, &inputs, |a, z| vec![a.unary(UnaryOp::Exp, z)]).remove(0);
+        for (&angle, got) in angles.iter().zip(outputs) {
+            let parts = [(got.real(), libm::cos(angle)), (got.imaginary(), libm::sin(angle))];
+            let is_close = parts.iter().all(|&(got, wanted)| ulps(Element::F64, got, wanted, 0.5) <= 3.0);
+            assert!(is_close, "exp({angle:e}j) on {} is {got}", machine.0.name);
+        }
+    }
+}
+
+#[test]
+fn complex_quotients_hold_at_the_ends_of_the_range() {
+    for (machine, element) in itertools::iproduct!(machines(), [Element::C64, Element::C128]) {
+        let (great, least) = (if element == Element::C64 { 3e38 } else { 1.7e308 }, element.decode(1).real());
+        let inputs = [Number::Complex(great, great), Number::Complex(3.0 * least, least)];
+        let outputs = apply(machine, element, &inputs, |a, z| {
+            vec![a.binary(BinaryOp::Div, z, a.unary(UnaryOp::Conj, z)), a.unary(UnaryOp::Power(-2), z)]
+        });
+        assert_eq!((outputs[0][0], outputs[1][0]), (Number::Complex(0.0, 1.0), Number::Complex(0.0, 0.0)));
+        assert!((outputs[0][1].real() - 0.8).hypot(outputs[0][1].imaginary() - 0.6) < 2e-7, "{outputs:?}");
     }
 }
 

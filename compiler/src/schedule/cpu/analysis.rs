@@ -57,11 +57,11 @@ fn slope(setting: &Setting, subscript: &Subscript, index: IndexId) -> Option<f64
 
 /// About how many vector instructions compute `value`, apart from its loads.
 pub fn weight(value: &Value) -> f64 {
-    use UnaryOp::{Erf, Exp, Gelu, Log, Power, Sigmoid, Silu, Sqrt, Tanh};
+    use UnaryOp::{CoarseGelu, Erf, Exp, Gelu, Log, Power, Sigmoid, Silu, Sqrt, Tanh};
     let is_eight_bit_float = |element: Element| element.kind() == Kind::Float && element.bytes() == 1;
     let own = |node: &Value| match node {
         Value::Const(..) | Value::Scalar(..) | Value::Read(_) | Value::Reduced(_) => 0.0,
-        Value::Unary(Exp | Log | Erf | Tanh | Sigmoid | Gelu | Silu, _) => 24.0,
+        Value::Unary(Exp | Log | Erf | Tanh | Sigmoid | Gelu | CoarseGelu | Silu, _) => 24.0,
         Value::Unary(Sqrt, _) | Value::Binary(BinaryOp::Div, ..) => 12.0,
         Value::Unary(Power(exponent), _) => f64::from(exponent.unsigned_abs().max(2).ilog2()),
         Value::Cast(to, from) if is_eight_bit_float(*to) || is_eight_bit_float(from.element()) => 12.0,

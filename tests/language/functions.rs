@@ -1,0 +1,77 @@
+//! The functions far from the middle of their ranges, and how closely `--check` holds a kernel to them there.
+
+use super::{INF, NAN, devices, map, program, source};
+use einsmith_compiler::contraction::reference::{Coverage, evaluate};
+use einsmith_runtime::{Element, Number};
+use itertools::iproduct;
+
+/// A type, an expression, an argument, and the value as mpmath gives it.
+const FAR_OUT: [(Element, &str, f64, f64); 9] = [
+    (Element::F32, "gelu(X[i])", -6.0, -5.9195258702261885e-09),
+    (Element::F32, "gelu(X[i])", -8.0, -4.976768459417427e-15),
+    (Element::F32, "gelu(X[i])", -13.5, -1.0555389862638154e-40),
+    (Element::F64, "gelu(X[i])", -30.0, -1.472014178144456e-196),
+    (Element::F32, "silu(X[i])", -50.0, -9.643749239819589e-21),
+    (Element::F64, "sigmoid(X[i])", -720.0, 2.0322308024e-313),
+    (Element::F32, "exp(X[i])", -95.0, 5.5210822770285325e-42),
+    (Element::F32, "X[i] ^ -2", 3.0 * (1u128 << 64) as f64, 3.265262085617465e-40),
+    (Element::F64, "X[i] ^ 5000", 1.001, 148.0428361625591),
+];
+
+/// `value` rounded to `element`, then moved this many floats away from 0.
+fn moved(element: Element, value: f64, steps: u128) -> Number {
+    element.decode(element.encode(value.into()) + steps)
+}
+
+#[test]
+fn functions_are_within_a_few_ulp_far_out() {
+    for ((element, expression, x, wanted), device) in iproduct!(FAR_OUT, devices()) {
+        let case = map(&element.to_string(), &[x], expression, &element.to_string()).approximate();
+        let found = case.check(&device).values[0];
+        let distance = element.encode(found).abs_diff(element.encode(wanted.into()));
+        assert!(distance <= 4, "{expression} at {x} is {found} on {}, {distance} ulp from {wanted:e}", device.name);
+    }
+}
+
+#[test]
+fn the_check_refuses_a_function_that_is_50_ulp_off() {
+    for (element, expression, x, wanted) in FAR_OUT {
+        let body = format!("Y[i] = {expression}  sizes {{ i = 1 }}");
+        let program = program(&source(&format!("(X: {element}[i]) -> Y: {element}[i]"), &body));
+        let problem = program.sizes()[0].problem(program.signature()).unwrap();
+        let expected = evaluate(&program, &problem, &|_, _| x.into(), Coverage::All).unwrap();
+        let admits = |steps| expected.compare(|_| moved(element, wanted, steps)).is_ok();
+        assert_eq!([admits(2), admits(50)], [true, false], "{expression} at {x}");
+    }
+}
+
+#[test]
+fn kernels_stay_inside_the_bounds_of_the_check_over_the_whole_range() {
+    let functions =
+        ["exp", "log", "sqrt", "erf", "tanh", "sigmoid", "silu", "gelu"].map(|name| format!("{name}(X[i])"));
+    let powers = [-9, -2, 3, 70].map(|exponent| format!("X[i] ^ {exponent}"));
+    let all = Vec::from_iter(functions.iter().chain(&powers));
+    let chosen = all.iter().enumerate().fold("0".to_owned(), |rest, (j, it)| format!("select(j == {j}, {it}, {rest})"));
+    let types = [(Element::F64, "f64"), (Element::F32, "f32"), (Element::F32, "f16"), (Element::F32, "bf16")];
+    for ((from, to), device) in iproduct!(types, devices()) {
+        let case = super::case(&format!("(X: {from}[i]) -> Y: {to}[j, i]"), &format!("Y[j, i] = {chosen}"));
+        let case = case.sizes(&[("i", 4096), ("j", all.len() as i64)]).approximate();
+        case.draw("X", move |random| match [0.0, 2.0, 16.0, 40.0, 110.0, 760.0][random.usize(..6)] {
+            0.0 if random.u8(..50) == 0 => [INF, -INF, NAN, 0.0][random.usize(..4)].into(),
+            0.0 => from.decode(random.u128(..)),
+            limit => (limit * (2.0 * random.f64() - 1.0)).into(),
+        })
+        .check(&device);
+    }
+}
+
+#[test]
+fn gelu_is_short_only_as_a_factor_of_what_is_rounded_to_16_bits() {
+    let device = crate::support::TestDevice::named("sim:sm_90a");
+    let divides = |expression, to| {
+        let plan = map("f32", &[-8.0], expression, to).approximate().check(&device).plan;
+        plan.llvm_ir().unwrap().contains("fdiv")
+    };
+    assert!(!divides("gelu(X[i])", "bf16") && !divides("f16(-gelu(X[i]) * 3)", "f32"));
+    assert!(divides("gelu(X[i])", "f32") && divides("gelu(X[i]) + 5e-15", "bf16"));
+}
