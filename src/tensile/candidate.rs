@@ -231,7 +231,7 @@ fn set_grid(schedule: &mut Schedule, problem: &ProblemType, parameters: &Paramet
         ways,
         atomic: is_split
             && holds_sums
-            && parameters.get("GlobalSplitUAlgorithm") != Some(&Setting::Word("MultipleBuffer")),
+            && matches!(parameters.get("GlobalSplitUAlgorithm"), None | Some(Setting::Word("SingleBuffer"))),
         interleaved: is_split && parameters.number("GlobalSplitUSummationAssignmentRoundRobin", 1) == 1,
         adjacent: is_split && parameters.number("GlobalSplitUWorkGroupMappingRoundRobin", 0) == 0,
     });
@@ -256,7 +256,7 @@ mod tests {
     use crate::tensile::{fork::Fork, yaml};
 
     fn derive(problem: &str, parameters: &str, target: &str) -> Result<Schedule, Rejection> {
-        let problem = ProblemType::read(&yaml::parse(problem).unwrap()).unwrap();
+        let problem = ProblemType::read(&yaml::parse(problem).unwrap(), Default::default(), None).unwrap();
         let fork = Fork::read(&yaml::parse(&format!("ForkParameters: [{{{parameters}}}]")).unwrap()).unwrap();
         Candidate::derive(&problem, &fork.candidate(0), Target::named(target).unwrap(), true).map(|it| it.schedule)
     }

@@ -1,5 +1,6 @@
 //! A whole file: a benchmark configuration, in either of its layouts, or a logic file.
 
+use super::dialect::Dialect;
 use super::error::{Note, Read, ReadError};
 use super::fork::Fork;
 use super::globals::Globals;
@@ -30,6 +31,7 @@ pub struct Config {
     /// Whether the file asks for each size to be run again through the library.
     pub client: bool,
     pub notes: Vec<Note>,
+    dialect: Dialect,
     /// How many groups have each problem name.
     counts: HashMap<String, usize>,
     size_count: u64,
@@ -45,6 +47,7 @@ pub struct Group {
     pub sizes: Sizes,
     /// From a logic file, the candidate that is best for each size.
     pub winners: Option<Vec<u64>>,
+    dialect: Dialect,
 }
 
 #[derive(Clone, Debug)]
@@ -55,20 +58,24 @@ pub struct LibraryLogic {
 
 impl Config {
     pub fn read(root: &Node) -> Read<Config> {
-        let mut config = Config::default();
+        let mut config = Config { dialect: Dialect::of(root), ..Config::default() };
+        config.add_file(root).map_err(|error| config.dialect.name_in(error))?;
+        Ok(config)
+    }
+
+    fn add_file(&mut self, root: &Node) -> Read<()> {
         match (&root.value, root.get("ProblemType")) {
             (Value::List(items), _) if items.len() >= 8 => {
-                config.add_logic([&items[1], &items[2], &items[4], &items[5], &items[7]])?;
+                self.add_logic([&items[1], &items[2], &items[4], &items[5], &items[7]])
             }
             (Value::Map(_), Some(problem)) if root.entry("ExactLogic").is_some() => {
                 let [name, architecture, solutions] =
                     ["ScheduleName", "ArchitectureName", "Solutions"].map(|key| root.require(key));
-                config.add_logic([name?, architecture?, problem, solutions?, root.require("ExactLogic")?])?;
+                self.add_logic([name?, architecture?, problem, solutions?, root.require("ExactLogic")?])
             }
-            (Value::Map(_), _) => config.add_benchmarks(root)?,
-            _ => return Err(root.expected("a Tensile configuration or logic file")),
+            (Value::Map(_), _) => self.add_benchmarks(root),
+            _ => Err(root.expected("a Tensile configuration or logic file")),
         }
-        Ok(config)
     }
 
     fn add_benchmarks(&mut self, root: &Node) -> Read<()> {
@@ -96,18 +103,8 @@ impl Config {
         Ok(())
     }
 
-    fn read_problem(&mut self, node: &Node) -> Read<Arc<ProblemType>> {
-        let problem = ProblemType::read(node)?;
-        self.notes.extend(ProblemType::unknown_keys(node)?);
-        let settings = node.get("ConvolutionConfig").and_then(|config| config.list().ok()).unwrap_or_default();
-        self.note_grouping(settings.iter().filter_map(|setting| setting.get("GroupCount")));
-        Ok(Arc::new(problem))
-    }
-
-    fn note_grouping<'a>(&mut self, mut counts: impl Iterator<Item = &'a Node>) {
-        let text = "a convolution's group count has no effect: every output channel sums over every input channel";
-        self.notes
-            .extend(counts.find(|count| count.integer().is_ok_and(|count| count > 1)).map(|count| count.note(text)));
+    fn read_problem(&self, node: &Node) -> Read<Arc<ProblemType>> {
+        ProblemType::read(node, self.dialect, None).map(Arc::new)
     }
 
     fn note_keys(&mut self, group: &Node) -> Read<()> {
@@ -131,11 +128,7 @@ impl Config {
         let last_stage = group.get("BenchmarkFinalParameters").map(Node::list).transpose()?;
         let sizes = match last_stage.and_then(<[Node]>::first) {
             Some(first) if first.entry("ProblemSizes").is_some_and(Node::is_null) => Sizes::default(),
-            Some(first) => {
-                let list = first.require("ProblemSizes")?;
-                self.note_grouping(list.listed_entries()?.into_iter().filter_map(|(_, size)| size.get("g")));
-                Sizes::read(problem, list)?
-            }
+            Some(first) => Sizes::read(problem, first.require("ProblemSizes")?)?,
             None => Sizes::fallback(problem),
         };
         self.size_count += sizes.count();
@@ -147,7 +140,7 @@ impl Config {
     fn add_logic(&mut self, [name, architecture, problem, solutions, table]: [&Node; 5]) -> Read<()> {
         let architecture = architecture.get("Architecture").unwrap_or(architecture);
         self.logic = Some(LibraryLogic::read(Some(name), Some(architecture))?);
-        let problem = Arc::new(ProblemType::read(problem)?);
+        let problem = Arc::new(ProblemType::read(problem, self.dialect, architecture.text().ok())?);
         let fork = Fork::of_solutions(solutions.list()?)?;
         let row = |row: &Node| match row.list()? {
             [size, best] if best.is_on() => {
@@ -165,7 +158,7 @@ impl Config {
         let number = self.counts.entry(problem.name()).or_default();
         let name = format!("{}_{number:02}", problem.name());
         *number += 1;
-        self.groups.push(Group { name, problem: problem.clone(), fork, sizes, winners });
+        self.groups.push(Group { name, problem: problem.clone(), fork, sizes, winners, dialect: self.dialect });
     }
 
     /// Gives every group the sizes of a separate file, a bare `ProblemSizes` list.
@@ -173,6 +166,8 @@ impl Config {
         self.size_count = 0;
         for group in &mut self.groups {
             (group.sizes, group.winners) = (Sizes::read(&group.problem, list)?, None);
+            // A later report would point into the wrong file.
+            group.sizes.refusal.take().map_or(Ok(()), Err)?;
             self.size_count += group.sizes.count();
             sizes::check_count(self.size_count, list)?;
         }
@@ -183,7 +178,8 @@ impl Config {
 impl Group {
     /// Fails if the group asks for what einsmith lacks.
     pub fn check_supported(&self) -> Read<()> {
-        self.problem.refusal.clone().or_else(|| self.fork.refusal.clone()).map_or(Ok(()), Err)
+        let refusal = [&self.problem.refusal, &self.fork.refusal, &self.sizes.refusal].into_iter().flatten().next();
+        refusal.map_or(Ok(()), |refusal| Err(self.dialect.name_in(refusal.clone())))
     }
 }
 

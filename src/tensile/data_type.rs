@@ -1,7 +1,5 @@
 //! Tensile's element types.
 
-use super::error::Read;
-use super::node::Node;
 use einsmith_runtime::Element;
 
 /// A row of Tensile's table of types.
@@ -46,14 +44,23 @@ impl DataType {
     /// `f32` in memory, of which products keep 10 bits of fraction.
     pub const XFLOAT: DataType = plain("X", &["xfloat32"], Element::F32);
 
-    /// Reads a letter or a name, in either case, or a number.
-    pub fn read(node: &Node) -> Read<DataType> {
-        let spellings = |row: DataType| std::iter::once(row.letter).chain(row.names.iter().copied());
-        let text = node.text()?;
-        let numbered = node.integer().ok().and_then(|number| TYPES.get(usize::try_from(number).ok()?).copied());
-        numbered
-            .or_else(|| TYPES.into_iter().find(|row| spellings(*row).any(|name| name.eq_ignore_ascii_case(text))))
-            .ok_or_else(|| node.unknown("a data type", TYPES.into_iter().flat_map(spellings)))
+    /// The type with this number in Tensile's logic files.
+    pub fn numbered(number: i64) -> Option<DataType> {
+        TYPES.get(usize::try_from(number).ok()?).copied()
+    }
+
+    /// The type with this letter or name, in either case.
+    pub fn named(text: &str) -> Option<DataType> {
+        TYPES.into_iter().find(|row| row.own_spellings().any(|name| name.eq_ignore_ascii_case(text)))
+    }
+
+    /// Every letter and name.
+    pub fn spellings() -> impl Iterator<Item = &'static str> {
+        TYPES.into_iter().flat_map(DataType::own_spellings)
+    }
+
+    fn own_spellings(self) -> impl Iterator<Item = &'static str> {
+        std::iter::once(self.letter).chain(self.names.iter().copied())
     }
 
     /// Its number in logic files.

@@ -15,6 +15,9 @@ struct Description {
     first_size: Option<Vec<i64>>,
     last_size: Option<Vec<i64>>,
     fork_permutations: u128,
+    /// Why a run would refuse the group.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    refused: Option<String>,
 }
 
 /// A list with one object for each group, each on a line.
@@ -33,6 +36,7 @@ pub fn describe(config: &Config) -> String {
             first_size,
             last_size,
             fork_permutations: group.fork.permutations,
+            refused: group.check_supported().err().map(|refusal| refusal.to_string()),
         };
         format!("\n  {}", serde_json::to_string(&description).expect("plain data encodes"))
     });

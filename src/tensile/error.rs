@@ -68,6 +68,10 @@ pub enum ReadError {
         #[label("asked for here")]
         span: SourceSpan,
     },
+
+    #[error("in TensileLite, hipBLASLt's dialect of Tensile: {0}")]
+    #[diagnostic(forward(0))]
+    Lite(Box<ReadError>),
 }
 
 /// The result of reading part of a file.

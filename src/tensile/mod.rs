@@ -12,6 +12,7 @@ mod convolution;
 mod data;
 mod data_type;
 mod describe;
+mod dialect;
 mod error;
 mod expected;
 mod fork;

@@ -46,6 +46,7 @@ impl Node {
     pub fn is_on(&self) -> bool {
         match &self.value {
             Value::Scalar(Scalar::Null | Scalar::Bool(false) | Scalar::Integer(0), _) => false,
+            Value::Scalar(Scalar::Float(value), _) => *value != 0.0,
             Value::Scalar(_, text) => !text.is_empty(),
             Value::List(items) => !items.is_empty(),
             Value::Map(entries) => !entries.is_empty(),
@@ -58,6 +59,11 @@ impl Node {
             Value::Scalar(_, text) => Ok(text),
             _ => Err(self.expected("a name")),
         }
+    }
+
+    /// Whether this is the scalar `word`, in either case.
+    pub fn is(&self, word: &str) -> bool {
+        self.text().is_ok_and(|text| text.eq_ignore_ascii_case(word))
     }
 
     /// A whole number; `True` is 1.

@@ -47,7 +47,7 @@ const MAPPED: [(&str, Legal); 39] = [
     ("GlobalLoadVectorWidthB", WIDTH),
     ("GlobalReadVectorWidth", WIDTH),
     ("GlobalSplitU", Legal::Between(1, 4096)),
-    ("GlobalSplitUAlgorithm", Legal::OneOf(&["SingleBuffer", "MultipleBuffer"])),
+    ("GlobalSplitUAlgorithm", Legal::OneOf(&["SingleBuffer", "MultipleBuffer", "MultipleBufferSingleKernel"])),
     ("GlobalSplitUSummationAssignmentRoundRobin", SWITCH),
     ("GlobalSplitUWorkGroupMappingRoundRobin", SWITCH),
     ("MacroTile", Legal::List(&[0, 2])),
@@ -92,9 +92,15 @@ const IGNORED: &str = "1LDSBuffer AggressivePerfMode AssertMinApproxSize AtomicA
     UseInstOffsetForGRO UseSgprForGRO VectorAtomicWidth VectorStore VectorWidthB VgprForLocalReadPacking
     WaveSeparateGlobalReadA WaveSeparateGlobalReadB WorkGroupMappingType";
 
+/// The knobs that TensileLite adds, which are as harmless.
+pub const LITE_PARAMETERS: &str = "ActivationAlt ActivationFuncCall ConvertAfterDS DirectToVgprSparseMetadata
+    ForceDisableShadowInit GlobalReadVectorWidthA GlobalReadVectorWidthB GlobalSplitUCoalesced LdsPadMetadata
+    PreloadKernArgs VectorWidthA WorkGroupMappingXCC WorkGroupMappingXCCGroup";
+
 /// The name of every parameter.
 pub fn names() -> impl Iterator<Item = &'static str> {
-    MAPPED.iter().map(|(name, _)| *name).chain(REFUSED.split_whitespace()).chain(IGNORED.split_whitespace())
+    let others = [REFUSED, IGNORED, LITE_PARAMETERS].into_iter().flat_map(str::split_whitespace);
+    MAPPED.iter().map(|(name, _)| *name).chain(others)
 }
 
 /// The value of a mapped parameter.

@@ -2,7 +2,8 @@
 
 use super::convolution::Convolution;
 use super::data_type::DataType;
-use super::error::{Note, Read, ReadError};
+use super::dialect::Dialect;
+use super::error::{Read, ReadError};
 use super::node::Node;
 use super::sizes::MAX_EXTENT;
 use einsmith_runtime::Kind;
@@ -20,7 +21,11 @@ const KEYS: &str = "OperationType DataType DestDataType ComputeDataType HighPrec
     NumIndicesC UseInitialStridesAB UseInitialStridesCD SetConstStrideA SetConstStrideB ZeroPadA ZeroPadB MirrorDimsA
     MirrorDimsB AllowNoFreeDims ConvolutionConfig Fp16AltImpl Fp16AltImplRound F32XdlMathOp StochasticRounding
     Fp32toFp8SWClip IndexAssignmentsLD NumIndicesLD TileAwareSelection SilentHighPrecisionAccumulate
-    Fp8NoPackUpConversion";
+    Fp8NoPackUpConversion UseInitialStrides";
+/// What logic files add, all of which follows from the other keys.
+const DERIVED_KEYS: &str = "AssignedDerivedParameters Index0 Index01A Index01B Index1 IndexUnroll IndexUnrollA
+    IndexUnrollB IndicesBatch IndicesFree IndicesSummation NumIndicesBatch NumIndicesFree NumIndicesSummation TLUA TLUB
+    Tensor0 Tensor1 TileA TileB TotalIndices";
 
 /// `D = alpha * sum(A * B) + beta * C`, where C and D have the indices `0..result_rank`.
 #[derive(Clone, Debug)]
@@ -73,16 +78,16 @@ pub fn letter(index: usize) -> &'static str {
 }
 
 impl ProblemType {
-    /// The keys of a `ProblemType` that Tensile would ignore in silence.
-    pub fn unknown_keys(node: &Node) -> Read<Vec<Note>> {
-        node.unknown_keys("a key of a ProblemType", KEYS)
-    }
-
-    pub fn read(node: &Node) -> Read<ProblemType> {
-        let [data, dest, compute] = read_types(node)?;
+    /// `architecture` is that of a logic file.
+    pub fn read(node: &Node, dialect: Dialect, architecture: Option<&str>) -> Read<ProblemType> {
+        // Tensile passes over a key that it does not know, but whoever wrote it meant another problem.
+        let known = [KEYS, DERIVED_KEYS].into_iter().flat_map(str::split_whitespace).chain(dialect.problem_keys());
+        let known = known.collect_vec();
+        node.map()?.iter().try_for_each(|(key, _)| key.one_of("a key of a ProblemType", &known).map(drop))?;
+        let [data, dest, compute] = read_types(node, dialect)?;
         let operation =
             node.get("OperationType").map_or(Ok("GEMM"), |name| name.one_of("an operation", &OPERATIONS))?;
-        let math = node.get("F32XdlMathOp").map(DataType::read).transpose()?;
+        let math = node.get("F32XdlMathOp").map(|name| dialect.data_type(name)).transpose()?;
         let tf32 = data == DataType::XFLOAT || data == DataType::SINGLE && math == Some(DataType::XFLOAT);
         let mut problem = ProblemType {
             operation,
@@ -98,7 +103,9 @@ impl ProblemType {
             index_count: 0,
             initial_strides: [node.flag_or("UseInitialStridesAB", false)?, node.flag_or("UseInitialStridesCD", false)?],
             convolution: None,
-            refusal: refusal(node, dest).or_else(|| mismatch(node, [data, dest, compute])),
+            refusal: (dialect.refusal(node, architecture))
+                .or_else(|| refusal(node, dest))
+                .or_else(|| mismatch(node, [data, dest, compute])),
             suffixes: suffixes(node, tf32 && data == DataType::SINGLE)?,
         };
         match operation {
@@ -249,10 +256,10 @@ impl Operand {
 }
 
 /// The data, destination and compute types.
-fn read_types(node: &Node) -> Read<[DataType; 3]> {
-    let data = DataType::read(node.require("DataType")?)?;
-    let dest = node.get("DestDataType").map_or(Ok(data), DataType::read)?;
-    let mut compute = node.get("ComputeDataType").map_or(Ok(dest), DataType::read)?;
+fn read_types(node: &Node, dialect: Dialect) -> Read<[DataType; 3]> {
+    let data = dialect.data_type(node.require("DataType")?)?;
+    let dest = node.get("DestDataType").map_or(Ok(data), |name| dialect.data_type(name))?;
+    let mut compute = node.get("ComputeDataType").map_or(Ok(dest), |name| dialect.data_type(name))?;
     if node.flag_or("HighPrecisionAccumulate", false)? && compute == data && ["H", "B"].contains(&data.letter) {
         compute = DataType::SINGLE;
     }
@@ -284,9 +291,17 @@ fn refusal(node: &Node, dest: DataType) -> Option<ReadError> {
         ("StochasticRounding", Some(true), "`StochasticRounding`"),
         ("Fp32toFp8SWClip", is_8_bit_float.then_some(false), "`Fp32toFp8SWClip: False` (8-bit floats that overflow)"),
     ];
-    features.into_iter().find_map(|(key, refused, feature)| {
+    let asked = features.into_iter().find_map(|(key, refused, feature)| {
         node.get(key).filter(|value| Some(value.is_on()) == refused).map(|value| value.unsupported(feature))
-    })
+    });
+    let settings = node.get("ConvolutionConfig").and_then(|config| config.list().ok()).unwrap_or_default();
+    asked.or_else(|| grouping(settings.iter().filter_map(|setting| setting.get("GroupCount"))))
+}
+
+/// The refusal of a convolution, if one of its `counts` of groups is over 1.
+pub fn grouping<'a>(mut counts: impl Iterator<Item = &'a Node>) -> Option<ReadError> {
+    let count = counts.find(|count| count.integer().is_ok_and(|count| count > 1))?;
+    Some(count.unsupported("a convolution in several groups"))
 }
 
 /// What a name has between its `B` and its `I`, and at its end.

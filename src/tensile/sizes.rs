@@ -2,7 +2,7 @@
 
 use super::error::{Read, ReadError};
 use super::node::{Node, Value};
-use super::problem::ProblemType;
+use super::problem::{ProblemType, grouping};
 use itertools::Itertools;
 
 /// The largest extent, stride or padding.
@@ -219,6 +219,8 @@ impl Range {
 pub struct Sizes {
     ranges: Vec<Range>,
     exact: Vec<Size>,
+    /// Why they cannot run: one asks for a feature that einsmith lacks.
+    pub refusal: Option<ReadError>,
 }
 
 impl Sizes {
@@ -249,6 +251,7 @@ impl Sizes {
                 _ => {}
             }
         }
+        sizes.refusal = grouping(node.listed_entries()?.into_iter().filter_map(|(_, size)| size.get("g")));
         check_count(sizes.count(), node)?;
         Ok(sizes)
     }

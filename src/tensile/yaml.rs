@@ -1,4 +1,6 @@
 //! YAML 1.1 as PyYAML reads it: its plain scalars, aliases, `<<` merges, and the last of two equal keys.
+//!
+//! Unlike there, a number or a truth value may stand in quotes.
 
 use super::error::{Read, ReadError};
 use super::node::{Node, Scalar, Value};
@@ -83,7 +85,7 @@ impl Composer<'_> {
             EventData::Scalar { anchor, tag, value, style, .. } => {
                 self.grow((value.len() / BYTES_PER_NODE) as u64, depth, span)?;
                 let is_text = tag.map_or(style != ScalarStyle::Plain, |tag| tag.ends_with(":str"));
-                (anchor, Value::Scalar(if is_text { Scalar::Text } else { resolve(&value) }, value.into()))
+                (anchor, Value::Scalar(if is_text { resolve_quoted(&value) } else { resolve(&value) }, value.into()))
             }
             EventData::SequenceStart { anchor, .. } => (anchor, Value::List(self.children(depth + 1)?.into())),
             EventData::MappingStart { anchor, .. } => (anchor, mapping(self.children(depth + 1)?)?),
@@ -169,6 +171,15 @@ fn resolve(text: &str) -> Scalar {
         "false" | "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => Scalar::Bool(false),
         "<<" => Scalar::Merge,
         _ => integer(text).map(Scalar::Integer).or_else(|| float(text).map(Scalar::Float)).unwrap_or(Scalar::Text),
+    }
+}
+
+/// The type of a scalar in quotes. No key takes both text and numbers, so `"-1"` can only mean the number.
+fn resolve_quoted(text: &str) -> Scalar {
+    match (text.trim().parse(), resolve(text.trim())) {
+        (Ok(decimal), _) => Scalar::Integer(decimal),
+        (_, Scalar::Null | Scalar::Merge) => Scalar::Text,
+        (_, scalar) => scalar,
     }
 }
 

@@ -11,6 +11,7 @@ fn describe_agrees_with_tensile_on_every_file() {
     let expected: Value = serde_json::from_slice(&std::fs::read(folder.join("expected.json")).unwrap()).unwrap();
     let (files, sandbox) = (expected.as_object().unwrap(), Sandbox::new());
     assert_eq!(files.len(), 120);
+    let mut refused = 0;
     for (name, groups) in files {
         let described = sandbox.succeeds(&format!("tensile {:?} --describe", folder.join("configs").join(name)));
         let mut groups = groups.clone();
@@ -18,8 +19,11 @@ fn describe_agrees_with_tensile_on_every_file() {
             let hidden = ["problem", "group", "operation", "name", "tensile_refuses"];
             group.as_object_mut().unwrap().retain(|key, _| !hidden.contains(&key.as_str()));
         }
-        assert_eq!(serde_json::from_str::<Value>(&described).unwrap(), groups, "{name}");
+        let mut described: Vec<serde_json::Map<_, _>> = serde_json::from_str(&described).unwrap();
+        refused += usize::from(described.iter_mut().filter_map(|group| group.remove("refused")).count() > 0);
+        assert_eq!(Value::from(described), groups, "{name}");
     }
+    assert_eq!(refused, 5);
 }
 
 #[test]
@@ -37,6 +41,34 @@ fn a_file_means_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn a_number_or_a_truth_value_in_quotes_means_the_same() {
+    let sandbox = Sandbox::new();
+    let imported = |text: &str| {
+        sandbox.write("gemm.yaml", text);
+        sandbox.succeeds("import gemm.yaml --target gfx942")
+    };
+    let quoted = ["-1", "True", "False", "8", "33"]
+        .iter()
+        .fold(GEMM.into(), |text: String, scalar| text.replace(scalar, &format!("\"{scalar}\"")));
+    assert_eq!(imported(&quoted), imported(GEMM));
+    sandbox.write("batches.yaml", "ProblemType: {DataType: s, Batched: 'True', StridedBatched: 'False'}");
+    assert_mentions(&sandbox.fails("import batches.yaml"), &["pointer-array batches"]);
+}
+
+#[test]
+fn a_convolution_in_groups_is_refused_and_described_as_that() {
+    let sandbox = Sandbox::new();
+    for (count, g) in [(2, 1), (1, 2)] {
+        let problem =
+            format!("OperationType: ConvolutionForward, DataType: s, ConvolutionConfig: [GroupCount: {count}]");
+        let sizes = format!("ProblemSizes: [Conv: {{n: 1, c: 4, k: 4, h: 5, w: 5, g: {g}}}]");
+        sandbox.write("conv.yaml", format!("ProblemType: {{{problem}}}\nBenchmarkFinalParameters: [{sizes}]"));
+        assert_mentions(&sandbox.fails("import conv.yaml"), &["several groups", "conv.yaml:"]);
+        assert_mentions(&sandbox.succeeds("tensile conv.yaml --describe"), &[r#""refused":"a convolution in several"#]);
+    }
+}
+
+#[test]
 fn a_misspelt_key_gets_its_line_and_the_nearest_name() {
     let sandbox = Sandbox::new();
     let typos = [
@@ -45,7 +77,7 @@ fn a_misspelt_key_gets_its_line_and_the_nearest_name() {
         ("BenchmarkProblems", "BenchmarkProblem", false),
         ("ProblemSizes", "ProblemSize", false),
         ("Exact", "Exakt", false),
-        ("TransposeA", "TranposeA", true),
+        ("TransposeA", "TranposeA", false),
         ("NumElementsToValidate", "NumToValidateElements", true),
         ("NumElementsToValidate", "NumElementToValidate", true),
         ("ForkParameters", "ForkParameter", true),
