@@ -1,7 +1,8 @@
 //! The limits of docs/limits.md: what is within them works, and what is far past them is refused at once.
 
-use super::{Literal, case, program, source};
+use super::{Literal, case, devices, program, source};
 use crate::sandbox::{PRODUCT, Sandbox, assert_mentions, texts};
+use crate::support::Case;
 use einsmith_grammar::limits::{
     DEFINITIONS, EXTENTS, FORMULA, NAME_LENGTH, NESTING, OPERANDS, OPERATORS, PARTS, RANK, SIZES, SOURCE_BYTES,
 };
@@ -130,6 +131,34 @@ fn the_longest_and_the_deepest_expression_run() {
     {
         sandbox.write("long.contraction", of_x(value));
         sandbox.succeeds(&format!("run long.contraction --device {device} --check"));
+    }
+}
+
+/// `2*A[i + first] + 3*A[i + first + 1] + …`, where `rest` follows each subscript.
+fn filter(terms: usize, first: i64, rest: &str) -> String {
+    list(terms, " + ", |n| format!("{}*A[i + {}{rest}]", n + 2, first + n as i64))
+}
+
+#[test]
+fn a_filter_of_a_thousand_terms_compiles_in_seconds() {
+    let sandbox = Sandbox::new();
+    sandbox.write("long.contraction", source("(A: f32[i]) -> Y: f32[i]", &format!("Y[i] = {}", filter(1000, 0, ""))));
+    for target in ["x86-64-v3", "sm_90a", "gfx942"] {
+        let compile = format!("compile long.contraction --size i=100000 --target {target} --emit object -o kernel");
+        sandbox.shell(&format!("ulimit -t 8; einsmith {compile}"));
+    }
+}
+
+#[test]
+fn a_long_filter_is_right_at_both_edges_and_wherever_it_stands() {
+    let (signature, terms) = ("(A: f32[i, k], s: f32) -> Y: f32[i]", filter(70, -20, ", 0"));
+    let alone = case(signature, &format!("Y[i] = {terms}")).sizes(&[("i", 131), ("k", 1)]);
+    let epilogue = case(signature, &format!("Y[i] = sum[k](A[i, k]) + s * ({terms})"));
+    let term = case(signature, &format!("Y[i] = max[k]({})", filter(70, -20, ", k").replacen("2*", "k*", 1)));
+    let by_columns = |case: Case| case.sizes(&[("i", 131), ("k", 3)]).strides("A", &[1, 131]);
+    let cases = [alone.clone(), alone.strides("A", &[3, 1]), by_columns(epilogue), by_columns(term)];
+    for (case, device) in cases.iter().cartesian_product(devices()) {
+        case.check(&device);
     }
 }
 

@@ -17,6 +17,16 @@ pub fn share_a_mask(first: &Stmt, second: &Stmt) -> bool {
     }
 }
 
+/// Whether so many branches follow each other in `body` that no value should live across them without need.
+///
+/// The register allocator's time grows with the values that are live times the blocks that they span.
+pub fn is_crowded(body: &[Stmt]) -> bool {
+    const MOST_BRANCHES: usize = 256;
+    let masks = body.iter().filter_map(|stmt| if let Stmt::Load { mask, .. } = stmt { Some(mask) } else { None });
+    let choices = body.iter().filter(|stmt| matches!(stmt, Stmt::If { .. }));
+    HashSet::<&Expr>::from_iter(masks).len() + choices.count() > MOST_BRANCHES
+}
+
 /// Whether any global buffer is written by a plain store and also read or added to.
 pub fn rereads_global(kernel: &Kernel) -> bool {
     let (mut stored, mut read) = (HashSet::new(), HashSet::new());

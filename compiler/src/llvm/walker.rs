@@ -79,6 +79,9 @@ impl<'a, 'c> Walker<'a, 'c> {
     }
 
     fn statements(&mut self, body: &[Stmt]) -> Written {
+        if access::is_crowded(body) && self.dialect.predication().is_none() {
+            return body.chunk_by(access::share_a_mask).try_for_each(|run| self.run_in_place(run));
+        }
         let (before, deposit) = body.split_at(access::deposit(body).unwrap_or(body.len()));
         before.chunk_by(access::share_a_mask).try_for_each(|run| self.run(run))?;
         if !deposit.is_empty() {
@@ -90,6 +93,15 @@ impl<'a, 'c> Walker<'a, 'c> {
             self.dialect.keep_order(self, &sums);
         }
         deposit.chunk_by(access::share_a_mask).try_for_each(|run| self.run(run))
+    }
+
+    /// As [`Walker::run`], and keeps the code generator from sinking an operation down to its use.
+    fn run_in_place(&mut self, run: &[Stmt]) -> Written {
+        self.run(run)?;
+        if let Stmt::Assign { to, .. } = run[0] {
+            self.ir.call_intrinsic("llvm.fake.use", &[], &[self.held(to)]);
+        }
+        Ok(())
     }
 
     /// Writes one statement, or several accesses under one mask.
@@ -213,9 +225,13 @@ impl<'a, 'c> Walker<'a, 'c> {
         };
         ir.builder.position_at_end(head);
         let counter = built(ir.builder.build_phi(start.get_type(), name));
-        let mut innermost = true;
-        Stmt::walk(body, &mut |stmt| innermost &= !matches!(stmt, Stmt::For { .. }));
-        self.integers.open(innermost.then_some(into));
+        let mut hoists = !access::is_crowded(body);
+        Stmt::walk(body, &mut |stmt| match stmt {
+            Stmt::For { .. } => hoists = false,
+            Stmt::If { then, otherwise, .. } => hoists &= !access::is_crowded(then) && !access::is_crowded(otherwise),
+            _ => {}
+        });
+        self.integers.open(hoists.then_some(into));
         self.integers.bind(var, counter.as_basic_value(), &[bounds[0], bounds[2]]);
         self.statements(body)?;
         self.integers.close();

@@ -1,12 +1,19 @@
 //! Computes an expression of the language at many points of a tile: first all of its loads, then its arithmetic.
+//!
+//! No thread has the registers for that if the expression [`is_long`]. Its loads then come a few at a time.
 
 use super::address::Addressing;
 use super::arithmetic::{Arithmetic, Val};
+use super::is_long;
 use super::memory::{Cell, Memory};
 use crate::contraction::{Access, Value};
 use crate::kernel::{Int, Range};
 use crate::schedule::plan::Plan;
 use einsmith_runtime::Number;
+use itertools::Itertools;
+
+/// How many reads of a long expression are loaded together.
+const READS_AT_ONCE: usize = 32;
 
 /// One value of every index.
 #[derive(Clone)]
@@ -19,8 +26,13 @@ pub struct Point<'b> {
     pub live: Int<'b>,
 }
 
-/// What an expression reads: for each [`Value::Read`], from left to right, its value at each point.
-pub struct Fetched(Vec<Vec<Val>>);
+/// What an expression reads.
+pub enum Fetched {
+    /// For each [`Value::Read`], from left to right, its value at each point.
+    Loaded(Vec<Vec<Val>>),
+    /// Nothing yet, since there is too much.
+    Deferred,
+}
 
 /// Writes the loads and arithmetic of a plan's expressions.
 #[derive(Clone, Copy)]
@@ -50,28 +62,33 @@ impl<'b> Evaluator<'b> {
 
     /// Appends the loads of `value` at `points`.
     pub fn fetch(self, value: &Value, points: &[Point<'b>]) -> Fetched {
-        let mut fetched = Fetched(Vec::new());
-        self.fetch_if(value, points, self.addressing.b.int(1), &mut fetched);
-        fetched
+        if is_long(value) {
+            return Fetched::Deferred;
+        }
+        Fetched::Loaded(
+            self.reads(value, self.addressing.b.int(1)).iter().map(|read| self.load(read, points)).collect(),
+        )
     }
 
-    fn fetch_if(self, value: &Value, points: &[Point<'b>], needed: Int<'b>, fetched: &mut Fetched) {
+    /// The reads of `value` from left to right, each with the condition that it is needed.
+    fn reads<'v>(self, value: &'v Value, needed: Int<'b>) -> Vec<(&'v Access, Int<'b>)> {
         match value {
-            Value::Read(access) => {
-                let cells = points.iter().map(|point| self.cell(access, point));
-                let cells: Vec<_> = cells.map(|cell| Cell { mask: cell.mask & needed, ..cell }).collect();
-                let loaded = self.memory(access).load(&cells);
-                fetched.0.push(
-                    loaded.iter().map(|parts| self.arithmetic.from_memory(access.tensor.element, parts)).collect(),
-                );
-            }
+            Value::Read(access) => vec![(access, needed)],
             Value::UnlessZero(scalar, rest) if !rest.reads().is_empty() => {
-                let is_zero = self.arithmetic.is_zero(self.compute(scalar, &Fetched(Vec::new()), 0, &points[0], None));
-                let is_zero = self.addressing.b.bind_operand("is_zero", is_zero, Range::between(0, 1));
-                self.fetch_if(rest, points, needed & is_zero.lt(1), fetched);
+                let scalar = self.walk(scalar, &mut std::iter::empty(), &self.nowhere(), None);
+                let is_zero =
+                    self.addressing.b.bind_operand("is_zero", self.arithmetic.is_zero(scalar), Range::between(0, 1));
+                self.reads(rest, needed & is_zero.lt(1))
             }
-            _ => value.operands().into_iter().for_each(|operand| self.fetch_if(operand, points, needed, fetched)),
+            _ => value.operands().into_iter().map(|operand| self.reads(operand, needed)).concat(),
         }
+    }
+
+    fn load(self, &(access, needed): &(&Access, Int<'b>), points: &[Point<'b>]) -> Vec<Val> {
+        let cells = points.iter().map(|point| self.cell(access, point));
+        let cells: Vec<_> = cells.map(|cell| Cell { mask: cell.mask & needed, ..cell }).collect();
+        let loaded = self.memory(access).load(&cells);
+        loaded.iter().map(|parts| self.arithmetic.from_memory(access.tensor.element, parts)).collect()
     }
 
     /// Appends the arithmetic of `value` at `point`, which is number `which` of those that were fetched.
@@ -83,7 +100,13 @@ impl<'b> Evaluator<'b> {
         point: &Point<'b>,
         reduced: Option<Val>,
     ) -> Val {
-        self.walk(value, &mut fetched.0.iter().map(|values| values[which]), point, reduced)
+        if let Fetched::Loaded(reads) = fetched {
+            return self.walk(value, &mut reads.iter().map(|values| values[which]), point, reduced);
+        }
+        let reads = self.reads(value, self.addressing.b.int(1));
+        let load = |read| self.load(read, std::slice::from_ref(point))[0];
+        let mut loaded = reads.chunks(READS_AT_ONCE).flat_map(|reads| reads.iter().map(load).collect_vec());
+        self.walk(value, &mut loaded, point, reduced)
     }
 
     /// The point for an expression that uses no index.

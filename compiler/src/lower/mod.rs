@@ -14,6 +14,7 @@ mod tile;
 mod vectorize;
 mod work;
 
+use crate::contraction::Value;
 use crate::kernel::{Form, Kernel, VerifyError, verify};
 use crate::schedule::plan::Plan;
 pub use shuffle::shuffle;
@@ -34,4 +35,9 @@ pub(crate) fn thread_form(plan: &Plan, name: &str) -> Result<Kernel, VerifyError
     let mut kernel = distribute::distribute(tile_form(plan, name)?, plan);
     prune::prune(&mut kernel);
     verify(&kernel, plan.nest.setting.target, Form::Thread).map(|()| kernel)
+}
+
+/// Whether `value` has so many reads that it must be written with an eye to the time of compiling it.
+fn is_long(value: &Value) -> bool {
+    value.reads().len() > 64
 }

@@ -21,6 +21,8 @@ pub struct Run<'b> {
     pub width: u32,
     /// The values that remain from the first lane on. It may be more than the width, and 0 or less.
     pub left: Int<'b>,
+    /// Whether every read along it is already known to find neighbours, all inside their tensor.
+    pub is_checked: bool,
 }
 
 impl<'b> Run<'b> {
@@ -32,7 +34,10 @@ impl<'b> Run<'b> {
 
 impl<'b> Place<'b> {
     pub fn new(at: Vec<Int<'b>>, index: Option<IndexId>, width: u32, left: impl FnOnce(IndexId) -> Int<'b>) -> Self {
-        Place { at, run: index.filter(|_| width > 1).map(|index| Run { index, width, left: left(index) }) }
+        Place {
+            at,
+            run: index.filter(|_| width > 1).map(|index| Run { index, width, left: left(index), is_checked: false }),
+        }
     }
 
     pub fn width(&self) -> u32 {
@@ -98,7 +103,7 @@ impl<'b> Task<'b> {
                 b.assign(to, Op::Join, &lanes.iter().map(|lane| lane[part].into()).collect::<Vec<_>>());
             }
         };
-        b.branch(self.is_contiguous(access, place, run), together, one_by_one);
+        b.branch(if run.is_checked { b.int(1) } else { self.is_contiguous(access, place, run) }, together, one_by_one);
         arithmetic.from_memory(element, &parts.into_iter().map(Operand::from).collect::<Vec<_>>())
     }
 
@@ -138,13 +143,19 @@ impl<'b> Task<'b> {
 
     /// The condition that the run's elements are neighbours, all inside the tensor.
     fn is_contiguous(&self, access: &Access, place: &Place<'b>, run: Run<'b>) -> Int<'b> {
+        let inside = |by| self.addressing.locate(access, &place.moved(run.index, by)).1;
+        self.are_neighbours(access, place, run) & inside(self.b.int(0)) & inside(run.count() - 1)
+    }
+
+    /// The condition that each step along the run leads to the next element in memory.
+    pub fn are_neighbours(&self, access: &Access, place: &Place<'b>, run: Run<'b>) -> Int<'b> {
         let b = self.b;
         if !access.subscripts.iter().all(|subscript| is_affine(subscript, run.index)) {
             return b.int(0);
         }
-        let [first, second, last] =
-            [b.int(0), b.int(1), run.count() - 1].map(|by| self.addressing.locate(access, &place.moved(run.index, by)));
-        (b.wrap(second.0.offset) - b.wrap(first.0.offset)).equals(access.tensor.element.bytes()) & first.1 & last.1
+        let [first, second] =
+            [0, 1].map(|by| b.wrap(self.addressing.locate(access, &place.moved(run.index, b.int(by))).0.offset));
+        (second - first).equals(access.tensor.element.bytes())
     }
 
     /// The address and the lane count of each vector that a contiguous run fills: two if it is complex.

@@ -6,6 +6,7 @@ use super::region::{Cut, Region};
 use crate::contraction::Value;
 use crate::kernel::{Address, Buffer, Int, Op, Operand, Permutation, Type};
 use crate::lower::arithmetic::{Val, memory_machine};
+use crate::lower::is_long;
 use crate::schedule::cpu::{Panels, Sweep};
 
 /// Panels in scratch memory, and the position of their first element.
@@ -51,7 +52,7 @@ impl<'b> Task<'b> {
         let (b, width) = (self.b, sweep.width);
         let cut = |&index: &usize| match Some(index) {
             lanes if lanes == sweep.along || lanes == sweep.across => {
-                Cut { peeled: true, ..Cut::new(index, sweep.step) }
+                Cut { peeled: !is_long(value), ..Cut::new(index, sweep.step) }
             }
             _ => Cut::new(index, 1),
         };

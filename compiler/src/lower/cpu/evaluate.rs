@@ -5,13 +5,22 @@ use super::access::Place;
 use crate::contraction::{BinaryOp, Subscript, Value};
 use crate::kernel::{Op, Operand, Range, Type};
 use crate::lower::arithmetic::{Val, register_machine};
+use crate::lower::is_long;
 use einsmith_runtime::{Element, Number};
 
 impl<'b> Task<'b> {
     /// `value` at `place`, with `reduced` for [`Value::Reduced`].
     pub fn evaluate(&self, value: &Value, place: &Place<'b>, reduced: Option<Val>) -> Val {
+        match place.run {
+            Some(run) if is_long(value) => self.evaluate_long(value, place, run, reduced),
+            _ => self.walk(value, place, reduced),
+        }
+    }
+
+    /// As [`Task::evaluate`], one operation after another.
+    pub fn walk(&self, value: &Value, place: &Place<'b>, reduced: Option<Val>) -> Val {
         let arithmetic = self.arithmetic(place.width());
-        let inner = |operand: &Value| self.evaluate(operand, place, reduced);
+        let inner = |operand: &Value| self.walk(operand, place, reduced);
         match value {
             Value::Const(element, number) => arithmetic.constant(*element, *number),
             Value::Scalar(element, parameter) => {

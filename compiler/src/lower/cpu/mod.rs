@@ -15,6 +15,7 @@
 mod access;
 mod copy;
 mod evaluate;
+mod long;
 mod lookahead;
 mod micro;
 mod region;

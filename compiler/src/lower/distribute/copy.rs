@@ -6,6 +6,7 @@ use crate::layout::Dim::{Axis, K, Reg, Thread};
 use crate::layout::Layout;
 use crate::lower::arithmetic::Val;
 use crate::lower::evaluate::{Fetched, Point};
+use crate::lower::is_long;
 use crate::lower::memory::{Cell, Memory};
 use crate::lower::work::Walker;
 use crate::schedule::Transport;
@@ -25,7 +26,8 @@ impl<'b> Distributor<'b> {
     pub(super) fn copy(&self, copy: &TileCopy) {
         let operand = &self.plan.operands[copy.side];
         let vectors = copy.threads.size(Reg) / operand.run;
-        let is_split = vectors <= MOST_UNROLLED_VECTORS;
+        let most = if is_long(&self.plan.nest.product.sides[copy.side].value) { 1 } else { MOST_UNROLLED_VECTORS };
+        let is_split = vectors <= most;
         match (operand.transport, copy.phase) {
             (Transport::Tma, _) => self.copy_by_engine(copy),
             (Transport::Async, _) => self.b.when(self.takes_part(&copy.threads, self.thread), || {
@@ -39,8 +41,7 @@ impl<'b> Distributor<'b> {
             (_, CopyPhase::Deposit) if is_split => {
                 self.deposit(copy, self.in_flight.borrow_mut()[copy.side].take().expect("a deposit follows its fetch"));
             }
-            _ => self
-                .in_batches(vectors, MOST_UNROLLED_VECTORS, |vectors| self.deposit(copy, self.fetch(copy, &vectors))),
+            _ => self.in_batches(vectors, most, |vectors| self.deposit(copy, self.fetch(copy, &vectors))),
         }
     }
 
