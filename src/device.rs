@@ -78,6 +78,7 @@ impl Destination {
             let (target, runs) = (target.name.to_owned(), device.targets.join(", "));
             return Err(Error::TargetNotRun { device: device.id.clone(), target, runs });
         }
+        let target = if device.ptx_limit().is_some() { target.for_oldest_driver() } else { target };
         let (code, model) =
             if is_simulator(device) { (Code::Simulated, Self::SIMULATOR) } else { (Code::Native, &*device.model) };
         Ok(Destination { target, code, units: device.units, model: Some(model.to_owned()) })

@@ -4,7 +4,7 @@ use crate::view::{Owner, Region};
 use crate::{CallError, Device, DeviceError, Element, HostElement, View};
 use std::{marker::PhantomData, sync::Arc};
 
-/// Bytes on a device, starting at a multiple of 256, that are freed on drop.
+/// Bytes on a device, starting at a multiple of 256, that are freed on drop. On a GPU, that waits for all its work.
 pub struct Buffer {
     device: Arc<dyn Device>,
     address: u64,

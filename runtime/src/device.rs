@@ -17,7 +17,7 @@ pub unsafe trait Device: Send + Sync {
     #[doc(hidden)]
     fn allocate(&self, bytes: usize) -> Result<u64, DeviceError>;
 
-    /// Gives memory back.
+    /// Gives memory back, after the work queued so far on any stream.
     ///
     /// # Safety
     /// `address` came from [`Device::allocate`] and nothing uses it afterwards.
@@ -211,6 +211,16 @@ pub enum DeviceError {
         /// The name that was asked for.
         device: String,
         /// What is missing.
+        reason: String,
+    },
+
+    /// A GPU's driver is installed, and does not start.
+    #[error("cannot use `{device}`: {reason}")]
+    #[diagnostic(code(device::broken), help("mend the driver, or name another device, as in `--device cpu`"))]
+    Broken {
+        /// The name that was asked for.
+        device: String,
+        /// The driver's error, or the loader's.
         reason: String,
     },
 

@@ -27,6 +27,7 @@ mod signature;
 mod strided;
 #[cfg(test)]
 mod tests;
+mod vendor;
 mod view;
 
 pub use binding::{Binding, Workspace};
@@ -51,7 +52,10 @@ pub use {
     device::{LaunchArg, Module, Prepared, Recording, ResolvedLaunch, ResolvedTensorMap},
     host_expr::{HostExpr, HostOp},
     problem::ArgumentLayout,
-    replace::{folder_of, replace_file},
+    replace::{
+        PARTIAL_PREFIX, behind_links, create_file, folder_of, remove_partial_files, replace_file, standard_stream,
+        track_partial_files,
+    },
     signature::{Equality, LARGEST_SUBSCRIPT},
     strided::LARGEST as LARGEST_EXTENT,
 };

@@ -102,7 +102,12 @@ impl Library {
         if named.is_empty() {
             return Err(CallError::UnknownContraction { name: name.to_owned(), known: self.names().join(", ") });
         }
-        let best = device.info().targets.iter().find_map(|target| named.iter().find(|found| found.target == *target));
+        let is_too_new = |manifest: &Manifest| {
+            let mut launches = manifest.variants.iter().flat_map(|variant| &variant.launches);
+            launches.any(|launch| !device.info().compiles(&launch.code))
+        };
+        let runnable = device.info().targets.iter().flat_map(|target| named.iter().find(|it| it.target == *target));
+        let best = runnable.min_by_key(|manifest| is_too_new(manifest));
         let compiled: Vec<_> = named.iter().map(|manifest| &*manifest.target).collect();
         let manifest = best.ok_or_else(|| wrong_target(name, &compiled, &**device))?;
         // SAFETY: the caller vouches for the library.

@@ -189,7 +189,7 @@ int hipDeviceSynchronize(void) { return 0; }
 // ---- Devices ----
 
 int hipRuntimeGetVersion(int *version) { return *version = 60342134, 0; }
-int hipGetDeviceCount(int *count) { return *count = 2, 0; }
+int hipGetDeviceCount(int *count) { MAY_FAIL(999); return *count = 2, 0; }
 int hipGetDevice(int *gpu) { return *gpu = selected, 0; }
 int hipSetDevice(int gpu) { return REQUIRE(gpu == 0 || gpu == 1), selected = gpu, 0; }
 int hipDeviceGetName(char *name, int bytes, int gpu) { return snprintf(name, bytes, "Stand-in %d", gpu), 0; }

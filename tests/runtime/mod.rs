@@ -1,5 +1,7 @@
 //! The HIP device, against a stand-in for the library and against the real one on a machine with no AMD GPU.
 
+mod cuda;
+
 use crate::sandbox::{Sandbox, assert_mentions, field, repository, texts};
 use crate::support::{Lack, skip};
 use einsmith_compiler::target::{Backend, Target};
@@ -83,6 +85,26 @@ fn a_gpu_with_no_target_is_named_and_is_not_the_default() {
     let hip = StandIn { target: "gfx1036", ..StandIn::new("-DHIP_6") };
     assert_mentions(&hip.ends_with(1, "run product.contraction --device hip").1, &["is a gfx1036", "gfx1100"]);
     assert_mentions(&hip.ends_with(0, "run product.contraction --check").0, &["device:   cpu"]);
+    assert_mentions(&hip.ends_with(0, "run product.contraction").1, &["warning: einsmith runs on the CPU", "gfx1036"]);
+}
+
+#[test]
+fn a_library_that_does_not_start_is_an_error() {
+    let hip = StandIn { fails: "hipGetDeviceCount", ..StandIn::new("-DHIP_6") };
+    assert_mentions(&hip.ends_with(1, "run product.contraction").1, &["hipGetDeviceCount failed", "--device cpu"]);
+}
+
+#[test]
+fn the_library_that_the_process_has_loaded_is_used_and_no_second_one() {
+    let hip = StandIn::new("-DHIP_6");
+    hip.sandbox.shell("mkdir torch; sed -i 's/Stand-in %d/Bundled %d/' hip.c");
+    for name in ["libamdhip64.so.6", "libamdhip64.so", "libamdhip64-1f2e3d4c.so.8"] {
+        hip.sandbox.shell(&format!("cc -shared -fPIC -Wl,-soname,{name} hip.c -o torch/{name}"));
+        let run = format!("LD_LIBRARY_PATH=. LD_PRELOAD=torch/{name} STAND_IN_TARGET=gfx942 einsmith devices 2>errors");
+        assert_mentions(&hip.sandbox.shell(&run), &["Bundled 1"]);
+        let errors = hip.sandbox.read("errors");
+        assert_eq!(errors.matches("handles left").count(), 1, "each library that was loaded reports once");
+    }
 }
 
 #[test]

@@ -69,7 +69,10 @@ impl LlvmError {
 /// The code of `kernel`, which is in thread form and verified. Any number of threads may call this at once.
 pub fn emit(kernel: &Kernel, target: &Target, format: Format) -> Result<Vec<u8>, LlvmError> {
     match target.backend {
-        Backend::Nvptx(version) => session::compile(kernel, &nvptx::Nvptx { target, version }, format),
+        Backend::Nvptx(least) => {
+            let version = kernel.atoms.iter().map(crate::target::oldest_ptx).fold(least, u32::max);
+            session::compile(kernel, &nvptx::Nvptx { target, version }, format)
+        }
         Backend::Amdgpu => session::compile(kernel, &amdgpu::Amdgpu { target }, format),
         Backend::Host if let Some(level) = target.level() => {
             session::compile(kernel, &host::Host { target, level }, format)

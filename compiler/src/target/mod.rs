@@ -8,6 +8,7 @@ mod simt;
 
 pub use atom::{Argument, Family, Fragment, MmaAtom, Spelling};
 pub use cpu::Level;
+pub(crate) use nvidia::oldest_ptx;
 use std::sync::LazyLock;
 
 const KIB: u32 = 1 << 10;
@@ -53,12 +54,25 @@ impl Target {
         let name = if name == "cpu" { *einsmith_runtime::Cpu::levels().first()? } else { name };
         Target::all().iter().find(|target| target.name == name)
     }
+
+    /// This target with only the matrix instructions that its own version of PTX has, for a driver that knows no later one.
+    pub fn for_oldest_driver(&'static self) -> &'static Target {
+        static NARROWED: LazyLock<Vec<Target>> = LazyLock::new(|| {
+            let narrow = |mut target: Target| {
+                let Backend::Nvptx(version) = target.backend else { return None };
+                target.mma.retain(|atom| oldest_ptx(atom) <= version);
+                Some(target)
+            };
+            Target::all().iter().cloned().filter_map(narrow).collect()
+        });
+        NARROWED.iter().find(|target| target.name == self.name).unwrap_or(self)
+    }
 }
 
 /// The emitter for a target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Backend {
-    /// PTX of this version, times ten.
+    /// PTX of this version, times ten, or of the later one that a kernel's matrix instruction needs.
     Nvptx(u32),
     /// An AMD code object.
     Amdgpu,

@@ -66,7 +66,7 @@ fn sm_90a() -> Target {
         f32_rate: 128,
         f64_rate: 64,
     };
-    let base = target("sm_90a", 84, Limits { cluster: 8, ..limits(2048, 228) }, mma, machine);
+    let base = target("sm_90a", 80, Limits { cluster: 8, ..limits(2048, 228) }, mma, machine);
     let features = Features {
         matrix_store: true,
         tensor_copy: true,
@@ -105,6 +105,14 @@ fn sm_120a() -> Target {
         f64_rate: 2,
     };
     target("sm_120a", 87, limits(1536, 100), [warp_atoms(256, 1024), warp_f8_atoms(512)].concat(), machine)
+}
+
+/// The oldest PTX, times ten, that has `atom` and that a supported driver compiles.
+pub fn oldest_ptx(atom: &MmaAtom) -> u32 {
+    match (atom.family, atom.a.element, atom.b.element) {
+        (Family::Mma, F8E4M3 | F8E5M2, _) | (Family::Wgmma, I8, U8) | (Family::Wgmma, U8, I8) => 84,
+        _ => 80,
+    }
 }
 
 fn target(name: &'static str, ptx: u32, limits: Limits, mma: Vec<MmaAtom>, machine: Machine) -> Target {

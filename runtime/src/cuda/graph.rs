@@ -2,7 +2,8 @@
 //!
 //! The events are part of the graph, so a host that is slow to start it adds nothing to the time.
 
-use super::driver::{Context, cuda};
+use super::api::{self, cuda};
+use super::context::Context;
 use crate::{DeviceError, Prepared, Recording, Stream};
 use cudarc::driver::sys::CUevent_record_flags::CU_EVENT_RECORD_EXTERNAL;
 use cudarc::driver::sys::{self, CUstream_flags, CUstreamCaptureMode};
@@ -23,7 +24,7 @@ impl Graph {
         let mut new =
             Graph { context, stream: null_mut(), graph: null_mut(), instance: null_mut(), events: [null_mut(); 2] };
         // SAFETY: each handle is made before its use, and a launch on a capturing stream runs nothing.
-        context.with(|| unsafe {
+        context.capturing(|| unsafe {
             new.events.iter_mut().try_for_each(|event| cuda!(cuEventCreate(event, 0)))?;
             cuda!(cuStreamCreate(&mut new.stream, CUstream_flags::CU_STREAM_NON_BLOCKING as u32))?;
             cuda!(cuStreamBeginCapture_v2(new.stream, CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED))?;
@@ -57,7 +58,7 @@ impl Recording for Graph {
 impl Drop for Graph {
     fn drop(&mut self) {
         /// Destroys `handle` if it was made.
-        unsafe fn destroy<T>(handle: *mut T, destroy: unsafe fn(*mut T) -> sys::CUresult) {
+        unsafe fn destroy<T>(handle: *mut T, destroy: unsafe fn(*mut T) -> api::Status) {
             if !handle.is_null() {
                 // SAFETY: the caller owns the handle.
                 unsafe { destroy(handle) };
@@ -65,10 +66,10 @@ impl Drop for Graph {
         }
         // SAFETY: the handles are this graph's own, and every replay has ended.
         self.context.release(|| unsafe {
-            destroy(self.instance, sys::cuGraphExecDestroy);
-            destroy(self.graph, sys::cuGraphDestroy);
-            destroy(self.stream, sys::cuStreamDestroy_v2);
-            self.events.iter().for_each(|&event| destroy(event, sys::cuEventDestroy_v2));
+            destroy(self.instance, api::cuGraphExecDestroy);
+            destroy(self.graph, api::cuGraphDestroy);
+            destroy(self.stream, api::cuStreamDestroy_v2);
+            self.events.iter().for_each(|&event| destroy(event, api::cuEventDestroy_v2));
             Ok(())
         });
     }

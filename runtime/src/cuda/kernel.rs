@@ -1,8 +1,9 @@
 //! Loaded PTX, and its launches.
 
-use super::driver::{Context, cuda, describe};
+use super::api::{self, cuda, describe};
+use super::context::Context;
 use crate::{DeviceError, LaunchArg, Prepared, ResolvedLaunch, ResolvedTensorMap, Stream};
-use cudarc::driver::sys::{self, CUfunction_attribute, CUjit_option, CUresult};
+use cudarc::driver::sys::{self, CUfunction_attribute, CUjit_option};
 use std::ffi::{CStr, CString, c_void};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -37,14 +38,14 @@ impl Kernel {
         let (mut module, function) = (ptr::null_mut(), ptr::null_mut());
         // SAFETY: the text and the name end in NUL, and the log has more room than the driver is told.
         context.with(|| unsafe {
-            let status = sys::cuModuleLoadDataEx(
+            let status = api::cuModuleLoadDataEx(
                 &mut module,
                 text.as_ptr().cast(),
                 2,
                 options.as_mut_ptr(),
                 values.as_mut_ptr(),
             );
-            if status != CUresult::CUDA_SUCCESS {
+            if status != api::SUCCESS {
                 let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
                 return Err(refused(format!("{}\n{log}", describe(status)).trim_end().to_owned()));
             }
@@ -87,8 +88,8 @@ impl Kernel {
 
 impl Drop for Kernel {
     fn drop(&mut self) {
-        // SAFETY: no launch refers to the module any more, and the driver waits for those that are queued.
-        self.context.release(|| unsafe { cuda!(cuModuleUnload(self.module)) });
+        // SAFETY: no launch refers to the module any more, and those that are queued end first.
+        self.context.release_when_idle(|| unsafe { cuda!(cuModuleUnload(self.module)) });
     }
 }
 
@@ -118,7 +119,7 @@ impl TensorMap {
         let mut encoded = TensorMap(sys::CUtensorMap { opaque: [0; 16] });
         // SAFETY: each array has the most dimensions that the driver reads; it refuses a higher rank.
         let status = unsafe {
-            sys::cuTensorMapEncodeTiled(
+            api::cuTensorMapEncodeTiled(
                 &mut encoded.0,
                 element,
                 map.extents.len() as u32,
@@ -133,7 +134,7 @@ impl TensorMap {
                 sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
             )
         };
-        if status == CUresult::CUDA_SUCCESS { Ok(encoded) } else { Err(refused(describe(status))) }
+        if status == api::SUCCESS { Ok(encoded) } else { Err(refused(describe(status))) }
     }
 }
 

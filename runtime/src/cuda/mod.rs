@@ -1,12 +1,15 @@
 //! NVIDIA GPUs, through the driver's library, which is loaded at run time.
 
-mod driver;
+mod api;
+mod context;
 mod graph;
 mod kernel;
 
+use crate::vendor::NoGpu;
 use crate::{Device, DeviceError, DeviceInfo, Module, Prepared, Recording, ResolvedLaunch, Stream};
-use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
-use driver::{Context, cuda};
+use api::cuda;
+use context::Context;
+use cudarc::driver::sys::{self, CUdevice_attribute};
 use kernel::Kernel;
 use std::ffi::CStr;
 use std::sync::{Arc, OnceLock};
@@ -19,7 +22,7 @@ const OLDEST_DRIVER: i32 = 12000;
 const TARGETS: [(&str, i32, i32, i32); 6] = [
     ("sm_120a", 120, 12080, 99),
     ("sm_100a", 100, 12070, 227),
-    ("sm_90a", 90, 12040, 227),
+    ("sm_90a", 90, 12000, 227),
     ("sm_89", 89, 12040, 99),
     ("sm_80", 80, 12000, 163),
     ("sm_86", 86, 12000, 99),
@@ -42,20 +45,15 @@ pub struct Cuda {
 }
 
 /// The driver's version and the number of GPUs, or why there are none.
-fn start_driver() -> Result<(i32, u32), String> {
+fn start_driver() -> Result<(i32, u32), NoGpu> {
+    api::start()?;
     let (mut version, mut count) = (0, 0);
-    // SAFETY: the library is found before its first use, and the driver only writes the two numbers.
-    unsafe {
-        if !sys::is_culib_present() {
-            return Err("the NVIDIA driver (libcuda.so.1) is not installed".to_owned());
-        }
-        cuda!(cuInit(0))
-            .and_then(|()| cuda!(cuDriverGetVersion(&mut version)))
-            .and_then(|()| cuda!(cuDeviceGetCount(&mut count)))
-            .map_err(|error| error.to_string())?;
-    }
-    if version < OLDEST_DRIVER {
-        return Err(format!("the driver supports {}, and {} is needed", release(version), release(OLDEST_DRIVER)));
+    // SAFETY: the driver only writes the two numbers.
+    unsafe { cuda!(cuDriverGetVersion(&mut version)).and_then(|()| cuda!(cuDeviceGetCount(&mut count))) }
+        .map_err(|error| NoGpu::Broken(error.to_string()))?;
+    if version < OLDEST_DRIVER && count > 0 {
+        let reason = format!("the driver supports {}, and {} is needed", release(version), release(OLDEST_DRIVER));
+        return Err(NoGpu::Unsuitable(reason));
     }
     Ok((version, count as u32))
 }
@@ -64,17 +62,33 @@ fn release(version: i32) -> String {
     format!("CUDA {}.{}", version / 1000, version % 1000 / 10)
 }
 
+impl DeviceInfo {
+    /// The newest PTX, times ten, that the driver compiles, if some kernels for the device's targets need a newer one.
+    #[doc(hidden)]
+    pub fn ptx_limit(&self) -> Option<u32> {
+        let minor: u32 = self.driver.as_ref()?.strip_prefix("CUDA 12.")?.parse().ok()?;
+        (minor < 4).then_some(80 + minor)
+    }
+
+    /// Whether the driver is new enough for `code`, which is for one of the device's targets.
+    pub(crate) fn compiles(&self, code: &[u8]) -> bool {
+        let version =
+            |line: &[u8]| str::from_utf8(line.strip_prefix(b".version ")?).ok()?.replace('.', "").parse().ok();
+        self.ptx_limit().is_none_or(|limit| code.split(|&byte| byte == b'\n').find_map(version) <= Some(limit))
+    }
+}
+
 impl Cuda {
-    /// The number of NVIDIA GPUs.
+    /// The number of NVIDIA GPUs to list.
     pub fn count() -> u32 {
-        start_driver().map_or(0, |(_, count)| count)
+        start_driver().map_or_else(|none| none.listed(), |(_, count)| count)
     }
 
     /// Opens a GPU by the driver's numbering.
     pub fn open(ordinal: u32) -> Result<Cuda, DeviceError> {
         let id = format!("cuda:{ordinal}");
         let unavailable = |reason| DeviceError::Unavailable { device: id.clone(), reason };
-        let (version, count) = start_driver().map_err(unavailable)?;
+        let (version, count) = start_driver().map_err(|none| none.opening(&id))?;
         if ordinal >= count {
             return Err(unavailable(format!("the number of NVIDIA GPUs is {count}")));
         }
@@ -127,20 +141,20 @@ unsafe impl Device for Cuda {
         let (mut address, mut free, mut total) = (0, 0, 0);
         // SAFETY: the driver writes only the values that it is pointed to.
         self.context()?.with(|| unsafe {
-            match sys::cuMemAlloc_v2(&mut address, bytes.max(1)) {
-                CUresult::CUDA_ERROR_OUT_OF_MEMORY => {
+            match api::cuMemAlloc_v2(&mut address, bytes.max(1)) {
+                api::OUT_OF_MEMORY => {
                     cuda!(cuMemGetInfo_v2(&mut free, &mut total))?;
                     Err(self.info.out_of_memory(bytes, free as u64))
                 }
-                status => driver::check("cuMemAlloc", status).map(|()| address),
+                status => api::check("cuMemAlloc", status).map(|()| address),
             }
         })
     }
 
     unsafe fn free(&self, address: u64) {
         let Some(context) = self.context.get() else { return };
-        // SAFETY: the caller gives up the allocation, and the driver waits for the work that uses it.
-        context.release(|| unsafe { cuda!(cuMemFree_v2(address)) });
+        // SAFETY: the caller gives up the allocation, and the work that uses it ends first.
+        context.release_when_idle(|| unsafe { cuda!(cuMemFree_v2(address)) });
     }
 
     unsafe fn upload(&self, address: u64, bytes: &[u8]) -> Result<(), DeviceError> {
@@ -185,7 +199,7 @@ mod tests {
     fn each_gpu_gets_the_nearest_ptx_that_it_and_its_driver_take() {
         let (small, large) = (99 << 10, 227 << 10);
         assert_eq!(targets(90, 13000, large), ["sm_90a", "sm_89", "sm_80", "sm_86"]);
-        assert_eq!(targets(90, 12020, large), ["sm_80", "sm_86"]);
+        assert_eq!(targets(90, 12020, large), ["sm_90a", "sm_80", "sm_86"]);
         assert_eq!(targets(80, 12040, 163 << 10), ["sm_80"]);
         assert_eq!(targets(86, 12040, small), ["sm_86"]);
         assert_eq!(targets(120, 12080, small), ["sm_120a", "sm_89", "sm_86"]);

@@ -1,7 +1,9 @@
 //! The functions of the HIP library, which is loaded at run time.
 
 use crate::DeviceError;
-use libloading::Library;
+use crate::vendor::{self, NoGpu};
+use libloading::os::unix::Library;
+use std::error::Error;
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::OnceLock;
 
@@ -76,15 +78,23 @@ pub(super) use hip;
 
 impl Api {
     /// The library, which stays loaded, or why there is none.
-    pub fn get() -> Result<&'static Api, String> {
-        static API: OnceLock<Result<Api, String>> = OnceLock::new();
+    pub fn get() -> Result<&'static Api, NoGpu> {
+        static API: OnceLock<Api> = OnceLock::new();
+        if let Some(api) = API.get() {
+            return Ok(api);
+        }
+        // A second runtime would not know the memory and the streams of a framework that brought its own.
+        let loaded = vendor::already_loaded("libamdhip64").map(Ok);
         // SAFETY: a library of these names is HIP.
-        let load = || unsafe {
-            let library = NAMES.iter().find_map(|name| Library::new(*name).ok());
-            let library = library.ok_or("the HIP library (libamdhip64.so) is not installed")?;
-            Api::resolve(library).map_err(|error| format!("the HIP library cannot be used: {error}"))
+        let api = unsafe {
+            let library = loaded.or_else(|| NAMES.into_iter().find_map(|name| vendor::load(name).transpose()));
+            let absent = || NoGpu::Absent("the HIP library (libamdhip64.so) is not installed".to_owned());
+            Api::resolve(library.ok_or_else(absent)??)
         };
-        API.get_or_init(load).as_ref().map_err(String::clone)
+        let api = api.map_err(|error| {
+            NoGpu::Unsuitable(format!("the HIP library cannot be used: {}", error.source().unwrap_or(&error)))
+        })?;
+        Ok(API.get_or_init(|| api))
     }
 
     pub fn check(&self, call: &'static str, status: c_int) -> Result<(), DeviceError> {

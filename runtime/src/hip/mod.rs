@@ -2,6 +2,7 @@
 
 mod api;
 
+use crate::vendor::NoGpu;
 use crate::{Device, DeviceError, DeviceInfo, LaunchArg, Module, Prepared, Recording, ResolvedLaunch, Stream};
 use api::{Api, Handle, hip};
 use std::ffi::{CStr, CString, c_int};
@@ -47,28 +48,28 @@ impl Gpu {
 }
 
 /// The library and the number of GPUs, or why there are none.
-fn start_library() -> Result<(&'static Api, u32), String> {
+fn start_library() -> Result<(&'static Api, u32), NoGpu> {
     let (api, mut count) = (Api::get()?, 0);
     // SAFETY: HIP only writes the number.
-    match unsafe { (api.hipGetDeviceCount)(&mut count) } {
-        api::NO_DEVICE => Err("HIP finds no AMD GPU (hipErrorNoDevice)".to_owned()),
-        status => {
-            api.check("hipGetDeviceCount", status).map(|()| (api, count as u32)).map_err(|error| error.to_string())
-        }
+    let status = unsafe { (api.hipGetDeviceCount)(&mut count) };
+    match (status, api.check("hipGetDeviceCount", status)) {
+        (_, Ok(())) => Ok((api, count as u32)),
+        (api::NO_DEVICE, _) => Err(NoGpu::Absent("HIP finds no AMD GPU (hipErrorNoDevice)".to_owned())),
+        (_, Err(error)) => Err(NoGpu::Broken(error.to_string())),
     }
 }
 
 impl Hip {
-    /// The number of AMD GPUs.
+    /// The number of AMD GPUs to list.
     pub fn count() -> u32 {
-        start_library().map_or(0, |(_, count)| count)
+        start_library().map_or_else(|none| none.listed(), |(_, count)| count)
     }
 
     /// Opens a GPU by HIP's numbering.
     pub fn open(ordinal: u32) -> Result<Hip, DeviceError> {
         let id = format!("hip:{ordinal}");
         let unavailable = |reason| DeviceError::Unavailable { device: id.clone(), reason };
-        let (api, count) = start_library().map_err(unavailable)?;
+        let (api, count) = start_library().map_err(|none| none.opening(&id))?;
         if ordinal >= count {
             return Err(unavailable(format!("the number of AMD GPUs is {count}")));
         }
@@ -118,7 +119,8 @@ unsafe impl Device for Hip {
     }
 
     unsafe fn free(&self, address: u64) {
-        // SAFETY: the caller gives up the allocation, and HIP waits for the work that uses it.
+        // SAFETY: the caller gives up the allocation, and by its manual `hipFree` "performs an implicit
+        // hipDeviceSynchronize() call".
         self.gpu.release(|api| unsafe { hip!(api, hipFree(address as Handle)) });
     }
 

@@ -1,37 +1,13 @@
-//! The CUDA driver's errors and contexts.
+//! The context in which the driver is called.
 
+use super::api::cuda;
 use crate::DeviceError;
-use cudarc::driver::sys::{self, CUcontext, CUresult};
-use std::{ffi::CStr, ptr};
+use cudarc::driver::sys::{self, CUcontext};
+use std::ptr;
+use std::sync::{PoisonError, RwLock};
 
-/// Calls a function of the driver, and turns its status into a `Result` that names the function.
-macro_rules! cuda {
-    ($function:ident($($argument:expr),* $(,)?)) => {
-        $crate::cuda::driver::check(stringify!($function), cudarc::driver::sys::$function($($argument),*))
-    };
-}
-pub(super) use cuda;
-
-pub fn check(call: &'static str, status: CUresult) -> Result<(), DeviceError> {
-    if status == CUresult::CUDA_SUCCESS { Ok(()) } else { Err(DeviceError::Driver { call, status: describe(status) }) }
-}
-
-/// The driver's name for `status`, and its explanation.
-pub fn describe(status: CUresult) -> String {
-    let text = |get: unsafe fn(CUresult, *mut *const std::ffi::c_char) -> CUresult| {
-        let mut text = ptr::null();
-        // SAFETY: a status came from the driver, so it is loaded. It gives a static string, or null.
-        unsafe {
-            get(status, &mut text);
-            if text.is_null() {
-                format!("error {}", status as u32).into()
-            } else {
-                CStr::from_ptr(text).to_string_lossy()
-            }
-        }
-    };
-    format!("{} ({})", text(sys::cuGetErrorName), text(sys::cuGetErrorString))
-}
+/// Held alone while einsmith captures a graph, which a wait for the whole context in any thread would invalidate.
+static CAPTURE: RwLock<()> = RwLock::new(());
 
 /// A device's primary context: the one that the CUDA runtime, and so every framework, uses.
 ///
@@ -70,5 +46,21 @@ impl Context {
     /// Destroys something in this context. That fails only when the context is broken or gone, with all that it held.
     pub fn release(self, destroy: impl FnOnce() -> Result<(), DeviceError>) {
         self.with(destroy).ok();
+    }
+
+    /// Destroys something that work on any stream may still use, after that work. If the wait fails, the thing is kept.
+    ///
+    /// The driver's manual says of `cuMemFree` only that it "may perform implicit synchronization", and nothing of the
+    /// kind for `cuModuleUnload`. The streams that were used may be gone by now, so the wait is for the whole context.
+    pub fn release_when_idle(self, destroy: impl FnOnce() -> Result<(), DeviceError>) {
+        let _no_capture = CAPTURE.read().unwrap_or_else(PoisonError::into_inner);
+        // SAFETY: it only waits.
+        self.release(|| unsafe { cuda!(cuCtxSynchronize()) }.and_then(|()| destroy()));
+    }
+
+    /// As [`Context::with`], for `work` that captures a stream.
+    pub fn capturing(self, work: impl FnOnce() -> Result<(), DeviceError>) -> Result<(), DeviceError> {
+        let _alone = CAPTURE.write().unwrap_or_else(PoisonError::into_inner);
+        self.with(work)
     }
 }
