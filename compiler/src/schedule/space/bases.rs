@@ -15,7 +15,7 @@ impl Space<'_> {
     /// The given items with each such choice, and the kind of kernel that it makes.
     pub(super) fn bases(self) -> Result<Vec<(Kind, Schedule)>, PlanError> {
         let mut given = self.given.clone();
-        if !self.is_complete() && given.fuse.is_empty() {
+        if given.fuse.is_empty() {
             given.fuse = self.fusions();
         }
         let (nest, _) = prepare(self.setting, self.contraction, &given, self.first_temporary)?;
@@ -23,7 +23,7 @@ impl Space<'_> {
         let names = nest.product.sides.iter().map(|side| side.name.clone()).collect_vec();
         let mut bases = Vec::new();
         for (family, swapped) in iproduct!(self.families(&nest), [false, true]) {
-            let is_open = family != Family::Fma && given.rows.is_none() && !self.is_complete() && names.len() == 2;
+            let is_open = family != Family::Fma && given.rows.is_none() && names.len() == 2;
             let mut base = given.clone();
             base.instruction.get_or_insert(Instruction { family, shape: None });
             match (swapped, is_open) {
@@ -96,7 +96,7 @@ impl Space<'_> {
 
     /// No repacking, and each set of operands that are reused enough and that the fastest copy cannot take as they are.
     fn repacks(self, nest: &Nest, atom: &MmaAtom) -> Vec<Named<String>> {
-        if !self.given.repack.is_empty() || self.is_complete() || !self.may_add_launches {
+        if !self.given.repack.is_empty() || !self.may_add_launches {
             return vec![self.given.repack.clone()];
         }
         let inner = |side: usize| nest.innermost(nest.lead(side));

@@ -91,8 +91,7 @@ impl Space<'_> {
     }
 
     fn rank(self, breadth: Breadth) -> Vec<Outcome> {
-        let fused: usize = self.given.fuse.iter().map(|names| names.len().saturating_sub(1)).sum();
-        if self.is_complete() && self.given.tile.len() + fused >= self.contraction.indices.len() {
+        if self.is_complete() {
             return vec![self.plan(self.given.clone())];
         }
         let bases = match self.bases() {
@@ -118,8 +117,12 @@ impl Space<'_> {
                 outcomes.extend(planned.into_iter().filter(|(schedule, _)| seen.insert(schedule.clone())));
             }
         }
-        if outcomes.is_empty() {
-            outcomes.push(self.plan(self.given.clone()));
+        if best == f64::INFINITY {
+            // The given items may describe a kernel of no kind that the search lists.
+            let as_given = self.plan(self.given.clone());
+            if outcomes.is_empty() || (as_given.1.is_ok() && self.is_tiled()) {
+                outcomes.push(as_given);
+            }
         }
         outcomes.sort_by(by_preference);
         for _ in 0..MOST_CLIMBS {
@@ -132,10 +135,22 @@ impl Space<'_> {
         outcomes
     }
 
+    /// Whether the given items have a tile along every index.
+    fn is_tiled(self) -> bool {
+        let fused: usize = self.given.fuse.iter().map(|names| names.len().saturating_sub(1)).sum();
+        self.given.tile.len() + fused >= self.contraction.indices.len()
+    }
+
     /// Whether the given items are a printed schedule, in which an absent item is one that was not chosen.
     fn is_complete(self) -> bool {
         let given = self.given;
-        given.instruction.is_some() && given.stages.is_some() && given.store.is_some() && given.persistent.is_some()
+        let has_free_index = self.contraction.result.subscripts.iter().any(|it| !it.indices().is_empty());
+        self.is_tiled()
+            && [given.stages, given.producers, given.persistent].iter().all(Option::is_some)
+            && given.instruction.is_some()
+            && given.store.is_some()
+            && !given.load.is_empty()
+            && !(given.order.is_empty() && has_free_index)
     }
 }
 

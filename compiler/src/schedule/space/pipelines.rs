@@ -14,9 +14,6 @@ impl Space<'_> {
     /// `sketch` with each way to pipeline it. The given items stay as they are.
     pub(super) fn pipelines(self, kind: Kind, sketch: &Sketch) -> Vec<Schedule> {
         let base = &sketch.schedule;
-        if self.is_complete() {
-            return vec![base.clone()];
-        }
         let Ok((nest, _)) = prepare(self.setting, self.contraction, base, self.first_temporary) else {
             return Vec::new();
         };
