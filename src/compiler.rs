@@ -3,13 +3,13 @@
 use crate::cache::Cache;
 use crate::device::Destination;
 use crate::kernel::Settings;
-use crate::tunings::{LastRead, Tunings};
+use crate::tunings::Tunings;
 use crate::{Error, Kernel, job, source};
 use einsmith_compiler::contraction::{self, Einsum, EinsumOperand, Program, Source};
 use einsmith_compiler::schedule::syntax::WrittenSchedules;
 use einsmith_runtime::{Device, Element};
 use std::path::Path;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 /// Makes [`Kernel`]s for one device. Their code is compiled when they are called.
 ///
@@ -31,7 +31,7 @@ impl Compiler {
 
     /// Keeps compiled kernels in `folder` and looks for the default tuning file there; with `None`, uses no disk.
     pub fn with_cache(self, folder: Option<&Path>) -> Compiler {
-        Compiler { cache: Cache(folder.map(Path::to_owned)), ..self }
+        Compiler { cache: Cache::new(folder.map(Path::to_owned)), ..self }
     }
 
     /// Takes schedules from this tuning file.
@@ -75,11 +75,8 @@ impl Compiler {
     }
 
     fn kernels(&self, programs: Vec<Program>) -> Result<Vec<Kernel>, Error> {
-        // One for the process, since a caller may make a compiler for each source, as the C library does.
-        static DEFAULT_TUNINGS: LazyLock<LastRead> = LazyLock::new(LastRead::default);
         let destination = Destination::of_device(self.device.info(), None)?;
-        let default = || DEFAULT_TUNINGS.refresh(self.cache.tunings().as_deref());
-        let tunings = self.tunings.clone().map_or_else(default, Ok)?;
+        let tunings = self.tunings.clone().unwrap_or_else(|| Tunings::of_cache(&self.cache));
         let settings = |program| Settings {
             tunings: tunings.of(&program, &destination),
             program,

@@ -115,6 +115,11 @@ impl ScheduleError {
         ScheduleError { cause: Box::new(cause), text: text.map(Arc::new), span, help }
     }
 
+    /// Replaces the way out.
+    pub(crate) fn advise(self, help: String) -> ScheduleError {
+        ScheduleError { help: Some(help), ..self }
+    }
+
     /// The name of the item, such as `tile`.
     pub fn item(&self) -> &str {
         self.cause.item()

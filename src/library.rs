@@ -107,7 +107,7 @@ fn manifest(
     job: &(dyn Fn(Problem) -> Job + Sync),
 ) -> Result<Manifest, Error> {
     let signature = program.signature();
-    let tuned: Vec<_> = tunings.iter().map(|tuning| tuning.problem.build(signature)).try_collect()?;
+    let tuned = tunings.iter().flat_map(|tuning| tuning.problem.build(signature)).collect_vec();
     let sized = tuned
         .iter()
         .chain(problems)

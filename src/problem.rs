@@ -1,9 +1,9 @@
 //! Problems by name, as people and files give them.
 
-use einsmith_compiler::contraction::Sizes;
+use einsmith_compiler::contraction::{Einsum, Sizes};
 use einsmith_runtime::{CallError, Number, Problem, ProblemBuilder, Signature};
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
@@ -11,9 +11,9 @@ use std::str::FromStr;
 /// Extents, strides and scalars, each under its name. Strides that are left out are dense, and scalars are 1.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct NamedProblem {
-    #[serde(default)]
+    #[serde(default, deserialize_with = "read_sizes")]
     pub(crate) sizes: BTreeMap<String, i64>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(default, deserialize_with = "read_strides", skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) strides: BTreeMap<String, Vec<i64>>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) scalars: BTreeMap<String, Scalar>,
@@ -95,6 +95,45 @@ impl From<&Sizes> for NamedProblem {
             scalars: block.scalars.iter().map(|(name, value)| (name.clone(), Scalar(*value))).collect(),
         }
     }
+}
+
+/// The extent that `name` stands for. A label of an einsum string may be a character that source has no name for.
+pub(crate) fn extent_name(name: String) -> String {
+    name.chars().exactly_one().ok().map(Einsum::index_name).unwrap_or(name)
+}
+
+/// An extent or a stride. A script may have worked it out in floats, and then writes `2.0` or `1e3`.
+#[derive(Deserialize)]
+#[serde(try_from = "serde_json::Number")]
+pub(crate) struct Whole(pub(crate) i64);
+
+impl FromStr for Whole {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Whole, String> {
+        let bare = text.replace('_', "");
+        let is_exact = |float: &f64| float.fract() == 0.0 && float.abs() < (1u64 << f64::MANTISSA_DIGITS) as f64;
+        let whole = bare.parse().ok().or_else(|| bare.parse().ok().filter(is_exact).map(|float| float as i64));
+        whole.map(Whole).ok_or_else(|| format!("`{text}` is not a whole number of at most 63 bits"))
+    }
+}
+
+impl TryFrom<serde_json::Number> for Whole {
+    type Error = String;
+
+    fn try_from(number: serde_json::Number) -> Result<Whole, String> {
+        number.to_string().parse()
+    }
+}
+
+fn read_sizes<'de, D: Deserializer<'de>>(json: D) -> Result<BTreeMap<String, i64>, D::Error> {
+    let sizes = BTreeMap::<String, Whole>::deserialize(json)?;
+    Ok(sizes.into_iter().map(|(name, extent)| (extent_name(name), extent.0)).collect())
+}
+
+fn read_strides<'de, D: Deserializer<'de>>(json: D) -> Result<BTreeMap<String, Vec<i64>>, D::Error> {
+    let strides = BTreeMap::<String, Vec<Whole>>::deserialize(json)?;
+    Ok(strides.into_iter().map(|(name, strides)| (name, strides.iter().map(|stride| stride.0).collect())).collect())
 }
 
 /// A problem's name, such as `gemm/m=8,n=9,k=7/beta=0/A=[1,16]`.

@@ -10,14 +10,20 @@ pub(crate) fn read(path: &Path) -> Result<Source, Error> {
     Ok(Source::new(path.display().to_string(), files::read_text(path)?))
 }
 
+/// The file of `FILE` or `FILE:NAME`, and the name.
+pub(crate) fn split(place: &Path) -> (&Path, Option<&str>) {
+    let parts = place.to_str().filter(|_| !place.exists()).and_then(|text| text.rsplit_once(':'));
+    parts.map_or((place, None), |(file, name)| (Path::new(file), Some(name)))
+}
+
 /// The contractions of `FILE`, or the one of `FILE:NAME`. There is at least one.
 pub(crate) fn programs_at(place: &Path) -> Result<Vec<Program>, Error> {
-    let split = place.to_str().filter(|_| !place.exists()).and_then(|text| text.rsplit_once(':'));
-    let source = read(split.map_or(place, |(file, _)| Path::new(file)))?;
+    let (file, name) = split(place);
+    let source = read(file)?;
     let programs = contraction::check(&source)?;
-    match split {
+    match name {
         None if !programs.is_empty() => Ok(programs),
-        _ => Ok(vec![choose(&source.name, programs, split.map(|(_, name)| name))?]),
+        _ => Ok(vec![choose(&source.name, programs, name)?]),
     }
 }
 

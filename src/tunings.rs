@@ -3,20 +3,24 @@
 //! It is a header and then one JSON object to a line, sorted, so that it diffs and merges line by line. Writers lock
 //! it and replace it in one step, so readers need no lock.
 
+use crate::cache::Cache;
+use crate::cli::output::warn;
 use crate::device::Destination;
+use crate::error::one_line;
+use crate::job::Job;
 use crate::problem::NamedProblem;
 use crate::{Error, files};
-use einsmith_compiler::contraction::Program;
+use einsmith_compiler::contraction::{self, Program, Source};
 use einsmith_compiler::schedule::Schedules;
 use einsmith_runtime::Problem;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
 const FORMAT: &str = "einsmith tunings";
 const VERSION: u32 = 1;
@@ -43,6 +47,9 @@ pub(crate) struct Tuning {
     microseconds: Option<f64>,
     #[serde(with = "as_text")]
     pub(crate) schedule: Schedules,
+    /// Fields that people or other tools have added, which are written back.
+    #[serde(flatten)]
+    others: serde_json::Map<String, serde_json::Value>,
 }
 
 mod as_text {
@@ -78,6 +85,7 @@ impl Tuning {
             given: String::new(),
             microseconds: seconds.map(|seconds| (seconds * 1e9).round() / 1e3),
             schedule,
+            others: Default::default(),
         }
     }
 
@@ -89,6 +97,16 @@ impl Tuning {
 
     fn time(&self) -> f64 {
         self.microseconds.unwrap_or(f64::INFINITY)
+    }
+
+    /// Whether this release can compile its problem with its schedule.
+    fn fits(&self) -> bool {
+        let job = || {
+            let program = contraction::check(&Source::new("tuning", &self.contraction)).ok()?.pop()?;
+            let problem = self.problem.build(program.signature()).ok()?;
+            Some(Job::new(&program, &Destination::of_target(&self.target).ok()?, problem))
+        };
+        job().is_some_and(|job| job.fits(&self.schedule))
     }
 
     /// For each extent, the logarithm of how many times larger it is in one problem than in the other.
@@ -108,13 +126,31 @@ pub(crate) fn unspaced(text: &str) -> String {
 }
 
 /// The contents of a tuning file.
+///
+/// A key may have several schedules, the fastest first. One that does not fit this release may suit another that shares
+/// the file, so it stays, but it must not push out a slower one that does fit.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Tunings(BTreeMap<Key, Tuning>);
+pub(crate) struct Tunings(BTreeMap<Key, Vec<Tuning>>);
 
 impl Tunings {
     /// As [`Tunings::read`], but a file that is not there is empty.
     pub(crate) fn read_if_present(path: Option<&Path>) -> Result<Tunings, Error> {
         path.filter(|path| path.exists()).map_or(Ok(Tunings::default()), Tunings::read)
+    }
+
+    /// The default tuning file. Nobody asked for it, so if it cannot be read there is a warning, and no tunings.
+    pub(crate) fn of_cache(cache: &Cache) -> Arc<Tunings> {
+        // One for the process, since a caller may make a compiler for each source, as the C library does.
+        static LAST_READ: LastRead = LastRead(Mutex::new(None));
+        static LAST_WARNING: AtomicU64 = AtomicU64::new(0);
+        LAST_READ.refresh(cache.tunings().as_deref()).unwrap_or_else(|error| {
+            let reason = one_line(&error);
+            let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(&reason);
+            if LAST_WARNING.swap(digest, Ordering::Relaxed) != digest {
+                warn(format!("{reason}; einsmith leaves the file as it is, and the compiler chooses each schedule"));
+            }
+            Arc::default()
+        })
     }
 
     pub(crate) fn read(path: &Path) -> Result<Tunings, Error> {
@@ -147,27 +183,39 @@ impl Tunings {
 
     /// Applies `change` to the file at `path`, making it if need be, while no other process can.
     pub(crate) fn update(path: &Path, change: impl FnOnce(&mut Tunings)) -> Result<Tunings, Error> {
-        let _lock = lock(path).map_err(Error::writing(path))?;
+        let lock = fs::create_dir_all(files::folder_of(path))
+            .and_then(|()| files::lock(path, File::options().append(true).create(true)));
+        let _lock = lock.map_err(Error::writing(path))?;
         let mut tunings = Tunings::read(path)?;
         change(&mut tunings);
-        let lines = tunings.0.values().map(|tuning| serde_json::to_string(tuning).expect("plain data encodes"));
+        for rivals in tunings.0.values_mut().filter(|rivals| rivals.len() > 1) {
+            let mut has_winner = false;
+            rivals.retain(|tuning| !(tuning.fits() && std::mem::replace(&mut has_winner, true)));
+        }
+        let lines =
+            tunings.0.values().flatten().map(|tuning| serde_json::to_string(tuning).expect("plain data encodes"));
         let text: String = [header_line()].into_iter().chain(lines).map(|line| line + "\n").collect();
         files::write(path, text.as_bytes())?;
         Ok(tunings)
     }
 
-    /// Adds `tuning`. An earlier one for its problem stays if it is faster, unless `is_outdated`.
-    pub(crate) fn insert(&mut self, tuning: Tuning, is_outdated: impl FnOnce(&Tuning) -> bool) {
-        let key = tuning.key();
-        if self.0.get(&key).is_none_or(|old| tuning.time() < old.time() || is_outdated(old)) {
-            self.0.insert(key, tuning);
+    /// Adds `tuning`. An earlier one for its problem comes first if it is faster, unless it fits and `is_outdated`.
+    pub(crate) fn insert(&mut self, tuning: Tuning, is_outdated: impl Fn(&Tuning) -> bool) {
+        let rivals = self.0.entry(tuning.key()).or_default();
+        rivals.retain(|old| match old.schedule == tuning.schedule {
+            true => !(tuning.time() < old.time() || is_outdated(old)),
+            false => !(is_outdated(old) && old.fits()),
+        });
+        if rivals.iter().all(|old| old.schedule != tuning.schedule) {
+            rivals.insert(rivals.partition_point(|old| old.time() <= tuning.time()), tuning);
         }
     }
 
     pub(crate) fn merge(&mut self, other: Tunings) {
-        other.0.into_values().for_each(|tuning| self.insert(tuning, |_| false));
+        other.0.into_values().flatten().for_each(|tuning| self.insert(tuning, |_| false));
     }
 
+    /// The number of tuned problems.
     pub(crate) fn len(&self) -> usize {
         self.0.len()
     }
@@ -176,29 +224,34 @@ impl Tunings {
     /// with its target. A real device never takes the simulator's.
     pub(crate) fn of(&self, program: &Program, destination: &Destination) -> Vec<Tuning> {
         let (contraction, model) = (unspaced(&program.definition()), destination.model.as_deref());
-        let same =
-            self.0.iter().filter(|(key, tuning)| key.0 == contraction && tuning.target == destination.target.name);
+        let same = self.0.iter().filter(|(key, _)| key.0 == contraction && key.1 == destination.target.name);
         let rank = |tuning: &&Tuning| (Some(&*tuning.device) != model, tuning.device == Destination::SIMULATOR);
-        let usable = same.map(|(_, tuning)| tuning).filter(|tuning| model.is_none() || rank(tuning) != (true, true));
+        let usable =
+            same.flat_map(|(_, rivals)| rivals).filter(|tuning| model.is_none() || rank(tuning) != (true, true));
         usable.min_set_by_key(rank).into_iter().cloned().collect()
     }
 }
 
 /// The text of a tuning file that is read often, and what it held. Parsing costs far more than comparing.
-#[derive(Default)]
-pub(crate) struct LastRead(Mutex<(String, Arc<Tunings>)>);
+struct LastRead(Mutex<Option<(String, Arc<Tunings>)>>);
 
 impl LastRead {
     /// As [`Tunings::read_if_present`], but it parses only a text that differs from the last.
-    pub(crate) fn refresh(&self, path: Option<&Path>) -> Result<Arc<Tunings>, Error> {
+    ///
+    /// It never waits for the lock, whose holder may be a thread that a fork left behind.
+    fn refresh(&self, path: Option<&Path>) -> Result<Arc<Tunings>, Error> {
         let Some(path) = path.filter(|path| path.exists()) else { return Ok(Arc::default()) };
         let text = files::read_text(path)?;
-        let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if last.0 != text {
-            let tunings = Tunings::parse_file(path, &text)?;
-            *last = (text, Arc::new(tunings));
+        if let Ok(last) = self.0.try_lock()
+            && let Some((_, tunings)) = last.as_ref().filter(|(known, _)| *known == text)
+        {
+            return Ok(Arc::clone(tunings));
         }
-        Ok(Arc::clone(&last.1))
+        let tunings = Arc::new(Tunings::parse_file(path, &text)?);
+        if let Ok(mut last) = self.0.try_lock() {
+            *last = Some((text, Arc::clone(&tunings)));
+        }
+        Ok(tunings)
     }
 }
 
@@ -224,18 +277,6 @@ fn header_line() -> String {
     serde_json::to_string(&Header { format: FORMAT.into(), version: VERSION }).expect("plain data encodes")
 }
 
-fn lock(path: &Path) -> io::Result<File> {
-    fs::create_dir_all(files::folder_of(path))?;
-    loop {
-        let file = File::options().append(true).create(true).open(path)?;
-        file.lock()?;
-        // The process before this one has replaced the file that this one waited for.
-        if file.metadata()?.ino() == fs::metadata(path)?.ino() {
-            return Ok(file);
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -245,7 +286,7 @@ mod tests {
         let lines = include_str!("../tests/fixtures/version-1.tunings.jsonl").lines().collect_vec();
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("tunings.jsonl");
-        let last = LastRead::default();
+        let last = LastRead(Mutex::default());
         let after_writing = |lines: &[&str]| {
             fs::write(&path, lines.join("\n")).unwrap();
             last.refresh(Some(&path))

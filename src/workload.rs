@@ -8,6 +8,8 @@ use einsmith_runtime::{Element, Problem};
 use itertools::Itertools;
 use miette::Diagnostic;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 /// A named problem of a contraction.
@@ -35,6 +37,18 @@ struct Entry {
     problem: NamedProblem,
     schedule: Option<String>,
     target: Option<String>,
+    #[serde(flatten)]
+    others: BTreeMap<String, IgnoredAny>,
+}
+
+/// The fields of an [`Entry`] that decide what is timed.
+const FIELDS: [&str; 8] = ["einsum", "dtype", "program", "sizes", "strides", "scalars", "schedule", "target"];
+
+/// What a workloads file holds.
+pub(crate) struct Listed {
+    pub(crate) workloads: Vec<Workload>,
+    /// The source files that it names, for workloads that are not wanted too.
+    pub(crate) sources: Vec<PathBuf>,
 }
 
 #[derive(Debug, thiserror::Error, Diagnostic)]
@@ -63,16 +77,18 @@ pub(crate) fn read(
     path: &Path,
     wanted: impl Fn(&str) -> bool,
     changes: &NamedProblem,
-) -> Result<Vec<Workload>, WorkloadError> {
+) -> Result<Listed, WorkloadError> {
     let invalid = |reason| WorkloadError::Invalid { path: path.to_owned(), reason };
     let entries: Vec<Entry> =
         serde_json::from_str(&files::read_text(path)?).map_err(|error| invalid(error.to_string()))?;
     if let Some(name) = entries.iter().map(|entry| &entry.name).duplicates().next() {
         return Err(invalid(format!("two are called `{name}`")));
     }
-    if let Some(entry) = entries.iter().find(|entry| entry.einsum.is_some() == entry.program.is_some()) {
-        return Err(invalid(format!("`{}` needs either an \"einsum\" or a \"program\"", entry.name)));
+    for entry in &entries {
+        entry.check_fields().map_err(|fault| invalid(format!("`{}` {fault}", entry.name)))?;
     }
+    let places = entries.iter().filter_map(|entry| Some(files::folder_of(path).join(entry.program.as_ref()?)));
+    let sources = places.map(|place| source::split(&place).0.to_owned()).collect();
     let resolve = |entry: Entry| {
         let (path, name) = (path.to_owned(), entry.name.clone());
         entry.resolve(files::folder_of(&path), changes).map_err(|cause| WorkloadError::Entry {
@@ -81,10 +97,28 @@ pub(crate) fn read(
             cause: cause.into(),
         })
     };
-    entries.into_iter().filter(|entry| wanted(&entry.name)).map(resolve).collect()
+    Ok(Listed {
+        workloads: entries.into_iter().filter(|entry| wanted(&entry.name)).map(resolve).try_collect()?,
+        sources,
+    })
 }
 
 impl Entry {
+    /// Refuses what would time another problem than the one that was meant.
+    fn check_fields(&self) -> Result<(), String> {
+        if self.einsum.is_some() == self.program.is_some() {
+            return Err(r#"needs either an "einsum" or a "program""#.into());
+        }
+        if self.program.is_some() && self.dtype.is_some() {
+            return Err(r#"has a "dtype", but its program declares its own types"#.into());
+        }
+        let is_near = |(other, field): &(&String, &str)| strsim::osa_distance(&other.to_lowercase(), field) <= 1;
+        match self.others.keys().cartesian_product(FIELDS).find(is_near) {
+            Some((other, field)) => Err(format!(r#"has the field "{other}", which looks like a slip for "{field}""#)),
+            None => Ok(()),
+        }
+    }
+
     fn resolve(self, folder: &Path, changes: &NamedProblem) -> Result<Workload, Error> {
         let program = match &self.program {
             Some(place) => source::program_at(&folder.join(place))?,

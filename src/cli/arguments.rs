@@ -1,7 +1,7 @@
 //! The commands and their options.
 
 use super::tensile::{Import, Tensile};
-use super::values::{self, Assignments, Shard};
+use super::values::{self, Assignments, Shard, Threads};
 use crate::problem::Scalar;
 use crate::tensor::TensorFile;
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
@@ -20,8 +20,8 @@ pub(super) struct CommandLine {
     #[command(subcommand)]
     pub(super) command: Command,
     /// The most CPU threads to use [default: all cores]
-    #[arg(long, global = true, env = "EINSMITH_THREADS", value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
-    pub(super) threads: Option<u16>,
+    #[arg(long, global = true, env = "EINSMITH_THREADS", value_name = "N", value_parser = values::threads)]
+    pub(super) threads: Option<Threads>,
 }
 
 #[derive(Subcommand)]
@@ -75,6 +75,13 @@ pub(super) enum Command {
     /// List the devices of this machine, and the targets
     #[command(after_help = "Example:\n  einsmith devices")]
     Devices,
+    /// Show the size of the cache, or empty it
+    #[command(after_help = "Example:\n  einsmith cache --clear")]
+    Cache {
+        /// Remove the compiled kernels and what `tune` has tried; the tuning file stays
+        #[arg(long)]
+        clear: bool,
+    },
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  einsmith completions bash > einsmith.bash")]
     Completions {
@@ -174,7 +181,7 @@ pub(super) struct Run {
     /// Run the kernel of this library instead of compiling one
     #[arg(long, value_name = "FILE", conflicts_with_all = ["schedule", "target"])]
     pub(super) library: Option<PathBuf>,
-    /// Write the result to a .npy, .npz or .safetensors file
+    /// Write the result to a .npy file, or add it to a .npz or .safetensors file
     #[arg(long, value_name = "FILE[:KEY]")]
     pub(super) out: Option<TensorFile>,
     /// Compare the result with the reference evaluator's, and fail on a mismatch
@@ -315,7 +322,7 @@ pub(super) struct SlurmOptions {
     /// An option for sbatch, such as --sbatch=--gpus=1
     #[arg(long, value_name = "OPTION", requires = "slurm", allow_hyphen_values = true)]
     pub(super) sbatch: Vec<String>,
-    /// Return only when the merge has ended
+    /// Return only when the merge has ended, and fail if a shard did
     #[arg(long, requires = "slurm")]
     pub(super) wait: bool,
     /// The shard that this process of the job array tunes

@@ -15,8 +15,10 @@ use itertools::Itertools;
 use std::io;
 
 pub(super) fn bench(options: &Bench, invocation: &Invocation) -> miette::Result<bool> {
-    let workloads = options.workloads.workloads(&options.program, &options.problem)?;
-    options.json.iter().chain(&options.plot).try_for_each(|path| files::check_writable(path))?;
+    let (workloads, mut claims) = options.workloads.workloads(&options.program, &options.problem)?;
+    claims.read_tunings(options.problem.tunings.as_deref());
+    claims.replace("`--json`", &options.json)?;
+    claims.replace("`--plot`", &options.plot)?;
     let (device, cache) = (invocation.open_device(options.device.device.as_deref())?, Cache::of_user());
     let info = device.info();
     let jobs = jobs(options, &workloads, info, &cache)?;

@@ -2,6 +2,7 @@
 
 use super::Invocation;
 use super::arguments::{Compile, Emit, Explain, ProblemOptions, ScheduleOption};
+use super::claims::Claims;
 use super::options::OptionError;
 use super::output::{self, note, say};
 use crate::cache::Cache;
@@ -17,7 +18,10 @@ use std::slice;
 
 pub(super) fn compile(options: &Compile) -> miette::Result<()> {
     let destinations: Vec<_> = options.target.iter().map(|name| Destination::of_target(name)).try_collect()?;
-    options.output.iter().chain(&options.header).try_for_each(|path| files::check_writable(path))?;
+    let mut claims = Claims::of_programs(&options.file);
+    claims.read_tunings(options.problem.tunings.as_deref());
+    claims.replace("`-o`", &options.output)?;
+    claims.replace("`--header`", &options.header)?;
     let stages = || -> miette::Result<Stages> {
         let program = match (&options.file[..], destinations.len()) {
             _ if options.header.is_some() => Err(OptionError::HeaderWithoutLibrary)?,
@@ -29,7 +33,7 @@ pub(super) fn compile(options: &Compile) -> miette::Result<()> {
     };
     let text = match options.emit {
         Emit::Library => return write_library(options, &destinations),
-        Emit::Object => return write_objects(stages()?.objects()?, options.output.as_deref()),
+        Emit::Object => return write_objects(stages()?.objects()?, options.output.as_deref(), claims),
         Emit::Ir => stages()?.tile_ir()?,
         Emit::ThreadIr => stages()?.thread_ir()?,
         Emit::Llvm => stages()?.llvm_ir()?,
@@ -76,7 +80,7 @@ fn job(
 }
 
 /// Each launch has an object of its own. The largest goes to `path`, and any others beside it.
-fn write_objects(mut objects: Vec<Vec<u8>>, path: Option<&Path>) -> miette::Result<()> {
+fn write_objects(mut objects: Vec<Vec<u8>>, path: Option<&Path>, mut claims: Claims) -> miette::Result<()> {
     objects.iter_mut().filter(|object| object.is_ascii()).for_each(|text| text.retain(|&byte| byte != 0));
     let Some(path) = path else {
         let are_text = objects.iter().all(|object| str::from_utf8(object).is_ok());
@@ -89,10 +93,12 @@ fn write_objects(mut objects: Vec<Vec<u8>>, path: Option<&Path>) -> miette::Resu
         };
     };
     let main = objects.iter().position_max_by_key(|object| object.len());
-    for (launch, object) in objects.iter().enumerate() {
-        let extension = path.extension().unwrap_or_default().to_string_lossy();
-        let beside = path.with_extension(format!("launch{launch}.{extension}").trim_end_matches('.'));
-        let path = if Some(launch) == main { path } else { &beside };
+    let extension = path.extension().unwrap_or_default().to_string_lossy();
+    let beside = |launch| path.with_extension(format!("launch{launch}.{extension}").trim_end_matches('.'));
+    let others = (0..objects.len()).map(|launch| (Some(launch) != main).then(|| beside(launch))).collect_vec();
+    claims.replace("the object of another launch", others.iter().flatten())?;
+    for (launch, (object, other)) in objects.iter().zip(&others).enumerate() {
+        let path = other.as_deref().unwrap_or(path);
         files::write(path, object)?;
         if objects.len() > 1 {
             note(format!("launch {launch} is in {}", path.display()));

@@ -2,15 +2,18 @@
 
 mod arguments;
 mod bench;
+mod claims;
 mod compile;
 mod options;
 pub(crate) mod output;
 mod run;
+mod signals;
 mod sources;
 mod tensile;
 mod tune;
 mod values;
 
+use crate::cache::{self, Cache};
 use crate::device;
 use crate::error::contain;
 use crate::worker::{self, Launcher};
@@ -38,7 +41,7 @@ struct Invocation {
 /// Runs the `einsmith` command on `arguments`, which begin with the subcommand, and gives its exit status.
 ///
 /// `launcher` is the program, with any first arguments, that runs this command again: `tune` starts its workers and its
-/// Slurm jobs so. The command sets the process's panic hook and thread pool, and is meant to be all that it does.
+/// Slurm jobs so. The command sets the process's panic hook, signal handlers and thread pool, and is meant to be all that it does.
 ///
 /// # Panics
 /// If `launcher` is empty.
@@ -52,13 +55,17 @@ pub fn run_command_line(launcher: Vec<OsString>, arguments: impl IntoIterator<It
             return if message.use_stderr() { WRONG_USAGE } else { SUCCESS };
         }
     };
-    let invocation = Invocation { launcher, arguments, threads: line.threads.map(usize::from) };
+    let invocation = Invocation { launcher, arguments, threads: line.threads.and_then(|threads| threads.0) };
     // Wrapping would split the paths and schedules that people copy from a message.
     let _ = miette::set_hook(Box::new(|_| Box::new(miette::MietteHandlerOpts::new().wrap_lines(false).build())));
-    if std::env::var_os("RUST_BACKTRACE").is_none() {
+    if std::env::var_os("RUST_BACKTRACE").is_none_or(|value| value.is_empty()) {
         panic::set_hook(Box::new(|panic| {
             panic.location().into_iter().for_each(|at| output::note(format!("a bug at {at}")))
         }));
+    }
+    if let Err(error) = signals::clean_up_on_signals() {
+        output::complain(miette::miette!("cannot watch for signals: {error}"));
+        return FAILURE;
     }
     let _ = rayon::ThreadPoolBuilder::new()
         .num_threads(invocation.threads.unwrap_or(0))
@@ -90,6 +97,7 @@ impl Invocation {
             Command::Compile(options) => compile::compile(&options)?,
             Command::Explain(options) => compile::explain(&options, self)?,
             Command::Devices => self.list_devices()?,
+            Command::Cache { clear } => show_cache(clear)?,
             Command::Completions { shell } => output::write(&completions(shell))?,
             Command::Worker { device } => worker::serve(self.open_device(Some(&device))?),
         }
@@ -124,6 +132,20 @@ impl Invocation {
         say(format!("{:<12}the simulator, for any GPU target", "sim:TARGET"))?;
         say(format!("\ntargets: {}", device::target_names()))
     }
+}
+
+fn show_cache(clear: bool) -> miette::Result<()> {
+    let cache = Cache::of_user();
+    say(format!("folder:   {}", cache.folder().ok_or(options::OptionError::NoCache)?.display()))?;
+    for kind in [cache::KERNELS, cache::TRIALS] {
+        if clear {
+            cache.clear(kind)?;
+        }
+        let (files, bytes) = cache.size(kind);
+        let [used, limit] = [bytes, cache.limit()].map(|bytes| bytes as f64 / 1e6);
+        say(format!("{:<10}{files} files, {used:.1} MB of at most {limit} MB", format!("{kind}:")))?;
+    }
+    Ok(())
 }
 
 /// The generator would offer hidden commands too.

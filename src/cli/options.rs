@@ -1,6 +1,7 @@
 //! From the options that commands share to programs, problems and jobs.
 
 use super::arguments::{EinsumOptions, ProblemOptions, ProgramOptions, ScheduleOption, WorkloadOptions};
+use super::claims::Claims;
 use super::output::note;
 use crate::cache::Cache;
 use crate::device::Destination;
@@ -38,6 +39,24 @@ pub(super) enum OptionError {
     #[error("there is no cache folder for the tuning file")]
     #[diagnostic(code(options::tunings), help("name a file with `--tunings`, or set EINSMITH_CACHE"))]
     NoTuningFile,
+    #[error("there is no cache folder")]
+    #[diagnostic(code(options::cache), help("set EINSMITH_CACHE"))]
+    NoCache,
+}
+
+impl Claims {
+    /// The claims of a command that reads the programs at `places`.
+    pub(super) fn of_programs<'a>(places: impl IntoIterator<Item = &'a PathBuf>) -> Claims {
+        let mut claims = Claims::default();
+        claims.read("the program", places.into_iter().map(|place| source::split(place).0));
+        claims
+    }
+
+    /// Adds the tuning file that is `named`, and the default one, which other commands rely on even if this one does not.
+    pub(super) fn read_tunings(&mut self, named: Option<&Path>) {
+        self.read("the tuning file", named);
+        self.read("the default tuning file", Cache::of_user().tunings());
+    }
 }
 
 impl ProgramOptions {
@@ -126,10 +145,14 @@ impl ProblemOptions {
 
 /// The tuning file that `--tunings` names, or else the one in the cache folder.
 pub(super) fn read_tunings(named: Option<&Path>, cache: &Cache) -> Result<Tunings, Error> {
-    if let Some(path) = named.filter(|path| !path.exists()) {
-        note(format!("there is no tuning file {}, so the compiler chooses each schedule", path.display()));
+    match named {
+        Some(path) if path.exists() => Tunings::read(path),
+        Some(path) => {
+            note(format!("there is no tuning file {}, so the compiler chooses each schedule", path.display()));
+            Ok(Tunings::default())
+        }
+        None => Ok(Tunings::clone(&Tunings::of_cache(cache))),
     }
-    Tunings::read_if_present(named.or(cache.tunings().as_deref()))
 }
 
 /// The problem, with the extents that `builder` still lacks taken from the first `sizes` block.
@@ -145,17 +168,20 @@ pub(super) fn complete(program: &Program, mut builder: ProblemBuilder) -> Result
 }
 
 impl WorkloadOptions {
-    /// The workloads of the file, or else each problem of each program.
+    /// The workloads of the file, or else each problem of each program; and the files that they came from.
     pub(super) fn workloads(
         &self,
         programs: &ProgramOptions,
         problems: &ProblemOptions,
-    ) -> miette::Result<Vec<Workload>> {
+    ) -> miette::Result<(Vec<Workload>, Claims)> {
         let wanted = |name: &str| self.filter.as_ref().is_none_or(|filter| filter.is_match(name));
-        let mut workloads = vec![];
+        let (mut workloads, mut claims) = (vec![], Claims::of_programs(&programs.file));
         if let Some(path) = &self.workloads {
             let given = problems.one()?;
-            workloads = workload::read(path, wanted, &given)?;
+            let listed = workload::read(path, wanted, &given)?;
+            claims.read("the workloads file", [path]);
+            claims.read("the program of a workload", listed.sources);
+            workloads = listed.workloads;
             given.check_names(workloads.iter().map(|workload| workload.program.signature()))?;
         } else {
             let programs = programs.programs()?;
@@ -177,7 +203,7 @@ impl WorkloadOptions {
                 }
             }
         }
-        if workloads.is_empty() { Err(OptionError::NoWorkloads.into()) } else { Ok(workloads) }
+        if workloads.is_empty() { Err(OptionError::NoWorkloads.into()) } else { Ok((workloads, claims)) }
     }
 }
 

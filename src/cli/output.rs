@@ -35,6 +35,11 @@ pub(crate) fn note(line: impl Display) {
     let _ = writeln!(io::stderr(), "note: {line}");
 }
 
+/// Tells standard error that something is wrong, though the work goes on. It may be that of a program that embeds einsmith.
+pub(crate) fn warn(line: impl Display) {
+    let _ = writeln!(io::stderr(), "warning: {line}");
+}
+
 /// Writes a diagnostic to standard error.
 pub(super) fn complain(report: impl Into<miette::Report>) {
     let _ = writeln!(io::stderr(), "{:?}", report.into());

@@ -2,8 +2,10 @@
 
 use super::Invocation;
 use super::arguments::Run;
+use super::claims::Claims;
 use super::options::complete;
 use super::output::{note, say};
+use crate::Error;
 use crate::bench::table::duration;
 use crate::cache::Cache;
 use crate::device::{self, Destination};
@@ -11,10 +13,9 @@ use crate::job::{self, Job};
 use crate::problem::describe;
 use crate::rig::{Data, Rig};
 use crate::tensor::{Dense, TensorFile};
-use crate::{Error, files};
 use einsmith_compiler::contraction::Program;
 use einsmith_compiler::contraction::reference::Coverage;
-use einsmith_runtime::{CallError, Device, Element, Executable, Kind, Library, Problem};
+use einsmith_runtime::{CallError, Device, Element, Executable, Kind, Library, Number, Problem};
 use itertools::Itertools;
 use miette::Diagnostic;
 use std::path::{Path, PathBuf};
@@ -25,6 +26,8 @@ struct Input<'a> {
     name: &'a str,
     path: &'a Path,
     tensor: Dense,
+    /// Its key, in a file of several.
+    key: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error, Diagnostic)]
@@ -44,6 +47,9 @@ enum RunError {
         help("floats convert to any float or complex type, and integers to one that holds them all")
     )]
     Element { path: PathBuf, name: String, found: Element, expected: Element },
+    #[error("{} holds {value}, which is outside the range of {expected}, the type of `{name}`", path.display())]
+    #[diagnostic(code(input::range), help("scale the data, or declare a wider type"))]
+    Range { path: PathBuf, name: String, value: Number, expected: Element },
     #[error("the strides of `{name}` overlap where {} has different values", path.display())]
     #[diagnostic(code(input::overlap), help("leave out `--stride {name}=…`, or give a file that repeats in that way"))]
     Overlap { path: PathBuf, name: String },
@@ -59,14 +65,13 @@ pub(super) fn run(options: &Run, invocation: &Invocation) -> miette::Result<()> 
     let inputs = options
         .inputs
         .iter()
-        .map(|(name, file)| file.read(name).map(|tensor| Input { name, path: &file.path, tensor }));
+        .map(|(name, file)| file.read(name).map(|(tensor, key)| Input { name, path: &file.path, tensor, key }));
     let inputs: Vec<_> = inputs.try_collect()?;
     let program = options.program.program(&inputs.iter().map(|input| (input.name, &input.tensor)).collect_vec())?;
     let problem = problem(options, &program, &inputs)?;
     let result = program.signature().result();
-    let stored_as =
-        |file: &TensorFile| files::check_writable(&file.path).and(file.stored_as(result.element, result.order));
-    let stored = options.out.as_ref().map(stored_as).transpose()?;
+    options.out.iter().try_for_each(|file| claim(options, &inputs, file, &result.name))?;
+    let stored = options.out.as_ref().map(|file| file.stored_as(result.element, result.order)).transpose()?;
 
     let device = invocation.open_device(options.device.device.as_deref())?;
     let mut data = Data::random(&program, &problem, options.seed);
@@ -117,6 +122,22 @@ pub(super) fn run(options: &Run, invocation: &Invocation) -> miette::Result<()> 
     Ok(())
 }
 
+/// Refuses to write the result called `name` over an input. A file of several tensors loses only the one of that key.
+fn claim(options: &Run, inputs: &[Input], out: &TensorFile, name: &str) -> miette::Result<()> {
+    let mut claims = Claims::of_programs(&options.program.file);
+    claims.read_tunings(options.problem.tunings.as_deref());
+    claims.read("the library", &options.library);
+    for input in inputs {
+        let role = match (input.key.as_deref(), out.key_for(name)) {
+            (Some(read), Some(written)) if read != written => continue,
+            (Some(read), _) => format!("where `{}` is read from, as `{read}`", input.name),
+            (None, _) => format!("where `{}` is read from", input.name),
+        };
+        claims.read(&role, [input.path]);
+    }
+    claims.replace("`--out`", [&out.path])
+}
+
 /// With files or `--size`, the `sizes` block lends only the extents that they leave open.
 fn problem(options: &Run, program: &Program, inputs: &[Input]) -> miette::Result<Problem> {
     let (signature, mut given) = (program.signature(), options.problem.one()?);
@@ -127,7 +148,7 @@ fn problem(options: &Run, program: &Program, inputs: &[Input]) -> miette::Result
         return Err(RunError::Name(name.to_owned()).into());
     }
     let mut builder = given.builder(signature)?;
-    for Input { name, path, tensor } in inputs {
+    for Input { name, path, tensor, .. } in inputs {
         let misfit = |cause: CallError| RunError::Shape {
             path: path.into(),
             name: (*name).into(),
@@ -147,6 +168,14 @@ impl Input<'_> {
             _ if found == expected => {}
             (Kind::Float, Kind::Float | Kind::Complex) | (Kind::Complex, Kind::Complex) => {
                 if expected.real() != found.real() && expected.real().bytes() <= found.real().bytes() {
+                    if let Some(value) = values().find(|&value| overflows(value, expected)) {
+                        return Err(RunError::Range {
+                            path: self.path.into(),
+                            name: self.name.into(),
+                            value,
+                            expected,
+                        });
+                    }
                     note(format!(
                         "the {found} values of {path} are narrowed to {expected}, the type of `{}`",
                         self.name
@@ -158,6 +187,17 @@ impl Input<'_> {
         }
         Ok(())
     }
+}
+
+/// Whether a finite part of `value` becomes infinite or NaN in `element`, or saturates past what rounding could explain.
+fn overflows(value: Number, element: Element) -> bool {
+    // The coarsest type, `f8e5m2`, has two bits of fraction.
+    const ROUNDING: f64 = 1.0 / 8.0;
+    let rounded = element.round(value);
+    let is_kept = |(given, kept): (f64, f64)| {
+        !given.is_finite() || given.abs() <= 1.0 || (kept - given).abs() <= ROUNDING * given.abs()
+    };
+    !(is_kept((value.real(), rounded.real())) && is_kept((value.imaginary(), rounded.imaginary())))
 }
 
 /// The kernel, and what chose its schedule.

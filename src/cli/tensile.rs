@@ -1,5 +1,6 @@
 //! `tensile` and `import`.
 
+use super::claims::Claims;
 use super::options::read_tunings;
 use super::output::{self, note};
 use super::{Invocation, values};
@@ -10,13 +11,20 @@ use crate::tunings::Tunings;
 use crate::{Error, files};
 use clap::Args;
 use einsmith_compiler::target::Target;
+use einsmith_runtime::Device;
 use itertools::Itertools;
+use std::fs;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 /// What `import` writes schedules for, besides the file's own architecture.
 const USUAL_TARGETS: [&str; 2] = ["gfx942", "sm_90a"];
+
+/// Where in its folder `tensile` writes, and how far down from there.
+const RESULT_FOLDERS: [&str; 4] = ["1_BenchmarkProblems", "2_BenchmarkData", "3_LibraryLogic", "4_LibraryClient"];
+const RESULT_DEPTH: usize = 3;
 
 /// A Tensile file, and what changes its meaning.
 #[derive(Args)]
@@ -80,7 +88,10 @@ pub(super) fn tensile(options: &Tensile, invocation: &Invocation) -> miette::Res
         output::write(file.describe().as_bytes())?;
         return Ok(true);
     };
-    let device = invocation.open_device(options.device_name(&file).as_deref())?;
+    let mut claims = options.file.claims();
+    claims.read_tunings(options.tunings.as_deref());
+    claims.check("the results", earlier_results(folder))?;
+    let device = options.open_device(&file, invocation)?;
     let session = Session {
         destination: Destination::of_device(device.info(), None)?,
         device,
@@ -94,6 +105,7 @@ pub(super) fn tensile(options: &Tensile, invocation: &Invocation) -> miette::Res
 
 pub(super) fn import(options: &Import) -> miette::Result<()> {
     let (file, max_sizes) = (options.file.read()?, options.file.max_sizes.map(usize::from));
+    options.file.claims().check("`--tunings`", &options.tunings)?;
     let usual = file.architecture().filter(|name| Target::named(name).is_some()).into_iter().chain(USUAL_TARGETS);
     let names = if options.target.is_empty() {
         usual.collect_vec()
@@ -112,7 +124,26 @@ pub(super) fn import(options: &Import) -> miette::Result<()> {
     Ok(output::write(source.as_bytes())?)
 }
 
+/// The files in the folders of results, which a run may replace.
+fn earlier_results(folder: &Path) -> Vec<PathBuf> {
+    let inside = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten().map(|it| it.path()).collect_vec();
+    let mut level = RESULT_FOLDERS.map(|name| folder.join(name)).to_vec();
+    let mut found = vec![];
+    for _ in 0..RESULT_DEPTH {
+        level = level.iter().flat_map(|folder| inside(folder)).collect();
+        found.extend_from_slice(&level);
+    }
+    found
+}
+
 impl FileOptions {
+    fn claims(&self) -> Claims {
+        let mut claims = Claims::default();
+        claims.read("the configuration", [&self.config]);
+        claims.read("the list of sizes", &self.sizes);
+        claims
+    }
+
     fn read(&self) -> miette::Result<File> {
         let named = |path: &PathBuf| Ok::<_, Error>((path.display().to_string(), files::read_text(path)?));
         let (name, text) = named(&self.config)?;
@@ -128,25 +159,27 @@ impl FileOptions {
 
 impl Tensile {
     /// A GPU's number counts where `--device` gives none. The file's counts only if this machine has that GPU.
-    fn device_name(&self, file: &File) -> Option<String> {
-        let present = einsmith_runtime::device_names();
-        let kind = self.device.as_deref().or_else(|| present.first()?.split(':').next())?;
-        if kind != "cuda" && kind != "hip" {
-            return Some(kind.into());
-        }
+    fn open_device(&self, file: &File, invocation: &Invocation) -> Result<Arc<dyn Device>, Error> {
+        let unnumbered = match self.device.as_deref() {
+            Some(kind @ ("cuda" | "hip")) => format!("{kind}:0"),
+            Some(name) => return invocation.open_device(Some(name)),
+            None => invocation.open_device(None)?.info().id.clone(),
+        };
+        let Some((kind, _)) = unnumbered.split_once(':') else { return invocation.open_device(Some(&unnumbered)) };
         let name = |number: i64| format!("{kind}:{number}");
-        Some(match (self.device_number, file.device_number()) {
+        let chosen = match (self.device_number, file.device_number()) {
             (Some(number), _) => name(number.into()),
-            (None, Some(number @ 1..)) if !present.contains(&name(number)) => {
+            (None, Some(number @ 1..)) if einsmith_runtime::device_names().contains(&name(number)) => name(number),
+            (None, Some(number @ 1..)) => {
                 note(format!(
-                    "the file asks for {}, which this machine lacks, so it runs on {}",
-                    name(number),
-                    name(0)
+                    "the file asks for {}, which this machine lacks, so it runs on {unnumbered}",
+                    name(number)
                 ));
-                name(0)
+                unnumbered.clone()
             }
-            (None, number) => name(number.unwrap_or(0)),
-        })
+            (None, _) => unnumbered.clone(),
+        };
+        invocation.open_device(Some(&chosen))
     }
 }
 

@@ -3,11 +3,11 @@
 use super::Invocation;
 use super::arguments::Tune;
 use super::options::OptionError;
-use super::output::{note, say};
+use super::output::{complain, note, say};
 use super::values::Shard;
 use crate::Error;
 use crate::bench::table::duration;
-use crate::cache::Cache;
+use crate::cache::{self, Cache};
 use crate::device;
 use crate::job::Job;
 use crate::problem::NamedProblem;
@@ -34,22 +34,30 @@ pub(super) fn tune(options: &Tune, invocation: &Invocation) -> miette::Result<bo
         say(format!("{} holds {} tuned problems", path.display(), merged.len()))?;
         return Ok(true);
     }
-    let workloads = options.workloads.workloads(&options.program, &options.problem)?;
+    let (workloads, mut claims) = options.workloads.workloads(&options.program, &options.problem)?;
+    claims.check("`--tunings`", [&path])?;
+    claims.read_tunings(Some(&path));
+    claims.check("`--log`", &options.log)?;
     let known = Tunings::read_if_present(Some(&path))?;
     let slurm = &options.slurm;
-    let (shard, path) = match (slurm.slurm, slurm.slurm_task.zip(slurm.slurm_folder.as_ref())) {
+    let task = slurm.slurm_task.zip(slurm.slurm_folder.as_ref());
+    let (shard, path) = match (slurm.slurm, task) {
         (Some(count), Some((index, folder))) => (Some(Shard { index, count }), slurm::shard_file(folder, index)),
-        (Some(shards), None) => return submit(options, invocation, shards, &path).map(|()| true),
+        (Some(shards), None) => return submit(options, invocation, shards, &path),
         (None, _) => (options.shard, path),
     };
     // A file that cannot be written fails now, and a shard with nothing to do still leaves one to merge.
     Tunings::update(&path, |_| {})?;
     let own =
         workloads.into_iter().enumerate().filter(|(position, _)| shard.is_none_or(|shard| shard.holds(*position)));
-    search(options, invocation, own.map(|(_, workload)| workload).collect(), &known, &path)
+    let all_tuned = search(options, invocation, own.map(|(_, workload)| workload).collect(), &known, &path)?;
+    if let Some((index, folder)) = task.filter(|_| all_tuned) {
+        slurm::mark_done(folder, index)?;
+    }
+    Ok(all_tuned)
 }
 
-fn submit(options: &Tune, invocation: &Invocation, shards: u32, tunings: &Path) -> miette::Result<()> {
+fn submit(options: &Tune, invocation: &Invocation, shards: u32, tunings: &Path) -> miette::Result<bool> {
     options.schedule.parse()?;
     let (Invocation { launcher, arguments, .. }, wait) = (invocation, options.slurm.wait);
     let jobs = Sweep { launcher, arguments, shards, tunings, options: &options.slurm.sbatch, wait }.submit()?;
@@ -59,7 +67,10 @@ fn submit(options: &Tune, invocation: &Invocation, shards: u32, tunings: &Path) 
         jobs.merge,
         tunings.display()
     ))?;
-    Ok(say(format!("their scripts and logs are in {}", jobs.folder.display()))?)
+    say(format!("their scripts and logs are in {}", jobs.folder.display()))?;
+    let all_ran = jobs.failures.is_empty();
+    jobs.failures.into_iter().for_each(complain);
+    Ok(all_ran)
 }
 
 fn search(
@@ -72,6 +83,7 @@ fn search(
     let (schedule, cache) = (options.schedule.parse()?, Cache::of_user());
     let device = invocation.open_device(options.device.device.as_deref())?.info().clone();
     let budget = Budget { seconds: options.budget, candidates: options.max_candidates.unwrap_or(u32::MAX) as usize };
+    cache.trim(cache::TRIALS);
     let mut searches = vec![];
     for workload in workloads {
         let job = workload.job(&device, options.device.target.as_deref(), schedule.as_ref())?;
@@ -153,7 +165,7 @@ impl Observer for Progress<'_> {
                 search.trials.iter().filter_map(|trial| Some((trial.schedule.clone(), trial.rejected.clone()?)));
             let refused = search
                 .job
-                .candidates()
+                .candidates()?
                 .into_iter()
                 .filter_map(|it| Some((it.schedules.to_string(), it.estimate.err()?.to_string())));
             lines

@@ -1,6 +1,6 @@
 //! The values of options, as people type them.
 
-use crate::problem::Scalar;
+use crate::problem::{self, Scalar, Whole};
 use crate::tensor::TensorFile;
 use einsmith_runtime::Element;
 use itertools::Itertools;
@@ -9,6 +9,10 @@ use std::path::Path;
 
 /// The pairs of `m=8, n=9`.
 pub(super) type Assignments<T> = Vec<(String, T)>;
+
+/// A limit on the threads, or none.
+#[derive(Clone, Copy)]
+pub(super) struct Threads(pub(super) Option<usize>);
 
 /// One of `count` parts of a sweep.
 #[derive(Clone, Copy)]
@@ -55,7 +59,8 @@ pub(super) fn extents(text: &str) -> Result<Assignments<i64>, String> {
             _ => Err(format!("the extent {extent} is negative")),
         })
     };
-    assignments(text, "m=8,n=9", extent)
+    let named = assignments(text, "m=8,n=9", extent)?;
+    Ok(named.into_iter().map(|(name, extent)| (problem::extent_name(name), extent)).collect())
 }
 
 pub(super) fn scalars(text: &str) -> Result<Assignments<Scalar>, String> {
@@ -80,6 +85,15 @@ pub(super) fn element(text: &str) -> Result<Element, String> {
 pub(super) fn seconds(text: &str) -> Result<f64, String> {
     let seconds = text.parse().ok().filter(|seconds| (0.0..=1e9).contains(seconds));
     seconds.ok_or_else(|| "expected a number of seconds, such as 10".into())
+}
+
+/// An empty value is none, since scripts pass on a variable that they were not given in that way.
+pub(super) fn threads(text: &str) -> Result<Threads, String> {
+    match text.trim() {
+        "" => Ok(Threads(None)),
+        text if let Ok(count @ 1..=1024) = text.parse() => Ok(Threads(Some(count))),
+        _ => Err("expected a number from 1 to 1024".into()),
+    }
 }
 
 pub(super) fn shard(text: &str) -> Result<Shard, String> {
@@ -117,5 +131,5 @@ fn items(list: &str) -> impl Iterator<Item = &str> {
 }
 
 fn integer(text: &str) -> Result<i64, String> {
-    text.replace('_', "").parse().map_err(|_| format!("`{text}` is not a whole number of at most 63 bits"))
+    text.parse().map(|Whole(whole)| whole)
 }

@@ -20,18 +20,27 @@ fn items(schedule: &Schedule) -> Vec<Item> {
     schedule.to_string().split(')').filter_map(item).collect()
 }
 
-/// The items of `upper`, and those of `lower` that it does not name.
-pub(super) fn overlay(upper: &Schedules, lower: &Schedules) -> Schedules {
-    let mut combined = lower.clone();
-    for (statement, above) in &upper.0 {
-        let Some((_, below)) = combined.0.iter_mut().find(|(other, _)| other == statement) else {
-            combined.0.push((statement.clone(), above.clone()));
-            continue;
-        };
+/// The items of `lower` that `upper` does not name.
+pub(super) fn remainder(upper: &Schedules, lower: &Schedules) -> Schedules {
+    let mut left = lower.clone();
+    for (statement, below) in &mut left.0 {
+        let Some((_, above)) = upper.0.iter().find(|(other, _)| other == statement) else { continue };
         let named = items(above);
         let kept = items(below).into_iter().filter(|item| named.iter().all(|other| other.name != item.name));
         let kept = kept.map(|item| format!("{}({})", item.name, item.arguments.join(", "))).join(" ");
-        *below = format!("{above} {kept}").parse().expect("printed items parse");
+        *below = kept.parse().expect("printed items parse");
+    }
+    left
+}
+
+/// The items of `upper`, and those of `lower` that it does not name.
+pub(super) fn overlay(upper: &Schedules, lower: &Schedules) -> Schedules {
+    let mut combined = remainder(upper, lower);
+    for (statement, above) in &upper.0 {
+        match combined.0.iter_mut().find(|(other, _)| other == statement) {
+            Some((_, kept)) => *kept = format!("{above} {kept}").parse().expect("printed items parse"),
+            None => combined.0.push((statement.clone(), above.clone())),
+        }
     }
     combined
 }

@@ -14,6 +14,7 @@ use einsmith_compiler::schedule::{PlanError, Schedules};
 use einsmith_compiler::{Candidate, Code, ProgramPlan, Request};
 use einsmith_runtime::manifest::{Manifest, Variant};
 use einsmith_runtime::{Device, Executable, Problem};
+use itertools::Itertools;
 use miette::NamedSource;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -70,6 +71,8 @@ pub(crate) enum Origin {
     Nearby,
     /// The compiler, though other sizes are tuned.
     PassedOver,
+    /// The compiler, though this very problem is tuned.
+    Unfit,
 }
 
 impl fmt::Display for Origin {
@@ -80,6 +83,7 @@ impl fmt::Display for Origin {
             Origin::Tuned => "the tuning file",
             Origin::Nearby => "the tuning file, for a nearby problem",
             Origin::PassedOver => "the compiler, since the nearest tuned schedules are estimated to be slower here",
+            Origin::Unfit => "the compiler, since the tuned schedule does not fit",
         })
     }
 }
@@ -155,28 +159,36 @@ impl Job {
         items::obeys(schedules, &self.given())
     }
 
+    /// Whether the complete `schedules` are legal here.
+    pub(crate) fn fits(&self, schedules: &Schedules) -> bool {
+        self.plan_stored(schedules).is_some()
+    }
+
     /// Complete schedules that obey the items given, the best estimate first and the refused last.
-    pub(crate) fn candidates(&self) -> Vec<Candidate> {
-        let listed = error::contain(|| Ok::<_, Error>(einsmith_compiler::candidates(&self.request(&self.given()))));
-        listed.unwrap_or_default()
+    pub(crate) fn candidates(&self) -> Result<Vec<Candidate>, Error> {
+        error::contain(|| Ok(einsmith_compiler::candidates(&self.request(&self.given()))))
     }
 
     /// Schedules that obey the items given and differ little from the complete `schedules`, the best estimate first.
-    pub(crate) fn neighbours(&self, schedules: &Schedules) -> Vec<Candidate> {
-        let list = || Ok::<_, Error>(einsmith_compiler::neighbours(&self.request(&self.given()), schedules));
-        error::contain(list).into_iter().flatten().filter(|neighbour| self.admits(&neighbour.schedules)).collect()
+    pub(crate) fn neighbours(&self, schedules: &Schedules) -> Result<Vec<Candidate>, Error> {
+        error::contain(|| {
+            let listed = einsmith_compiler::neighbours(&self.request(&self.given()), schedules);
+            Ok(listed.into_iter().filter(|neighbour| self.admits(&neighbour.schedules)).collect())
+        })
     }
 
     /// The plan, and what chose its schedule.
     pub(crate) fn plan(&self) -> Result<(ProgramPlan, Origin), Error> {
         error::contain(|| {
             let admitted = self.tuned.iter().filter(|(schedules, _)| self.admits(schedules));
-            let legal = admitted.filter_map(|(schedules, is_own)| Some((self.plan_with(schedules).ok()?, *is_own)));
+            let legal =
+                admitted.clone().filter_map(|(schedules, is_own)| Some((self.plan_stored(schedules)?, *is_own)));
             let mut legal = legal.take(MOST_NEARBY).peekable();
             if let Some((plan, _)) = legal.next_if(|(_, is_own)| *is_own) {
                 return Ok((plan, Origin::Tuned));
             }
             let origin = match legal.peek() {
+                _ if admitted.clone().any(|(_, is_own)| *is_own) => Origin::Unfit,
                 Some(_) => Origin::PassedOver,
                 None if self.given().to_string().is_empty() => Origin::Compiler,
                 None => Origin::Given,
@@ -194,7 +206,9 @@ impl Job {
     /// which differ only in a size that the code does not assume share that code.
     pub(crate) fn compile(&self, cache: &Cache) -> Result<Compiled, Error> {
         let Destination { target, code, units, .. } = self.destination;
-        let common = (self.program.definition(), target.name, code == Code::Simulated, self.facts.guard());
+        // An old driver leaves a target fewer instructions.
+        let target = (target.name, target.mma.len());
+        let common = (self.program.definition(), target, code == Code::Simulated, self.facts.guard());
         let written: Vec<_> = self.written.iter().map(|written| written.schedules.to_string()).collect();
         let tuned: Vec<_> = self.tuned.iter().map(|(schedules, is_own)| (schedules.to_string(), is_own)).collect();
         let job_key = Key::of(&("job", &common, &self.problem, units, written, tuned));
@@ -245,18 +259,26 @@ impl Job {
         error::contain_for(plan, || plan.variant(self.destination.code))
     }
 
-    /// Where a weaker item, written for another schedule, cannot stand beside the strongest ones, those win.
     fn plan_as_given(&self) -> Result<ProgramPlan, ScheduleError> {
-        let combined = self.plan_with(&self.given());
-        let planned = match (combined, &self.written[..]) {
-            (Err(_), [strongest, _, ..])
-                if strongest.schedules.0.iter().any(|(_, items)| *items != Default::default()) =>
-            {
-                self.plan_with(&self.resolve(strongest))
+        let given = self.given();
+        self.plan_with(&given).map_err(|error| {
+            let refusal = self.locate(error);
+            let [strongest, weaker @ ..] = &self.written[..] else { return refusal };
+            let own = self.resolve(strongest);
+            let rest = items::remainder(&own, &given);
+            if rest.to_string().is_empty() || own.to_string().is_empty() || self.plan_with(&own).is_err() {
+                return refusal;
             }
-            (combined, _) => combined,
-        };
-        planned.map_err(|error| self.locate(error))
+            let (name, others) = (&strongest.source.name, weaker.iter().map(|it| &it.source.name).join(" and "));
+            refusal.advise(format!(
+                "the items of {name} can be obeyed alone, but not with `{rest}` of {others}: replace or remove those that clash"
+            ))
+        })
+    }
+
+    /// The plan for a schedule of the tuning file, which another release may have written.
+    fn plan_stored(&self, schedules: &Schedules) -> Option<ProgramPlan> {
+        error::contain(|| Ok::<_, Error>(self.plan_with(schedules))).ok()?.ok()
     }
 
     fn locate(&self, error: PlanError) -> ScheduleError {

@@ -1,12 +1,12 @@
 //! `.npy`, `.npz` and `.safetensors` files.
 
-use super::Dense;
+use super::{Dense, archive};
 use crate::{Error, files};
 use einsmith_runtime::{Element, Order};
 use itertools::Itertools;
 use miette::Diagnostic;
 use npyz::{DType, Endianness, NpyHeader, WriterBuilder, zip};
-use safetensors::tensor::{Dtype, Metadata, TensorView};
+use safetensors::tensor::{Dtype, Metadata};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::PathBuf;
@@ -76,7 +76,7 @@ const ARCHIVES: [(&str, Format); 2] = [(".npz", Format::Npz), (".safetensors", F
 
 /// What is wrong with the contents of a tensor file.
 #[derive(Debug, thiserror::Error, Diagnostic)]
-enum Fault {
+pub(super) enum Fault {
     #[error("it is not a whole {0} file: {1}")]
     Malformed(&'static str, String),
     #[error("it is truncated: {element} data of shape {shape:?} takes {expected} bytes, but it has {found}")]
@@ -99,7 +99,7 @@ impl From<Fault> for io::Error {
     }
 }
 
-fn malformed<E: ToString>(format: &'static str) -> impl Fn(E) -> Fault {
+pub(super) fn malformed<E: ToString>(format: &'static str) -> impl Fn(E) -> Fault {
     move |cause| Fault::Malformed(format, cause.to_string())
 }
 
@@ -110,24 +110,26 @@ impl FromStr for TensorFile {
         let lowercase = text.to_ascii_lowercase();
         let archive = ARCHIVES.into_iter().find_map(|(extension, format)| {
             let end = format!("{lowercase}:").find(&format!("{extension}:"))? + extension.len();
-            Some(TensorFile { path: text[..end].into(), key: text.get(end + 1..).map(str::to_owned), format })
+            let key = text.get(end + 1..).filter(|key| !key.is_empty()).map(str::to_owned);
+            Some(TensorFile { path: text[..end].into(), key, format })
         });
         Ok(archive.unwrap_or(TensorFile { path: text.into(), key: None, format: Format::Npy }))
     }
 }
 
 impl TensorFile {
-    /// The tensor under the key; with no key, the only one, or else the one called `name`.
-    pub(crate) fn read(&self, name: &str) -> Result<Dense, Error> {
+    /// The tensor under the key; with no key, the only one, or else the one called `name`. Its key comes with it.
+    pub(crate) fn read(&self, name: &str) -> Result<(Dense, Option<String>), Error> {
         let read = || {
             let file = BufReader::new(File::open(&self.path)?);
             match self.format {
-                Format::Npy => read_npy(file),
+                Format::Npy => Ok((read_npy(file)?, None)),
                 Format::Npz => {
                     let mut archive = zip::ZipArchive::new(file).map_err(malformed(".npz"))?;
                     let keys = archive.file_names().filter_map(|entry| entry.strip_suffix(".npy"));
                     let key = self.choose(keys.map(str::to_owned).collect(), name)?;
-                    read_npy(BufReader::new(archive.by_name(&format!("{key}.npy")).map_err(malformed(".npz"))?))
+                    let member = archive.by_name(&format!("{key}.npy")).map_err(malformed(".npz"))?;
+                    Ok((read_npy(BufReader::new(member))?, Some(key)))
                 }
                 Format::Safetensors => self.read_safetensors(file, name),
             }
@@ -149,7 +151,7 @@ impl TensorFile {
     }
 
     /// Reads the one tensor alone, since a model's file may be larger than memory.
-    fn read_safetensors(&self, mut file: BufReader<File>, name: &str) -> io::Result<Dense> {
+    fn read_safetensors(&self, mut file: BufReader<File>, name: &str) -> io::Result<(Dense, Option<String>)> {
         let mut length = [0; 8];
         file.read_exact(&mut length).map_err(malformed(".safetensors"))?;
         let header = file.by_ref().take(u64::from_le_bytes(length));
@@ -159,7 +161,8 @@ impl TensorFile {
         let element = SAFETENSORS_TYPES.iter().find(|(_, dtype)| *dtype == info.dtype);
         let element = element.ok_or_else(|| Fault::Type(info.dtype.to_string()))?.0;
         file.seek(SeekFrom::Current(i64::try_from(info.data_offsets.0).map_err(malformed(".safetensors"))?))?;
-        read_elements(file, element, &info.shape.iter().map(|&extent| extent as u64).collect_vec(), Order::RowMajor)
+        let shape = info.shape.iter().map(|&extent| extent as u64).collect_vec();
+        Ok((read_elements(file, element, &shape, Order::RowMajor)?, Some(key)))
     }
 
     /// The type and the order in which the format holds a tensor that has these.
@@ -175,25 +178,22 @@ impl TensorFile {
         }
     }
 
-    /// Writes a tensor that is as [`TensorFile::stored_as`] says, under the key or else under `name`.
+    /// The key under which a tensor called `name` is written, if the file holds several.
+    pub(crate) fn key_for<'a>(&'a self, name: &'a str) -> Option<&'a str> {
+        (self.format != Format::Npy).then(|| self.key.as_deref().unwrap_or(name))
+    }
+
+    /// Writes a tensor that is as [`TensorFile::stored_as`] says. A file of several keeps its others.
     pub(crate) fn write(&self, tensor: &Dense, name: &str) -> Result<(), Error> {
-        let key = self.key.as_deref().unwrap_or(name);
-        files::write_with(&self.path, |file| match self.format {
-            Format::Npy => write_npy(file, tensor),
-            Format::Npz => {
-                let mut archive = zip::ZipWriter::new(file);
-                let stored = zip::write::FileOptions::default().compression_method(zip::CompressionMethod::Stored);
-                archive.start_file(format!("{key}.npy"), stored.large_file(true))?;
-                write_npy(&mut archive, tensor)?;
-                Ok(archive.finish().map(drop)?)
-            }
-            Format::Safetensors => {
-                let shape = tensor.shape.iter().map(|&extent| extent as usize).collect();
-                let view = TensorView::new(safetensors_type(tensor.element)?, shape, &tensor.bytes)
-                    .map_err(io::Error::other)?;
-                file.write_all(&safetensors::serialize([(key, view)], None).map_err(io::Error::other)?)
-            }
-        })
+        match (self.key_for(name), self.format) {
+            (None, _) => files::write_with(&self.path, |file| write_npy(file, tensor)),
+            (Some(key), Format::Safetensors) => files::rewrite(&self.path, |old, new| {
+                archive::put_in_safetensors(old, new, key, (safetensors_type(tensor.element)?, tensor))
+            }),
+            (Some(key), _) => files::rewrite(&self.path, |old, new| {
+                archive::put_in_zip(old, new, &format!("{key}.npy"), |member| write_npy(member, tensor))
+            }),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Tensors on the host, and their files.
 
+mod archive;
 mod file;
 
 use einsmith_runtime::{Element, Order};

@@ -5,13 +5,14 @@
 //! those of its rivals with other tiles.
 
 use super::search::{Budget, Search, Trial};
+use crate::Error;
 use crate::job::Job;
 use crate::worker::Subject;
 use einsmith_compiler::Candidate;
 use einsmith_compiler::schedule::{Named, Schedules};
 use itertools::Itertools;
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::sync::{Condvar, Mutex, MutexGuard, Once};
+use std::sync::{Condvar, Mutex, MutexGuard, Once, OnceLock};
 use std::time::{Duration, Instant};
 
 /// Candidates that are tried in search of one right result, however small the budget.
@@ -30,6 +31,8 @@ pub(super) struct Queue {
     /// The most candidates that may be on their way at once.
     depth: usize,
     listing: Once,
+    /// Why candidates could not be listed.
+    failure: OnceLock<String>,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -77,13 +80,13 @@ impl Queue {
         let forgiven = contenders.iter().cloned().collect();
         let state = Mutex::new(State { contenders, forgiven, seen, most: budget.candidates, ..State::default() });
         let (job, subject) = (search.job.clone(), Subject::from(&search.job));
-        Queue { job, subject, depth, listing: Once::new(), state, changed: Condvar::new() }
+        Queue { job, subject, depth, listing: Once::new(), failure: OnceLock::new(), state, changed: Condvar::new() }
     }
 
     /// Ranks the candidates, unless that has been done.
     pub(super) fn list(&self) {
         self.listing.call_once(|| {
-            let ranked = legal(self.job.candidates());
+            let ranked = self.legal(self.job.candidates());
             self.state().ranked = ranked;
         });
     }
@@ -95,13 +98,13 @@ impl Queue {
         loop {
             let waiting = state.taken - state.trials.len();
             let has_enough = state.contenders.is_empty() && state.seen.len() >= state.most;
-            if state.is_closed || has_enough || state.is_late(waiting) {
+            if state.is_closed || self.failure().is_some() || has_enough || state.is_late(waiting) {
                 return None;
             }
             if let Some(leader) = state.unvaried_leader() {
                 state.variations.insert(leader.clone(), VecDeque::new());
                 drop(state);
-                let variations = legal(leader.parse().map_or(vec![], |leader| self.job.neighbours(&leader)));
+                let variations = self.legal(leader.parse().map_or(Ok(vec![]), |leader| self.job.neighbours(&leader)));
                 state = self.state();
                 state.variations.insert(leader, variations);
             } else if waiting < self.depth
@@ -141,6 +144,17 @@ impl Queue {
     /// Gives out no more.
     pub(super) fn close(&self) {
         self.update(|state| *state = State { is_closed: true, ..State::default() });
+    }
+
+    /// Why candidates could not be listed, which ends the search.
+    pub(super) fn failure(&self) -> Option<&str> {
+        self.failure.get().map(String::as_str)
+    }
+
+    fn legal(&self, listed: Result<Vec<Candidate>, Error>) -> VecDeque<String> {
+        let fail = |error| self.failure.set(format!("the candidates cannot be listed: {error}"));
+        let candidates = listed.map_err(fail).unwrap_or_default();
+        candidates.iter().filter(|it| it.estimate.is_ok()).map(|it| it.schedules.to_string()).collect()
     }
 
     fn update(&self, change: impl FnOnce(&mut State)) {
@@ -201,10 +215,6 @@ impl State {
     }
 }
 
-fn legal(candidates: Vec<Candidate>) -> VecDeque<String> {
-    candidates.iter().filter(|it| it.estimate.is_ok()).map(|it| it.schedules.to_string()).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -236,10 +246,10 @@ mod tests {
     #[test]
     fn the_ranking_comes_first_and_then_mostly_variations_of_the_fastest() {
         let queue = queue();
-        let (taken, ranked) = (drain(&queue, 5), legal(queue.job.candidates()));
+        let (taken, ranked) = (drain(&queue, 5), queue.legal(queue.job.candidates()));
         assert_eq!(taken.iter().unique().count(), 40);
         assert_eq!(taken[..CLIMB_AFTER], ranked.into_iter().unique().collect_vec()[..CLIMB_AFTER]);
-        let variations = legal(queue.job.neighbours(&taken[5].parse().unwrap()));
+        let variations = queue.legal(queue.job.neighbours(&taken[5].parse().unwrap()));
         assert!(taken[CLIMB_AFTER + 1..][..2].iter().all(|schedule| variations.contains(schedule)));
     }
 
@@ -254,6 +264,15 @@ mod tests {
         let queue = queue();
         trials.iter().rev().for_each(|trial| queue.report(trial));
         assert_eq!(queue.state().leaders(), [0, 1, 2, 4].map(|place| trials[place].schedule.clone()));
+    }
+
+    #[test]
+    fn a_panic_while_listing_is_the_failure_of_the_search() {
+        let mut queue = queue();
+        // No problem that a user can give lacks its extents, so the planner panics on this one.
+        queue.job.problem.extents.clear();
+        assert_eq!(queue.take(), None);
+        assert!(queue.failure().unwrap().starts_with("the candidates cannot be listed: internal error"));
     }
 
     #[test]

@@ -86,6 +86,10 @@ impl<'a> Referee<'a> {
             arrived = self.patience(deadline, judged).and_then(|patience| built.recv_timeout(patience).ok());
         }
         queue.close();
+        if let Some(reason) = queue.failure() {
+            search.outcome = Some(Err(reason.to_owned()));
+            return Ok(());
+        }
         let winner = self.run_off(&queue.subject, end);
         search.finish(winner, self.tuner.budget, self.tuner.tunings)
     }

@@ -1,6 +1,6 @@
 //! The state of one problem's tuning, which a journal in the cache folder keeps across runs.
 
-use crate::cache::{Cache, Key};
+use crate::cache::{self, Cache, Key};
 use crate::job::Job;
 use crate::problem::NamedProblem;
 use crate::tunings::{self, Tuning, Tunings};
@@ -76,10 +76,11 @@ impl Search {
         let tunings = tunings.of(&job.program, destination);
         let tuned = tunings::by_distance(&tunings, &problem, &job.given().to_string())
             .take_while(|tuning| tuning.problem == problem);
-        let incumbent = tuned.map(|tuning| &tuning.schedule).find(|tuned| job.admits(tuned)).map(ToString::to_string);
+        let incumbent = tuned.map(|tuning| &tuning.schedule).find(|tuned| job.admits(tuned) && job.fits(tuned));
+        let incumbent = incumbent.map(ToString::to_string);
         let device = (destination.target.name, &destination.model, destination.units);
-        let journal =
-            cache.path("trials", Key::of(&(job.program.definition(), device, &job.problem, job.given().to_string())));
+        let journal = cache
+            .path(cache::TRIALS, Key::of(&(job.program.definition(), device, &job.problem, job.given().to_string())));
         let (trials, outcome, started) = (vec![], None, None);
         Search { name, job, trials, outcome, was_finished: false, incumbent, journal, spent_before: 0.0, started }
     }

@@ -8,6 +8,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+/// How many of a log's last lines are quoted.
+const QUOTED_LINES: usize = 20;
+
 /// A sweep to submit.
 pub(crate) struct Sweep<'a> {
     /// The words that start einsmith.
@@ -29,6 +32,8 @@ pub(crate) struct Submitted {
     pub(crate) merge: String,
     /// Holds the scripts, and each shard's log and results.
     pub(crate) folder: PathBuf,
+    /// What went wrong in a sweep that was waited for.
+    pub(crate) failures: Vec<SlurmError>,
 }
 
 #[derive(Debug, thiserror::Error, Diagnostic)]
@@ -42,6 +47,9 @@ pub(crate) enum SlurmError {
     #[error("sbatch failed for {}", script.display())]
     #[diagnostic(code(slurm::failed), help("its own message is above, or else in the logs beside the script"))]
     Failed { script: PathBuf },
+    #[error("{job} failed{ending}")]
+    #[diagnostic(code(slurm::job), help("its log is {}", log.display()))]
+    Job { job: String, ending: String, log: PathBuf },
     #[error(transparent)]
     #[diagnostic(transparent)]
     File(#[from] Error),
@@ -50,6 +58,25 @@ pub(crate) enum SlurmError {
 /// The tuning file of one shard of the sweep whose files are in `folder`.
 pub(crate) fn shard_file(folder: &Path, shard: u32) -> PathBuf {
     folder.join(format!("shard-{shard}.jsonl"))
+}
+
+/// Records that a shard has tuned all its problems. One that Slurm ends, or never starts, cannot record a failure.
+pub(crate) fn mark_done(folder: &Path, shard: u32) -> Result<(), Error> {
+    files::write(&done_file(folder, shard), b"")
+}
+
+fn done_file(folder: &Path, shard: u32) -> PathBuf {
+    folder.join(format!("shard-{shard}.done"))
+}
+
+/// The failure of `job`, with the end of its log.
+fn failure(job: String, log: PathBuf) -> SlurmError {
+    let text = std::fs::read(&log).unwrap_or_default();
+    let ending = match String::from_utf8_lossy(&text).trim_end().lines().tail(QUOTED_LINES).join("\n") {
+        nothing if nothing.is_empty() => ", and logged nothing: Slurm may have cancelled it".to_owned(),
+        lines => format!(":\n{lines}"),
+    };
+    SlurmError::Job { job, ending, log }
 }
 
 impl Sweep<'_> {
@@ -61,14 +88,20 @@ impl Sweep<'_> {
 
         let mut options = vec![format!("--array=1-{}", self.shards), "--job-name=einsmith-tune".into()];
         options.extend_from_slice(self.options);
-        let array = sbatch(&folder.path().join("tune.sh"), &self.array_script(folder.path()), &options)?;
+        let (array, _) = sbatch(&folder.path().join("tune.sh"), &self.array_script(folder.path()), &options)?;
         let folder = folder.keep();
 
         // `afterany`, so that what the other shards found is kept when one fails or runs out of time.
         let mut options = vec![format!("--dependency=afterany:{array}"), "--job-name=einsmith-merge".into()];
         options.extend(self.options.iter().cloned().chain(self.wait.then(|| "--wait".into())));
-        let merge = sbatch(&folder.join("merge.sh"), &self.merge_script(&folder), &options)?;
-        Ok(Submitted { array, merge, folder })
+        let (merge, is_merged) = sbatch(&folder.join("merge.sh"), &self.merge_script(&folder), &options)?;
+        let failed = (1..=self.shards).filter(|&shard| self.wait && !done_file(&folder, shard).exists());
+        let of_shard = |shard| failure(format!("shard {shard}"), folder.join(format!("shard-{shard}.log")));
+        let mut failures = failed.map(of_shard).collect_vec();
+        if !is_merged && failures.is_empty() {
+            failures.push(failure("the merge".into(), folder.join("merge.log")));
+        }
+        Ok(Submitted { array, merge, folder, failures })
     }
 
     fn array_script(&self, folder: &Path) -> Vec<u8> {
@@ -90,7 +123,7 @@ impl Sweep<'_> {
         parts.concat()
     }
 
-    /// It ends with a failure if a shard left no results, after merging those of the others.
+    /// It ends with a failure if a shard failed, after merging those of the others.
     fn merge_script(&self, folder: &Path) -> Vec<u8> {
         let (launcher, tunings) = (words(self.launcher), words([self.tunings]));
         let (folder, shards) = (words([folder]), self.shards.to_string());
@@ -103,23 +136,27 @@ impl Sweep<'_> {
             &launcher,
             b" tune --tunings=",
             &tunings,
-            b" --merge \"$@\"\n[ $# -eq ",
+            b" --merge \"$@\"\nset -- ",
+            &folder,
+            b"/shard-*.done\n[ -e \"$1\" ] && [ $# -eq ",
             shards.as_bytes(),
-            b" ] || { echo 'a shard left no results: see its log'; exit 1; }\n",
+            b" ] || { echo 'a shard failed: see its log'; exit 1; }\n",
         ];
         parts.concat()
     }
 }
 
-/// Writes and submits a script, and gives the job's number.
-fn sbatch(script: &Path, text: &[u8], options: &[String]) -> Result<String, SlurmError> {
+/// Writes and submits a script, and gives the job's number and whether `sbatch` succeeded. With `--wait`, that is whether
+/// the job did.
+fn sbatch(script: &Path, text: &[u8], options: &[String]) -> Result<(String, bool), SlurmError> {
     files::write(script, text)?;
     let mut command = Command::new("sbatch");
     command.args(["--parsable", "--output=/dev/null"]).args(options).arg(script).stderr(Stdio::inherit());
     let output = command.output().map_err(SlurmError::Missing)?;
     let printed = String::from_utf8_lossy(&output.stdout);
-    let job = printed.trim().split(';').next().filter(|_| output.status.success());
-    job.map(str::to_owned).ok_or_else(|| SlurmError::Failed { script: script.to_owned() })
+    let job = printed.trim().split(';').next().filter(|job| !job.is_empty());
+    job.map(|job| (job.to_owned(), output.status.success()))
+        .ok_or_else(|| SlurmError::Failed { script: script.to_owned() })
 }
 
 /// Words for a shell, each quoted so that it stays text.

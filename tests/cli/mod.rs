@@ -3,6 +3,7 @@
 mod bench;
 mod cache;
 mod compile;
+mod outputs;
 mod run;
 mod tensor_files;
 mod usage;

@@ -119,3 +119,86 @@ fn overlapping_strides_take_only_a_file_that_repeats() {
     sandbox.succeeds(&format!("{run} A=same.npy"));
     assert_mentions(&sandbox.fails(&format!("{run} A=other.npy")), &["`A` overlap", "other.npy"]);
 }
+
+#[test]
+fn a_result_joins_the_other_members_of_an_npz() {
+    let sandbox = Sandbox::new();
+    sandbox.numpy(&format!(
+        "{INPUTS}
+         import zipfile
+         np.savez_compressed('d', y=np.zeros(2), x=a, words=np.array(['größe']), objects=np.array([{{}}]))
+         with zipfile.ZipFile('d.npz', 'a') as archive: archive.writestr('notes.txt', 'mine'); archive.comment = b'why'"
+    ));
+    for key in ["y", "z"] {
+        sandbox.succeeds(&format!("run --einsum 'ij->ji' --in A=d.npz:x --out d.npz:{key}"));
+    }
+    sandbox.numpy(&format!(
+        "{INPUTS}
+         d = np.load('d.npz', allow_pickle=True)
+         assert d.files == ['y', 'x', 'words', 'objects', 'notes.txt', 'z'] and d.zip.testzip() is None, d.files
+         assert all(np.array_equal(d[key], value) for key, value in dict(x=a, y=a.T, z=a.T, words=['größe']).items())
+         assert (d['objects'][0], d['notes.txt'], d.zip.comment) == ({{}}, b'mine', b'why')"
+    ));
+}
+
+#[test]
+fn a_result_joins_the_other_tensors_and_the_metadata_of_a_safetensors_file() {
+    let sandbox = Sandbox::new();
+    sandbox.numpy(&format!(
+        "{INPUTS}
+         import json
+         np.save('a', a)
+         entry = lambda dtype, shape, *offsets: dict(dtype=dtype, shape=shape, data_offsets=offsets)
+         old = dict(__metadata__=dict(format='pt'), y=entry('F32', [1], 0, 4), x=entry('F32', [5, 3], 4, 64), scales=entry('F8_E8M0', [3], 64, 67))
+         header = json.dumps(old).encode()
+         open('d.safetensors', 'wb').write(len(header).to_bytes(8, 'little') + header + bytes(4) + a.astype('<f4').tobytes() + b'abc')"
+    ));
+    sandbox.succeeds("run --einsum 'ij->ji' --in A=d.safetensors:x --out d.safetensors:y");
+    sandbox.succeeds("run --einsum 'ij->ji' --in A=a.npy --out d.safetensors:wide");
+    sandbox.numpy(&format!(
+        "{INPUTS}
+         import json
+         whole = open('d.safetensors', 'rb').read()
+         start = 8 + int.from_bytes(whole[:8], 'little')
+         header, data = json.loads(whole[8:start]), whole[start:]
+         assert header.pop('__metadata__') == dict(format='pt') and start % 8 == 0
+         found = {{key: (it['dtype'], it['shape'], data[slice(*it['data_offsets'])]) for key, it in header.items()}}
+         f4 = lambda x: x.astype('<f4').tobytes()
+         assert found == dict(x=('F32', [5, 3], f4(a)), y=('F32', [3, 5], f4(a.T)), wide=('F64', [3, 5], a.T.tobytes()), scales=('F8_E8M0', [3], b'abc'))
+         assert sorted(it['data_offsets'] for it in header.values()) == [[0, 120], [120, 180], [180, 240], [240, 243]] and len(data) == 243"
+    ));
+    sandbox.succeeds("run --einsum 'ij->ji' --in A=d.safetensors:wide");
+}
+
+#[test]
+fn runs_that_write_to_one_archive_at_once_lose_nothing() {
+    let sandbox = Sandbox::new();
+    let run = "einsmith run product.contraction --device cpu";
+    sandbox.shell(&format!("{run}; seq 12 | xargs -P 12 -I N {run} --out all.npz:keyN"));
+    sandbox.numpy("assert len(np.load('all.npz').files) == 12");
+}
+
+#[test]
+fn an_archive_that_cannot_be_read_is_not_replaced() {
+    let sandbox = Sandbox::new();
+    let run = "run product.contraction --device cpu --out";
+    for name in ["d.npz", "d.safetensors"] {
+        sandbox.write(name, "");
+        sandbox.succeeds(&format!("{run} {name}:first"));
+        let whole = fs::read(sandbox.path(name)).unwrap();
+        sandbox.write(name, &whole[..whole.len() - 30]);
+        assert_mentions(&sandbox.fails(&format!("{run} {name}:second")), &[name, "not a whole"]);
+        assert_eq!(fs::read(sandbox.path(name)).unwrap(), whole[..whole.len() - 30]);
+    }
+}
+
+#[test]
+fn data_is_rounded_to_a_narrower_type_but_not_past_its_range() {
+    let sandbox = Sandbox::new();
+    sandbox.numpy("np.save('near', [-450., 1e-30, 1.124, np.nan]); np.save('far', [1., -70000.])");
+    for element in ["f16", "f8e4m3", "f8e5m2"] {
+        let run = format!("run --einsum 'i->i' --dtype {element} --device cpu --in");
+        sandbox.succeeds(&format!("{run} A=near.npy"));
+        assert_mentions(&sandbox.fails(&format!("{run} A=far.npy")), &["far.npy", "-70000", "range", element]);
+    }
+}

@@ -133,3 +133,65 @@ fn a_closed_pipe_is_quiet_and_files_are_still_written() {
     }
     assert!(sandbox.path("c.npy").exists());
 }
+
+#[test]
+fn any_label_has_a_size_and_a_whole_number_may_be_written_as_a_float() {
+    let sandbox = Sandbox::new();
+    let printed = sandbox.succeeds("run --einsum 'αj,j->α' --size α=3,j=2.0 --device cpu --check");
+    assert_mentions(field(&printed, "problem:"), &["=3,j=2"]);
+    let workload = r#"[{"name": "w", "einsum": "αj->α", "sizes": {"α": 2.0, "j": 1e1}, "strides": {"A": [16.0, 1]}}]"#;
+    sandbox.write("w.json", workload);
+    sandbox.succeeds("tune --workloads w.json --device sim:simt32 --max-candidates 1 --tunings t.jsonl");
+    assert_mentions(&sandbox.read("t.jsonl"), &[r#"{"j":10,"u03b1":2},"strides":{"A":[16,1]}"#]);
+    sandbox.write("w.json", workload.replace("2.0", "2.5"));
+    assert_mentions(&sandbox.fails("bench --workloads w.json"), &["`2.5` is not a whole number"]);
+}
+
+#[test]
+fn a_workload_is_refused_for_a_field_that_would_be_meant_and_not_obeyed() {
+    let sandbox = Sandbox::new();
+    for (fields, part) in [
+        (r#""einsum": "m->", "stride": {"A": [2]}"#, r#"slip for "strides""#),
+        (r#""einsum": "m->", "DType": "f16""#, r#"slip for "dtype""#),
+        (r#""program": "product.contraction", "dtype": "f16""#, "its own types"),
+    ] {
+        sandbox.write("w.json", format!(r#"[{{"name": "w", "sizes": {{"m": 2}}, {fields}}}]"#));
+        assert_mentions(&sandbox.fails("bench --workloads w.json"), &["`w`", part]);
+    }
+}
+
+#[test]
+fn an_empty_variable_is_one_that_is_not_set() {
+    let sandbox = Sandbox::new();
+    let empty = "EINSMITH_THREADS= EINSMITH_CACHE= EINSMITH_CACHE_MB= XDG_CACHE_HOME= RUST_BACKTRACE=";
+    let run = "einsmith tune product.contraction --device cpu --max-candidates 1";
+    assert_eq!(sandbox.shell(&format!("HOME=$PWD {empty} {run} 2>&1 >/dev/null")), "");
+    assert!(sandbox.path(".cache/einsmith/tunings.jsonl").exists());
+}
+
+#[test]
+fn items_of_the_source_stay_beside_those_of_the_command_or_are_refused() {
+    let sandbox = Sandbox::new();
+    let block = "    schedule sm_80 { tile(m=24) threads(m=8) stagger(2) }\n    sizes";
+    sandbox.write("scheduled.contraction", PRODUCT.replace("    sizes", block));
+    let explain = "explain scheduled.contraction --target sm_80 --schedule";
+    assert_mentions(&sandbox.succeeds(&format!("{explain} 'tile(m=16)'")), &["m=16", "threads(m=8", "stagger(2)"]);
+    let clash = sandbox.fails(&format!("{explain} 'tile(m=3)'"));
+    assert_mentions(&clash, &["--schedule can be obeyed alone", "`threads(m=8) stagger(2)` of scheduled.contraction"]);
+}
+
+#[test]
+fn the_compiler_fuses_splits_and_repacks_whatever_items_are_given_short_of_all() {
+    let sandbox = Sandbox::new();
+    for (problem, items, chosen) in [
+        ("'abk,nk->abn' --size a=63,b=65,n=4096,k=4096", "instruction(wgmma) stages(4) persistent(1)", "fuse("),
+        ("'mk,nk->mn' --size m=64,n=64,k=1048576", "instruction(mma) stages(3) persistent(0)", "split_k("),
+        ("'mk,nk->mn' --size m=4096,n=4096,k=4097", "instruction(wgmma) stages(4) persistent(1)", "repack("),
+    ] {
+        let explain = format!("explain --einsum {problem} --dtype bf16 --target sm_90a --schedule");
+        let explained = sandbox.succeeds(&format!("{explain} '{items} store(direct)'"));
+        let printed = field(&explained, "  schedule");
+        assert_mentions(printed, &[chosen, "store(direct)"]);
+        assert_eq!(field(&sandbox.succeeds(&format!("{explain} '{printed}'")), "  schedule"), printed);
+    }
+}

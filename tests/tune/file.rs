@@ -1,7 +1,7 @@
 //! The tuning file.
 
 use super::tunings;
-use crate::sandbox::{Sandbox, assert_mentions, field};
+use crate::sandbox::{PRODUCT, Sandbox, assert_mentions, field};
 use std::fs;
 
 /// As the first release wrote it. Every later one must read it unchanged.
@@ -100,5 +100,55 @@ fn a_search_under_given_items_keeps_its_winner_beside_the_free_one() {
         let printed = sandbox.succeeds(&format!("run {problem} {given}"));
         assert_eq!(field(&printed, "from:"), "the tuning file");
         assert_eq!(field(&printed, "schedule:").split(')').next().unwrap().ends_with("k=1"), !given.is_empty());
+    }
+}
+
+#[test]
+fn a_default_file_that_cannot_be_read_costs_one_warning_and_is_left_as_it_is() {
+    let sandbox = with_fixture();
+    let whole = sandbox.read("tunings.jsonl");
+    fs::create_dir(sandbox.path("cache")).unwrap();
+    let later = whole.replace("\"version\":1", "\"version\":2");
+    for damaged in [&whole.as_bytes()[..whole.len() - 9], later.as_bytes(), b"\xff\0\0"] {
+        sandbox.write("cache/tunings.jsonl", damaged);
+        for command in [
+            "run product.contraction --device sim:simt32 --check",
+            "explain product.contraction --target simt32",
+            "bench product.contraction --device sim:simt32 --size m=2 --size m=3 --rotate 0",
+            "compile product.contraction --target simt32 --emit library -o kernels",
+        ] {
+            let (printed, errors) = sandbox.ends_with(0, command);
+            assert!(errors.lines().count() == 1 && !printed.contains("tuning file"), "{printed}{errors}");
+            assert_mentions(&errors, &["warning:", "tunings.jsonl", "line"]);
+        }
+        assert_mentions(&sandbox.fails("tune product.contraction"), &["tunings.jsonl"]);
+        let compiler = einsmith::Compiler::new(einsmith::open_device(Some("cpu")).unwrap());
+        compiler.with_cache(Some(&sandbox.path("cache"))).compile("product", PRODUCT).unwrap();
+        assert_eq!(fs::read(sandbox.path("cache/tunings.jsonl")).unwrap(), damaged);
+    }
+}
+
+#[test]
+fn a_schedule_that_no_longer_fits_stays_in_the_file_and_gives_way() {
+    let sandbox = with_fixture();
+    let [header, tuned, ..] = &sandbox.read("tunings.jsonl").lines().map(str::to_owned).collect::<Vec<_>>()[..] else {
+        panic!()
+    };
+    // It is faster than any that fits, and its tile is past any number of registers.
+    let unfit = tuned.replace("tile(m=12, n=10", "tile(m=1200, n=1000").replace(":2.5,", ":0.001,");
+    let unfit = unfit.replace("order(n, m)\"}", "order(n, m)\",\"by\":\"hand\"}");
+    sandbox.write("tunings.jsonl", format!("{header}\n{unfit}\n"));
+    let problem = "product.contraction --device sim:simt32 --tunings tunings.jsonl";
+    let origin = || field(&sandbox.succeeds(&format!("run {problem} --check")), "from:").to_owned();
+    assert_eq!(origin(), "the compiler, since the tuned schedule does not fit");
+    assert_eq!(schedule(&sandbox, "--tunings tunings.jsonl"), schedule(&sandbox, ""));
+    sandbox.succeeds("compile product.contraction --target simt32 --tunings tunings.jsonl --emit library -o kernels");
+    schedule(&sandbox, "--library kernels");
+
+    fs::copy(sandbox.path("tunings.jsonl"), sandbox.path("old.jsonl")).unwrap();
+    for rewrite in [format!("{problem} --max-candidates 2"), "--merge old.jsonl --tunings tunings.jsonl".into()] {
+        sandbox.succeeds(&format!("tune {rewrite}"));
+        assert_eq!(sandbox.read("tunings.jsonl").lines().nth(1), Some(&*unfit));
+        assert_eq!((tunings(&sandbox, "tunings.jsonl").len(), &*origin()), (2, "the tuning file"));
     }
 }

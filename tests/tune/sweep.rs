@@ -1,7 +1,7 @@
 //! Sweeps in several processes.
 
 use super::{problems, write_workloads};
-use crate::sandbox::{Sandbox, repository, texts};
+use crate::sandbox::{Sandbox, assert_mentions, repository, texts};
 use crate::support::{Lack, skip};
 use std::process::Stdio;
 
@@ -35,6 +35,35 @@ fn shards_that_are_merged_or_share_one_file_tune_what_one_run_does() {
     );
     assert_eq!(problems(&sandbox, "shared.jsonl"), whole);
     assert_eq!(problems(&sandbox, "merged.jsonl"), whole);
+}
+
+/// Stands in for `sbatch`: it runs each job at once, and with `--wait` ends as the job did.
+const SBATCH: &str = r#"#!/bin/bash
+echo 7
+for script; do :; done
+if [[ $* == *--array=1-2* ]]; then
+    for task in $TASKS; do SLURM_ARRAY_TASK_ID=$task sh "$script"; done
+    exit 0
+fi
+sh "$script" || [[ $* != *--wait* ]]
+"#;
+
+#[test]
+fn waiting_for_a_sweep_fails_with_the_errors_of_its_shards() {
+    let sandbox = Sandbox::new();
+    write_workloads(&sandbox, 2);
+    sandbox.write("sbatch", SBATCH);
+    let sweep = |tasks: &str, tune: &str| {
+        let run = format!("PATH=$PWD:$PATH TASKS='{tasks}' einsmith {tune} --slurm 2 --wait --tunings t.jsonl");
+        sandbox.shell(&format!("chmod +x sbatch; {run} 2>&1 || echo status $?"))
+    };
+    let all_failed = sweep("1 2", &TUNE.replace("sim:simt32", "cuda:99"));
+    assert_mentions(&all_failed, &["status 1", "shard 1 failed", "shard 2 failed", "cannot use `cuda:99`"]);
+
+    let one_never_ran = sweep("1", TUNE);
+    assert_mentions(&one_never_ran, &["status 1", "shard 2 failed"]);
+    assert!(!one_never_ran.contains("shard 1 failed") && problems(&sandbox, "t.jsonl").len() == 1, "{one_never_ran}");
+    assert!(!sweep("1 2", TUNE).contains("status"));
 }
 
 #[test]

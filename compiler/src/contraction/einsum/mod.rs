@@ -58,6 +58,11 @@ impl Einsum {
         if position < 26 { last.to_string() } else { format!("{}{last}", Einsum::parameter_name(position / 26 - 1)) }
     }
 
+    /// The name of the index and the extent that `label` stands for.
+    pub fn index_name(label: char) -> String {
+        if label.is_ascii() { label.to_string() } else { format!("u{:04x}", u32::from(label)) }
+    }
+
     /// The source of a contraction called `einsum` that means the same for `operands`.
     ///
     /// Its result has the type `result`, or else the one that NumPy gives. Each extent is named by its label, and those
@@ -142,10 +147,7 @@ impl Einsum {
 impl Term {
     /// Its axes, when its `...` stands for the last `hidden` of `broadcast_rank` axes.
     fn axes(&self, hidden: usize, broadcast_rank: usize) -> impl Iterator<Item = Axis> {
-        let labelled = |&(label, span): &(char, Span)| match label.is_ascii() {
-            true => (label.to_string(), span),
-            false => (format!("u{:04x}", u32::from(label)), span),
-        };
+        let labelled = |&(label, span): &(char, Span)| (Einsum::index_name(label), span);
         let (before, after) = self.labels.split_at(self.ellipsis.unwrap_or(0));
         let first = if self.ellipsis.is_some() { broadcast_rank - hidden } else { broadcast_rank };
         let unlabelled = (first..broadcast_rank).map(|axis| (format!("e{axis}"), self.span));
