@@ -79,7 +79,7 @@ pub fn devices_or(usual: &[&str]) -> Vec<TestDevice> {
 }
 
 fn chosen(usual: impl IntoIterator<Item = String>) -> Vec<TestDevice> {
-    let given = std::env::var(VARIABLE).ok().map(|names| names.split(',').map(str::to_owned).collect());
+    let given = super::variable(VARIABLE).map(|names| names.split(',').map(str::to_owned).collect());
     given.unwrap_or_else(|| Vec::from_iter(usual)).iter().map(|name| TestDevice::named(name)).collect()
 }
 

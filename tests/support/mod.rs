@@ -16,9 +16,14 @@ pub use trial::{Outcome, Trial};
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+/// The environment variable `name`, unless it is unset or empty.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|text| !text.is_empty())
+}
+
 /// The number in the environment variable `name`, if it is set.
 pub fn setting(name: &str) -> Option<u64> {
-    std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name}={text} is not a number")))
+    variable(name).map(|text| text.parse().unwrap_or_else(|_| panic!("{name}={text} is not a number")))
 }
 
 /// `work` of each job, in no particular order, on all cores. The test harness captures what it prints.

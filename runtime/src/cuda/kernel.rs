@@ -98,6 +98,9 @@ impl Drop for Kernel {
 struct TensorMap(sys::CUtensorMap);
 
 impl TensorMap {
+    /// The strides are in the order of the box in shared memory, and need not ascend. The driver's manual says that each
+    /// "must be a multiple of 16 and less than 2^40", which the planner ensures. Its example, in which each includes the
+    /// one before, has no such "must", and NVIDIA's CUTLASS asserts only those two conditions.
     fn encode(map: &ResolvedTensorMap) -> Result<TensorMap, DeviceError> {
         use sys::{CUtensorMapDataType::*, CUtensorMapSwizzle::*};
         let refused =
