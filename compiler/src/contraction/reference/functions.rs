@@ -93,7 +93,7 @@ fn real_function(op: UnaryOp, x: Bounded, element: Element) -> Bounded {
         UnaryOp::Erf => (libm::erf, None),
         UnaryOp::Tanh => (f64::tanh, None),
         UnaryOp::Sigmoid => (sigmoid, None),
-        UnaryOp::Silu => (silu, Some(-1.278_464_542_761_073_8)),
+        UnaryOp::Silu => (silu, Some(-1.278_464_542_761_074)),
         UnaryOp::Gelu | UnaryOp::CoarseGelu => (gelu, Some(-0.751_791_524_693_564_5)),
         _ => unreachable!("{op:?} is exact"),
     };
