@@ -62,10 +62,7 @@ def product_f8(workload: Workload) -> Peer:
     one = torch.ones((), dtype=torch.float32, device="cuda")
     return (
         lambda: [normal(workload, indices, torch.float32).to(torch.float8_e4m3fn) for indices in ("mk", "nk")],
-        # Fast accumulation leaves the sum to the matrix instruction, as einsmith does.
-        lambda a, b: torch._scaled_mm(
-            a, b.t(), scale_a=one, scale_b=one, out_dtype=torch.bfloat16, use_fast_accum=True
-        ),
+        lambda a, b: torch._scaled_mm(a, b.t(), scale_a=one, scale_b=one, out_dtype=torch.bfloat16),
     )
 
 
