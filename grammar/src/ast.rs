@@ -77,13 +77,13 @@ pub struct Statement {
     pub span: Span,
 }
 
-/// `precision tf32` or `temporaries bf16`.
+/// `precision tf32, fast` or `temporaries bf16`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Setting {
     /// The first word.
     pub name: Name,
-    /// The second.
-    pub value: Name,
+    /// The words after it, of which there is at least one.
+    pub values: Vec<Name>,
 }
 
 /// `sizes { m = 8, alpha = 2, strides A = [16, 1] }`.
@@ -159,6 +159,8 @@ pub enum ExprKind {
     Name(Name),
     /// `A[m, k]`.
     Read(Name, Vec<Expr>),
+    /// `A[m - 1] else 0`.
+    Else(Box<Expr>, Box<Expr>),
     /// `exp(x)`, `f16(x)`.
     Call(Name, Vec<Expr>),
     /// `sum[k](x)`.
@@ -198,6 +200,11 @@ impl Expr {
         if let ExprKind::Name(name) = &self.kind { Some(name) } else { None }
     }
 
+    /// Whether it is a chain of operators with parentheses around it.
+    pub fn is_bracketed(&self) -> bool {
+        matches!(&self.kind, ExprKind::Chain(first, _) if self.span.start < first.span.start)
+    }
+
     /// This expression and everything inside it, from left to right.
     pub fn nodes(&self) -> impl Iterator<Item = &Expr> {
         let mut pending = vec![self];
@@ -213,7 +220,7 @@ impl Expr {
             ExprKind::Integer(_) | ExprKind::Float(_) | ExprKind::Imaginary(_) | ExprKind::Name(_) => Vec::new(),
             ExprKind::Read(_, list) | ExprKind::Call(_, list) => list.iter().collect(),
             ExprKind::Reduce(_, _, inner) | ExprKind::Negate(inner) | ExprKind::Not(inner) => vec![inner],
-            ExprKind::Power(base, exponent) => vec![base, exponent],
+            ExprKind::Power(a, b) | ExprKind::Else(a, b) => vec![a, b],
             ExprKind::Chain(first, rest) => [&**first].into_iter().chain(rest.iter().map(|link| &link.1)).collect(),
         }
     }

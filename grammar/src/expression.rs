@@ -76,7 +76,7 @@ impl<'a> Run<'a> {
         let start = span(&first);
         limits::enforce_nesting(depth, start)?;
         if first.as_rule() != Rule::prefix {
-            let base = self.operand(first, depth)?;
+            let base = self.padded(first, depth)?;
             if self.0.next_if(|pair| pair.as_str() == "^").is_none() {
                 return Ok(base);
             }
@@ -87,13 +87,27 @@ impl<'a> Run<'a> {
             "not" => self.tighter_than(Level::Not, depth + 1)?,
             _ => self.prefixed(depth + 1)?,
         };
-        let span = start.to(inner.span);
-        let kind = match first.as_str() {
-            "not" => ExprKind::Not(inner.into()),
-            "-" => ExprKind::Negate(inner.into()),
-            _ => inner.kind,
-        };
-        Ok(Expr { kind, span })
+        Ok(apply_prefix(&first, inner))
+    }
+
+    /// The operand that starts with `first`, and any `else` after it.
+    fn padded(&mut self, first: Pair<'a>, depth: usize) -> Result<Expr, SourceError> {
+        let read = self.operand(first, depth)?;
+        if self.0.next_if(|pair| pair.as_str() == "else").is_none() {
+            return Ok(read);
+        }
+        let outside = self.padding(depth + 1)?;
+        Ok(Expr { span: read.span.to(outside.span), kind: ExprKind::Else(read.into(), outside.into()) })
+    }
+
+    /// What follows `else`: one operand, with any signs before it.
+    fn padding(&mut self, depth: usize) -> Result<Expr, SourceError> {
+        let first = self.take();
+        limits::enforce_nesting(depth, span(&first))?;
+        match first.as_rule() {
+            Rule::prefix => Ok(apply_prefix(&first, self.padding(depth + 1)?)),
+            _ => self.padded(first, depth),
+        }
     }
 
     fn operand(&mut self, first: Pair<'a>, depth: usize) -> Result<Expr, SourceError> {
@@ -119,6 +133,16 @@ impl<'a> Run<'a> {
             }
         }
     }
+}
+
+fn apply_prefix(prefix: &Pair, inner: Expr) -> Expr {
+    let span = span(prefix).to(inner.span);
+    let kind = match prefix.as_str() {
+        "not" => ExprKind::Not(inner.into()),
+        "-" => ExprKind::Negate(inner.into()),
+        _ => inner.kind,
+    };
+    Expr { kind, span }
 }
 
 fn operator(text: &str) -> (Operator, Level) {

@@ -75,10 +75,13 @@ impl<'a> Page<'a> {
         for contraction in contractions {
             page.closing_braces.insert(contraction.span.end - 1);
             page.schedules.extend(contraction.schedules.iter().map(|block| block.span));
-            let parts = (contraction.statements.iter().map(|statement| statement.span))
-                .chain(contraction.settings.iter().map(|setting| setting.name.span.to(setting.value.span)))
-                .chain(contraction.sizes.iter().map(|block| block.span))
-                .chain(contraction.schedules.iter().map(|block| block.span));
+            let parts =
+                (contraction.statements.iter().map(|statement| statement.span))
+                    .chain(contraction.settings.iter().map(|setting| {
+                        setting.values.iter().fold(setting.name.span, |whole, word| whole.to(word.span))
+                    }))
+                    .chain(contraction.sizes.iter().map(|block| block.span))
+                    .chain(contraction.schedules.iter().map(|block| block.span));
             for part in parts.chain([contraction.span]) {
                 page.starts.insert(part.start);
                 page.ends.insert(part.end);
@@ -132,6 +135,7 @@ impl<'a> Page<'a> {
             ("-", _) | (_, "-") if in_schedule && last.span.end == token.span.start => false,
             ("=", _) | (_, "=") if in_schedule => false,
             (_, "," | ":" | ")" | "]") | ("(" | "[", _) | ("{", "}") => false,
+            ("else", "[") => false,
             (_, "(" | "[") if self.after_operand => false,
             ("*", _) | (_, "*") => !self.open.iter().any(|open| open.bracket == "["),
             _ => in_schedule || !self.after_sign,
@@ -161,6 +165,7 @@ impl<'a> Page<'a> {
         self.after_sign = matches!(token.text, "-" | "+") && !self.after_operand;
         self.after_operand = match token.text {
             "and" | "or" | "not" => false,
+            "else" => !self.after_operand || self.starts.contains(&token.span.start),
             text => token.is_word() || matches!(text, ")" | "]"),
         };
     }

@@ -112,7 +112,7 @@ fn statement(pair: Pair) -> Result<Statement, SourceError> {
 }
 
 fn setting(pair: Pair) -> Setting {
-    Setting { name: name(child(&pair, Rule::setting_word)), value: name(child(&pair, Rule::name)) }
+    Setting { name: name(child(&pair, Rule::setting_word)), values: children(&pair, Rule::name).map(name).collect() }
 }
 
 fn sizes(pair: Pair) -> Result<Sizes, SourceError> {

@@ -56,6 +56,11 @@ pub enum CallError {
     #[diagnostic(code(call::subscript_range))]
     SubscriptRange(String),
 
+    /// A read under `max`, `min` or `all` leaves its tensor, and has no `else`.
+    #[error("{cause}, and it has no `else`")]
+    #[diagnostic(code(call::outside), help("{help}"))]
+    Outside { cause: String, help: String },
+
     /// A tensor is past the limit on its size.
     #[error("`{name}`, with shape {shape:?} and strides {strides:?}, is past the limit of 2^48 elements")]
     #[diagnostic(code(call::too_large))]

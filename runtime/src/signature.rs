@@ -19,6 +19,9 @@ pub struct Signature {
     /// Bounds on the size of the body's integer arithmetic, which a call keeps within [`LARGEST_SUBSCRIPT`].
     #[doc(hidden)]
     pub subscript_bounds: Vec<HostExpr>,
+    /// The subscripts that a call must keep inside their tensors.
+    #[doc(hidden)]
+    pub reaches: Vec<Reach>,
 }
 
 /// The limit on the size of a subscript, of each of its parts and of each scalar in it. Sums of a few do not overflow.
@@ -41,6 +44,23 @@ pub struct Equality {
     pub extents: [usize; 2],
     /// The source text that joins them, such as `B[k, n]`.
     pub place: String,
+}
+
+/// One subscript of a read that has no `else`, where the 0 from outside the tensor would pass for an element.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Reach {
+    /// The source text of the read, such as `X[p + w - 1]`.
+    pub place: String,
+    /// The function that takes it, such as `max`.
+    pub user: String,
+    /// Which subscript it is.
+    pub axis: usize,
+    /// Its least and its greatest value.
+    pub ends: [HostExpr; 2],
+    /// The extent of its axis.
+    pub extent: HostExpr,
+    /// The extents of the indices around the read. If one is 0, nothing is read.
+    pub loops: Vec<HostExpr>,
 }
 
 /// A tensor or scalar parameter, or the result.

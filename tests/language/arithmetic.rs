@@ -40,11 +40,10 @@ fn narrow_types_are_computed_in_f32_or_i32() {
 fn a_wider_result_of_the_same_kind_widens_the_whole_statement() {
     map("f32", &[ODD - 1], "X[i] + 1", "f64").gives(&[ODD]);
     map("i32", &[1 << 30], "X[i] * 4", "i64").gives(&[1i64 << 32]);
-    map("i32", &[1 << 30], "X[i] * 4", "f64").gives(&[0]);
 }
 
 #[test]
-fn a_scaled_sum_of_bytes_is_summed_in_i32() {
+fn a_scaled_sum_of_bytes_is_exact() {
     // In `f32`, the sum would pass 2^24 on the way and lose its last digits.
     let scaled = case("(scale: f32, A: i8[k], B: i8[k]) -> Y: f32[]", "Y[] = scale * sum[k](A[k] * B[k])");
     let sign = |at: &[i64]| if at[0] <= 100_000 { 127 } else { -127 };

@@ -81,9 +81,9 @@ fn a_subscript_is_affine_and_reads_zero_outside_the_tensor() {
 }
 
 #[test]
-fn the_zero_outside_a_tensor_is_a_value_like_any_other() {
-    let pooled = case("(X: f32[n]) -> Y: f32[n] where w = 3", "Y[n] = max[w](X[n + w - 1])");
-    pooled.vector("X", &[-4, -3, -2, -1]).gives(&[0, -2, -1, 0]);
+fn a_read_outside_a_tensor_gives_zero() {
+    let pooled = case("(X: f32[n]) -> Y: f32[n] where w = 3", "Y[n] = sum[w](X[n + w - 1])");
+    pooled.vector("X", &[-4, -3, -2, -1]).gives(&[-7, -9, -6, -3]);
     let shifted = case("(X: f32[n]) -> Y: f32[n]", "let T[n] = X[n] + 1  Y[n] = T[n + 1] + 10");
     shifted.vector("X", &[1, 2, 3]).gives(&[13, 14, 10]);
 }

@@ -1,6 +1,7 @@
 //! The language, claim by claim, against answers that were worked out by hand.
 
 mod arithmetic;
+mod brackets;
 mod diagnostics;
 mod editors;
 mod einsum;
@@ -8,8 +9,11 @@ mod expressions;
 mod format;
 mod functions;
 mod indices;
+mod integers;
 mod limits;
+mod long_sums;
 mod memory;
+mod padding;
 mod reference;
 mod schedules;
 mod statements;

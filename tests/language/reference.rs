@@ -4,6 +4,7 @@
 
 use super::{INF, NAN, program, same, source};
 use einsmith_compiler::contraction::reference::{Coverage, Expected, evaluate};
+use einsmith_compiler::contraction::{Einsum, EinsumOperand};
 use einsmith_runtime::{Element, Number};
 use itertools::{Itertools, iproduct};
 use std::collections::HashSet;
@@ -135,6 +136,56 @@ fn precision_that_was_not_allowed_fails() {
     }
     let in_f16 = |terms: &[f32]| terms.iter().fold(0.0, |sum, term| round(Element::F16, (sum + term).into()) as f32);
     assert!(!Product::new([Element::F16; 2], "", 256, &noise, |exact| exact).admits(in_f16));
+}
+
+#[test]
+fn a_short_sum_of_eight_bit_floats_passes_only_in_runs_or_with_precision_fast() {
+    // Each term is cut to the 13 bits below the leading bit of the sum so far.
+    let short = |terms: &[f32]| {
+        let add = |sum: f32, term: &f32| f32::from_bits((sum + term).to_bits() >> 10 << 10);
+        terms.iter().fold(0.0, add)
+    };
+    let positive = |input, offset| noise(input, offset).abs();
+    for length in [1024, 4096, 65536] {
+        let product =
+            |setting| Product::new([Element::F8E4M3, Element::F32], setting, length, &positive, |exact| exact);
+        assert!(!product("").admits(short), "{length} terms");
+        assert!(product("").admits(|terms| terms.chunks(128).map(short).sum()), "{length} terms");
+        assert!(product("precision fast").admits(short), "{length} terms");
+    }
+}
+
+#[test]
+fn it_evaluates_what_was_written_and_not_what_a_rewrite_would_give() {
+    let norm = |term| format!("let m[] = max[k](abs(A[k]))  y[] = m * sqrt(sum[k]({term}))  sizes {{ k = 4 }}");
+    let (vector, matrices) = ("(A: f32[k]) -> y: f32[]", "(A: f32[i, k], B: f32[k, j], C: f32[i, k]) -> Y: f32[i, j]");
+    let product = |term| format!("Y[i, j] = sum[k]({term})  sizes {{ i = 2, j = 2, k = 4 }}");
+    let mean = "y[] = sum[k](A[k]) / len(k)  sizes { k = 40_000 }".to_owned();
+    for (signature, body, values, right, wrong) in [
+        ("(A: u16[k]) -> y: f64[]", mean, [60_000.0; 3], 60_000.0, -47_374.182_4),
+        (vector, norm("(A[k] / m) * (A[k] / m)"), [1e-25; 3], 2e-25f32.into(), 0.0),
+        (vector, norm("A[k] / m * A[k] / m"), [1e20; 3], 2e20f32.into(), INF),
+        (matrices, product("(A[i, k] * B[k, j]) * C[i, k]"), [1e20, 1e-20, 1e20], 4e20, INF),
+        (matrices, product("A[i, k] * B[k, j] * C[i, k]"), [1e20, 1e-20, 1e20], 4e20, INF),
+    ] {
+        let expected = expected(signature, &body, &move |input, _| values[input], Coverage::All);
+        assert!(admits(&expected, |_| right) && !admits(&expected, |_| wrong), "{body}");
+    }
+}
+
+#[test]
+fn a_partial_product_of_an_einsum_that_overflows_fails() {
+    for (element, values, right, wrong) in
+        [(Element::F16, [40.0, 40.0, 1.0 / 128.0], 1600.0, INF), (Element::F8E4M3, [4.0, 4.0, 1.0 / 64.0], 32.0, 14.0)]
+    {
+        let operands = [[3, 64], [64, 2], [2, 3]].map(|shape| EinsumOperand { element, shape: Some(shape.into()) });
+        let program = program(&Einsum::parse("ij,jk,kl").unwrap().write(&operands, None).unwrap().text);
+        let mut problem = program.signature().problem();
+        problem.shape("A", &[3, 64]).unwrap().shape("C", &[2, 3]).unwrap();
+        let data = |input: usize, _| Number::Float(values[input]);
+        let expected = evaluate(&program, &problem.build().unwrap(), &data, Coverage::All).unwrap();
+        assert!(admits(&expected, |_| right) && !admits(&expected, |_| wrong), "{element}");
+    }
 }
 
 #[test]

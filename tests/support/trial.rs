@@ -20,6 +20,8 @@ pub struct Outcome {
     pub plan: ProgramPlan,
     /// The result's elements, in row-major order.
     pub values: Vec<Number>,
+    /// Whether the reference's bounds are small beside the elements, so that matching it means something.
+    pub is_sharp: bool,
 }
 
 impl Outcome {
@@ -120,7 +122,7 @@ impl<'a> Trial<'a> {
         let values = self.on.compile(&plan).map_err(describe).and_then(|variant| self.execute(variant));
         let checked = values.and_then(|memory| self.compare(&memory));
         match checked {
-            Ok(values) => Ok(Outcome { plan, values }),
+            Ok((values, is_sharp)) => Ok(Outcome { plan, values, is_sharp }),
             Err(problem) => Err(format!("{problem}\nschedule: {}", plan.schedules())),
         }
     }
@@ -157,7 +159,7 @@ impl<'a> Trial<'a> {
         Ok(result)
     }
 
-    fn compare(&self, memory: &[u8]) -> Result<Vec<Number>, String> {
+    fn compare(&self, memory: &[u8]) -> Result<(Vec<Number>, bool), String> {
         let tensor = |parameter| self.tensor(parameter).expect("only tensors are read");
         let (input, result) = (|parameter, offset| tensor(parameter).initial(offset), tensor(self.written));
         let expected = reference::evaluate(&self.program, &self.problem, &input, Coverage::All).map_err(describe)?;
@@ -170,7 +172,8 @@ impl<'a> Trial<'a> {
         }
         let mut values = Vec::new();
         result.for_each(|_, offset| values.push(result.read(memory, offset)));
-        Ok(values)
+        let bounded = expected.elements().filter(|(.., bound)| bound.is_finite()).count();
+        Ok((values, 2 * bounded >= expected.len() && expected.tolerance() < 0.1))
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod check;
 mod einsum;
+pub mod integers;
 mod print;
 mod program;
 pub mod reference;
@@ -34,8 +35,22 @@ pub struct Contraction {
     pub reduction: Option<Reduction>,
     /// The value stored, already of the result's type. It holds no [`Value::Reduce`] and no reduced index.
     pub epilogue: Value,
-    /// Whether `f32` products may round their inputs to 10 bits of fraction.
+    /// What it may lose for speed.
+    pub precision: Precision,
+}
+
+/// The words of a `precision` statement. Each allows a loss, and never requires it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Precision {
+    /// `f32` products may round their inputs to 10 bits of fraction.
     pub tf32: bool,
+    /// Instructions may be used as they are built, with short sums and flushed subnormals.
+    pub fast: bool,
+}
+
+impl Precision {
+    /// The most products of 8-bit floats that are summed with fewer bits than `f32` has, unless `fast` is said.
+    pub const SHORT_SUM: u32 = 128;
 }
 
 /// The one reduction of a [`Contraction`], over every index that is not the result's.

@@ -48,6 +48,7 @@ impl Printer<'_> {
             Value::Integer(_, subscript) => return self.subscript(subscript, outer),
             Value::Read(access) => (self.access(access), Level::Operand),
             Value::UnlessZero(_, inner) => return self.value(inner, outer),
+            Value::Bracket(inner) => return self.value(inner, Level::Operand),
             Value::Unary(UnaryOp::Neg, a) => (format!("-{}", self.value(a, Level::Sign)), Level::Sign),
             Value::Unary(UnaryOp::Not, a) => (format!("not {}", self.value(a, Level::Comparison)), Level::And),
             Value::Unary(UnaryOp::Power(n), a) => (format!("{} ^ {n}", self.value(a, Level::Operand)), Level::Sign),

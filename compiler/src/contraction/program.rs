@@ -1,6 +1,6 @@
 //! A contraction of the source, checked.
 
-use super::{Contraction, Index, Tensor, Value, split};
+use super::{Contraction, Index, Precision, Tensor, Value, split};
 use crate::schedule::Schedules;
 use crate::schedule::syntax::WrittenSchedules;
 use crate::target::{Backend, Target};
@@ -17,7 +17,7 @@ pub struct Program {
     pub(super) signature: Signature,
     /// The `let`s, each stored in the workspace entry of its own position, and then the result's statement.
     pub(super) statements: Vec<Statement>,
-    pub(super) tf32: bool,
+    pub(super) precision: Precision,
     /// The type that partial products may be narrowed to.
     pub(super) temporaries: Option<Element>,
     pub(super) sizes: Vec<Sizes>,

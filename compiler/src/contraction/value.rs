@@ -37,6 +37,8 @@ pub enum Value {
     Unary(UnaryOp, Box<Value>),
     /// A function of two values of one type.
     Binary(BinaryOp, Box<Value>, Box<Value>),
+    /// A float product or quotient that was written in brackets: no factor moves into it or out of it.
+    Bracket(Box<Value>),
     /// The second value where the first, a `bool`, holds, and else the third.
     Select(Box<Value>, Box<Value>, Box<Value>),
     /// Zero if the first value, a [`Value::Scalar`], is zero; else the second, which is only then read.
@@ -179,6 +181,7 @@ impl Value {
             Value::Unary(UnaryOp::Abs | UnaryOp::Real | UnaryOp::Imag, operand) => operand.element().real(),
             Value::Binary(Equal | NotEqual | Less | LessEqual, ..) => Element::Bool,
             Value::Unary(_, same)
+            | Value::Bracket(same)
             | Value::Binary(_, _, same)
             | Value::Select(_, _, same)
             | Value::UnlessZero(_, same)
@@ -227,11 +230,34 @@ impl Value {
         scalars.into_iter().rfold(self, |value, scalar| Value::UnlessZero(Box::new(scalar), Box::new(value)))
     }
 
+    /// This value in brackets, if it is a product or a quotient whose order could change it.
+    pub(super) fn bracketed(self) -> Value {
+        match self {
+            Value::UnlessZero(scalar, product) => Value::UnlessZero(scalar, product.bracketed().into()),
+            Value::Binary(BinaryOp::Mul | BinaryOp::Div, ..) if self.element().kind() >= Kind::Float => {
+                Value::Bracket(self.into())
+            }
+            other => other,
+        }
+    }
+
+    /// This value with no [`Value::Bracket`], for the stages that never change the order of operations.
+    pub fn without_brackets(&self) -> Value {
+        self.rewrite(&mut |node| if let Value::Bracket(inner) = node { Some(inner.without_brackets()) } else { None })
+    }
+
+    /// Whether one tensor that it reads has all of its indices, so that computing it costs no more than reading that.
+    pub(super) fn is_spanned_by_a_read(&self) -> bool {
+        let free = self.free_indices();
+        let spans = |access: &&Access| free.iter().all(|&index| access.subscripts.iter().any(|axis| axis.uses(index)));
+        self.reads().iter().any(spans)
+    }
+
     /// The direct operands.
     pub fn operands(&self) -> Vec<&Value> {
         match self {
             Value::Const(..) | Value::Scalar(..) | Value::Integer(..) | Value::Read(_) | Value::Reduced(_) => vec![],
-            Value::Cast(_, a) | Value::Unary(_, a) | Value::Reduce(_, _, a) => vec![a],
+            Value::Cast(_, a) | Value::Unary(_, a) | Value::Bracket(a) | Value::Reduce(_, _, a) => vec![a],
             Value::Binary(_, a, b) | Value::UnlessZero(a, b) => vec![a, b],
             Value::Select(a, b, c) => vec![a, b, c],
         }
@@ -278,10 +304,12 @@ impl Value {
 
     /// This value with the outermost parts for which `replace` has an answer replaced by it.
     pub fn rewrite(&self, replace: &mut impl FnMut(&Value) -> Option<Value>) -> Value {
-        if let Some(replacement) = replace(self) {
-            return replacement;
-        }
-        let mut inner = |operand: &Value| Box::new(operand.rewrite(replace));
+        replace(self).unwrap_or_else(|| self.map_operands(|operand| operand.rewrite(replace)))
+    }
+
+    /// The same operation, on what `change` makes of each direct operand.
+    pub fn map_operands(&self, mut change: impl FnMut(&Value) -> Value) -> Value {
+        let mut inner = |operand: &Value| Box::new(change(operand));
         match self {
             Value::Const(..) | Value::Scalar(..) | Value::Integer(..) | Value::Read(_) | Value::Reduced(_) => {
                 self.clone()
@@ -289,6 +317,7 @@ impl Value {
             Value::Cast(element, a) => Value::Cast(*element, inner(a)),
             Value::Unary(op, a) => Value::Unary(*op, inner(a)),
             Value::Binary(op, a, b) => Value::Binary(*op, inner(a), inner(b)),
+            Value::Bracket(a) => Value::Bracket(inner(a)),
             Value::Select(a, b, c) => Value::Select(inner(a), inner(b), inner(c)),
             Value::UnlessZero(a, b) => Value::UnlessZero(inner(a), inner(b)),
             Value::Reduce(op, indices, a) => Value::Reduce(*op, indices.clone(), inner(a)),

@@ -229,8 +229,9 @@ impl<'k> Printer<'k> {
             Stmt::Shuffle { to, value, lane } => {
                 format!("{} = shuffle({}, {})", self.slots(&[*to]), self.operand(*value), self.expr(*lane))
             }
-            Stmt::Mma { atom, acc, a, b } => {
-                format!("{} += {}({}; {})", self.slots(acc), self.atom(*atom), self.input(a), self.input(b))
+            Stmt::Mma { atom, acc, a, b, overwrites } => {
+                let sign = if *overwrites { "=" } else { "+=" };
+                format!("{} {sign} {}({}; {})", self.slots(acc), self.atom(*atom), self.input(a), self.input(b))
             }
             Stmt::LoadMatrices { to, row, transposed } => {
                 format!("{} = load_matrices {}{}", self.slots(to), self.address(*row), transpose(*transposed))

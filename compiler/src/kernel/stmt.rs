@@ -105,12 +105,13 @@ pub enum Stmt {
         lane: Expr,
     },
 
-    /// Issues `Kernel::atoms[atom]`, which adds to `acc`.
+    /// Issues `Kernel::atoms[atom]`, which adds to `acc`, or with `overwrites` starts from 0.
     Mma {
         atom: usize,
         acc: Vec<Slot>,
         a: MmaInput,
         b: MmaInput,
+        overwrites: bool,
     },
     /// A sub-group of 32 reads 1, 2 or 4 matrices of 8 x 16 bytes. Thread `8j + r` gives the address of row `r` of
     /// matrix `j`. In `to[j]`, an `I32`, thread `4g + t` gets 16-bit columns `2t` and `2t + 1` of row `g`; or,

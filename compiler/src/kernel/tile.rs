@@ -2,6 +2,7 @@
 
 use super::{Address, Buffer, Expr, Printer, Slot};
 use crate::layout::Layout;
+use einsmith_runtime::Element;
 use itertools::Itertools;
 
 /// A box of an operand or of the result.
@@ -78,6 +79,7 @@ pub enum TileOp {
     /// Sets the accumulators to the reduction's identity.
     Clear {
         acc: Vec<Slot>,
+        element: Element,
     },
     Copy(TileCopy),
     /// Loads one slice of a step's operands into registers, ahead of the `Mma` of that slice.
@@ -91,6 +93,11 @@ pub enum TileOp {
         operands: Vec<Source>,
         instruction: String,
         slice: Option<u32>,
+    },
+    /// Adds the accumulators of a run to the totals, and starts the next run.
+    Carry {
+        acc: Vec<Slot>,
+        totals: Vec<Slot>,
     },
     /// Joins the accumulators of the threads that share a sum, through `exchange` where shuffles do not reach.
     Reduce {
@@ -127,7 +134,7 @@ impl TileOp {
         let spread =
             |threads: &Layout| if *threads == Layout::default() { String::new() } else { format!(" as {threads}") };
         match self {
-            TileOp::Clear { acc } => format!("clear {}", printer.slots(acc)),
+            TileOp::Clear { acc, .. } => format!("clear {}", printer.slots(acc)),
             TileOp::Copy(copy) => {
                 let verb = match copy.phase {
                     CopyPhase::Whole => "copy",
@@ -142,6 +149,7 @@ impl TileOp {
                 let operands = slice.map_or_else(|| sources(operands), |slice| format!("slice {slice}"));
                 format!("{} += {instruction}({operands})", printer.slots(acc))
             }
+            TileOp::Carry { acc, totals } => format!("carry {} into {}", printer.slots(acc), printer.slots(totals)),
             TileOp::Reduce { acc, exchange } => {
                 format!("reduce {} across threads{}", printer.slots(acc), through(exchange))
             }

@@ -174,8 +174,9 @@ impl Verifier<'_> {
                 words(&[self.slot(*to)?, self.operand(*value)?])?;
                 self.exprs(&[*lane])?;
             }
-            Stmt::Mma { atom, acc, a, b } => {
+            Stmt::Mma { atom, acc, a, b, overwrites } => {
                 let atom = &self.kernel.atoms[*atom];
+                require!(atom.reads_shared || !overwrites, "this atom always adds to its accumulators");
                 require!(self.target.mma.contains(atom) || atom.threads == 1, "{} lacks this atom", self.target.name);
                 require!(reach > Reach::Thread || atom.threads == 1, "one thread cannot issue it");
                 fragment(&atom.acc, &self.slots(acc)?)?;

@@ -113,7 +113,7 @@ fn issue(traffic: &Traffic, atom: &MmaAtom, tile: Buffer) {
         }
         false => MmaInput::Regs(traffic.fragment(fragment).into_iter().map(Operand::from).collect()),
     });
-    let multiply = Stmt::Mma { atom: builder.atom(atom), acc: acc.clone(), a, b };
+    let multiply = Stmt::Mma { atom: builder.atom(atom), acc: acc.clone(), a, b, overwrites: false };
     if atom.reads_shared {
         builder.sync(SyncOp::MatrixFence { regs: acc.clone() });
         builder.push(multiply);

@@ -128,6 +128,7 @@ impl<'b> Evaluator<'b> {
             }
             Value::Read(_) => reads.next().expect("every read was fetched"),
             Value::Cast(element, _) => math.cast(operands[0], *element),
+            Value::Bracket(_) => operands[0],
             Value::Unary(op, _) => math.unary(*op, operands[0]),
             Value::Binary(op, ..) => math.binary(*op, operands[0], operands[1]),
             Value::Select(..) => math.select(operands[0].re, operands[1], operands[2]),

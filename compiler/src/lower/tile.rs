@@ -3,16 +3,19 @@
 //! ```text
 //! for each tile { clear; for each step { acquire; copy; publish; await; mma; release } reduce; store }
 //! ```
+//!
+//! Where the sum is taken in runs, a loop over those lies around the steps, and each ends with a `carry`.
 
 use super::address::Addressing;
 use super::arithmetic::register_machine;
 use super::work::Walker;
 use crate::contraction::{Access, IndexId};
-use crate::kernel::{Buffer, Builder, CopyPhase, Int, Kernel, RingOp, RingSlot, Stmt, TileCopy, TileOp, View};
+use crate::kernel::{Buffer, Builder, CopyPhase, Int, Kernel, RingOp, RingSlot, Slot, Stmt, TileCopy, TileOp, View};
 use crate::layout::Dim::{K, Reg};
 use crate::layout::Layout;
 use crate::schedule::plan::Plan;
 use crate::schedule::{VECTOR_BYTES, resources};
+use einsmith_runtime::Element;
 use itertools::Itertools;
 
 /// The tile form of `plan`, as the kernel `name`.
@@ -24,12 +27,15 @@ pub fn tile(plan: &Plan, name: &str) -> Kernel {
     Kernel { cluster: walk.cluster_size(), blocks_per_unit: resources.blocks_per_unit, ..b.finish() }
 }
 
-fn write_program(b: &Builder, plan: &Plan) {
+fn write_program<'b>(b: &'b Builder, plan: &'b Plan) {
     let Plan { nest, tiling, .. } = plan;
     let push = |op| b.push(Stmt::Tile(Box::new(op)));
     let element = tiling.accumulator(nest);
-    let parts = element.parts();
-    let acc = b.reg("acc", register_machine(element), tiling.accumulator_layout().size(Reg) * parts);
+    let sums = |name, element: Element| {
+        b.reg(name, register_machine(element), tiling.accumulator_layout().size(Reg) * element.parts())
+    };
+    let acc = sums("acc", element);
+    let runs = plan.steps_per_run().map(|steps| (steps, sums("run", nest.product.accumulator())));
     let sides = nest.product.sides.iter().zip(&plan.operands);
     let rings = sides.map(|(side, operand)| {
         operand
@@ -44,10 +50,26 @@ fn write_program(b: &Builder, plan: &Plan) {
 
     let walker = Walker { addressing: Addressing { b, setting: &nest.setting }, plan };
     walker.for_each(|work| {
-        push(TileOp::Clear { acc: acc.clone() });
-        b.repeat("step", [b.int(0), work.steps, b.int(1)], |step| {
-            write_step(b, plan, &rings, &walker.origin_at(&work, step), &acc).into_iter().for_each(push);
-        });
+        let take_steps = |first: Int<'b>, count: Int<'b>, acc: &[Slot]| {
+            b.repeat("step", [b.int(0), count, b.int(1)], |step| {
+                write_step(b, plan, &rings, &walker.origin_at(&work, first + step), acc).into_iter().for_each(push);
+            });
+        };
+        push(TileOp::Clear { acc: acc.clone(), element });
+        match &runs {
+            None => take_steps(b.int(0), work.steps, &acc),
+            Some((steps, run)) => {
+                push(TileOp::Clear { acc: run.clone(), element: nest.product.accumulator() });
+                b.repeat("first_step", [b.int(0), work.steps, b.int(*steps)], |first| {
+                    take_steps(
+                        first,
+                        b.bind_within("run_steps", (work.steps - first).min(*steps), 1, (*steps).into()),
+                        run,
+                    );
+                    push(TileOp::Carry { acc: run.clone(), totals: acc.clone() });
+                });
+            }
+        }
         if tiling.issuers[K] > 1 {
             push(TileOp::Reduce { acc: acc.clone(), exchange });
         }
@@ -59,13 +81,7 @@ fn write_program(b: &Builder, plan: &Plan) {
     }
 }
 
-fn write_step(
-    b: &Builder,
-    plan: &Plan,
-    rings: &[Option<Buffer>],
-    origin: &[Int],
-    acc: &[crate::kernel::Slot],
-) -> Vec<TileOp> {
+fn write_step(b: &Builder, plan: &Plan, rings: &[Option<Buffer>], origin: &[Int], acc: &[Slot]) -> Vec<TileOp> {
     let nest = &plan.nest;
     let operand = |side: usize| {
         let ring = rings[side].map(|buffer| RingSlot { buffer, slot: b.int(0).expr });

@@ -3,6 +3,7 @@
 //! The body is factored into two sides, and where an index occurs makes it a row, a column, a batch or a reduced
 //! index. A body that does not factor is one side, and a statement with no reduction is one side with no K.
 
+use super::runs::Runs;
 use crate::contraction::{Access, BinaryOp, Contraction, IndexId, ReduceOp, UnaryOp, Value};
 use crate::layout::Dim;
 use einsmith_runtime::{Element, Kind};
@@ -32,7 +33,9 @@ pub struct Product {
     pub term: Value,
     /// How terms combine; `None` where there is exactly one.
     pub reduce: Option<ReduceOp>,
-    /// The value stored, in which [`Value::Reduced`] stands for the accumulator.
+    /// How a long sum is cut up, if it is.
+    pub runs: Option<Runs>,
+    /// The value stored, in which [`Value::Reduced`] stands for the whole reduction.
     pub epilogue: Value,
     /// `M`, `N`, `K` or `Batch`, for each index.
     pub groups: Vec<Dim>,
@@ -40,7 +43,7 @@ pub struct Product {
 
 impl Side {
     fn new(value: &Value, unnamed: &str) -> Side {
-        let (mut value, mut conjugated) = (narrowest(value), false);
+        let (mut value, mut conjugated) = (narrowest(&value.without_brackets()), false);
         while let Value::Unary(UnaryOp::Conj, inner) = &value {
             (value, conjugated) = (narrowest(inner), !conjugated);
         }
@@ -58,7 +61,7 @@ impl Product {
     /// Factors `contraction`. With `swapped`, the body's second factor has the rows.
     pub fn of(contraction: &Contraction, swapped: bool) -> Product {
         let (body, epilogue) = match &contraction.reduction {
-            Some(reduction) => (&reduction.body, contraction.epilogue.clone()),
+            Some(reduction) => (&reduction.body, contraction.epilogue.without_brackets()),
             None => (&contraction.epilogue, Value::Reduced(contraction.result.tensor.element)),
         };
         let factored = contraction.reduction.as_ref().and_then(|_| factor(body));
@@ -86,7 +89,7 @@ impl Product {
             };
         let groups = (0..contraction.indices.len()).map(group).collect();
         let reduce = contraction.reduction.as_ref().map(|reduction| reduction.op);
-        Product { sides, pair, pair_type, term, reduce, epilogue, groups }
+        Product { sides, pair, pair_type, term: term.without_brackets(), reduce, runs: None, epilogue, groups }
     }
 
     /// The indices of one group.
@@ -97,6 +100,11 @@ impl Product {
     /// The type in which terms are combined.
     pub fn accumulator(&self) -> Element {
         self.term.element()
+    }
+
+    /// The type of the whole reduction, which is wider than that where narrow runs are added up.
+    pub fn total(&self) -> Element {
+        if let Some(Runs::Widened { total, .. }) = self.runs { total } else { self.accumulator() }
     }
 
     /// Whether sides that are zero add nothing, so that zeros can pad K.

@@ -5,6 +5,8 @@ use super::nest::{DIMS, SIDE_DIMS};
 use super::plan::Plan;
 use super::tiling::Feed;
 use super::{Transport, instruction};
+use crate::layout::Dim::K;
+use crate::target::MmaAtom;
 use einsmith_runtime::manifest::Storage;
 use itertools::Itertools;
 
@@ -72,7 +74,20 @@ impl Plan {
             .then(|| format!("not {faster}: the schedule or the estimate for this size rules it out"));
         let refusal = atoms.err().filter(|_| nest.product.reduce.is_some());
         let refusal = refusal.map(|reason| format!("no matrix instruction: {reason}"));
-        [name].into_iter().chain(slower).chain(refusal).chain(self.explain_wide_sides()).join("\n")
+        let promoted = self.promoted_after().zip(chosen).map(|(count, atom)| {
+            let terms = count.min(self.tiling.repeats[K]) * atom.shape[2];
+            format!("its short sums are added into f32 every {terms} terms or sooner; `precision fast` would keep them")
+        });
+        let inputs = || nest.product.sides.iter().map(|side| side.value.element());
+        let flushing = |atom: &&MmaAtom| inputs().any(|input| instruction::would_flush(atom, input));
+        let flushing = nest.setting.target.mma.iter().find(flushing).filter(|atom| {
+            !nest.precision.fast && atom.rate > rate && chosen.is_some() && inputs().all(|input| input.bytes() <= 2)
+        });
+        let flushing = flushing.map(|atom| {
+            format!("not {} on f16, which takes subnormals for 0: `precision fast` would allow it", atom.family)
+        });
+        let notes = promoted.into_iter().chain(flushing).chain(nest.product.runs.map(|runs| runs.to_string()));
+        [name].into_iter().chain(notes).chain(slower).chain(refusal).chain(self.explain_wide_sides()).join("\n")
     }
 
     /// A note on each side that is computed in a wide type though the product has narrow inputs.

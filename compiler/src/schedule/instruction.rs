@@ -2,9 +2,10 @@
 
 use super::classify::holds_exactly;
 use super::nest::{Nest, PerDim, SIDE_DIMS};
-use super::resources::{ROLE_GRAIN, least_launch_registers};
+use super::resources::{ROLE_GRAIN, least_launch_registers, most_sum_registers};
 use super::{Instruction, PlanError, require};
-use crate::layout::Dim::{self, Batch, K, M, N};
+use crate::contraction::Precision;
+use crate::layout::Dim::{self, Batch, K, M, N, Reg};
 use crate::target::MmaAtom;
 use einsmith_runtime::{Element, Kind};
 use itertools::{Itertools, iproduct};
@@ -28,7 +29,8 @@ pub fn eligible(nest: &Nest) -> Result<Vec<&'static MmaAtom>, String> {
         (atom.acc.element == sum.real() || sums_alike)
             && holds_exactly(atom.a.element, inputs[0].real())
             && holds_exactly(atom.b.element, inputs[1].real())
-            && (nest.tf32 || !atom.tf32)
+            && (nest.precision.tf32 || !atom.tf32)
+            && (nest.precision.fast || !inputs.iter().any(|&input| would_flush(atom, input)))
             && !(atom.reads_shared && sum.kind() == Kind::Complex)
     };
     let atoms = target.mma.iter().filter(fits).collect_vec();
@@ -45,6 +47,27 @@ pub fn eligible(nest: &Nest) -> Result<Vec<&'static MmaAtom>, String> {
         ));
     }
     Ok(atoms)
+}
+
+/// Whether `atom` takes values of `input` for 0 that are large enough to matter beside the range of `f32`.
+pub fn would_flush(atom: &MmaAtom, input: Element) -> bool {
+    let least_normal = half::f16::MIN_POSITIVE.to_f64();
+    let has_less = input.kind() == Kind::Float && input.decode(1).real() < least_normal;
+    atom.flushes && atom.a.element == Element::F16 && has_less
+}
+
+/// How many of its instructions may add to one short sum, if `atom` has them and the source does not allow them.
+/// That sum starts from 0, in registers of its own, and is then promoted: added to the accumulators.
+pub fn promoted_after(nest: &Nest, atom: &MmaAtom) -> Option<u32> {
+    atom.short_sum.filter(|_| !nest.precision.fast).map(|_| (Precision::SHORT_SUM / atom.shape[2]).max(1))
+}
+
+/// The registers of a thread for `sums` results, with those of the runs and short sums that lead to them.
+pub fn sum_registers(nest: &Nest, atom: Option<&MmaAtom>, sums: u32, element: Element) -> u32 {
+    let words = |element: Element| element.bytes().div_ceil(4);
+    let runs = nest.product.runs.map_or(0, |_| words(nest.product.accumulator()));
+    let short = atom.filter(|atom| promoted_after(nest, atom).is_some()).map_or(0, |atom| atom.acc.layout.size(Reg));
+    sums.saturating_mul(words(element) + runs).saturating_add(short)
 }
 
 /// The atom of `instruction`, and its issuers along each group, for a tile of `sizes` positions.
@@ -111,8 +134,10 @@ fn burden(nest: &Nest, atom: &MmaAtom, sizes: PerDim<u32>, grid: PerDim<u32>) ->
     let issuers = grid.0.iter().map(|&count| f64::from(count)).product::<f64>();
     let (rows, columns, batch) = (f64::from(rows), f64::from(columns), f64::from(batch));
     let parts = f64::from(nest.product.accumulator().parts());
-    let accumulators =
-        rows * columns * batch * parts * f64::from(atom.acc.element.bytes() / 4) / f64::from(atom.threads);
+    let sums = rows * columns * batch * parts / f64::from(atom.threads);
+    let accumulators = sums * f64::from(atom.acc.element.bytes() / 4);
+    let element = if nest.product.runs.is_some() { nest.product.total() } else { atom.acc.element };
+    let held = sum_registers(nest, Some(atom), sums as u32, element);
 
     // A unit has four schedulers, and needs two sub-groups on each to hide one's loads behind the other's products.
     let waves = issuers * f64::from(atom.threads / nest.setting.target.wave);
@@ -126,8 +151,12 @@ fn burden(nest: &Nest, atom: &MmaAtom, sizes: PerDim<u32>, grid: PerDim<u32>) ->
     let crowding = (accumulators / f64::from(COMFORTABLE_ACCUMULATORS)).max(1.0).powi(2);
     // An instruction that is too wide for so many threads is a last resort, which `Resources` refuses with the reason.
     let threads = (issuers as u32).saturating_mul(atom.threads).min(1 << 16) + ROLE_GRAIN;
-    let misfit =
-        if least_launch_registers(atom) > nest.setting.target.launch_registers(threads, 1) { 1e3 } else { 1.0 };
+    let is_overfull = f64::from(held) > accumulators && held > most_sum_registers(nest, atom, issuers as u32);
+    let is_misfit = is_overfull || least_launch_registers(atom) > nest.setting.target.launch_registers(threads, 1);
+    let misfit = if is_misfit { 1e3 } else { 1.0 };
+    // An issuer waits while it promotes, so the queue idles unless there is another.
+    let is_alone = atom.reads_shared && promoted_after(nest, atom).is_some() && issuers < 2.0;
+    let multiplying = multiplying * if is_alone { 1.5 } else { 1.0 };
     // Among equals: a small shape, which vendors advise, and a depth of about 64 bytes, past which operands spill.
     let depth = f64::from(k * atom.a.element.bytes()) * parts;
     let taste =

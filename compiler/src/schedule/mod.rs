@@ -11,6 +11,7 @@ mod operand;
 pub(crate) mod plan;
 pub(crate) mod resources;
 pub(crate) mod rewrite;
+pub(crate) mod runs;
 mod setting;
 pub(crate) mod shared;
 pub(crate) mod space;

@@ -1,8 +1,9 @@
 //! The loop nest that one kernel runs: a factored contraction, with names resolved to indices and sides.
 
 use super::classify::Product;
+use super::runs::{self, Runs};
 use super::{Named, PlanError, Setting};
-use crate::contraction::{Access, Contraction, Index, IndexId};
+use crate::contraction::{Access, Contraction, Index, IndexId, Precision};
 use crate::layout::Dim;
 use einsmith_runtime::HostExpr;
 use itertools::Itertools;
@@ -44,20 +45,24 @@ pub struct Nest {
     pub result: Access,
     /// How they are computed.
     pub product: Product,
-    /// Whether `f32` products may round their inputs.
-    pub tf32: bool,
+    /// What it may lose for speed.
+    pub precision: Precision,
 }
 
 impl Nest {
     /// The nest of `contraction`. With `swapped`, the body's second factor has the rows.
     pub fn new(setting: &Setting, contraction: &Contraction, swapped: bool) -> Nest {
-        Nest {
+        let mut nest = Nest {
             setting: setting.clone(),
             indices: contraction.indices.clone(),
             result: contraction.result.clone(),
-            product: Product::of(contraction, swapped),
-            tf32: contraction.tf32,
+            product: runs::product(contraction, &setting.facts, swapped),
+            precision: contraction.precision,
+        };
+        if runs::is_long_float_sum(&nest) {
+            nest.product.runs = Some(Runs::Compensated);
         }
+        nest
     }
 
     /// The name of an index.

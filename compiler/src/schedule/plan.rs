@@ -4,6 +4,7 @@ use super::nest::{DIMS, Nest, SIDE_DIMS, find};
 use super::operand::{OperandPlan, Wish};
 use super::resources::{self, Resources};
 use super::rewrite::{self, Helpers};
+use super::runs::Runs;
 use super::staging::{DirectStore, Staging};
 use super::tiling::Tiling;
 use super::walk::{Split, Walk, stream_share};
@@ -79,6 +80,7 @@ impl Plan {
         let transports = transports(&nest, given, &tile)?;
         let direct: Vec<_> = transports.iter().map(|transport| *transport == Some(Transport::Direct)).collect();
         let tiling = Tiling::new(&nest, given, tile, &direct)?;
+        fit_runs(&mut nest, &tiling, &direct)?;
         let walk = Walk::new(&nest, given, &tiling.tile, split, persistent)?;
         let operands = operands(&nest, &tiling, &walk, given, &transports, has_producers)?;
         let mut plan = Plan {
@@ -121,6 +123,16 @@ impl Plan {
     pub fn prefetches_in_registers(&self) -> bool {
         let has_next = self.nest.setting.facts.range(&self.steps()).max > 1;
         self.producers == 0 && self.uses(Transport::Registers) && !self.uses(Transport::Async) && has_next
+    }
+
+    /// The steps in a run, where the sum is taken in runs.
+    pub fn steps_per_run(&self) -> Option<u32> {
+        self.nest.product.runs.map(|runs| (runs.terms() / self.tiling.terms_per_step()).max(1))
+    }
+
+    /// How many instructions add to a short sum before it is promoted, where that is needed.
+    pub fn promoted_after(&self) -> Option<u32> {
+        instruction::promoted_after(&self.nest, self.tiling.atom?)
     }
 
     /// The steps of the longest share of a reduction.
@@ -334,6 +346,20 @@ fn split(
     let is_sum = nest.product.reduce == Some(ReduceOp::Sum) && nest.product.accumulator().kind() != Kind::Bool;
     require!(is_sum || !how.atomic, "split_k", "only a sum can be `atomic`");
     Ok(Split::Even { part: helpers.split(nest, i64::from(how.ways).into(), how.atomic, false), how })
+}
+
+/// Keeps only the runs that a kernel with this tiling can take.
+fn fit_runs(nest: &mut Nest, tiling: &Tiling, direct: &[bool]) -> Result<(), PlanError> {
+    match nest.product.runs {
+        // A ring would drain after every run.
+        Some(Runs::Compensated) if tiling.atom.is_some() || direct.contains(&false) => nest.product.runs = None,
+        Some(Runs::Widened { terms, .. }) => {
+            let each = tiling.terms_per_step();
+            require!(each <= terms, "tile", "a step would add {each} terms to one sum, and {terms} may fill an `i32`");
+        }
+        _ => {}
+    }
+    Ok(())
 }
 
 /// The transport of each side where it is given, or where it is direct because no two threads need the same element.

@@ -1,6 +1,7 @@
 //! What a kernel takes of a unit: threads, registers and shared memory.
 
-use super::nest::SIDE_DIMS;
+use super::instruction::sum_registers;
+use super::nest::{Nest, SIDE_DIMS};
 use super::plan::Plan;
 use super::staging::Staging;
 use super::tiling::{Feed, Tiling};
@@ -19,6 +20,8 @@ pub const BARRIER_BYTES: u32 = 8;
 const BOOKKEEPING: u32 = 32;
 /// Registers beyond those for the walk over tiles and the ring's barriers, in a kernel with roles.
 const ROLE_MARGIN: u32 = 16;
+/// The registers of a producer that only starts the copy engine.
+const LEAN_PRODUCER: u32 = 40;
 /// Registers that the assembler needs beside the sums of one instruction that reads shared memory.
 const QUEUED_OVERHEAD: u32 = 26;
 /// The assembler refuses a matrix instruction on `f64` in a kernel that starts with fewer registers.
@@ -108,7 +111,9 @@ impl Resources {
             && held >= FEWEST_TO_READ_AHEAD
             && registers + operands <= register_limit;
         let in_steps = registers + coordinate_registers(plan) + if reads_ahead { operands } else { 0 };
-        let registers = in_steps.max(held + epilogue_registers(plan) + BOOKKEEPING);
+        // A kernel that promotes has no products in flight between steps, and so less to remember.
+        let saved = plan.promoted_after().filter(|_| role_registers.is_some()).map_or(0, |_| ROLE_MARGIN / 2);
+        let registers = (in_steps - saved).max(sums_at_the_end(plan) + epilogue_registers(plan) + BOOKKEEPING);
         Ok(Resources { threads, shared_bytes, registers, register_limit, blocks_per_unit, role_registers, reads_ahead })
     }
 
@@ -188,7 +193,20 @@ pub fn slices_unrolled(plan: &Plan) -> u32 {
 }
 
 fn accumulator_registers(plan: &Plan) -> u32 {
+    let tiling = &plan.tiling;
+    sum_registers(&plan.nest, tiling.atom, tiling.accumulator_layout().size(Reg), tiling.accumulator(&plan.nest))
+}
+
+fn sums_at_the_end(plan: &Plan) -> u32 {
     plan.tiling.accumulator_layout().size(Reg) * plan.tiling.accumulator(&plan.nest).bytes().div_ceil(4)
+}
+
+/// About the most registers of sums that each thread of so many `issuers` of `atom` can hold.
+pub fn most_sum_registers(nest: &Nest, atom: &MmaAtom, issuers: u32) -> u32 {
+    let limits = nest.setting.target.limits;
+    let producers = if atom.reads_shared { ROLE_GRAIN * LEAN_PRODUCER } else { 0 };
+    let share = (limits.registers_per_unit - producers) / issuers.saturating_mul(atom.threads).max(1);
+    share.min(limits.registers_per_thread).saturating_sub(BOOKKEEPING)
 }
 
 fn operand_registers(plan: &Plan) -> u32 {
@@ -267,7 +285,7 @@ fn role_registers(plan: &Plan, launched: u32) -> Option<[u32; 2]> {
     let producer = match (plan.uses(Transport::Registers), plan.uses(Transport::Async)) {
         (true, _) => 104,
         (_, true) => (24 + addresses).next_multiple_of(8).max(56),
-        _ => 40,
+        _ => LEAN_PRODUCER,
     };
     let spare = launched.checked_sub(producer).filter(|_| is_possible)? * producers;
     let consumer = (launched + spare / consumers).min(target.limits.registers_per_thread) / 8 * 8;

@@ -2,7 +2,7 @@
 
 use super::nest::{Nest, find};
 use super::{PlanError, Setting, VECTOR_BYTES, require};
-use crate::contraction::{Access, Contraction, Index, IndexId, Reduction, Subscript, Tensor, Value};
+use crate::contraction::{Access, Contraction, Index, IndexId, Precision, Reduction, Subscript, Tensor, Value};
 use crate::layout::Dim;
 use einsmith_runtime::manifest::Storage;
 use einsmith_runtime::{Element, HostExpr};
@@ -74,7 +74,7 @@ pub fn fuse_pair(setting: &Setting, contraction: &Contraction, outer: IndexId, i
         result,
         reduction,
         epilogue: merge_value(&contraction.epilogue)?,
-        tf32: contraction.tf32,
+        precision: contraction.precision,
     })
 }
 
@@ -136,7 +136,7 @@ impl Helpers {
     /// With `shared`, all parts add to one sum. With `shared` or `sparse`, a launch clears the sums first.
     pub fn split(&mut self, nest: &mut Nest, ways: HostExpr, shared: bool, sparse: bool) -> IndexId {
         let op = nest.product.reduce.expect("only a reduction is split");
-        let (accumulator, part) = (nest.product.accumulator(), nest.indices.len());
+        let (accumulator, part) = (nest.product.total(), nest.indices.len());
         let mut order = nest.setting.memory_order(&nest.result, nest.free());
         let name =
             (1..).map(|count| "part".to_owned() + &"_".repeat(count - 1)).find(|name| nest.index("", name).is_err());
@@ -170,6 +170,6 @@ fn statement(nest: &Nest, result: &Access, reduction: Option<(IndexId, Reduction
         result: Access { tensor: result.tensor.clone(), subscripts },
         reduction: reduction.map(|(_, Reduction { op, body })| Reduction { op, body: body.substitute(&renumber) }),
         epilogue: epilogue.substitute(&renumber),
-        tf32: false,
+        precision: Precision::default(),
     }
 }

@@ -254,6 +254,11 @@ impl Tiling {
         self.groups.span(Axis(index)) > self.tile[index]
     }
 
+    /// The terms that one step adds to each accumulator.
+    pub fn terms_per_step(&self) -> u32 {
+        self.shape(K) * self.repeats[K]
+    }
+
     /// The threads that issue one instruction.
     pub fn issuer_threads(&self) -> u32 {
         self.atom.map_or(1, |atom| atom.threads)
@@ -270,9 +275,9 @@ impl Tiling {
         faster.map(|&faster| self.issuers[faster]).product::<u32>() * self.issuer_threads()
     }
 
-    /// The type of the accumulators.
+    /// The type of the accumulators that hold the whole reduction.
     pub fn accumulator(&self, nest: &Nest) -> Element {
-        let wanted = nest.product.accumulator();
+        let wanted = nest.product.total();
         match self.atom.map(|atom| atom.acc.element) {
             Some(Element::F64) if wanted.kind() == Kind::Complex => Element::C128,
             Some(Element::F64) => Element::F64,

@@ -148,6 +148,7 @@ pub struct Multiply {
     /// Present if the instruction completes later.
     pub accumulator: Option<AccumulatorId>,
     pub factors: [Factor; 2],
+    pub overwrites: bool,
 }
 
 /// An [`MmaInput`](crate::kernel::MmaInput).

@@ -32,6 +32,8 @@ struct FactorTable {
     depth: usize,
     /// The bits of an element that count.
     significant: u64,
+    /// Values of less size than this count as 0.
+    least: f64,
     /// The row and the place along the reduction of each element of each thread.
     places: Vec<[usize; 2]>,
     /// For a type of one byte, every value.
@@ -54,6 +56,11 @@ impl AtomTables {
                 rows,
                 depth: k,
                 significant: u64::MAX >> (64 - 8 * element.bytes()) & if atom.tf32 { !0x1fff } else { u64::MAX },
+                least: match element {
+                    Element::F16 if atom.flushes => half::f16::MIN_POSITIVE.to_f64(),
+                    _ if atom.flushes => f32::MIN_POSITIVE.into(),
+                    _ => 0.0,
+                },
                 places: places(fragment, [side, Dim::K]),
                 values: if element.bytes() == 1 { (0..=u8::MAX).map(value).collect() } else { Vec::new() },
             }
@@ -65,13 +72,14 @@ impl AtomTables {
 impl FactorTable {
     fn decode(&self, bits: u64) -> f64 {
         let bits = bits & self.significant;
-        match self.element {
+        let value = match self.element {
             Element::F64 => f64::from_bits(bits),
             Element::F32 => f32::from_bits(bits as u32).into(),
             Element::BF16 => f32::from_bits((bits as u32) << 16).into(),
             Element::F16 => half::f16::from_bits(bits as u16).to_f64(),
             _ => self.values[bits as usize],
-        }
+        };
+        if value.abs() < self.least { 0.0 } else { value }
     }
 }
 
@@ -110,12 +118,14 @@ impl Cluster<'_, '_> {
         let (a, b, depth) = (a?, b?, tables.factors[0].depth);
         for (thread, places) in self.threads[group].iter_mut().zip(tables.acc.chunks(multiply.acc.len())) {
             for (word, [m, n]) in multiply.acc.iter().zip(places) {
-                let sum = dot(&a[m * depth..][..depth], &b[n * depth..][..depth]);
-                let old = thread.frame[*word];
-                thread.frame[*word] = match atom.acc.element {
-                    Element::F64 => (f64::from_bits(old) + sum).to_bits(),
-                    Element::F32 => ((f64::from(f32::from_bits(old as u32)) + sum) as f32).to_bits().into(),
-                    _ => old.wrapping_add_signed(sum as i64),
+                let (a, b) = (&a[m * depth..][..depth], &b[n * depth..][..depth]);
+                let old = if multiply.overwrites { 0 } else { thread.frame[*word] };
+                let single = || f64::from(f32::from_bits(old as u32));
+                thread.frame[*word] = match (atom.acc.element, atom.short_sum) {
+                    (Element::F64, _) => (f64::from_bits(old) + dot(a, b)).to_bits(),
+                    (Element::F32, Some(bits)) => (short_dot(single(), a, b, bits) as f32).to_bits().into(),
+                    (Element::F32, None) => ((single() + dot(a, b)) as f32).to_bits().into(),
+                    _ => old.wrapping_add_signed(dot(a, b) as i64),
                 };
             }
         }
@@ -183,6 +193,21 @@ impl Cluster<'_, '_> {
         }
         Ok(matrix)
     }
+}
+
+/// `start` plus the products, where each of them and their sum keep only `bits` below the leading bit of the largest.
+fn short_dot(start: f64, a: &[f64], b: &[f64], bits: u32) -> f64 {
+    let terms = || a.iter().zip(b).map(|(a, b)| a * b).chain([start]);
+    let grain = |size: f64| f64::from_bits(size.to_bits() & f64::INFINITY.to_bits()) / f64::from(1 << bits);
+    let truncate =
+        |value: f64, grain: f64| if grain.is_normal() { (value / grain) as i64 as f64 * grain } else { value };
+    let whole: f64 = terms().sum();
+    if !whole.is_finite() {
+        return whole;
+    }
+    let coarsest = grain(terms().fold(0.0, |largest, term| term.abs().max(largest)));
+    let sum: f64 = terms().map(|term| truncate(term, coarsest)).sum();
+    truncate(sum, grain(sum))
 }
 
 fn dot(a: &[f64], b: &[f64]) -> f64 {

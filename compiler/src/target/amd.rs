@@ -15,7 +15,8 @@ pub(super) fn targets() -> Vec<Target> {
 
 /// Speeds of one die of an MI250X.
 fn gfx90a() -> Target {
-    let mma = [cdna_atoms(512, 128), mfma(16, [I8; 2], I32, "i8", 512)].concat();
+    let mut mma = [cdna_atoms(512, 128), mfma(16, [I8; 2], I32, "i8", 512)].concat();
+    mma.iter_mut().for_each(|atom| atom.flushes = matches!(atom.a.element, F16 | BF16));
     let machine = Machine {
         units: 110,
         chiplets: 1,
@@ -177,6 +178,8 @@ fn mfma_shapes(depth: u32, [a, b]: [Element; 2], rate: u32, spell: impl Fn(&str)
             acc,
             reads_shared: false,
             tf32: false,
+            flushes: false,
+            short_sum: None,
             rate,
         }
         .checked()
@@ -217,6 +220,8 @@ fn wmma(held: u32, [a, b]: [Element; 2], lane: Element, types: &str, rate: u32) 
         acc,
         reads_shared: false,
         tf32: false,
+        flushes: false,
+        short_sum: None,
         rate,
         spelling: Spelling::Intrinsic { name, lane, arguments },
     }

@@ -35,6 +35,10 @@ pub struct MmaAtom {
     pub reads_shared: bool,
     /// Whether it ignores the low 13 bits of its `f32` inputs.
     pub tf32: bool,
+    /// Whether it takes subnormal inputs for 0.
+    pub flushes: bool,
+    /// The bits of fraction that its sums keep, where that is far fewer than the accumulator has. It truncates.
+    pub short_sum: Option<u32>,
     /// Multiply-adds per cycle in one unit.
     pub rate: u32,
     /// How LLVM is told.

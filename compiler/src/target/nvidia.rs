@@ -187,6 +187,8 @@ fn mma_sync(shape @ [m, n, k]: [u32; 3], [a, b]: [Element; 2], rate: u32) -> Mma
         acc,
         reads_shared: false,
         tf32: a == F32,
+        flushes: false,
+        short_sum: short_sum(a),
         rate,
         spelling: Spelling::Asm(format!("mma.sync.aligned.m{m}n{n}k{k}.row.col.{sum}.{left}.{right}.{sum}")),
     }
@@ -207,10 +209,17 @@ fn wgmma(n: u32, [a, b]: [Element; 2], rate: u32) -> MmaAtom {
         acc,
         reads_shared: true,
         tf32: a == F32,
+        flushes: false,
+        short_sum: short_sum(a),
         rate,
         spelling: Spelling::Asm(format!("wgmma.mma_async.sync.aligned.m64n{n}k{k}.{sum}.{left}.{right}")),
     }
     .checked()
+}
+
+/// Ada and Hopper add products of 8-bit floats with 13 bits. No later generation promises more.
+fn short_sum(input: Element) -> Option<u32> {
+    matches!(input, F8E4M3 | F8E5M2).then_some(13)
 }
 
 fn input_name(element: Element) -> String {

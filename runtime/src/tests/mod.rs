@@ -26,6 +26,7 @@ fn gemm() -> Signature {
         parameters: shapes.map(|(name, shape)| parameter(name, shape)).to_vec(),
         equalities: vec![],
         subscript_bounds: vec![],
+        reaches: vec![],
     }
 }
 

@@ -1,8 +1,9 @@
 //! The built-in functions, casts and reductions.
 
-use super::typing::{Rules, Typed};
-use super::{Checked, count, unknown};
+use super::typing::{Meaning, Rules, Typed};
+use super::{Checked, comparison, count, unknown};
 use crate::contraction::{BinaryOp, ReduceOp, UnaryOp, Value};
+use crate::schedule::classify::holds_exactly;
 use einsmith_grammar::ast::Name;
 use einsmith_grammar::{ErrorKind, SourceError};
 use einsmith_runtime::{Element, Kind};
@@ -97,23 +98,29 @@ impl Function {
         let mut arguments = arguments.into_iter();
         let mut next = || arguments.next().expect("the arguments were counted");
         match self {
-            Function::Cast(element) => next().convert(element),
+            Function::Cast(element) => cast(next(), element),
             Function::Unary(op) => unary(rules, op, next(), &user),
             Function::Extreme(op) => {
                 let (a, b) = (next(), next());
                 [&a, &b].iter().try_for_each(|side| side.require_real(&user))?;
-                let (a, b) = rules.unify(a, b, Kind::Integer);
-                Ok(a.binary(op, b))
+                Ok(comparison::extreme(rules, a, op, b))
             }
             Function::Select => {
                 let (condition, a, b) = (next().condition("the first argument of `select`")?, next(), next());
-                let (a, b) = match (a.kind(), b.kind()) {
-                    (Kind::Bool, Kind::Bool) => (a.widen(Element::Bool), b.widen(Element::Bool)),
-                    _ => rules.unify(a, b, Kind::Integer),
-                };
-                Ok(Value::Select(condition.into(), a.into(), b.into()))
+                Ok(rules.select(condition, a, b))
             }
         }
+    }
+}
+
+fn cast(operand: Typed, to: Element) -> Checked<Value> {
+    match operand.meaning {
+        // It changes nothing yet, but says that this arithmetic is meant to wrap.
+        Meaning::Value(value) if value.element() == to && matches!(to, Element::I32 | Element::U32) => {
+            Ok(Value::Cast(to, value.into()))
+        }
+        Meaning::Value(value) if holds_exactly(to, value.element()) => Ok(value.bracketed().cast(to)),
+        _ => operand.convert(to),
     }
 }
 
@@ -127,7 +134,6 @@ fn unary(rules: Rules, op: UnaryOp, operand: Typed, user: &str) -> Checked<Value
     let element = value.element();
     Ok(match (op, element.kind()) {
         (Conj | Real, Kind::Integer | Kind::Float) | (Round | Floor, Kind::Integer) => value,
-        (Abs | Relu, _) if element.is_unsigned() => value,
         (Imag, Kind::Integer | Kind::Float) => Value::zero(element),
         _ => value.unary(op),
     })

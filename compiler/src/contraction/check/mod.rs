@@ -1,15 +1,18 @@
 //! From the syntax tree to a [`Program`]: names, ranks, extents and types.
 
 mod bounds;
+mod comparison;
 mod functions;
+mod padding;
 mod scope;
 mod sizes;
 mod statement;
 mod subscript;
 mod typing;
+mod widen;
 
 use super::program::Statement;
-use super::{BinaryOp, Program, ReduceOp, Subscript, Value};
+use super::{BinaryOp, Precision, Program, ReduceOp, Subscript, Value};
 use crate::schedule::syntax::WrittenSchedules;
 use crate::target::Target;
 use einsmith_grammar::ast::{self, Name};
@@ -36,9 +39,10 @@ pub fn check(source: &Source) -> Result<Vec<Program>, SourceError> {
 fn program(source: &Arc<Source>, contraction: &ast::Contraction) -> Checked<Program> {
     check_order(contraction)?;
     let mut scope = Scope::new(&source.text, contraction)?;
-    let statements: Vec<Statement> =
+    let mut statements: Vec<Statement> =
         contraction.statements.iter().map(|written| statement::check(&mut scope, written)).collect::<Checked<_>>()?;
-    let (tf32, temporaries) = settings(contraction, &statements)?;
+    widen::on_the_way_to_floats(&mut statements, &contraction.statements);
+    let (precision, temporaries) = settings(contraction, &statements)?;
     limits::enforce(contraction.sizes.len(), limits::SIZES, "`sizes` blocks", contraction.name.span)?;
     let sizes = contraction.sizes.iter().map(|block| sizes::check(&scope, block)).collect::<Checked<_>>()?;
     let mut signature = scope.signature;
@@ -50,7 +54,7 @@ fn program(source: &Arc<Source>, contraction: &ast::Contraction) -> Checked<Prog
         definition: einsmith_grammar::one_line(source, contraction),
         signature,
         statements,
-        tf32,
+        precision,
         temporaries,
         sizes,
         schedules: schedules(source, contraction)?,
@@ -83,19 +87,32 @@ fn check_order(contraction: &ast::Contraction) -> Checked<()> {
     }
 }
 
-fn settings(contraction: &ast::Contraction, statements: &[Statement]) -> Checked<(bool, Option<Element>)> {
-    let (mut tf32, mut temporaries, mut names) = (false, None, HashMap::new());
-    for ast::Setting { name, value } in &contraction.settings {
+fn settings(contraction: &ast::Contraction, statements: &[Statement]) -> Checked<(Precision, Option<Element>)> {
+    let (mut precision, mut temporaries, mut names) = (Precision::default(), None, HashMap::new());
+    for ast::Setting { name, values } in &contraction.settings {
         declare_once(&mut names, name)?;
-        if name.text == "temporaries" {
-            temporaries = Some(temporary_type(value, statements)?);
-        } else if value.text == "tf32" {
-            tf32 = true;
-        } else {
-            return Err(unknown("precision", value).advise("the only one is `tf32`; narrow other values with a cast"));
+        match (name.text.as_str(), &values[..]) {
+            ("temporaries", [_, second, ..]) => {
+                let error = SourceError::new(ErrorKind::Syntax, "`temporaries` takes one type");
+                return Err(error.at(second.span, "a second word"));
+            }
+            ("temporaries", _) => temporaries = Some(temporary_type(&values[0], statements)?),
+            _ => values.iter().try_for_each(|word| allow(&mut precision, word))?,
         }
     }
-    Ok((tf32, temporaries))
+    Ok((precision, temporaries))
+}
+
+fn allow(precision: &mut Precision, word: &Name) -> Checked<()> {
+    match word.text.as_str() {
+        "tf32" => precision.tf32 = true,
+        "fast" => precision.fast = true,
+        _ => {
+            let help = "the words are `tf32` and `fast`; narrow other values with a cast";
+            return Err(unknown("precision", word).advise(help));
+        }
+    }
+    Ok(())
 }
 
 /// Integer temporaries wrap, so they are allowed only where the order of products cannot show in the result.

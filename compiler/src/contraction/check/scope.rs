@@ -52,6 +52,7 @@ impl<'a> Scope<'a> {
                 parameters: Vec::new(),
                 equalities: Vec::new(),
                 subscript_bounds: Vec::new(),
+                reaches: Vec::new(),
             },
             tensors: HashMap::new(),
             scalars: HashMap::new(),

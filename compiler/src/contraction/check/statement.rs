@@ -4,9 +4,9 @@ use super::functions::{self, Function};
 use super::scope::{Declared, ExtentId, Scope};
 use super::subscript::{self, Names};
 use super::typing::{self, Meaning, Rules, Typed};
-use super::{Checked, count, declare_once, element, repeated, unknown};
+use super::{Checked, count, declare_once, element, padding, repeated, unknown};
 use crate::contraction::program::Statement;
-use crate::contraction::{Access, Index, IndexId, Subscript, Tensor, UnaryOp, Value};
+use crate::contraction::{Access, Index, IndexId, ReduceOp, Subscript, Tensor, UnaryOp, Value};
 use einsmith_grammar::ast::{self, Expr, ExprKind, Name, Operator};
 use einsmith_grammar::{ErrorKind, SourceError, Span, limits, nearest};
 use einsmith_runtime::manifest::Storage;
@@ -123,7 +123,14 @@ impl Body<'_, '_> {
             ExprKind::Name(name) => return self.name(name),
             ExprKind::Negate(inner) => return self.rules.negate(self.expression(inner)?, span),
             ExprKind::Power(base, exponent) => return self.rules.power(self.expression(base)?, exponent, span),
-            ExprKind::Chain(first, rest) => return Ok(Typed { span, ..self.chain(first, rest)? }),
+            ExprKind::Chain(first, rest) => match self.chain(first, rest)?.meaning {
+                Meaning::Value(value) if expr.is_bracketed() => value.bracketed(),
+                meaning => return Ok(Typed { meaning, span }),
+            },
+            ExprKind::Else(read, outside) => {
+                let (inside, outside) = (self.expression(read)?, self.expression(outside)?);
+                padding::padded(self.rules, read, inside, outside)?
+            }
             ExprKind::Not(inner) => self.expression(inner)?.condition("`not`")?.unary(UnaryOp::Not),
             ExprKind::Read(name, subscripts) => self.read(name, subscripts, span)?,
             ExprKind::Call(name, _) if name.text == "len" => {
@@ -217,8 +224,19 @@ impl Body<'_, '_> {
             Ok(_) => error.advise(format!("a tensor's subscripts are in brackets: `{}[…]`", name.text)),
             Err(_) => error,
         })?;
-        let arguments = arguments.iter().map(|argument| self.expression(argument)).collect::<Checked<_>>()?;
-        function.apply(self.rules, name, arguments)
+        let typed: Vec<_> = arguments.iter().map(|argument| self.expression(argument)).collect::<Checked<_>>()?;
+        // Against a literal, `max` and `min` clamp one value, and do not choose among several.
+        if matches!(function, Function::Extreme(_)) && typed.iter().all(|argument| argument.element().is_some()) {
+            arguments.iter().zip(&typed).for_each(|(written, typed)| self.keep_inside(name, written, typed));
+        }
+        function.apply(self.rules, name, typed)
+    }
+
+    /// Makes calls refuse an `operand` of `user` that is a read with no `else`, if it leaves its tensor.
+    fn keep_inside(&mut self, user: &Name, written: &Expr, operand: &Typed) {
+        let in_scope = self.bound.values().map(|&(index, _)| index).sorted().collect_vec();
+        let site = padding::Site { user: &user.text, text: self.scope.text, indices: &self.indices, in_scope };
+        self.scope.signature.reaches.extend(site.reaches(written, operand));
     }
 
     fn reduction(&mut self, name: &Name, names: &[Name], body: &Expr) -> Checked<Value> {
@@ -228,7 +246,11 @@ impl Body<'_, '_> {
         })?;
         limits::enforce(names.len(), limits::EXTENTS, "indices in one reduction", name.span)?;
         let indices = self.bind_all(names, body, false)?;
-        let term = functions::term(self.rules, name, op, self.expression(body)?)?;
+        let typed = self.expression(body)?;
+        if matches!(op, ReduceOp::Max | ReduceOp::Min | ReduceOp::All) && !indices.is_empty() {
+            self.keep_inside(name, body, &typed);
+        }
+        let term = functions::term(self.rules, name, op, typed)?;
         names.iter().for_each(|name| _ = self.bound.remove(&name.text));
         Ok(if indices.is_empty() { term } else { Value::Reduce(op, indices, term.into()) })
     }

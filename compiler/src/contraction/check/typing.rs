@@ -1,6 +1,6 @@
 //! Promotion, conversion and the operators.
 
-use super::Checked;
+use super::{Checked, comparison};
 use crate::contraction::{BinaryOp, ReduceOp, UnaryOp, Value};
 use einsmith_grammar::ast::{Expr, ExprKind, Operator};
 use einsmith_grammar::{ErrorKind, SourceError, Span};
@@ -168,6 +168,15 @@ impl Rules {
         (a.widen(element), b.widen(element))
     }
 
+    /// `a` where `condition` holds, and else `b`.
+    pub fn select(self, condition: Value, a: Typed, b: Typed) -> Value {
+        let (a, b) = match (a.kind(), b.kind()) {
+            (Kind::Bool, Kind::Bool) => (a.widen(Element::Bool), b.widen(Element::Bool)),
+            _ => self.unify(a, b, Kind::Integer),
+        };
+        Value::Select(condition.into(), a.into(), b.into())
+    }
+
     pub fn negate(self, operand: Typed, span: Span) -> Checked<Typed> {
         Ok(match operand.meaning {
             Meaning::Literal(Number::Integer(value)) => Typed::literal(integer(Some(-value), span)?, span),
@@ -226,8 +235,9 @@ impl Rules {
             BinaryOp::And | BinaryOp::Or => (a.condition("`and` or `or`")?, b.condition("`and` or `or`")?),
             BinaryOp::Less | BinaryOp::LessEqual => {
                 [&a, &b].iter().try_for_each(|side| side.require_real("an ordering"))?;
-                self.unify(a, b, Kind::Integer)
+                return Ok(Typed::value(comparison::compare(self, a, op, b), span));
             }
+            BinaryOp::Equal | BinaryOp::NotEqual => return Ok(Typed::value(comparison::compare(self, a, op, b), span)),
             _ => self.unify(a, b, if op == BinaryOp::Div { Kind::Float } else { Kind::Integer }),
         };
         let mut scalars = Vec::new();
@@ -259,7 +269,7 @@ fn unguard(factor: Value, scalars: &mut Vec<Value>) -> Value {
             note(&scalar);
             unguard(*inner, scalars)
         }
-        Value::Cast(element, inner) => unguard(*inner, scalars).cast(element),
+        Value::Cast(element, inner) => Value::Cast(element, unguard(*inner, scalars).into()),
         Value::Unary(op @ (UnaryOp::Neg | UnaryOp::Conj | UnaryOp::Power(1..)), inner) => {
             unguard(*inner, scalars).unary(op)
         }

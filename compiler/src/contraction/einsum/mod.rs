@@ -102,10 +102,7 @@ impl Einsum {
             none if none.is_empty() => factors.join(times),
             reduced => format!("{reduction}[{reduced}]({})", factors.join(times)),
         };
-        let is_narrow = result.bytes() < 4 && result != Element::Bool;
-        let is_plain =
-            result.kind() == Kind::Float || operands.iter().all(|operand| operand.element.kind() <= Kind::Integer);
-        let setting = if is_narrow && is_plain { format!("    temporaries {result}\n") } else { String::new() };
+        let setting = setting(operands, result).map_or_else(String::new, |setting| format!("    {setting}\n"));
         let (name, output, parameters) =
             (Einsum::parameter_name(operands.len()), output.join(", "), parameters.join(", "));
         Ok(format!(
@@ -189,6 +186,20 @@ fn unequal(index: &str, axes: [(i64, usize, Span); 2]) -> SourceError {
         .at(axes[1].2, second)
         .at(axes[0].2, first)
         .advise("axes with one label need equal extents; only between operands is an extent of 1 broadcast")
+}
+
+/// The statement that keeps the partial products of a narrow `result` on a matrix instruction.
+fn setting(operands: &[EinsumOperand], result: Element) -> Option<String> {
+    let all = |holds: fn(Element) -> bool| operands.iter().all(|operand| holds(operand.element));
+    match result.kind() {
+        _ if result.bytes() >= 4 => None,
+        Kind::Integer if all(|element| element.kind() <= Kind::Integer) => Some(format!("temporaries {result}")),
+        // Two operands have no partial product, and `bf16` has the range of `f32`.
+        Kind::Float if operands.len() <= 2 || result == Element::BF16 => Some(format!("temporaries {result}")),
+        // The others would overflow or underflow where the result does not. `tf32` has the precision of `f16`.
+        Kind::Float if all(|element| element.bytes() < 4) => Some("precision tf32".to_owned()),
+        _ => None,
+    }
 }
 
 /// The cast that an operand needs to be multiplied as NumPy would, in the kind of the result.

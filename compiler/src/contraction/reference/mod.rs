@@ -13,6 +13,7 @@ mod product;
 mod sample;
 mod step;
 mod sum;
+mod term;
 
 use super::Program;
 use bounded::Bounded;

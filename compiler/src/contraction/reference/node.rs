@@ -33,6 +33,10 @@ pub enum Blur {
     Tf32Product,
     /// A product that it is part of may be rounded to this type.
     Temporary(Element),
+    /// It may be taken as 0 if it is smaller than this.
+    Flush(f64),
+    /// Its factors may be applied in another order, in which an infinity or a NaN need not arise.
+    Reordered,
 }
 
 /// A subscript.
@@ -131,10 +135,13 @@ impl Blur {
     fn apply(self, x: Bounded) -> Bounded {
         let is_tf32 = |part: f64| part.to_bits().trailing_zeros() >= 42;
         let error = match self {
+            Blur::Reordered if !x.magnitude().is_finite() => f64::INFINITY,
             _ if x.magnitude() + x.error == 0.0 || !x.magnitude().is_finite() => 0.0,
             Blur::Tf32 if x.error == 0.0 && is_tf32(x.value.real()) && is_tf32(x.value.imaginary()) => 0.0,
             Blur::Tf32 | Blur::Tf32Product => (x.magnitude() + x.error) / 1024.0 + underflow(Element::F32),
             Blur::Temporary(element) => unit(element) * (x.magnitude() + x.error) + underflow(element),
+            Blur::Flush(least) if x.magnitude() - x.error < least => x.magnitude(),
+            Blur::Flush(_) | Blur::Reordered => 0.0,
         };
         Bounded { error: x.error + error, ..x }
     }

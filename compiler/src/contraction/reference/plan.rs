@@ -130,7 +130,7 @@ impl<'a> Plan<'a> {
             Value::Binary(op, a, b) => Node::Binary(*op, b.element(), [self.node(a), self.node(b)].into()),
             Value::Select(condition, a, b) => Node::Select([self.node(condition), self.node(a), self.node(b)].into()),
             Value::UnlessZero(scalar, _) if self.scalar(scalar).is_zero() => known(0, value.element()),
-            Value::UnlessZero(_, inner) => self.node(inner),
+            Value::UnlessZero(_, inner) | Value::Bracket(inner) => self.node(inner),
             Value::Reduce(op, indices, body) => self.reduction(value, *op, indices.iter().copied().collect(), body),
             Value::Reduced(_) => unreachable!("it occurs only after the split"),
         }

@@ -1,10 +1,13 @@
 //! The steps for a sum of products, which sum out one index at a time so that many factors cost no more than they must.
+//!
+//! That order is not the source's, so its steps work in the range of `f64`, and only the whole can overflow.
 
 use super::node::{Blur, Node};
-use super::plan::{Indices, Plan, cast, is_float_widening, known};
+use super::plan::{Indices, Plan, cast, known};
 use super::step::Work;
 use super::sum::Sum;
-use crate::contraction::{BinaryOp, IndexId, UnaryOp, Value};
+use super::term::{Allowed, Term, all_vary, leaves, times};
+use crate::contraction::{BinaryOp, IndexId, Precision, Value};
 use einsmith_runtime::{Element, Kind};
 use std::collections::BTreeMap;
 
@@ -21,77 +24,54 @@ struct Network {
     element: Element,
     /// The most terms that any one factor brings to the sum.
     longest: f64,
-    is_float8: bool,
-}
-
-fn times(element: Element) -> BinaryOp {
-    if element == Element::Bool { BinaryOp::And } else { BinaryOp::Mul }
+    /// As in [`Sum`], for the last step.
+    range: Element,
+    short_length: Option<f64>,
 }
 
 impl Plan<'_> {
     /// The `sum` or the `any` of `term`.
     pub fn sum(&mut self, reduced: &Indices, term: &Value) -> Node {
         let element = term.element();
-        let (mut varying, mut constant, mut pending) = (Vec::new(), Vec::new(), vec![term]);
-        let varies = |value: &Value| !value.indices().is_disjoint(reduced);
-        while let Some(value) = pending.pop() {
-            match value {
-                Value::Binary(op, a, b) if *op == times(element) => pending.extend([&**b, &**a]),
-                Value::Binary(BinaryOp::Div, a, b) if !varies(b) => {
-                    constant.push((BinaryOp::Div, self.widened(b, element)));
-                    pending.push(a);
+        let Some(Term { varying, constant }) = Term::of(self, reduced, term) else { return known(0, element) };
+        let leaves: Vec<_> = varying.iter().flat_map(|factor| leaves(factor, reduced)).collect();
+        let is_float8 = |leaf: &&&Value| leaf.element().kind() == Kind::Float && leaf.element().bytes() == 1;
+        let longest_short = if self.program.precision.fast { f64::INFINITY } else { Precision::SHORT_SUM.into() };
+        let short_length = (leaves.iter().filter(is_float8).count() > 1).then_some(longest_short);
+        let is_reordered = !term.is_spanned_by_a_read();
+        let allowed = Allowed::of(self.program, element, &leaves, reduced);
+
+        let (mut factors, mut left, mut longest) = (Vec::new(), reduced.clone(), 1.0);
+        for (place, &value) in varying.iter().enumerate() {
+            let mut indices = value.free_indices();
+            longest = self.volume(indices.intersection(reduced)).max(longest);
+            let others = varying.iter().enumerate().filter(|(other, _)| *other != place);
+            let own = others.fold(&indices & reduced, |own, (_, other)| &own - &other.free_indices());
+            let node = match value {
+                // Term by term, a chain of matrices in brackets would cost the product of all its extents.
+                Value::Bracket(inner) if !inner.is_spanned_by_a_read() && all_vary(inner, &own) => {
+                    (indices, left) = (&indices - &own, &left - &own);
+                    self.sum(&own, inner)
                 }
-                Value::Unary(UnaryOp::Neg, inner) => {
-                    constant.push((BinaryOp::Mul, known(-1, element)));
-                    pending.push(inner);
-                }
-                Value::UnlessZero(scalar, _) if self.scalar(scalar).is_zero() => return known(0, element),
-                Value::UnlessZero(_, inner) => pending.push(inner),
-                Value::Cast(to, inner) if is_float_widening(inner.element(), *to) => pending.push(inner),
-                _ if varies(value) => varying.push(value),
-                _ => constant.push((times(element), self.widened(value, element))),
-            }
+                _ => self.node(value),
+            };
+            let may_move = is_reordered && matches!(value, Value::Binary(BinaryOp::Mul | BinaryOp::Div, ..));
+            let blurs = allowed.blurs(value, reduced).into_iter().chain(may_move.then_some(Blur::Reordered));
+            let node = blurs.fold(cast(node, value.element(), element), |node, blur| Node::Blur(blur, node.into()));
+            factors.push(Factor { node, indices });
         }
-        // With nothing else to sum, a kernel adds the term to itself, and rounds each time.
-        if varying.is_empty() {
-            (varying, constant) = (vec![term], Vec::new());
-        }
-        let factors = self.factors(&varying, reduced, element);
-        let lengths = factors.iter().map(|factor| self.volume(factor.indices.intersection(reduced)));
-        let is_float8 = |value: &&Value| value.element().kind() == Kind::Float && value.element().bytes() == 1;
-        let is_float8 = varying.len() > 1 && varying.iter().all(is_float8);
-        let network =
-            Network { longest: lengths.fold(1.0, f64::max), factors, reduced: reduced.clone(), element, is_float8 };
-        let sum = network.eliminate(self);
+        let range = if constant.is_empty() { element } else { widest(element) };
+        let sum = Network { factors, reduced: left, element, range, longest, short_length }.eliminate(self);
         constant.into_iter().fold(sum, |sum, (op, factor)| Node::Binary(op, element, [sum, factor].into()))
     }
+}
 
-    fn widened(&mut self, value: &Value, element: Element) -> Node {
-        cast(self.node(value), value.element(), element)
-    }
-
-    /// The factors of a sum, each with the error that a kernel may give it or a product that it is part of.
-    fn factors(&mut self, values: &[&Value], reduced: &Indices, element: Element) -> Vec<Factor> {
-        let indices: Vec<Indices> = values.iter().map(|value| value.free_indices()).collect();
-        let is_one_sided = || indices[0].symmetric_difference(&indices[1]).any(|index| reduced.contains(index));
-        let has_partial_products = values.len() > 2 || (values.len() == 2 && is_one_sided());
-        let is_tf32 = self.program.tf32 && element.real() == Element::F32;
-        let narrow = self.program.temporaries.filter(|narrow| narrow.kind() == element.kind());
-        let blurs = |value: &Value| {
-            let is_computed = !value.nodes().iter().all(|node| matches!(node, Value::Read(_) | Value::Cast(..)));
-            let blurs = [
-                is_tf32.then_some(Blur::Tf32),
-                (is_tf32 && has_partial_products).then_some(Blur::Tf32Product),
-                (values.len() > 2).then_some(Blur::Temporary(element)),
-                narrow.filter(|_| has_partial_products || is_computed).map(Blur::Temporary),
-            ];
-            blurs.into_iter().flatten().filter(|_| element.kind() >= Kind::Float && values.len() > 1)
-        };
-        let factor = |(value, indices): (&&Value, &Indices)| {
-            let node = blurs(value).fold(self.widened(value, element), |node, blur| Node::Blur(blur, node.into()));
-            Factor { node, indices: indices.clone() }
-        };
-        values.iter().zip(&indices).map(factor).collect()
+/// The type of the same kind with the range that the reference itself has.
+fn widest(element: Element) -> Element {
+    match element.kind() {
+        Kind::Float => Element::F64,
+        Kind::Complex => Element::C128,
+        Kind::Bool | Kind::Integer => element,
     }
 }
 
@@ -101,16 +81,16 @@ impl Network {
             let [a, b] = self.take(&places);
             self.reduced.retain(|index| !over.contains(index));
             let product = match over.is_empty() {
-                false => self.sum(plan, [a, b], &over),
+                false => self.sum(plan, [a, b], &over, widest(self.element)),
                 true => Factor {
                     indices: &a.indices | &b.indices,
-                    node: Node::Binary(times(self.element), self.element, [a.node, b.node].into()),
+                    node: Node::Binary(times(self.element), widest(self.element), [a.node, b.node].into()),
                 },
             };
             self.factors.push(product);
         }
         let rest = self.take(&Vec::from_iter(0..self.factors.len()));
-        self.sum(plan, rest, &self.reduced).node
+        self.sum(plan, rest, &self.reduced, self.range).node
     }
 
     /// One or two factors of the index whose sum leaves the smallest table, and the indices that only they have.
@@ -145,7 +125,7 @@ impl Network {
         [first.unwrap_or_else(one), second.unwrap_or_else(one)]
     }
 
-    fn sum(&self, plan: &mut Plan, [a, b]: [Factor; 2], over: &Indices) -> Factor {
+    fn sum(&self, plan: &mut Plan, [a, b]: [Factor; 2], over: &Indices, range: Element) -> Factor {
         let [both, first, second] =
             [&a.indices & &b.indices, &a.indices - &b.indices, &b.indices - &a.indices].map(|part| &part - over);
         let sum = Sum {
@@ -153,7 +133,8 @@ impl Network {
             own_indices: [first.len(), second.len()],
             element: self.element,
             length: self.longest.max(plan.volume(over)),
-            is_float8: self.is_float8,
+            short_length: self.short_length,
+            range,
         };
         let kept: Vec<IndexId> = both.into_iter().chain(first).chain(second).collect();
         Factor { indices: kept.iter().copied().collect(), node: plan.table(kept, over, Work::Sum(sum)) }

@@ -15,8 +15,8 @@ use std::ops::Range;
 const ROWS: usize = 64;
 /// Terms that are worked out at a time.
 const BLOCK: usize = 256;
-/// The rounding of one addition in the hardware's 8-bit float instructions.
-const FLOAT8_UNIT: f64 = 1.0 / 8192.0;
+/// The rounding of one addition in a short sum of products of 8-bit floats.
+const SHORT_UNIT: f64 = 1.0 / 8192.0;
 
 pub struct Sum {
     pub factors: [Node; 2],
@@ -26,7 +26,10 @@ pub struct Sum {
     pub element: Element,
     /// The most terms that a kernel might add in a row, which can be more than this step has.
     pub length: f64,
-    pub is_float8: bool,
+    /// The most terms that may be added with the few bits of a short sum, if any may.
+    pub short_length: Option<f64>,
+    /// The type whose range it must stay in. A part of a sum that the source does not write has no limit of its own.
+    pub range: Element,
 }
 
 impl Sum {
@@ -81,10 +84,10 @@ impl Sum {
             Kind::Integer => {
                 return Bounded { value: self.element.round(Number::Integer(partial.integer.into())), error };
             }
-            Kind::Float => Bounded::real(partial.value.re, error + self.rounding(partial), self.element),
-            Kind::Complex => Bounded::complex(partial.value, error + self.rounding(partial), self.element),
+            Kind::Float => Bounded::real(partial.value.re, error + self.rounding(partial), self.range),
+            Kind::Complex => Bounded::complex(partial.value, error + self.rounding(partial), self.range),
         };
-        let may_overflow = Bounded::real(partial.magnitude, 0.0, self.element).value.real() != partial.magnitude;
+        let may_overflow = Bounded::real(partial.magnitude, 0.0, self.range).value.real() != partial.magnitude;
         let is_unknown = partial.is_unknown || (may_overflow && sum.magnitude().is_finite());
         Bounded { error: if is_unknown { f64::INFINITY } else { sum.error }, ..sum }
     }
@@ -98,13 +101,13 @@ impl Sum {
         let (Partial { magnitude, peak, has_fraction, .. }, error) = (partial, partial.worst_inherited());
         let length = self.length * if self.element.kind() == Kind::Complex { 2.0 } else { 1.0 };
         let (unit, least) = (unit(self.element), underflow(self.element));
-        let coarsest = if self.is_float8 { FLOAT8_UNIT } else { unit };
+        let coarsest = if self.short_length.is_some() { SHORT_UNIT } else { unit };
         if !has_fraction && error == 0.0 && magnitude * coarsest <= 1.0 {
             return 0.0;
         }
         let likely = (4.0 + 2.0 * length.sqrt()) * (magnitude + error) + length * peak / 2.0;
-        let float8 = if self.is_float8 { FLOAT8_UNIT * (4.0 * magnitude + length.max(64.0) * peak / 4.0) } else { 0.0 };
-        unit * likely + float8 + length * least
+        let short = self.short_length.map_or(0.0, |most| 4.0 * magnitude + length.min(most).max(64.0) * peak / 4.0);
+        unit * likely + SHORT_UNIT * short + length * least
     }
 }
 

@@ -63,6 +63,11 @@ impl<'a> Factors<'a> {
         factors
     }
 
+    /// Whether nothing would leave the sum.
+    pub fn all_vary(&self) -> bool {
+        self.constant.is_empty()
+    }
+
     fn varies(&self, value: &Value) -> bool {
         !value.indices().is_disjoint(self.reduced)
     }

@@ -130,7 +130,7 @@ impl Splitter<'_> {
                 _ => None,
             },
             epilogue: renumber(&epilogue),
-            tf32: self.program.tf32,
+            precision: self.program.precision,
         });
     }
 }

@@ -30,8 +30,19 @@ impl Side {
 impl Splitter<'_> {
     /// `op[reduced](term)` with flat reductions, where those of `term` are flat already.
     pub(super) fn sum_of_products(&mut self, op: ReduceOp, reduced: Indices, term: &Value) -> Value {
+        match term {
+            Value::UnlessZero(scalar, term) => {
+                return self.sum_of_products(op, reduced, term).unless_zero(vec![(**scalar).clone()]);
+            }
+            Value::Bracket(term) if Factors::of(term, &reduced).all_vary() => {
+                return self.sum_of_products(op, reduced, term);
+            }
+            _ => {}
+        }
         let factors = Factors::of(term, &reduced);
-        if factors.varying.is_empty() {
+        // Another order of float factors can overflow where the written one does not, so it must save work.
+        let gains_nothing = term.element().kind() >= Kind::Float && term.is_spanned_by_a_read();
+        if factors.varying.is_empty() || gains_nothing {
             return reduce(op, reduced, self.store_reductions(term));
         }
         let sides = factors.varying.iter().map(|factor| Side::new(self.store_reductions(factor))).collect();
@@ -117,7 +128,11 @@ impl Splitter<'_> {
         reduced.retain(|index| !own.contains(index));
         // It stays wide, since whether it is stored at all depends on the sizes.
         let element = side.value.element();
-        Side::new(self.store(reduce(op, own, side.value), element))
+        let sum = match side.value {
+            Value::Bracket(_) => self.sum_of_products(op, own, &side.value),
+            value => reduce(op, own, value),
+        };
+        Side::new(self.store(sum, element))
     }
 
     fn partial_product(&mut self, value: Value) -> Side {
@@ -145,7 +160,7 @@ fn fits_in(value: &Value, narrow: Element) -> bool {
         && match value {
             Value::Const(_, number) => narrow.round(*number) == *number,
             Value::Cast(_, inner) => holds_exactly(narrow, inner.element()),
-            Value::Unary(UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Relu, a) => fits_in(a, narrow),
+            Value::Unary(UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Relu, a) | Value::Bracket(a) => fits_in(a, narrow),
             Value::Select(_, a, b) | Value::Binary(BinaryOp::Min | BinaryOp::Max, a, b) => {
                 fits_in(a, narrow) && fits_in(b, narrow)
             }

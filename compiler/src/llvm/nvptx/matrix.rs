@@ -10,9 +10,10 @@ use einsmith_runtime::Element;
 use inkwell::values::InstructionOpcode as Opcode;
 
 pub fn multiply(walker: &mut Walker, stmt: &Stmt) -> Result<(), LlvmError> {
-    let Stmt::Mma { atom, acc, a, b } = stmt else { return Err(LlvmError::unsupported(stmt)) };
+    let Stmt::Mma { atom, acc, a, b, overwrites } = stmt else { return Err(LlvmError::unsupported(stmt)) };
     let atom = &walker.kernel.atoms[*atom];
     let mut ptx = Ptx::default();
+    // Even sums that are overwritten keep their registers: given new ones, the assembler would hold both, and spill.
     let sums = ptx.updated(&walker.operands(acc));
     let text = match (&atom.spelling, a, b) {
         (Spelling::Asm(mnemonic), MmaInput::Regs(a), MmaInput::Regs(b)) => {
@@ -30,7 +31,7 @@ pub fn multiply(walker: &mut Walker, stmt: &Stmt) -> Result<(), LlvmError> {
             };
             let [a, b] =
                 [a, b].map(|matrix| format!("{{{}, {}}}", ptx.value(low_word(walker, matrix)), matrix.bits >> 32));
-            let keep = ptx.value(walker.ir.constant(walker.ir.ty(Machine::Bool), 1));
+            let keep = ptx.value(walker.ir.constant(walker.ir.ty(Machine::Bool), (!overwrites).into()));
             format!("{{ .reg .b64 a, b; mov.b64 a, {a}; mov.b64 b, {b}; {mnemonic} {sums}, a, b, {keep}{modifiers}; }}")
         }
         _ => return Err(LlvmError::unsupported(stmt)),

@@ -15,7 +15,7 @@ use crate::kernel::{Builder, Comparison, Int, Machine, Op, Operand, Type};
 use crate::target::{Features, Target};
 use einsmith_runtime::manifest::Arg;
 use einsmith_runtime::{Element, Kind, Number};
-use lanes::Lanes;
+use lanes::{Lanes, Like};
 
 /// A value in registers. `bool` is [`Machine::Bool`]; `f16`, `bf16` and the 8-bit floats are their bits.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -167,6 +167,18 @@ impl<'b> Arithmetic<'b> {
             Kind::Bool => self.binary(BinaryOp::Add, self.binary(BinaryOp::Mul, a, b), c),
             _ => Val::real(a.element, self.of(a.re).mul_add(self.of(b.re), self.of(c.re)).operand),
         }
+    }
+
+    /// `total + run`, and what the next run starts from: of floats, the part of `run` that the addition rounded away.
+    pub fn carry(self, total: Val, run: Val) -> [Val; 2] {
+        let sum = self.binary(BinaryOp::Add, total, self.cast(run, total.element));
+        if run.element.kind() < Kind::Float {
+            return [sum, self.constant(run.element, Number::Integer(0))];
+        }
+        let lost = self.binary(BinaryOp::Sub, run, self.binary(BinaryOp::Sub, sum, total));
+        // Beside an infinite total, that is NaN or infinite itself.
+        let finite = |part| self.of(part).abs().lt(f64::INFINITY).select(self.of(part), 0.like(self.of(part))).operand;
+        [sum, lost.map(finite)]
     }
 
     /// `op(a, b)` of two values of one type.

@@ -29,6 +29,7 @@ impl<'b> Task<'b> {
             Value::Integer(element, subscript) => self.integer(*element, subscript, place),
             Value::Read(access) => self.read(access, place),
             Value::Cast(element, a) => arithmetic.cast(inner(a), *element),
+            Value::Bracket(a) => inner(a),
             Value::Unary(op, a) => arithmetic.unary(*op, inner(a)),
             Value::Binary(op, a, b) => arithmetic.binary(*op, inner(a), inner(b)),
             Value::Select(condition, a, b) => arithmetic.select(inner(condition).re, inner(a), inner(b)),

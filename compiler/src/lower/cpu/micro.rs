@@ -8,6 +8,7 @@ use super::access::{Caching, Place};
 use super::copy::Scratch;
 use super::lookahead::Cursor;
 use super::region::{Cut, Region, Span};
+use super::runs::Totals;
 use crate::contraction::{BinaryOp, IndexId};
 use crate::kernel::{Comparison, Int, Machine, Op, Operand, Permutation, Type};
 use crate::layout::Dim;
@@ -17,9 +18,9 @@ use itertools::Itertools;
 use std::collections::HashMap;
 
 /// One accumulator, and how far along each index its first lane lies from the start of the box.
-struct Cell {
+pub struct Cell {
     offsets: Vec<u32>,
-    sum: Val,
+    pub sum: Val,
 }
 
 /// What the micro-kernels of one block of the reduction share.
@@ -46,14 +47,19 @@ impl<'b> Task<'b> {
         let own = Scratch { panels: self.sums(), buffer: self.sums_buffer(), origin: self.free_start(&region.start()) };
         let (sums, home) = (block.sums.unwrap_or(&own), |cell: &Cell| self.position(&own.origin, cell));
 
+        let totals = nest.product.runs.map(|runs| Totals::start(self, runs, sums, &cells, &home, block.is_first));
+        let reduce = |region: &Region<'b>, unroll| match &totals {
+            Some(totals) => totals.in_runs(region, &|run| self.reduce(block, run, &cells, unroll)),
+            None => self.reduce(block, region, &cells, unroll),
+        };
         if block.packed.iter().take(nest.product.sides.len()).all(Option::is_some) {
-            self.reduce(block, &full, &cells, self.plan.unroll);
+            reduce(&full, self.plan.unroll);
         } else {
-            b.branch(
-                is_full,
-                || self.reduce(block, &full, &cells, self.plan.unroll),
-                || self.reduce(block, region, &cells, 1),
-            );
+            b.branch(is_full, || reduce(&full, self.plan.unroll), || reduce(region, 1));
+        }
+        if let Some(totals) = totals {
+            totals.keep_remainders();
+            return b.when(block.is_last, || self.finish_in_a_loop(sums, region));
         }
         b.when(block.is_first.equals(0), || {
             for cell in &cells {

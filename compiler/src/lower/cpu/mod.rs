@@ -19,6 +19,7 @@ mod long;
 mod lookahead;
 mod micro;
 mod region;
+mod runs;
 
 use super::address::Addressing;
 use super::arithmetic::Arithmetic;
@@ -50,6 +51,7 @@ pub fn lower(plan: &CpuPlan, name: &str) -> Vec<Kernel> {
         addressing: Addressing { b: &b, setting: &nest.setting },
         packed: sides.map(|(operand, side)| Some(allocate(&side.name, &operand.packing.as_ref()?.1))).collect(),
         sums: plan.sums.as_ref().map(|panels| allocate("sums", panels)),
+        remainders: plan.remainders().map(|panels| allocate("remainders", panels)),
     };
     task.run();
     let mut kernel = b.finish();
@@ -71,6 +73,7 @@ struct Task<'b> {
     addressing: Addressing<'b>,
     packed: Vec<Option<Buffer>>,
     sums: Option<Buffer>,
+    remainders: Option<Buffer>,
 }
 
 impl<'b> Task<'b> {

@@ -16,6 +16,7 @@ use crate::schedule::nest::{DIMS, PerDim};
 use crate::schedule::plan::Plan;
 use crate::schedule::shared::SharedTile;
 use crate::schedule::tensor_map::TensorCopy;
+use einsmith_runtime::Element;
 use einsmith_runtime::manifest::Arg;
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -101,7 +102,8 @@ impl<'b> Distributor<'b> {
 
     fn tile_op(&self, op: &TileOp) {
         match op {
-            TileOp::Clear { acc } => self.clear(acc),
+            TileOp::Clear { acc, element } => self.clear(acc, *element),
+            TileOp::Carry { acc, totals } => self.carry(acc, totals),
             TileOp::Copy(copy) => self.copy(copy),
             TileOp::Read { operands, slice } => self.read_ahead(operands, *slice),
             TileOp::Mma { acc, operands, slice: None, .. } => self.multiply(acc, operands),
@@ -115,10 +117,19 @@ impl<'b> Distributor<'b> {
         }
     }
 
-    fn clear(&self, acc: &[Slot]) {
+    fn clear(&self, acc: &[Slot], element: Element) {
         let Some(op) = self.plan.nest.product.reduce else { return };
-        let identity = self.math.identity(op, self.plan.tiling.accumulator(&self.plan.nest));
+        let identity = self.math.identity(op, element);
         (0..self.sums(acc)).for_each(|reg| self.set_sum(acc, reg, identity));
+    }
+
+    fn carry(&self, acc: &[Slot], totals: &[Slot]) {
+        for reg in 0..self.sums(acc) {
+            let run = self.sum_in(self.plan.nest.product.accumulator(), acc, reg);
+            let [total, next] = self.math.carry(self.sum(totals, reg), run);
+            self.set_sum(totals, reg, total);
+            self.set_sum(acc, reg, next);
+        }
     }
 
     /// The number of accumulators. The imaginary parts of complex ones follow all the real parts.
@@ -127,8 +138,12 @@ impl<'b> Distributor<'b> {
     }
 
     fn sum(&self, acc: &[Slot], reg: usize) -> Val {
+        self.sum_in(self.plan.tiling.accumulator(&self.plan.nest), acc, reg)
+    }
+
+    fn sum_in(&self, element: Element, acc: &[Slot], reg: usize) -> Val {
         let parts: Vec<_> = acc[reg..].iter().step_by(self.sums(acc)).map(|&slot| slot.into()).collect();
-        Val::from_parts(self.plan.tiling.accumulator(&self.plan.nest), &parts)
+        Val::from_parts(element, &parts)
     }
 
     fn set_sum(&self, acc: &[Slot], reg: usize, value: Val) {

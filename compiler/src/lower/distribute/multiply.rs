@@ -131,7 +131,8 @@ impl<'b> Distributor<'b> {
                 for issue in self.issues(k) {
                     let parts = held.iter().zip(issue.operands).map(|(side, which)| &side[which]);
                     let values: Vec<_> = parts.map(|parts| Val::from_parts(product.pair_type, parts)).collect();
-                    self.set_sum(acc, issue.acc, self.accumulate(self.sum(acc, issue.acc), &values, &invariants));
+                    let sum = self.sum_in(product.accumulator(), acc, issue.acc);
+                    self.set_sum(acc, issue.acc, self.accumulate(sum, &values, &invariants));
                 }
             });
         }
@@ -215,14 +216,40 @@ impl<'b> Distributor<'b> {
         });
         let products: Vec<_> = products.collect();
         let (id, size) = (b.atom(atom), atom.acc.layout.size(Reg) as usize);
+        let multiply = |acc: &[Slot], issue: &Issue, planes: [&[Operand]; 2]| {
+            let [left, right] = [0, 1]
+                .map(|side| MmaInput::Regs(planes[side][issue.operands[side] * words[side]..][..words[side]].to_vec()));
+            b.push(Stmt::Mma { atom: id, acc: acc.to_vec(), a: left, b: right, overwrites: false });
+        };
+        if let Some(most) = self.plan.promoted_after() {
+            for chain in self.chains(count, most) {
+                let short = b.reg("short", Machine::F32, size as u32);
+                short.iter().for_each(|&slot| b.assign(slot, Op::Move, &[Operand::Const(Machine::F32.into(), 0)]));
+                chain.iter().for_each(|issue| multiply(&short, issue, [&planes[0][0], &planes[1][0]]));
+                self.promote(&short, &acc[chain[0].acc * size..]);
+            }
+            return;
+        }
         for (k, (left, right, plane)) in iproduct!(0..count, &products) {
             for issue in self.issues(k) {
-                let fragment = |side: usize, plane: &[Operand]| {
-                    MmaInput::Regs(plane[issue.operands[side] * words[side]..][..words[side]].to_vec())
-                };
-                let acc = acc[plane * self.sums(acc) + issue.acc * size..][..size].to_vec();
-                b.push(Stmt::Mma { atom: id, acc, a: fragment(0, left), b: fragment(1, right) });
+                multiply(&acc[plane * self.sums(acc) + issue.acc * size..][..size], &issue, [left, right]);
             }
+        }
+    }
+
+    /// The instructions of `count` repeats along K, in chains of up to `most` that have the same accumulators.
+    fn chains(&self, count: u32, most: u32) -> Vec<Vec<Issue>> {
+        let stretch = |first: u32| {
+            let mut repeats: Vec<_> = (first..count.min(first + most)).map(|k| self.issues(k)).collect();
+            std::iter::from_fn(move || repeats.iter_mut().map(Iterator::next).collect())
+        };
+        (0..count).step_by(most as usize).flat_map(stretch).collect()
+    }
+
+    /// Adds a short sum to the accumulators, with all the bits of `f32`.
+    fn promote(&self, short: &[Slot], acc: &[Slot]) {
+        for (&to, &from) in acc.iter().zip(short) {
+            self.b.assign(to, Op::Add, &[to.into(), from.into()]);
         }
     }
 
@@ -230,16 +257,31 @@ impl<'b> Distributor<'b> {
         let (b, tiling) = (self.b, &self.plan.tiling);
         let (id, size) = (b.atom(atom), atom.acc.layout.size(Reg) as usize);
         let layouts = [0, 1].map(|side| tiling.operand_layout(side));
-        b.sync(SyncOp::MatrixFence { regs: acc.to_vec() });
-        for issue in (0..tiling.repeats[K]).flat_map(|k| self.issues(k)) {
+        let multiply = |acc: &[Slot], issue: &Issue, overwrites: bool| {
             let [left, right] = [0, 1].map(|side| {
                 let start = self.positions(&layouts[side], self.first_of_wave(), b.int(issue.operands[side] as u32));
                 let ring = sources[side].1.expect("such an instruction's operands are in the ring");
                 MmaInput::Shared(self.descriptor(side, ring, &self.coordinates(start)))
             });
-            b.push(Stmt::Mma { atom: id, acc: acc[issue.acc * size..][..size].to_vec(), a: left, b: right });
+            b.push(Stmt::Mma { atom: id, acc: acc.to_vec(), a: left, b: right, overwrites });
+        };
+        let Some(most) = self.plan.promoted_after() else {
+            b.sync(SyncOp::MatrixFence { regs: acc.to_vec() });
+            for issue in (0..tiling.repeats[K]).flat_map(|k| self.issues(k)) {
+                multiply(&acc[issue.acc * size..][..size], &issue, false);
+            }
+            return b.sync(SyncOp::Commit(Queue::Matrix));
+        };
+        // The fence holds the additions before it in place, so that only one short sum needs registers at a time.
+        let (short, mut promoted) = (b.reg("short", Machine::F32, size as u32), &acc[..0]);
+        for chain in self.chains(tiling.repeats[K], most) {
+            b.sync(SyncOp::MatrixFence { regs: [&short, promoted].concat() });
+            chain.iter().enumerate().for_each(|(place, issue)| multiply(&short, issue, place == 0));
+            b.sync(SyncOp::Commit(Queue::Matrix));
+            b.sync(SyncOp::WaitGroups { queue: Queue::Matrix, pending: 0, regs: short.clone() });
+            promoted = &acc[chain[0].acc * size..][..size];
+            self.promote(&short, promoted);
         }
-        b.sync(SyncOp::Commit(Queue::Matrix));
     }
 
     /// The matrix of `side` that starts at `local`. Groups of 8 rows follow each other, and panels follow those.

@@ -20,7 +20,7 @@ impl<'b> Skewed<'_, 'b> {
         let Skewed { b, plan, steps } = *self;
         // The epilogue's buffers lie over the ring, and the next tile's ring over them.
         let has_epilogue_buffers = b.kernel().shared.len() > steps.copies.len();
-        let loops = plan.walk.clusters(&plan.nest, plan.resources.threads).1;
+        let loops = plan.walk.clusters(&plan.nest, plan.resources.threads).1 || plan.steps_per_run().is_some();
         let runs_ahead = plan.stages > 1 || plan.prefetches_in_registers();
         if loops && (has_epilogue_buffers || runs_ahead) {
             self.meet();

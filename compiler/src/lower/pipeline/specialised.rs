@@ -121,7 +121,8 @@ impl<'b> Barriers<'b> {
         let (b, plan) = (self.b, self.plan);
         let is_queued = is_queued(plan);
         // Releasing one step late keeps a group of products in flight while the next is issued.
-        let trails = is_queued && plan.stages > 1;
+        let promotes = plan.promoted_after().is_some();
+        let trails = is_queued && plan.stages > 1 && !promotes;
         let finish = |pending, regs| b.sync(SyncOp::WaitGroups { queue: Queue::Matrix, pending, regs });
         let mut acc = Vec::new();
         steps.repeat(|step| {
@@ -135,7 +136,8 @@ impl<'b> Barriers<'b> {
                 finish(1, Vec::new());
                 b.when(step.ge(1), || self.release(cursor.before(slot)));
             } else if is_queued {
-                finish(0, acc.clone());
+                // Promoting has waited for the products already.
+                (!promotes).then(|| finish(0, acc.clone()));
                 self.release(slot);
             } else {
                 // One arrival after a sub-group's barrier would do, but the vendor's race checker cannot follow that.

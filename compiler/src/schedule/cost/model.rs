@@ -8,6 +8,8 @@ use super::{SCHEDULERS, SECTOR, Weights, blend};
 
 /// How well the pipes of a unit overlap.
 const PIPES: f64 = 8.0;
+/// The cycles from the end of a queue's products until their thread can issue more, apart from its additions.
+const DRAIN: f64 = 100.0;
 
 /// The cycles of one step or of one epilogue.
 #[derive(Clone, Copy)]
@@ -74,6 +76,7 @@ impl Profile {
             + w.direct_turn * step.direct_turns;
         let own = w.step_instructions * self.waves
             + issues * step.math_instructions
+            + step.promotion_instructions
             + w.read_instruction * step.read_instructions
             + w.direct_load * step.direct_loads
             + w.direct_instruction * step.direct_instructions;
@@ -98,6 +101,10 @@ impl Profile {
         let gaps = if has_fragments && self.waves <= SCHEDULERS { w.lone_wave * math } else { 0.0 };
         let copies = step.async_copies + step.narrow_copies + step.register_copies;
         let interruptions = if has_roles { 0.0 } else { w.own_copy * copies * SCHEDULERS / self.waves };
+        // An issuer that promotes short sums does not multiply meanwhile; only the other issuers can.
+        let promoting = step.promotions * DRAIN + step.promotion_instructions / self.waves;
+        let in_turn = math * SCHEDULERS / self.waves + promoting;
+        let serial = if self.engine == Engine::Queue && step.promotions > 0.0 { serial.max(in_turn) } else { serial };
         Cycles { busy, alone: blend(PIPES, [busy, serial]) + barrier + reads + gaps + interruptions }
     }
 

@@ -8,7 +8,7 @@ use crate::contraction::{Contraction, IndexId};
 use crate::layout::Dim::{self, Batch, K, M, N, Reg};
 use crate::schedule::nest::SIDE_DIMS;
 use crate::schedule::plan::Plan;
-use crate::schedule::resources::MOST_UNROLLED_VECTORS;
+use crate::schedule::resources::{MOST_UNROLLED_VECTORS, repeats_loaded_together};
 use crate::schedule::staging::DirectStore;
 use crate::schedule::tiling::Feed;
 use crate::schedule::walk::Split;
@@ -46,6 +46,9 @@ pub(super) struct Step {
     /// Cycles of the multipliers.
     pub math: f64,
     pub math_instructions: f64,
+    /// The short sums that each thread waits for and promotes, and the additions that all of them take.
+    pub promotions: f64,
+    pub promotion_instructions: f64,
     /// Cycles for widening operands.
     pub conversions: f64,
     /// The slices that each wait for their reads.
@@ -293,6 +296,12 @@ impl Counter<'_> {
             issues * f64::from(sum.parts().pow(2))
         });
         let mut step = Step { math, math_instructions, slices: tiling.repeats[K].into(), ..Step::default() };
+        if let Some(count) = self.plan.promoted_after() {
+            let together = if tiling.feeds[0] == Feed::Descriptor { count } else { repeats_loaded_together(self.plan) };
+            let sums = f64::from(tiling.repeats[K].div_ceil(together.min(count)));
+            step.promotions = sums * f64::from(tiling.repeats[M] * tiling.repeats[N] * tiling.repeats[Batch]);
+            step.promotion_instructions = sums * f64::from(tiling.accumulator_layout().size(Reg) * threads) / LANES;
+        }
         for side in 0..self.plan.operands.len() {
             let touched = self.count_fetch(side, &mut step);
             self.count_reads(side, terms, touched, &mut step);

@@ -119,7 +119,8 @@ impl Blocking {
     /// Whether the epilogue is cheap enough to be written out for each accumulator of a whole register tile.
     pub(super) fn stores_registers(&self, analysis: &Analysis) -> bool {
         let is_simple = |index| !analysis.is_reduced(index) && analysis.result_lies[index] == Lie::Together;
-        analysis.epilogue_weight <= LIGHT && self.lanes.is_some_and(is_simple)
+        // The totals of runs are in scratch memory.
+        analysis.epilogue_weight <= LIGHT && self.lanes.is_some_and(is_simple) && analysis.nest.product.runs.is_none()
     }
 
     /// Whether the result is too large to stay in any cache, and stores that follow each other fill whole lines of it if

@@ -28,6 +28,7 @@ impl CpuPlan {
             nest.product.sides.iter().zip(&self.operands).for_each(|(side, feed)| say(&side.name, self.describe(feed)));
             let split = self.part.map(|part| format!(", in {} parts that a second launch joins", nest.extent(part)));
             say("reduction", format!("{} blocks{}", nest.setting.typical(&self.blocks()), split.unwrap_or_default()));
+            nest.product.runs.inspect(|runs| say("runs", runs.to_string()));
         }
         if let Some(lookahead) = &self.lookahead {
             let names = lookahead.streams.iter().map(|stream| match &stream.source {

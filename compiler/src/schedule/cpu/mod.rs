@@ -12,6 +12,7 @@ mod search;
 use super::nest::Nest;
 use super::plan::prepare;
 use super::rewrite::Helpers;
+use super::runs::Runs;
 use super::space::Space;
 use super::{PlanError, Schedule, Setting, SplitK, Transport, require};
 use crate::contraction::{Contraction, IndexId, Value};
@@ -180,7 +181,7 @@ impl CpuPlan {
         let sums = analysis.reduces().then(|| {
             let is_kept = |index: IndexId| keeps_sums && !analysis.is_reduced(index);
             let sizes = |index| if is_kept(index) { cut(blocking.tile[index], index) } else { blocking.micro[index] };
-            blocking.panels(nest.product.accumulator(), &loops, sizes, (blocking.lanes, blocking.width))
+            blocking.panels(nest.product.total(), &loops, sizes, (blocking.lanes, blocking.width))
         });
         let unroll = (96.0 / (f64::from(blocking.vectors(all.clone())) * analysis.term_weight)).clamp(1.0, 4.0) as u32;
         let lookahead = || Model::new(analysis).counts(&blocking).lookahead(&reduced_order, unroll);
@@ -295,8 +296,13 @@ impl CpuPlan {
         self.blocks().div_ceil(self.blocking.ways.into())
     }
 
+    /// Where a compensated sum has several blocks, the scratch memory for what its totals have rounded away.
+    pub fn remainders(&self) -> Option<&Panels> {
+        self.sums.as_ref().filter(|_| self.keeps_sums && self.nest.product.runs == Some(Runs::Compensated))
+    }
+
     fn scratch_bytes(&self) -> u64 {
         let packed = self.operands.iter().filter_map(|feed| Some(&feed.packing.as_ref()?.1));
-        packed.chain(&self.sums).map(Panels::bytes).fold(0, u64::saturating_add)
+        packed.chain(&self.sums).chain(self.remainders()).map(Panels::bytes).fold(0, u64::saturating_add)
     }
 }

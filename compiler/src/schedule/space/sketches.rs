@@ -139,9 +139,12 @@ impl Kind {
         let accumulator = nest.product.accumulator();
         let widened =
             if let Kind::Matrix(atom) = self { atom.acc.element.bytes() / accumulator.real().bytes() } else { 1 };
+        let total = nest.product.runs.map_or(0, |_| nest.product.total().bytes());
         let sums = rows * columns * batch * f64::from((accumulator.bytes() * widened).max(4));
+        let is_overfull = rows * columns * batch * f64::from(total) + sums > 200e3;
         let stages = if depth >= nest.volume(K) { 1.0 } else { 2.0 };
         match self {
+            _ if is_overfull => false,
             Kind::Matrix(atom) if atom.reads_shared => sums <= 160e3 && loaded * 3.0 <= limits.shared_per_block.into(),
             Kind::Matrix(_) => sums <= 132e3 && loaded * stages <= limits.shared_per_block.into(),
             Kind::Blocked => sums <= 66e3 && loaded * stages <= limits.shared_per_block.into(),

@@ -77,12 +77,12 @@ impl Translator<'_> {
                 let (values, row) = (self.values(values), self.place(row));
                 Effect::Meet(wave, Collective::StoreMatrices { values, row, transposed })
             }
-            Stmt::Mma { atom, ref acc, ref a, ref b } => self.multiply(atom, acc, [a, b]),
+            Stmt::Mma { atom, ref acc, ref a, ref b, overwrites } => self.multiply(atom, acc, [a, b], overwrites),
         };
         self.defer(effect);
     }
 
-    fn multiply(&mut self, atom: usize, acc: &[Slot], inputs: [&MmaInput; 2]) -> Effect {
+    fn multiply(&mut self, atom: usize, acc: &[Slot], inputs: [&MmaInput; 2], overwrites: bool) -> Effect {
         let factors = inputs.map(|input| match input {
             MmaInput::Regs(operands) => Factor::Regs(self.values(operands)),
             MmaInput::Shared(descriptor) => Factor::Shared(self.place(descriptor.start), *descriptor),
@@ -93,7 +93,7 @@ impl Translator<'_> {
         self.touched.extend(accumulator);
         let acc = self.outputs(acc);
         self.touched.clear();
-        let multiply = Multiply { atom, acc, accumulator, factors };
+        let multiply = Multiply { atom, acc, accumulator, factors, overwrites };
         Effect::Meet(Group::Run(row.threads), Collective::Multiply(multiply))
     }
 

@@ -60,7 +60,7 @@ fn gram(swizzle: u32, transposed: bool, omit: impl Fn(&SyncOp) -> bool) -> Resul
             let bits = mode << 62 | u64::from(stride / 16) << 32 | u64::from(leading / 16) << 16;
             let start = if transposed { step * 16 * span } else { step * 32 % span + step * 32 / span * next_box };
             let input = MmaInput::Shared(Descriptor { start: b.int(start).into_buffer(tile), bits, transposed });
-            b.push(Stmt::Mma { atom, acc: acc.clone(), a: input.clone(), b: input });
+            b.push(Stmt::Mma { atom, acc: acc.clone(), a: input.clone(), b: input, overwrites: false });
         }
         sync(SyncOp::Commit(Queue::Matrix));
         sync(SyncOp::WaitGroups { queue: Queue::Matrix, pending: 0, regs: acc.clone() });

@@ -7,18 +7,20 @@
 //! | 32 | the BLAKE3 hash of the rest |
 //! | the rest | a [`Body`], in postcard's encoding, compressed with Deflate |
 
+mod version_1;
+
 use crate::executable::wrong_target;
 use crate::manifest::{Launch, Manifest};
 use crate::{CallError, Device, Executable};
 use miette::Diagnostic;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::{collections::HashMap, fs::File, sync::Arc};
 use thiserror::Error;
 
 const MAGIC: &[u8; 8] = b"EINSMITH";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// The most bytes that a library may have, on disk or unpacked.
 const LARGEST: usize = 1 << 30;
 
@@ -30,12 +32,12 @@ pub struct Library {
 
 /// A library in which identical code is stored once.
 #[derive(Serialize, Deserialize)]
-struct Body {
+struct Body<M = Manifest> {
     codes: Vec<Vec<u8>>,
     /// For each launch of the manifests, in order, its entry of `codes`.
     uses: Vec<usize>,
     /// The manifests, with every launch's code left empty.
-    manifests: Vec<Manifest>,
+    manifests: Vec<M>,
 }
 
 /// A library that cannot be read or written.
@@ -49,7 +51,7 @@ pub enum LibraryError {
     Foreign,
 
     /// A later release wrote it.
-    #[error("it has format version {0}, and this release reads version {VERSION}")]
+    #[error("it has format version {0}, and this release reads versions 1 to {VERSION}")]
     #[diagnostic(code(library::version), help("upgrade einsmith, or compile the library again with this release"))]
     Version(u32),
 
@@ -143,9 +145,11 @@ impl Library {
         let cut_short = || damaged("it ends inside its header");
         let rest = bytes.strip_prefix(MAGIC).ok_or(LibraryError::Foreign)?;
         let (version, rest) = rest.split_first_chunk().ok_or_else(cut_short)?;
-        if u32::from_le_bytes(*version) != VERSION {
-            return Err(LibraryError::Version(u32::from_le_bytes(*version)));
-        }
+        let decode = match u32::from_le_bytes(*version) {
+            1 => Body::decode::<version_1::Manifest>,
+            VERSION => Body::decode::<Manifest>,
+            other => return Err(LibraryError::Version(other)),
+        };
         let (hash, packed) = rest.split_first_chunk::<32>().ok_or_else(cut_short)?;
         if blake3::hash(packed) != *hash {
             return Err(damaged("its checksum does not match, so it was cut short or changed"));
@@ -157,7 +161,7 @@ impl Library {
                 damaged(error)
             }
         })?;
-        postcard::from_bytes::<Body>(&body).map_err(damaged)?.into_library()
+        decode(&body)?.into_library()
     }
 
     /// The contents of the library's file.
@@ -180,6 +184,12 @@ impl Body {
         };
         let uses = launches(&mut manifests).map(intern).collect();
         Body { codes, uses, manifests }
+    }
+
+    /// Reads a body whose manifests are stored as `M`.
+    fn decode<M: DeserializeOwned + Into<Manifest>>(bytes: &[u8]) -> Result<Body, LibraryError> {
+        let Body::<M> { codes, uses, manifests } = postcard::from_bytes(bytes).map_err(damaged)?;
+        Ok(Body { codes, uses, manifests: manifests.into_iter().map(Into::into).collect() })
     }
 
     fn into_library(mut self) -> Result<Library, LibraryError> {
