@@ -72,7 +72,10 @@ impl LibraryBuilder {
             Ok::<_, Error>((program.clone(), blocks.try_collect()?))
         };
         let contents: Vec<_> = self.programs.iter().map(problems).try_collect()?;
-        build(&contents, &self.destinations, &self.tunings, &Cache::default(), &|job| job)
+        let compile = || build(&contents, &self.destinations, &self.tunings, &Cache::default(), &|job| job);
+        // A forked process would inherit rayon's global pool without its threads.
+        let built = rayon::ThreadPoolBuilder::new().build_scoped(|thread| thread.run(), |pool| pool.install(compile));
+        built.map_err(|error| Error::Internal(format!("no thread could be started: {error}")))?
     }
 }
 

@@ -256,6 +256,12 @@ pub enum DeviceError {
         available: u64,
     },
 
+    /// The host asked for the call to stop.
+    #[error("the call was interrupted")]
+    #[diagnostic(code(device::interrupted))]
+    #[doc(hidden)]
+    Interrupted,
+
     /// A launch has more work-groups than the device can start.
     #[error("the launch needs {grid} work-groups, but the device starts at most {limit}")]
     #[diagnostic(code(device::grid), help("use larger tiles, or split the problem"))]

@@ -102,6 +102,7 @@ impl Executable {
         // SAFETY: `new` was promised the compiler's code, and checked its target.
         let loaded = launches.map(|launch| unsafe { self.device().load(&launch.code, &launch.entry) });
         let loaded = loaded.collect::<Result<_, _>>().map_err(|error| self.failure(Some(variant), error))?;
+        let _postponed = crate::fork::postpone();
         Ok(self.0.modules[variant].get_or_init(|| loaded))
     }
 

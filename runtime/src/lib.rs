@@ -13,8 +13,12 @@ mod device;
 mod element;
 mod error;
 mod executable;
+#[doc(hidden)]
+pub mod fork;
 mod hip;
 mod host_expr;
+#[doc(hidden)]
+pub mod interrupt;
 mod library;
 #[doc(hidden)]
 pub mod manifest;
@@ -49,6 +53,7 @@ pub use view::{Argument, View};
 pub use {
     c_header::c_header,
     call::Timer,
+    cpu::POLL_SYMBOL,
     device::{LaunchArg, Module, Prepared, Recording, ResolvedLaunch, ResolvedTensorMap},
     host_expr::{HostExpr, HostOp},
     problem::ArgumentLayout,

@@ -35,6 +35,10 @@ impl Dialect for Host<'_> {
         "function(early-cse,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm),loop(indvars),early-cse,adce)"
     }
 
+    fn polls(&self) -> bool {
+        true
+    }
+
     fn enter<'c>(&self, ir: &Ir<'c>, kernel: &Kernel) -> Entry<'c> {
         let (pointer, word, bits) = (ir.pointer(0), ir.ty(Machine::I64), (8 * self.level.vector_bytes).to_string());
         let attributes =

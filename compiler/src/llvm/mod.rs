@@ -10,6 +10,7 @@ mod integers;
 mod ir;
 mod nvptx;
 mod operations;
+mod polling;
 mod registers;
 mod session;
 #[cfg(test)]
@@ -131,6 +132,11 @@ trait Dialect {
     /// Keeps the code generator from moving instructions across this place, where it is the one that schedules them.
     /// The registers `due` are computed before it, even if only a later block uses them.
     fn keep_order(&self, _walker: &Walker, _due: &[Slot]) {}
+
+    /// Whether long loops ask the host if they should stop.
+    fn polls(&self) -> bool {
+        false
+    }
 
     /// Masked accesses that need no branch, if the target has them.
     fn predication(&self) -> Option<&dyn Predication> {

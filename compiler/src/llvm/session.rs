@@ -25,6 +25,7 @@ pub struct Processor {
 
 /// Compiles `kernel` in a context of its own.
 pub fn compile(kernel: &Kernel, dialect: &dyn Dialect, format: Format) -> Result<Vec<u8>, LlvmError> {
+    let _llvm_has_locks = einsmith_runtime::fork::postpone();
     initialize();
     let processor = dialect.processor();
     let errors = RefCell::new(Vec::<String>::new());

@@ -2,6 +2,7 @@
 
 use super::integers::Integers;
 use super::ir::{Ir, Value, built, lanes};
+use super::polling::{self, Laps};
 use super::registers::Registers;
 use super::truth::{self, is_truth};
 use super::{Dialect, LlvmError, access, operations};
@@ -218,11 +219,20 @@ impl<'a, 'c> Walker<'a, 'c> {
         let name = &self.kernel.vars[var];
         let [after, head] = [format!("{name}.done"), format!("{name}.loop")].map(|name| ir.block(&name));
         let before = ir.current_block();
+        let lap_length = self.dialect.polls().then(|| polling::lap_length(exprs, bounds, body)).flatten();
+        let entry = lap_length.map_or(head, |_| ir.block("laps"));
         let into = if first.max < limit.min {
-            ir.jump(head)
+            ir.jump(entry)
         } else {
-            ir.branch(ir.compare(IntPredicate::SLT, start, end), head, after)
+            ir.branch(ir.compare(IntPredicate::SLT, start, end), entry, after)
         };
+        let laps = lap_length.map(|length| {
+            ir.builder.position_at_end(entry);
+            let laps = Laps::open(ir, before, [start, end], length);
+            ir.jump(head);
+            laps
+        });
+        let (before, [start, end]) = laps.as_ref().map_or((before, [start, end]), |laps| (entry, laps.bounds));
         ir.builder.position_at_end(head);
         let counter = built(ir.builder.build_phi(start.get_type(), name));
         let mut hoists = !access::is_crowded(body);
@@ -243,7 +253,12 @@ impl<'a, 'c> Walker<'a, 'c> {
         };
         let next = Value::from(built(next));
         counter.add_incoming(&[(&start, before), (&next, ir.current_block())]);
-        ir.unroll(ir.branch(ir.compare(less, next, end), head, after), unroll);
+        let exit = laps.as_ref().map_or(after, |_| ir.block("lap.done"));
+        ir.unroll(ir.branch(ir.compare(less, next, end), head, exit), unroll);
+        if let Some(laps) = laps {
+            ir.builder.position_at_end(exit);
+            laps.close(ir, next, less, after);
+        }
         ir.builder.position_at_end(after);
         Ok(())
     }

@@ -22,12 +22,13 @@ mod transfer;
 
 use crate::kernel::{Form, Kernel, Node, verify};
 use crate::target::{Backend, Target};
+use einsmith_runtime::fork::Mutex;
 use einsmith_runtime::{Device, DeviceError, DeviceInfo, LaunchArg, Module, Prepared, ResolvedLaunch, Stream};
 use fault::{Outcome, ensure};
 use jit::Program;
 use memory::{Bytes, Global, Heap};
 use scheduler::{Cluster, check_assumption};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 /// Few, so that a persistent work-group walks several tiles of a small problem.
 const UNITS: u32 = 4;
@@ -68,15 +69,11 @@ impl Simulator {
         len: usize,
         visit: impl FnOnce(&mut Bytes, std::ops::Range<usize>) -> T,
     ) -> Result<T, DeviceError> {
-        let (mut heap, first) = (lock(&self.heap), (address % SPACING) as usize);
+        let (mut heap, first) = (self.heap.lock(), (address % SPACING) as usize);
         let bytes = heap.get_mut(&(address - first as u64)).filter(|bytes| first + len <= bytes.data.len());
         let outside = || DeviceError::Fault(format!("{len} bytes at {address:#x} are not the simulator's memory"));
         Ok(visit(bytes.ok_or_else(outside)?, first..first + len))
     }
-}
-
-fn lock(heap: &Mutex<Heap>) -> MutexGuard<'_, Heap> {
-    heap.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 // SAFETY: its name is its own, and it gives out only memory that it has allocated.
@@ -86,7 +83,7 @@ unsafe impl Device for Simulator {
     }
 
     fn allocate(&self, bytes: usize) -> Result<u64, DeviceError> {
-        let mut heap = lock(&self.heap);
+        let mut heap = self.heap.lock();
         let free = MEMORY - heap.values().map(|bytes| bytes.data.len() as u64).sum::<u64>();
         if bytes as u64 > free {
             return Err(DeviceError::OutOfMemory {
@@ -101,7 +98,7 @@ unsafe impl Device for Simulator {
     }
 
     unsafe fn free(&self, address: u64) {
-        lock(&self.heap).remove(&address);
+        self.heap.lock().remove(&address);
     }
 
     unsafe fn upload(&self, address: u64, source: &[u8]) -> Result<(), DeviceError> {
@@ -177,7 +174,7 @@ struct Launch {
 
 impl Prepared for Launch {
     unsafe fn launch(&self, _: Stream) -> Result<(), DeviceError> {
-        let mut heap = lock(&self.heap);
+        let mut heap = self.heap.lock();
         let mut global = Global::new(&mut heap, &self.program.kernel, &self.launch);
         let mut first_blocks: Vec<_> = (0..self.launch.grid).step_by(self.launch.cluster as usize).collect();
         fastrand::Rng::with_seed(0).shuffle(&mut first_blocks);

@@ -1,5 +1,6 @@
 //! Loads a relocatable ELF object that refers to nothing outside itself.
 
+use crate::interrupt;
 use memmap2::{Mmap, MmapMut};
 use object::elf;
 use object::{Architecture, Object, ObjectSection, ObjectSymbol, RelocationFlags, RelocationTarget, SectionKind};
@@ -7,6 +8,9 @@ use std::collections::HashMap;
 
 type Entry = unsafe extern "C" fn(arguments: *const u64, task: u64, scratch: *mut u8);
 type Failure = Box<dyn std::error::Error>;
+
+/// A kernel with long loops has a function pointer of this name among its constants, and returns when that gives 1.
+pub const POLL_SYMBOL: &str = "einsmith.poll";
 
 const HOST: Architecture = if cfg!(target_arch = "aarch64") { Architecture::Aarch64 } else { Architecture::X86_64 };
 
@@ -49,6 +53,10 @@ impl Image {
                 *word = patched.ok_or_else(|| format!("it has a relocation of type {r_type}"))?.to_le_bytes();
             }
         }
+        if let Some(symbol) = file.symbol_by_name(POLL_SYMBOL) {
+            let pointer = image.get_mut(locate(symbol)?..).and_then(<[u8]>::first_chunk_mut);
+            *pointer.ok_or("a symbol lies outside")? = (poll as *const () as usize).to_le_bytes();
+        }
         let symbol = file.symbols().find(|symbol| symbol.is_global() && symbol.name() == Ok(entry));
         let entry = locate(symbol.ok_or("the object does not define it")?)?;
         let mut memory = MmapMut::map_anon(image.len())?;
@@ -61,6 +69,10 @@ impl Image {
         // SAFETY: the symbol is a function of this type, in executable memory.
         unsafe { std::mem::transmute::<*const u8, Entry>(self.memory[self.entry..].as_ptr()) }
     }
+}
+
+extern "C" fn poll() -> u32 {
+    interrupt::is_requested().into()
 }
 
 /// The `word` at `place`, made to refer to `target`. Both count from the image's start, which is that of a page.

@@ -6,13 +6,15 @@ mod elf;
 mod memory;
 mod pool;
 
-use crate::{Device, DeviceError, DeviceInfo, LaunchArg, Module, Prepared, ResolvedLaunch, Stream};
+use crate::fork::Mutex;
+use crate::{Device, DeviceError, DeviceInfo, LaunchArg, Module, Prepared, ResolvedLaunch, Stream, interrupt};
 use elf::Image;
+pub use elf::POLL_SYMBOL;
 use memory::Allocation;
 use pool::Pool;
 use std::collections::HashMap;
 use std::num::NonZeroUsize;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 const THREADS_VARIABLE: &str = "EINSMITH_THREADS";
 const MOST_THREADS: usize = 1024;
@@ -72,10 +74,6 @@ impl Cpu {
         };
         Ok(Cpu { info, pool: Arc::new(Pool::new(threads)), allocations: Mutex::default() })
     }
-
-    fn allocations(&self) -> MutexGuard<'_, HashMap<u64, Allocation>> {
-        self.allocations.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 fn unavailable(device: &str, reason: String) -> DeviceError {
@@ -117,12 +115,12 @@ unsafe impl Device for Cpu {
     fn allocate(&self, bytes: usize) -> Result<u64, DeviceError> {
         let allocation = Allocation::new(bytes).ok_or_else(|| out_of_memory(bytes))?;
         let address = allocation.start() as u64;
-        self.allocations().insert(address, allocation);
+        self.allocations.lock().insert(address, allocation);
         Ok(address)
     }
 
     unsafe fn free(&self, address: u64) {
-        self.allocations().remove(&address);
+        self.allocations.lock().remove(&address);
     }
 
     unsafe fn upload(&self, address: u64, bytes: &[u8]) -> Result<(), DeviceError> {
@@ -192,18 +190,25 @@ struct Tasks {
 impl Prepared for Tasks {
     unsafe fn launch(&self, _: Stream) -> Result<(), DeviceError> {
         let run = |tasks: std::ops::Range<u64>| {
-            memory::with_scratch(self.scratch_bytes, |scratch| {
-                // SAFETY: the caller vouches for the arguments, and the scratch memory is this thread's own.
-                tasks.for_each(|task| unsafe { self.image.entry()(self.arguments.as_ptr(), task, scratch) });
+            let had_room = memory::with_scratch(self.scratch_bytes, |scratch| {
+                for task in tasks.take_while(|_| !interrupt::is_requested()) {
+                    // SAFETY: the caller vouches for the arguments, and the scratch memory is this thread's own.
+                    unsafe { self.image.entry()(self.arguments.as_ptr(), task, scratch) };
+                }
                 // Stores that pass the caches are not ordered before what tells another thread that they are done.
                 #[cfg(target_arch = "x86_64")]
                 // SAFETY: every x86-64 processor has the instruction.
                 unsafe {
                     std::arch::x86_64::_mm_sfence()
                 };
-            })
+            });
+            had_room && !interrupt::is_requested()
         };
-        if self.pool.run(self.count, self.is_small, &run) { Ok(()) } else { Err(out_of_memory(self.scratch_bytes)) }
+        match self.pool.run(self.count, self.is_small, &run) {
+            true => Ok(()),
+            false if interrupt::is_requested() => Err(DeviceError::Interrupted),
+            false => Err(out_of_memory(self.scratch_bytes)),
+        }
     }
 }
 

@@ -3,11 +3,12 @@
 //! Each thread starts on its own range of tasks, the same in every launch: kernels fetch ahead into the task after
 //! theirs, and a repeated call finds its data in the same core's cache. Then it helps with the others' ranges.
 
+use crate::{fork, interrupt};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, RwLock};
+use std::sync::{Arc, Condvar, Mutex, PoisonError, RwLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -22,16 +23,18 @@ type Work<'a> = dyn Fn(Range<u64>) -> bool + Sync + 'a;
 
 pub struct Pool {
     threads: usize,
-    /// The other threads, and the process that started them.
-    helpers: Mutex<Option<(u32, Arc<Helpers>)>>,
+    /// The other threads, and the [`fork::generation`] that started them.
+    helpers: fork::Mutex<Option<(u64, Arc<Helpers>)>>,
 }
 
 impl Pool {
     pub fn new(threads: usize) -> Pool {
-        Pool { threads, helpers: Mutex::new(None) }
+        Pool { threads, helpers: fork::Mutex::new(None) }
     }
 
     /// Calls `work` on ranges that together are `0..count`, and tells whether it always succeeded.
+    ///
+    /// After a failure, or when the caller is interrupted, the other threads are interrupted too.
     pub fn run(&self, count: u64, is_small: bool, work: &Work) -> bool {
         if self.threads == 1 || count <= 1 {
             return work(0..count);
@@ -62,7 +65,13 @@ impl Pool {
         let is_finished = || job.unfinished.load(SeqCst) == 0;
         linger_until(is_finished);
         let (lock, ended) = &job.ending;
-        drop(ended.wait_while(lock.lock().unwrap_or_else(PoisonError::into_inner), |()| !is_finished()));
+        while !is_finished() {
+            if interrupt::is_requested() {
+                job.succeeded.store(false, SeqCst);
+            }
+            let guard = lock.lock().unwrap_or_else(PoisonError::into_inner);
+            drop(ended.wait_timeout_while(guard, interrupt::INTERVAL, |()| !is_finished()));
+        }
         job.succeeded.load(SeqCst)
     }
 
@@ -70,15 +79,15 @@ impl Pool {
     fn helpers(&self) -> Option<Arc<Helpers>> {
         let mut helpers = self.own_helpers();
         if helpers.is_none() {
-            *helpers = Some((std::process::id(), Arc::new(Helpers::start(self.threads - 1)?)));
+            *helpers = Some((fork::generation(), Arc::new(Helpers::start(self.threads - 1)?)));
         }
         helpers.as_ref().map(|(_, helpers)| helpers.clone())
     }
 
-    fn own_helpers(&self) -> MutexGuard<'_, Option<(u32, Arc<Helpers>)>> {
-        let mut helpers = self.helpers.lock().unwrap_or_else(PoisonError::into_inner);
+    fn own_helpers(&self) -> fork::MutexGuard<'_, Option<(u64, Arc<Helpers>)>> {
+        let mut helpers = self.helpers.lock();
         // A forked process inherits the pool without its threads, so that it can be neither used nor stopped.
-        std::mem::forget(helpers.take_if(|(owner, _)| *owner != std::process::id()));
+        std::mem::forget(helpers.take_if(|(owner, _)| *owner != fork::generation()));
         helpers
     }
 }
@@ -166,7 +175,10 @@ impl Helpers {
             let name = format!("einsmith-{}", helper.index());
             thread::Builder::new().name(name).spawn(|| helper.run()).map(|handle| handles.0.push(handle))
         });
-        Some(Helpers { threads: builder.build().ok()?, board: Arc::default(), _handles: handles })
+        let threads = builder.build().ok()?;
+        // A starting thread takes locks of the whole process, so each is awaited while forks are still postponed.
+        threads.broadcast(|_| ());
+        Some(Helpers { threads, board: Arc::default(), _handles: handles })
     }
 
     fn post(&self, job: &Arc<Job>) {
@@ -186,7 +198,7 @@ impl Board {
         loop {
             let seen = self.posted.load(SeqCst);
             let job = self.latest.read().unwrap_or_else(PoisonError::into_inner).clone();
-            job.inspect(|job| job.help(seat));
+            job.inspect(|job| interrupt::checking(&|| !job.succeeded.load(SeqCst), || job.help(seat)));
             let has_news = || self.posted.load(SeqCst) != seen;
             if !linger_until(has_news) {
                 self.awake.fetch_sub(1, SeqCst);
@@ -217,7 +229,7 @@ mod tests {
     use super::*;
 
     fn is_awake(pool: &Pool) -> bool {
-        pool.helpers.lock().unwrap().is_some()
+        pool.helpers.lock().is_some()
     }
 
     #[test]
