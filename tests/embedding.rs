@@ -4,6 +4,7 @@ use crate::sandbox::PRODUCT;
 use einsmith::runtime::{Buffer, CallError, Element, Stream, View, Workspace};
 use einsmith::{Compiler, Error, Kernel, LibraryBuilder, open_device};
 use std::thread;
+use std::time::Duration;
 
 fn compiler(device: &str) -> Compiler {
     Compiler::new(open_device(Some(device)).unwrap()).with_cache(None)
@@ -78,6 +79,84 @@ fn shapes_that_differ_in_several_extents_each_get_their_own_code() {
     let kernel = product(&compiler("cpu"));
     (1..=6).for_each(|step| check_product(&kernel, [step, step + 1, 3]));
     assert_eq!(kernel.variant_count(), 6);
+}
+
+/// Calls a kernel of [`PRODUCT`] at 24 x 20 x 12, with the rows of `A` `stride` apart, and compares exactly.
+fn check_strided_product(kernel: &Kernel, stride: i64) {
+    let first = 23 * -stride.min(0);
+    let a: Vec<f32> = (0..23 * stride.abs() + 12).map(|at| (at % 7) as f32).collect();
+    let [a_there, b, mut c] =
+        [&a[..], &[1.0; 12 * 20], &[0.0; 24 * 20]].map(|data| Buffer::from_slice(kernel.device(), data).unwrap());
+    let views = [
+        a_there.view(Element::F32, first, &[24, 12], &[stride, 1]),
+        b.view(Element::F32, 0, &[12, 20], &[20, 1]),
+        c.view_mut(Element::F32, 0, &[24, 20], &[20, 1]),
+    ];
+    kernel.run(&views.map(|view| view.unwrap().into())).unwrap();
+    let element = |at: i64| a[(first + at / 20 * stride) as usize..][..12].iter().sum();
+    assert_eq!(c.to_vec::<f32>().unwrap(), (0..24 * 20).map(element).collect::<Vec<f32>>(), "at stride {stride}");
+}
+
+#[test]
+fn a_stride_that_keeps_changing_soon_stops_compiling() {
+    let tuned = compiler("sim:simt32").with_tunings("tests/fixtures/version-1.tunings.jsonl").unwrap();
+    for compiler in [compiler("cpu"), compiler("sim:sm_90a"), tuned] {
+        let kernel = product(&compiler);
+        (2..40).for_each(|length| check_strided_product(&kernel, 12 * length));
+        assert_eq!(kernel.variant_count(), 4, "three exact ones, and one for the multiples of 4");
+        (-30..30).for_each(|stride| check_strided_product(&kernel, 2 * stride + 1));
+        assert_eq!(kernel.variant_count(), 8, "one more for each sign, and for 1 and -1");
+    }
+}
+
+/// Whether `check` holds in a forked process, within a minute.
+fn holds_in_a_child(check: impl FnOnce() + std::panic::UnwindSafe) -> bool {
+    let mut status = 0;
+    // SAFETY: the child runs only `check`, and then ends without returning.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            libc::alarm(60);
+            libc::_exit(std::panic::catch_unwind(check).is_err().into());
+        }
+        libc::waitpid(child, &mut status, 0) == child && status == 0
+    }
+}
+
+#[test]
+fn a_child_makes_the_call_that_its_parent_was_making() {
+    for (device, milliseconds) in [("cpu", 5), ("cpu", 60), ("sim:sm_80", 5), ("sim:sm_80", 200)] {
+        let kernel = std::panic::AssertUnwindSafe(product(&compiler(device)));
+        thread::scope(|scope| {
+            scope.spawn(|| (0..20).for_each(|_| check_strided_product(&kernel, 12)));
+            thread::sleep(Duration::from_millis(milliseconds));
+            assert!(holds_in_a_child(|| check_strided_product(&kernel, 12)), "on {device}");
+        });
+    }
+}
+
+#[test]
+fn a_child_builds_a_library_after_its_parent_has() {
+    let build = || drop(LibraryBuilder::new().source("p", PRODUCT).unwrap().target("simt32").unwrap().build().unwrap());
+    build();
+    assert!(holds_in_a_child(build));
+}
+
+#[test]
+fn a_sum_of_several_laps_between_polls_takes_each_term_once() {
+    let count = 9_000_001;
+    let terms: Vec<i32> = (0..count as i32).collect();
+    for schedule in ["tile(i=16777216) load(A=direct) micro(i=1)", "tile(i=64)"] {
+        let compiler = compiler("cpu").with_schedule(&format!("{schedule} split_k(1)")).unwrap();
+        let sum = compiler.einsum("i->", &[(Element::I32, &[count])], Some(Element::I64)).unwrap();
+        let mut total = [0i64];
+        let views = [View::of_slice(&terms, &[count]), View::of_slice_mut(&mut total, &[])];
+        let arguments = views.map(|view| view.unwrap().into());
+        sum.run(&arguments).unwrap();
+        let stages = sum.stages(&sum.signature().problem_of(&arguments).unwrap()).unwrap();
+        assert!(stages.llvm_ir().unwrap().contains("einsmith.poll"), "{schedule}");
+        assert_eq!(total, [count * (count - 1) / 2], "{schedule}");
+    }
 }
 
 #[test]

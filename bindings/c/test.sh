@@ -27,11 +27,12 @@ export PKG_CONFIG_PATH=prefix/lib/pkgconfig LD_LIBRARY_PATH=prefix/lib EINSMITH_
 # Builds SOURCE against the pkg-config PACKAGE.
 build() {
     read -ra flags < <(pkg-config --cflags --libs "$2")
-    gcc -std=c11 -Wall -Wextra -pedantic -Werror -I. "$c/$1.c" "${flags[@]}" -o "${1#*/}"
+    gcc -std=c11 -pthread -Wall -Wextra -pedantic -Werror -I. "$c/$1.c" "${flags[@]}" -o "${1#*/}"
 }
 build examples/launch einsmith
 build examples/einsum einsmith-compile
 build tests/interface einsmith-compile
+build tests/forking einsmith-compile
 for library in libeinsmith_{launch,compile}.so; do
     [[ $(objdump --private-headers "prefix/lib/$library" | awk '$1 == "SONAME" { print $2 }') == "$library" ]]
 done
@@ -40,4 +41,5 @@ echo '#include "affine.h"' | g++ -x c++ -Wall -Wextra -Werror -fsyntax-only -I. 
 valgrind --quiet --error-exitcode=1 --leak-check=full ./launch affine.kernels cpu
 [[ $(./einsum) == "321 654" ]]
 ./interface affine.kernels
+./forking
 echo "the C libraries pass"

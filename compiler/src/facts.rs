@@ -66,6 +66,18 @@ impl Facts {
         facts
     }
 
+    /// Keeps of an exact stride only what [`Facts::of`] keeps of a varying extent. A stride of 0, 1 or -1 is a layout
+    /// of its own, so it stays exact, and the others do not admit it.
+    pub fn generalise_stride(&mut self, position: usize, axis: usize) {
+        if let Some(range) = self.known.get_mut(&HostExpr::Stride(position, axis)) {
+            *range = match range.exact() {
+                Some(stride @ 2..) => Range { min: 2, ..like(stride) },
+                Some(stride @ ..-1) => Range { max: -2, ..like(stride) },
+                _ => *range,
+            };
+        }
+    }
+
     /// Adds the fact that `value` lies in `range`.
     pub fn assume(&mut self, value: HostExpr, range: Range) {
         let known = self.range(&value);

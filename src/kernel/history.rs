@@ -1,13 +1,15 @@
-//! Which extents of a kernel's calls are worth code of their own.
+//! Which extents and strides of a kernel's calls are worth code of their own.
 //!
 //! A program may use one contraction for all its layers, whose few shapes each deserve exact code, or for a count of
-//! tokens that never repeats. The second shows as calls that differ in that one extent alone.
+//! tokens that never repeats. The second shows as calls that differ in that one extent alone. A stride can do the same
+//! while the extents stay, as that of `h[:, -1]` does when `h` grows.
 
-use einsmith_runtime::Signature;
+use einsmith_compiler::facts::Facts;
+use einsmith_runtime::{Problem, Signature};
 use itertools::Itertools;
 use std::collections::BTreeSet;
 
-/// An extent varies once it has had more values than this, all else being equal.
+/// An extent or a stride varies once it has had more values than this, the other extents being equal.
 const MOST_VALUES: usize = 3;
 /// Past this many sets of extents, every extent in which they differ varies.
 const MOST_SHAPES: usize = 32;
@@ -16,9 +18,10 @@ const SMALLEST_BUCKET: i64 = 16;
 /// Up to here a bucket's schedule is chosen for its top, since a tile that is a little too short doubles the work.
 const LARGEST_ROUNDED: i64 = 512;
 
-/// The extents of the calls so far.
+/// The calls so far that needed code.
 #[derive(Default)]
 pub(super) struct History {
+    calls: Vec<Problem>,
     /// Each has 0 for the extents that vary.
     shapes: BTreeSet<Vec<i64>>,
     varying: Vec<usize>,
@@ -29,11 +32,42 @@ pub(super) struct History {
 pub(super) struct Sizes {
     extents: Vec<i64>,
     varying: Vec<usize>,
+    /// The parameter and the axis of each stride that varies.
+    varying_strides: Vec<(usize, usize)>,
+}
+
+/// What all the calls of a [`Sizes`] have in common.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Exactness {
+    None,
+    Extents,
+    ExtentsAndStrides,
 }
 
 impl History {
     /// Notes a call, and gives the calls that its variant should serve.
-    pub(super) fn add(&mut self, signature: &Signature, extents: &[i64]) -> Sizes {
+    pub(super) fn add(&mut self, signature: &Signature, call: &Problem) -> Sizes {
+        self.add_extents(signature, &call.extents);
+        let extents = replace(&call.extents, &self.varying, bucket).collect();
+        Sizes { extents, varying: self.varying.clone(), ..self.add_exact_extents(call) }
+    }
+
+    /// As [`History::add`], for a call whose extents deserve code of their own whatever came before.
+    pub(super) fn add_exact_extents(&mut self, call: &Problem) -> Sizes {
+        if !self.calls.contains(call) {
+            self.calls.push(call.clone());
+        }
+        let shape = self.shape(&call.extents);
+        let alike = self.calls.iter().filter(|other| self.shape(&other.extents) == shape).collect_vec();
+        let varies = |&(position, axis): &(usize, usize)| {
+            alike.iter().map(|other| other.strides(position)[axis]).unique().count() > MOST_VALUES
+        };
+        let axes = |position| (0..call.strides(position).len()).map(move |axis| (position, axis));
+        let varying_strides = (0..call.arguments.len()).flat_map(axes).filter(varies).collect();
+        Sizes { varying_strides, ..Sizes::exactly(&call.extents) }
+    }
+
+    fn add_extents(&mut self, signature: &Signature, extents: &[i64]) {
         let shape = self.shape(extents);
         if self.shapes.insert(shape.clone()) {
             let differences = |other: &Vec<i64>| (0..shape.len()).filter(|&at| other[at] != shape[at]).collect_vec();
@@ -48,7 +82,6 @@ impl History {
             self.varying = self.varying.iter().copied().sorted().dedup().collect();
             self.shapes = self.shapes.iter().map(|shape| self.shape(shape)).collect();
         }
-        Sizes { extents: replace(extents, &self.varying, bucket).collect(), varying: self.varying.clone() }
     }
 
     fn shape(&self, extents: &[i64]) -> Vec<i64> {
@@ -58,11 +91,27 @@ impl History {
 
 impl Sizes {
     pub(super) fn exactly(extents: &[i64]) -> Sizes {
-        Sizes { extents: extents.to_vec(), varying: vec![] }
+        Sizes { extents: extents.to_vec(), varying: vec![], varying_strides: vec![] }
     }
 
-    pub(super) fn varying(&self) -> &[usize] {
-        &self.varying
+    /// These calls, as far as they have `extents`.
+    pub(super) fn only(&self, extents: &[i64]) -> Sizes {
+        Sizes { varying_strides: self.varying_strides.clone(), ..Sizes::exactly(extents) }
+    }
+
+    pub(super) fn exactness(&self) -> Exactness {
+        match (&self.varying[..], &self.varying_strides[..]) {
+            ([], []) => Exactness::ExtentsAndStrides,
+            ([], _) => Exactness::Extents,
+            _ => Exactness::None,
+        }
+    }
+
+    /// What code for these calls may assume, when the first is `call`.
+    pub(super) fn facts(&self, signature: &Signature, call: &Problem) -> Facts {
+        let mut facts = Facts::of(signature, call, &self.varying);
+        self.varying_strides.iter().for_each(|&(position, axis)| facts.generalise_stride(position, axis));
+        facts
     }
 
     pub(super) fn include(&self, extents: &[i64]) -> bool {

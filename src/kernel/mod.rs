@@ -1,6 +1,7 @@
 //! A contraction that compiles what each call needs.
 
 mod history;
+mod turns;
 
 use crate::cache::Cache;
 use crate::device::Destination;
@@ -8,28 +9,30 @@ use crate::job::Job;
 use crate::tunings::Tuning;
 use crate::{Error, Stages};
 use einsmith_compiler::contraction::Program;
-use einsmith_compiler::facts::Facts;
 use einsmith_compiler::schedule::syntax::WrittenSchedules;
-use einsmith_runtime::{Argument, Binding, Call, Device, Executable, Problem, Signature};
-use history::{History, Sizes};
+use einsmith_runtime::{Argument, Binding, Call, Device, Executable, Problem, Signature, fork, interrupt};
+use history::{Exactness, History, Sizes};
+use itertools::Itertools;
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError, RwLock};
+use std::sync::{Arc, PoisonError, RwLock};
+use turns::Turns;
 
 /// A contraction that can be called on one device, from any thread. Clones share their code.
 ///
 /// A call runs a variant that is already compiled for its sizes, strides and alignments, or else compiles one. An
 /// extent that keeps changing is no longer assumed, and has one variant for each power of two, so a count of tokens or
-/// a batch size soon stops compiling. A problem of the tuning file always has a variant of its own.
+/// a batch size soon stops compiling. Nor is a stride that keeps changing. A problem of the tuning file always has a
+/// variant of its own.
 #[derive(Clone)]
 pub struct Kernel(Arc<Shared>);
 
 struct Shared {
     settings: Settings,
-    /// The extents of each tuned problem.
-    tuned: Vec<Vec<i64>>,
+    tuned: Vec<Problem>,
     variants: RwLock<Vec<Loaded>>,
-    /// Held while compiling, so that calls that arrive together compile once.
-    history: Mutex<History>,
+    history: fork::Mutex<History>,
+    /// Calls that arrive together compile once.
+    compiling: Turns,
 }
 
 /// All that a [`Kernel`] is made of.
@@ -51,8 +54,9 @@ struct Loaded {
 impl Kernel {
     pub(crate) fn new(settings: Settings) -> Kernel {
         let problems = settings.tunings.iter().flat_map(|tuning| tuning.problem.build(settings.program.signature()));
-        let tuned = problems.map(|problem| problem.extents).collect();
-        Kernel(Arc::new(Shared { settings, tuned, variants: RwLock::default(), history: Mutex::default() }))
+        let tuned = problems.collect();
+        let (variants, history, compiling) = Default::default();
+        Kernel(Arc::new(Shared { settings, tuned, variants, history, compiling }))
     }
 
     /// Its name, and what it takes and gives.
@@ -88,52 +92,71 @@ impl Kernel {
 
     /// How many variants its calls have needed so far.
     pub fn variant_count(&self) -> usize {
-        self.0.variants.read().unwrap_or_else(PoisonError::into_inner).len()
+        self.with_variants(<[_]>::len)
     }
 
     fn executable(&self, problem: &Problem) -> Result<Executable, Error> {
-        let is_tuned = self.0.tuned.contains(&problem.extents);
-        if let Some(executable) = self.find(problem, is_tuned) {
+        let needed = self.exactness_for(problem);
+        if let Some(executable) = self.find(problem, needed) {
             return Ok(executable);
         }
         if problem.shape(self.signature(), self.signature().result_position()).contains(&0) {
             return self.job(problem.clone()).load(self.device(), None);
         }
-        let mut history = self.0.history.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(executable) = self.find(problem, is_tuned) {
+        let _turn = self.0.compiling.wait()?;
+        if let Some(executable) = self.find(problem, needed) {
             return Ok(executable);
         }
         let exact = Sizes::exactly(&problem.extents);
-        let sizes = if is_tuned { exact.clone() } else { history.add(self.signature(), &problem.extents) };
-        // A schedule that was given or tuned may hold for this call and not for all that are like it.
-        let loaded = match self.compile(problem, sizes.clone()) {
-            Ok(loaded) if loaded.executable.variant(problem).is_some() => loaded,
-            outcome if sizes == exact => outcome?,
-            _ => self.compile(problem, exact)?,
+        let sizes = match needed {
+            Exactness::None => self.0.history.lock().add(self.signature(), problem),
+            Exactness::Extents => self.0.history.lock().add_exact_extents(problem),
+            Exactness::ExtentsAndStrides => exact.clone(),
         };
+        // A schedule that was given or tuned may hold for this call and not for all that are like it.
+        let narrower = sizes.only(&problem.extents);
+        let general = [sizes, narrower].into_iter().dedup().filter(|sizes| *sizes != exact);
+        let serves = |loaded: &Loaded| loaded.executable.variant(problem).is_some();
+        let mut outcomes = general.map(|sizes| self.compile(problem, sizes));
+        let found = outcomes.find(|outcome| outcome.as_ref().map_or_else(|_| interrupt::is_requested(), serves));
+        let loaded = found.unwrap_or_else(|| self.compile(problem, exact.clone()))?;
         let executable = loaded.executable.clone();
         // A call that even its own variant refuses fails each time, and must not leave a variant each time.
-        if executable.variant(problem).is_some() {
+        if serves(&loaded) {
+            let _postponed = fork::postpone();
             self.0.variants.write().unwrap_or_else(PoisonError::into_inner).push(loaded);
         }
         Ok(executable)
     }
 
-    fn compile(&self, problem: &Problem, sizes: Sizes) -> Result<Loaded, Error> {
-        let guide = Problem { extents: sizes.guide(&problem.extents), ..problem.clone() };
-        let job = self.job(guide).assuming(Facts::of(self.signature(), problem, sizes.varying()));
-        let executable = job.load(self.device(), job.compile(&self.0.settings.cache)?.variant)?;
-        Ok(Loaded { executable, sizes })
+    /// How much `problem` shares with a tuned one, which its variant must then assume.
+    fn exactness_for(&self, problem: &Problem) -> Exactness {
+        let shared = |tuned: &Problem| {
+            let same_strides = (0..tuned.arguments.len()).all(|at| tuned.strides(at) == problem.strides(at));
+            if same_strides { Exactness::ExtentsAndStrides } else { Exactness::Extents }
+        };
+        let same_extents = self.0.tuned.iter().filter(|tuned| tuned.extents == problem.extents);
+        same_extents.map(shared).max().unwrap_or(Exactness::None)
     }
 
-    fn find(&self, problem: &Problem, is_tuned: bool) -> Option<Executable> {
+    fn compile(&self, problem: &Problem, sizes: Sizes) -> Result<Loaded, Error> {
+        let guide = Problem { extents: sizes.guide(&problem.extents), ..problem.clone() };
+        let job = Arc::new(self.job(guide).assuming(sizes.facts(self.signature(), problem)));
+        let (shared, cache) = (Arc::clone(&job), self.0.settings.cache.clone());
+        let compiled = interrupt::abandonable(move || shared.compile(&cache))??;
+        Ok(Loaded { executable: job.load(self.device(), compiled.variant)?, sizes })
+    }
+
+    fn find(&self, problem: &Problem, needed: Exactness) -> Option<Executable> {
         let serves = |Loaded { executable, sizes }: &&Loaded| {
-            (!is_tuned || sizes.varying().is_empty())
-                && sizes.include(&problem.extents)
-                && executable.variant(problem).is_some()
+            sizes.exactness() >= needed && sizes.include(&problem.extents) && executable.variant(problem).is_some()
         };
-        let variants = self.0.variants.read().unwrap_or_else(PoisonError::into_inner);
-        variants.iter().find(serves).map(|loaded| loaded.executable.clone())
+        self.with_variants(|variants| variants.iter().find(serves).map(|loaded| loaded.executable.clone()))
+    }
+
+    fn with_variants<T>(&self, read: impl FnOnce(&[Loaded]) -> T) -> T {
+        let _postponed = fork::postpone();
+        read(&self.0.variants.read().unwrap_or_else(PoisonError::into_inner))
     }
 
     fn job(&self, problem: Problem) -> Job {
