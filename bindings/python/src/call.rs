@@ -2,13 +2,14 @@
 
 use crate::dlpack::{Array, Place};
 use crate::error::Failure;
-use crate::kernels;
+use crate::names::names;
+use crate::{kernels, signals};
 use einsmith::Kernel;
 use einsmith_compiler::contraction::{EinsumOperand, Source};
-use einsmith_runtime::{Argument, Binding, Element, Number, Order, Stream, View, Workspace};
+use einsmith_runtime::{Argument, Binding, CallError, Element, Number, Order, Stream, View, Workspace};
 use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use pyo3::{intern, prelude::*};
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
@@ -28,7 +29,7 @@ pub enum Operand<'py> {
 /// What is to be computed.
 #[derive(Clone, Copy)]
 pub enum Origin<'a> {
-    Einsum(&'a str),
+    Einsum { subscripts: &'a str, element: Option<Element> },
     Source { source: &'a Arc<Source>, name: &'a str, sizes: &'a [(String, i64)] },
 }
 
@@ -50,6 +51,7 @@ struct Plan {
     _source: Option<Arc<Source>>,
 }
 
+/// It is locked only under the GIL, so no fork finds it locked.
 fn plans() -> MutexGuard<'static, HashMap<Key, Arc<Plan>>> {
     static PLANS: LazyLock<Mutex<HashMap<Key, Arc<Plan>>>> = LazyLock::new(Mutex::default);
     PLANS.lock().unwrap_or_else(PoisonError::into_inner)
@@ -67,9 +69,13 @@ pub fn run<'py>(
     let place = common_place(inputs.iter().filter_map(Operand::as_array).chain(&given))?;
     let request = Request { framework, origin, place, inputs, out: given.as_ref() };
     let plan = request.plan()?;
-    let (result, written) = match (out.zip(given), &plan.new_result) {
-        (Some(given), _) => given,
-        (None, new) => allocate(framework, new.as_ref().expect("a plan without `out` allocates").bind(py))?,
+    let made;
+    let (result, written) = match out.zip(request.out) {
+        Some(given) => given,
+        None => {
+            made = allocate(framework, plan.new_result.as_ref().expect("a plan without `out` allocates").bind(py))?;
+            (made.0.clone(), &made.1)
+        }
     };
     let scratch = plan.new_workspace.as_ref().map(|new| allocate(framework, new.bind(py))).transpose()?;
     let address = scratch.as_ref().map_or(0, |(_, array)| array.address.next_multiple_of(WORKSPACE_ALIGNMENT as u64));
@@ -77,21 +83,28 @@ pub fn run<'py>(
     let addresses = inputs.iter().map(|input| input.as_array().map_or(0, |array| array.address));
     let addresses: Vec<_> = addresses.chain([written.address]).collect();
     let stream = match place.ordinal() {
-        Some(ordinal) => framework.call_method1(intern!(py, "stream"), (ordinal,))?.extract::<Option<usize>>()?,
+        Some(ordinal) => framework.call_method1(&names(py).stream, (ordinal,))?.extract::<Option<usize>>()?,
         None => None,
     };
-    py.detach(|| {
+    let outcome = signals::detach(py, || {
         // SAFETY: the capsules keep the arrays alive until the launch is queued. A framework that names a stream
         // reuses memory only in that stream's order, and with no stream the work ends before this returns.
         let launched = unsafe { plan.binding.launch(&addresses, workspace, Stream::from_raw(stream.unwrap_or(0))) };
         let ended = if stream.is_none() { plan.kernel.device().synchronize(Stream::default()) } else { Ok(()) };
         launched.and(ended.map_err(Into::into))
     })?;
+    if request.out.is_some() && matches!(outcome, Err(CallError::Overlap { .. })) {
+        // Nothing was written. As in NumPy, the inputs are read as they were before the call.
+        let apart = request.allocator(written.element, &written.shape, Order::RowMajor)?.call0()?;
+        result.set_item(py.Ellipsis(), run(framework, origin, inputs, Some(apart))?)?;
+    } else {
+        outcome?;
+    }
     Ok(result)
 }
 
 fn result_array<'py>(framework: &Bound<'py, PyAny>, result: &Bound<'py, PyAny>) -> PyResult<Array<'py>> {
-    let array = Array::read(framework.call_method1(intern!(framework.py(), "export_result"), (result,))?)?;
+    let array = Array::read(framework, framework.call_method1(&names(framework.py()).export_result, (result,))?)?;
     if array.is_read_only { Err(PyValueError::new_err("`out` is read-only")) } else { Ok(array) }
 }
 
@@ -109,7 +122,7 @@ fn common_place<'a>(mut arrays: impl Iterator<Item = &'a Array<'a>>) -> PyResult
 
 impl<'py> Operand<'py> {
     pub fn array(framework: &Bound<'py, PyAny>, array: &Bound<'py, PyAny>) -> PyResult<Operand<'py>> {
-        Array::read(framework.call_method1(intern!(framework.py(), "export"), (array,))?).map(Operand::Array)
+        Array::read(framework, framework.call_method1(&names(framework.py()).export, (array,))?).map(Operand::Array)
     }
 
     fn as_array(&self) -> Option<&Array<'py>> {
@@ -168,13 +181,13 @@ impl<'py> Request<'_, 'py> {
     }
 
     fn key(&self) -> Key {
-        let (text, source) = match self.origin {
-            Origin::Einsum(subscripts) => (subscripts.to_owned(), 0),
+        let (text, kind) = match self.origin {
+            Origin::Einsum { subscripts, element } => (subscripts.to_owned(), element.map_or(-1, |it| it as i64)),
             Origin::Source { source, name, sizes } => (format!("{name} {sizes:?}"), Arc::as_ptr(source) as i64),
         };
         let mut numbers = Vec::with_capacity(64);
         let device = self.place.ordinal().map_or(-1, i64::from);
-        numbers.extend([self.framework.as_ptr() as i64, source, device, self.inputs.len() as i64]);
+        numbers.extend([self.framework.as_ptr() as i64, kind, device, self.inputs.len() as i64]);
         for input in self.inputs {
             match *input {
                 Operand::Array(ref array) => array.describe(&mut numbers),
@@ -191,10 +204,12 @@ impl<'py> Request<'_, 'py> {
     fn new_plan(&self) -> Result<Plan, Failure> {
         let (py, place) = (self.framework.py(), self.place);
         let (source, name, sizes) = match self.origin {
-            Origin::Einsum(subscripts) => (Arc::new(self.einsum_source(subscripts)?), "einsum", &[][..]),
+            Origin::Einsum { subscripts, element } => {
+                (Arc::new(self.einsum_source(subscripts, element)?), "einsum", &[][..])
+            }
             Origin::Source { source, name, sizes } => (Arc::clone(source), name, sizes),
         };
-        let kernel = py.detach(|| kernels::kernel(place, &source, name))?;
+        let kernel = signals::detach(py, || kernels::kernel(place, &source, name))??;
         let signature = kernel.signature();
         let result = signature.result();
         let mut builder = signature.problem();
@@ -215,7 +230,7 @@ impl<'py> Request<'_, 'py> {
             }
         };
         let problem = builder.build()?;
-        let binding = py.detach(|| kernel.bind(&problem))?;
+        let binding = signals::detach(py, || kernel.bind(&problem))??;
         let bytes = binding.workspace_bytes();
         let new_workspace =
             (bytes > 0).then(|| self.allocator(Element::U8, &[(bytes + WORKSPACE_ALIGNMENT) as i64], Order::RowMajor));
@@ -224,10 +239,15 @@ impl<'py> Request<'_, 'py> {
         Ok(Plan { kernel, binding, new_result, new_workspace, _source })
     }
 
-    fn einsum_source(&self, subscripts: &str) -> Result<Source, Failure> {
+    fn einsum_source(&self, subscripts: &str, element: Option<Element>) -> Result<Source, Failure> {
         let arrays = self.inputs.iter().filter_map(Operand::as_array);
         let operand = |array: &Array| EinsumOperand { element: array.element, shape: Some(array.shape.clone()) };
-        kernels::einsum_source(subscripts, &arrays.map(operand).collect::<Vec<_>>(), self.out.map(|out| out.element))
+        kernels::einsum_source(
+            subscripts,
+            &arrays.map(operand).collect::<Vec<_>>(),
+            element,
+            self.out.map(|out| out.element),
+        )
     }
 
     /// The framework's function that makes a new dense array on the call's device.

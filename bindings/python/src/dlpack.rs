@@ -32,7 +32,7 @@ struct DlManagedTensorVersioned {
 const READ_ONLY: u64 = 1;
 
 /// The device that an array is on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Place {
     Cpu,
     Cuda(i32),
@@ -68,8 +68,8 @@ pub struct Array<'py> {
 }
 
 impl<'py> Array<'py> {
-    /// Reads what a framework exported: a capsule, or a pair of one and the name of the type whose bits it holds.
-    pub fn read(exported: Bound<'py, PyAny>) -> PyResult<Array<'py>> {
+    /// Reads what `framework` exported: a capsule, or a pair of one and the name of the type whose bits it holds.
+    pub fn read(framework: &Bound<'py, PyAny>, exported: Bound<'py, PyAny>) -> PyResult<Array<'py>> {
         let (capsule, element) = match exported.cast::<pyo3::types::PyTuple>() {
             Ok(pair) => (pair.get_item(0)?, Some(crate::element_named(&pair.get_item(1)?.extract::<String>()?)?)),
             Err(_) => (exported, None),
@@ -85,7 +85,7 @@ impl<'py> Array<'py> {
             true => Order::RowMajor.strides(&shape),
             false => list(tensor.strides).map(signed).collect(),
         };
-        let (place, address) = (tensor.place()?, tensor.data as u64 + tensor.byte_offset);
+        let (place, address) = (tensor.place(framework)?, tensor.data as u64 + tensor.byte_offset);
         Ok(Array { place, element, address, shape, strides, is_read_only: flags & READ_ONLY != 0, _capsule: capsule })
     }
 }
@@ -109,10 +109,12 @@ fn open<'a>(capsule: &'a Bound<PyAny>) -> PyResult<(&'a DlTensor, u64)> {
 }
 
 impl DlTensor {
-    fn place(&self) -> PyResult<Place> {
+    fn place(&self, framework: &Bound<PyAny>) -> PyResult<Place> {
         match self.device_type {
             // The host's memory, plain or pinned for CUDA or for ROCm.
             1 | 3 | 11 => Ok(Place::Cpu),
+            // Managed memory serves both sides, and the result must be where the framework computes.
+            13 if framework.getattr("is_host_only")?.is_truthy()? => Ok(Place::Cpu),
             // CUDA's memory, plain or managed.
             2 | 13 => Ok(Place::Cuda(self.device_id)),
             10 => Ok(Place::Hip(self.device_id)),

@@ -4,36 +4,34 @@ use crate::dlpack::Place;
 use crate::error::{Failure, type_error};
 use einsmith::{Compiler, Error, Kernel};
 use einsmith_compiler::contraction::{self, Einsum, EinsumOperand, Source};
-use einsmith_runtime::Element;
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use einsmith_runtime::fork::Mutex;
+use einsmith_runtime::{Element, interrupt};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-/// A device's compiler, and the kernel of each source text and name that it was given.
-struct Compiled {
-    compiler: Compiler,
-    kernels: HashMap<(String, String), Kernel>,
+static COMPILERS: Mutex<BTreeMap<Place, Compiler>> = Mutex::new(BTreeMap::new());
+/// By device, source text and name.
+static KERNELS: Mutex<BTreeMap<(Place, String, String), Kernel>> = Mutex::new(BTreeMap::new());
+
+/// The kernel of the contraction `name` of `source`. Where threads make one at once, all get the first.
+pub fn kernel(place: Place, source: &Arc<Source>, name: &str) -> Result<Kernel, Error> {
+    let key = (place, source.text.to_string(), name.to_owned());
+    if let Some(known) = KERNELS.lock().get(&key) {
+        return Ok(known.clone());
+    }
+    let (compiler, source) = (compiler(place)?, Arc::clone(source));
+    let kernels = interrupt::abandonable(move || compiler.compile(&source.name, &source.text))??;
+    let found = kernels.into_iter().find(|one| one.signature().name == name);
+    let new = found.ok_or_else(|| Error::Internal(format!("the contraction `{name}` has no kernel")))?;
+    Ok(KERNELS.lock().entry(key).or_insert(new).clone())
 }
 
-/// The kernel of the contraction `name` of `source`. No code is generated yet, so the lock is held only briefly.
-pub fn kernel(place: Place, source: &Source, name: &str) -> Result<Kernel, Error> {
-    static DEVICES: LazyLock<Mutex<HashMap<Place, Compiled>>> = LazyLock::new(Mutex::default);
-    let mut devices = DEVICES.lock().unwrap_or_else(PoisonError::into_inner);
-    let Compiled { compiler, kernels } = match devices.entry(place) {
-        Entry::Occupied(known) => known.into_mut(),
-        Entry::Vacant(new) => {
-            let compiler = Compiler::new(einsmith::open_device(Some(&place.name()))?);
-            new.insert(Compiled { compiler, kernels: HashMap::new() })
-        }
-    };
-    Ok(match kernels.entry((source.text.to_string(), name.to_owned())) {
-        Entry::Occupied(known) => known.get().clone(),
-        Entry::Vacant(new) => {
-            let found =
-                compiler.compile(&source.name, &source.text)?.into_iter().find(|one| one.signature().name == name);
-            new.insert(found.ok_or_else(|| Error::Internal(format!("the contraction `{name}` has no kernel")))?).clone()
-        }
-    })
+fn compiler(place: Place) -> Result<Compiler, Error> {
+    if let Some(known) = COMPILERS.lock().get(&place) {
+        return Ok(known.clone());
+    }
+    let new = Compiler::new(einsmith::open_device(Some(&place.name()))?);
+    Ok(COMPILERS.lock().entry(place).or_insert(new).clone())
 }
 
 /// The type that NumPy gives the result of `einsum`.
@@ -41,16 +39,26 @@ pub fn result_element(einsum: &Einsum, operands: &[EinsumOperand]) -> Result<Ele
     Ok(contraction::check(&einsum.write(operands, None)?)?[0].signature().result().element)
 }
 
-/// The source for `subscripts`. As in NumPy, an `out` may be wider than the operands, and then sets the precision.
-pub fn einsum_source(subscripts: &str, operands: &[EinsumOperand], out: Option<Element>) -> Result<Source, Failure> {
-    let source = Einsum::parse(subscripts)?.write(operands, out)?;
-    if let Some(out) = out {
-        let scalar = |element| EinsumOperand { element, shape: None };
-        let scalars: Vec<_> = operands.iter().map(|operand| operand.element).chain([out]).map(scalar).collect();
-        let common = result_element(&Einsum::parse(&",".repeat(operands.len()))?, &scalars)?;
-        if common != out {
-            return Err(type_error(format!("`out` has type {out}, which cannot hold a result of type {common}")).into());
-        }
+/// The source for `subscripts`, whose result has the type of `out`, or else `element`, or else the one NumPy gives.
+///
+/// As in NumPy, an `out` may be wider, and then sets the precision. It must hold `element`, or every operand.
+pub fn einsum_source(
+    subscripts: &str,
+    operands: &[EinsumOperand],
+    element: Option<Element>,
+    out: Option<Element>,
+) -> Result<Source, Failure> {
+    let source = Einsum::parse(subscripts)?.write(operands, out.or(element))?;
+    let Some(out) = out else { return Ok(source) };
+    let of_operands = promoted(operands.iter().map(|operand| operand.element).chain([out]))?;
+    let common = element.map_or(Ok(of_operands), |element| promoted([element, out]))?;
+    if common != out && of_operands != out {
+        return Err(type_error(format!("`out` has type {out}, which cannot hold a result of type {common}")).into());
     }
     Ok(source)
+}
+
+fn promoted(elements: impl IntoIterator<Item = Element>) -> Result<Element, Failure> {
+    let scalars: Vec<_> = elements.into_iter().map(|element| EinsumOperand { element, shape: None }).collect();
+    result_element(&Einsum::parse(&",".repeat(scalars.len() - 1))?, &scalars)
 }

@@ -7,10 +7,12 @@ mod call;
 mod dlpack;
 mod error;
 mod kernels;
+mod names;
+mod signals;
 
 use call::{Operand, Origin};
 use einsmith_compiler::contraction::{self, Einsum, EinsumOperand, Source};
-use einsmith_runtime::{Element, Number, Signature};
+use einsmith_runtime::{Element, Number, Signature, interrupt};
 use error::Failure;
 use pyo3::prelude::*;
 use pyo3::types::{PyComplex, PyComplexMethods, PyTuple};
@@ -70,21 +72,26 @@ fn number(value: &Bound<PyAny>) -> PyResult<Number> {
 #[pyfunction]
 fn check(py: Python, name: &str, text: &str) -> Result<Vec<Contraction>, Failure> {
     let source = Arc::new(Source::new(name, text));
-    let programs = py.detach(|| contraction::check(&source))?;
+    let shared = Arc::clone(&source);
+    let checked = signals::detach(py, || interrupt::abandonable(move || contraction::check(&shared)))?;
+    let programs = checked.map_err(einsmith::Error::from)??;
     let signatures = programs.iter().map(|program| program.signature().clone());
     Ok(signatures.map(|signature| Contraction { source: Arc::clone(&source), signature }).collect())
 }
 
-/// Computes what `numpy.einsum` does.
+/// Computes what `numpy.einsum` does, but with a result of type `element` if one is given.
 #[pyfunction]
+#[pyo3(signature = (framework, subscripts, operands, out, element=None))]
 fn einsum<'py>(
     framework: &Bound<'py, PyAny>,
     subscripts: &str,
     operands: &Bound<'py, PyTuple>,
     out: Option<Bound<'py, PyAny>>,
+    element: Option<&str>,
 ) -> Result<Bound<'py, PyAny>, Failure> {
+    let element = element.map(element_named).transpose()?;
     let inputs = operands.iter().map(|operand| Operand::array(framework, &operand)).collect::<PyResult<Vec<_>>>()?;
-    call::run(framework, Origin::Einsum(subscripts), &inputs, out)
+    call::run(framework, Origin::Einsum { subscripts, element }, &inputs, out)
 }
 
 /// The element type that `einsum` gives for operands of these element types and ranks.
@@ -109,9 +116,20 @@ fn run_command_line(py: Python, launcher: Vec<OsString>, arguments: Vec<OsString
 
 #[pymodule]
 mod _native {
+    use pyo3::prelude::*;
+
     #[pymodule_export]
     use super::{Contraction, check, einsum, einsum_element, run_command_line};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// PyO3 lets go of the GIL while it holds the lock of a lazy value, and a fork just then would leave the child
+    /// waiting for good. So all that calls need is made here.
+    #[pymodule_init]
+    fn initialize(module: &Bound<PyModule>) -> PyResult<()> {
+        super::names::names(module.py());
+        module.py().get_type::<pyo3::panic::PanicException>();
+        Ok(())
+    }
 }

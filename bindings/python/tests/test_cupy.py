@@ -18,6 +18,23 @@ def test_views_give_an_array_of_their_type(dtype):
     print(f"CuPy {cupy.__version__}: {dtype} is right")
 
 
+def test_a_diagonal_is_a_view_and_out_may_overlap():
+    a = cupy.asarray(A[:, :20].copy())
+    einsmith.einsum("ii->i", a)[:] += 5
+    expected = A[:, :20] + 5 * numpy.eye(20)
+    einsmith.einsum("ij,jk", a, a, out=a)
+    numpy.testing.assert_array_equal(a.get(), expected @ expected)
+
+
+def test_managed_memory_is_computed_on_by_its_framework():
+    memory = cupy.cuda.malloc_managed(A.nbytes)
+    a = cupy.ndarray(A.shape, A.dtype, memory)
+    a.set(A)
+    assert float(einsmith.einsum("ij->", a).get()) == A.sum()
+    on_host = numpy.from_dlpack(a)
+    numpy.testing.assert_array_equal(einsmith.einsum("ij,kj", on_host, A), A @ A.T, strict=True)
+
+
 def test_a_call_is_queued_on_the_current_stream():
     a, out = cupy.asarray(A), cupy.asarray(numpy.zeros((20, 20)))
     einsmith.einsum("ij,kj->ik", a, a, out=out)

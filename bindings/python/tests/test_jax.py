@@ -1,5 +1,6 @@
 """JAX's arrays, on the GPU if it has one."""
 
+import itertools
 import os
 
 import numpy
@@ -33,5 +34,40 @@ def test_what_jax_cannot_do_is_refused():
         jax.jit(lambda x: einsmith.einsum("ij->", x))(a)
     with pytest.raises(TypeError, match="`out` must be None"):
         einsmith.einsum("ij->ij", a, out=a)
-    with pytest.raises(TypeError, match="jax_enable_x64"):
-        einsmith.einsum("ij,ij", a, a.astype("int32"))
+
+
+def assert_agrees(subscripts, *operands):
+    result, expected = einsmith.einsum(subscripts, *operands), jax.numpy.einsum(subscripts, *operands)
+    assert (result.dtype, result.weak_type) == (expected.dtype, expected.weak_type), operands
+    numpy.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize("x64", [False, True])
+def test_types_are_jaxs(x64):
+    names = "bool uint8 int8 uint32 int32 float16 bfloat16 float32 complex64" + " uint64 int64 float64" * x64
+    with jax.enable_x64(x64):
+        arrays = [jax.numpy.asarray([7, 6, 0], name) for name in names.split()]
+        for a, b in itertools.combinations_with_replacement(arrays, 2):
+            assert_agrees("i,i->", a, b)
+        for a in arrays:
+            assert_agrees("i->", jax.numpy.tile(a, 15))
+            for scalar in 2.0, 2j:
+                result, expected = einsmith.einsum("i,->i", a, scalar), a * scalar
+                assert (result.dtype, result.weak_type) == (expected.dtype, expected.weak_type)
+                numpy.testing.assert_array_equal(result, expected)
+        weak = [einsmith.einsum("i->", jax.numpy.full(3, value)) for value in (1.0, 2.0)]
+        assert [(float(total), total.weak_type) for total in (*weak, jax.numpy.full((), 0.0))] == [
+            (3, True),
+            (6, True),
+            (0, True),
+        ]
+
+
+def test_an_ellipsis_that_the_result_lacks_is_summed():
+    assert_agrees("...i->i", jax.numpy.asarray(A))
+
+
+def test_8_bit_floats_mix_with_others_though_jax_has_no_rule():
+    a = jax.numpy.asarray([1, 2], "float8_e4m3fn")
+    result = einsmith.einsum("i,i", a, a.astype("float32"))
+    assert (result.dtype, result) == ("float32", 5)

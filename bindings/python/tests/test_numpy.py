@@ -1,5 +1,7 @@
 """`einsum` against NumPy's. EINSMITH_EXAMPLES sets the number of random cases."""
 
+import ctypes
+import itertools
 import os
 from typing import Any
 
@@ -8,6 +10,7 @@ import opt_einsum
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from numpy.lib.stride_tricks import as_strided
 
 import einsmith
 
@@ -68,6 +71,10 @@ def assert_agrees(*arguments: Any) -> None:
     result = einsmith.einsum(*arguments)
     assert numpy.ndim(result) > 0 or isinstance(result, numpy.generic)
     numpy.testing.assert_array_equal(result, expected, strict=True)
+    for operand in arguments:
+        if isinstance(operand, numpy.ndarray):
+            assert numpy.shares_memory(result, operand) == numpy.shares_memory(expected, operand)
+    assert result.flags.writeable == expected.flags.writeable
 
 
 @RANDOM
@@ -90,11 +97,87 @@ def test_a_mistake_is_an_error_when_it_is_in_numpy(case: tuple[str, list[Any]], 
 @pytest.mark.parametrize(
     "sublists",
     [([0, 1], [1, 27]), ([30, 1], [1, 2]), ([..., 1], [1, ...]), ([0, 1], [1, 2], [2, 0]), ([0, 1], [1, 2], [])]
-    + [([0, 52], [1, 2]), ([0, -1], [1, 2]), ([0, "a"], [1, 2]), ([0, 1], [1, 2], [3]), ([0], [1, 2])],
+    + [([0, -1], [1, 2]), ([0, "a"], [1, 2]), ([0, 1], [1, 2], [3]), ([0], [1, 2])],
 )
 def test_the_sublist_form_is_numpys(sublists: tuple[list[Any], ...]) -> None:
     a, b = numpy.arange(6.0).reshape(2, 3), numpy.arange(6.0).reshape(3, 2)
     assert_agrees(a, sublists[0], b, *sublists[1:])
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "shape"),
+    [("ii->i", (3, 3)), ("ij->ji", (2, 3)), ("ba", (2, 3)), ("...", (2,)), ("i...i->i...", (3, 2, 4, 3))]
+    + [("ijiji->ji", (2, 3, 2, 3, 2)), (" i j -> ...j i", (2, 3))],
+)
+def test_writing_to_a_rearranged_operand_changes_it(subscripts: str, shape: tuple[int, ...]) -> None:
+    ours, theirs = numpy.zeros((2, *shape))
+    view = numpy.einsum(subscripts, theirs)
+    view[...] = values = numpy.arange(view.size).reshape(view.shape) + 1
+    einsmith.einsum(subscripts, ours)[...] += values
+    numpy.testing.assert_array_equal(ours, theirs)
+    ours.flags.writeable = False
+    assert not einsmith.einsum(subscripts, ours).flags.writeable
+
+
+@pytest.mark.parametrize(
+    "subscripts", ["ii->i", "ij->jii", "ij->j.i", "i->i", "...i->i", "i1->1i", "ij->ji->", "ij,->ij"]
+)
+def test_what_only_looks_like_a_view_is_refused(subscripts: str) -> None:
+    with pytest.raises(ValueError):
+        einsmith.einsum(subscripts, numpy.zeros((2, 3)))
+
+
+def test_transpose_is_a_dense_copy() -> None:
+    a = numpy.arange(6).reshape(2, 3)
+    for axes in None, (0, 1):
+        result = einsmith.transpose(a, axes)
+        assert result.flags.c_contiguous and not numpy.shares_memory(result, a)
+        numpy.testing.assert_array_equal(result, a.transpose(axes))
+
+
+def test_every_pair_of_types_gives_numpys_type() -> None:
+    for first, second in itertools.combinations_with_replacement(DTYPES, 2):
+        assert_agrees("i,->", numpy.array([100, 100, 1]).astype(first), numpy.array(3).astype(second))
+    for scalar in True, 2, 2.0, 2j:
+        assert_agrees("i,->i", numpy.ones(2, "f4"), scalar)
+
+
+def test_every_label_of_opt_einsum_is_one() -> None:
+    # Two signs, a combining mark, a space, a surrogate and an emoji.
+    numbers = [0xD7 - 140, 0xF7 - 140, 0x301 - 140, 0x2003 - 140, 0xD800 - 140, 0x1F600 - 2048]
+    a, b = numpy.arange(6).reshape(2, 3), numpy.arange(12).reshape(3, 4)
+    for i, j, k in itertools.combinations(map(opt_einsum.get_symbol, numbers), 3):
+        numpy.testing.assert_array_equal(einsmith.einsum(f"{k}{j},{j}{i}", a, b), (a @ b).T)
+        assert numpy.shares_memory(einsmith.einsum(f"{i}{j}->{j}{i}", a), a)
+
+
+def test_other_spellings_of_a_product() -> None:
+    a, b = numpy.arange(6).reshape(2, 3), numpy.arange(12).reshape(3, 4)
+    spellings: list[tuple[Any, ...]] = [
+        (b"ij,jk->ik", a, b),
+        ("ij,jk->ik", [a, b]),
+        (a, [51, 52], b, [52, 10**12]),
+        (a, [900, 3], b, [3, numpy.int64(60)], [900, 60]),
+    ]
+    for arguments in spellings:
+        numpy.testing.assert_array_equal(einsmith.einsum(*arguments), a @ b)
+    assert_agrees("ijk->k", [a, a])
+
+
+def test_an_array_over_managed_memory_runs_on_the_cpu() -> None:
+    class Managed:
+        """Host memory that DLPack says is CUDA's managed memory, as NumPy then repeats."""
+
+        def __dlpack__(self, **_: Any) -> Any:
+            capsule = numpy.arange(4.0).__dlpack__()
+            contents = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+            tensor = contents(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+            ctypes.c_int32.from_address(tensor + 8).value = 13
+            return capsule
+
+    managed = numpy.from_dlpack(Managed())  # type: ignore[arg-type,unused-ignore]
+    assert managed.__dlpack_device__()[0] == 13
+    assert einsmith.einsum("i,i", managed, managed) == einsmith.einsum("i,i", managed, numpy.arange(4.0)) == 14
 
 
 def test_arrays_that_dlpack_cannot_describe_are_copied() -> None:
@@ -104,7 +187,7 @@ def test_arrays_that_dlpack_cannot_describe_are_copied() -> None:
     for vector in records["f1"], numpy.arange(5.0).astype(">f8"), unaligned, [0.0, 1.0, 2.0, 3.0, 4.0]:
         assert einsmith.einsum("i,i,", vector, vector, 2) == 60
     with pytest.raises(TypeError, match="no element type for <U1"):
-        einsmith.einsum("i", ["a"])
+        einsmith.einsum("i->", ["a"])
 
 
 def test_narrow_floats_keep_their_type() -> None:
@@ -130,10 +213,27 @@ def test_out_is_written_in_place_and_nowhere_else() -> None:
     assert a.tolist() == [[0, 1, 4], [9, 16, 25]]
 
 
+def test_an_out_that_overlaps_an_input_gets_the_result_of_the_old_values() -> None:
+    a = numpy.arange(16.0).reshape(4, 4)
+    cases: list[tuple[str, Any, Any]] = [
+        ("ij,jk->ik", lambda x: (x, x), lambda x: x),
+        ("ij->ji", lambda x: (x,), lambda x: x),
+        ("ij,j->i", lambda x: (x, x[0]), lambda x: x[:, 1]),
+        ("ij,ij->ij", lambda x: (x[:3], x[:3]), lambda x: x[1:]),
+        ("ij->", lambda x: (x,), lambda x: x[1, 1, ...]),
+    ]
+    for subscripts, operands, result in cases:
+        ours, expected = a.copy(), a.copy()
+        result(expected)[...] = numpy.einsum(subscripts, *operands(a))
+        out = result(ours)
+        assert einsmith.einsum(subscripts, *operands(ours), out=out) is out
+        numpy.testing.assert_array_equal(ours, expected)
+
+
 def test_a_bad_out_is_refused_unchanged() -> None:
     a = numpy.arange(4.0).reshape(2, 2)
     cases: list[tuple[Any, type[Exception], str]] = [
-        (a.T, ValueError, "overlaps"),
+        (as_strided(numpy.zeros(3), (2, 2), (8, 8)), ValueError, "overlaps itself"),
         (numpy.zeros((2, 3)), ValueError, "is 3 on axis 1"),
         (numpy.zeros((2, 2), "f4"), TypeError, "cannot hold"),
         (numpy.zeros((2, 2), ">f8"), ValueError, "byte order"),

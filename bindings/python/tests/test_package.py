@@ -1,7 +1,9 @@
 """Source texts, the command, threads and memory."""
 
+import copy
 import doctest
 import os
+import pickle
 import runpy
 import subprocess
 import sys
@@ -12,7 +14,7 @@ import numpy
 import pytest
 
 import einsmith
-from einsmith import _einsum, _module
+from einsmith import _einsum, _module, _subscripts
 
 SOURCE = """
 # Le résultat est rangé par colonnes.
@@ -34,6 +36,25 @@ def test_a_file_gives_callable_contractions(tmp_path: Path) -> None:
     assert module.axpy(1, x, result, out=result) is result and (result == 4 * x).all()
     assert module.count_from(2**62, n=2).tolist() == [2**62, 2**62 + 1]
     assert module.count_from(-1, out=numpy.empty(3, "i8")).tolist() == [-1, 0, 1]
+
+
+def test_modules_and_contractions_are_pickled_and_copied(tmp_path: Path) -> None:
+    path, x = tmp_path / "soon gone.contraction", numpy.ones((2, 3))
+    path.write_text(SOURCE)
+    module = einsmith.load(path)
+    path.unlink()
+    for twin in copy.copy(module), copy.deepcopy(module), pickle.loads(pickle.dumps(module)):
+        assert list(twin) == list(module) and (twin.axpy(2, x, x) == 3).all()
+    assert copy.deepcopy(module.count_from)(5, n=2).tolist() == [5, 6]
+    script = "import pickle, sys; m, f = pickle.load(sys.stdin.buffer); print(m.count_from(1, n=2), f(5, n=2))"
+    sent = pickle.dumps((module, module.count_from))
+    assert subprocess.check_output([sys.executable, "-c", script], input=sent) == b"[1 2] [5 6]\n"
+
+
+def test_a_contractions_out_may_overlap_an_input() -> None:
+    x = numpy.arange(9.0).reshape(3, 3)
+    expected = 2 * x.T + x
+    assert einsmith.compile(SOURCE).axpy(2, x.T, x, out=x) is x and (x == expected).all()
 
 
 def test_mistakes_are_exceptions_that_say_where() -> None:
@@ -104,9 +125,21 @@ def test_the_command_runs_and_reports() -> None:
 
 def test_the_examples_are_right() -> None:
     runpy.run_path(str(Path(__file__).parents[1] / "examples/attention.py"))
-    for module in einsmith, _einsum, _module:
+    for module in einsmith, _einsum, _module, _subscripts:
         outcome = doctest.testmod(module)
         assert outcome.attempted and not outcome.failed
+
+
+def test_the_examples_softmax_takes_large_scores() -> None:
+    softmax = runpy.run_path(str(Path(__file__).parents[1] / "examples/attention.py"))["module"].causal_softmax
+    scores = numpy.array([[[[100, 1e30, 0], [-200, -200, 1e30], [0, 3e30, 100]]]], "f4")
+    assert softmax(1.1, scores).tolist() == [[[[1, 0, 0], [0.5, 0.5, 0], [0, 1, 0]]]]
+
+
+def test_the_examples_squared_distances_are_not_negative() -> None:
+    module = einsmith.load(Path(__file__).parents[3] / "examples/kmeans_distances.contraction")
+    points = numpy.random.default_rng(0).standard_normal((100, 64), "f4")
+    assert 0 <= module.kmeans_distances(points, points).min() < 1e-4
 
 
 def test_scalars_keep_every_bit():

@@ -1,5 +1,8 @@
 """PyTorch's tensors, on the GPU if it has one."""
 
+import itertools
+import subprocess
+import sys
 from typing import Any
 
 import pytest
@@ -22,6 +25,93 @@ def test_views_give_a_tensor_of_their_type_and_device(dtype: str) -> None:
     result = einsmith.einsum("bmk,bkn->bnm", a, b)
     assert (result.dtype, result.device, result.is_contiguous()) == (a.dtype, a.device, True)
     assert torch.equal(result.cdouble(), torch.einsum("bmk,bkn->bnm", a.cdouble(), b.cdouble()))
+
+
+DTYPES = "bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64 complex64 complex128".split()
+
+
+def operands_of(subscripts: str, dtypes: tuple[str, ...]) -> list[Any]:
+    """Sevens, whose sums overflow the narrowest types. The label `u` has extent 1, and the others 20."""
+    shapes = [[1 if label == "u" else 20 for label in term] for term in subscripts.partition("->")[0].split(",")]
+    return [torch.full(shape, 7).to(getattr(torch, dtype)) for shape, dtype in zip(shapes, dtypes, strict=True)]
+
+
+@pytest.mark.parametrize("subscripts", ["i->", "ii->", "u->", "i,i->i", "i,->i", ",->", "i,j->j", "u,j->j", "i,i->"])
+def test_types_are_pytorchs(subscripts: str) -> None:
+    from torch._subclasses import FakeTensorMode
+
+    compared = 0
+    for dtypes in itertools.product(DTYPES, repeat=subscripts.count(",") + 1):
+        operands = operands_of(subscripts, dtypes)
+        try:
+            expected = torch.einsum(subscripts, *operands)
+        except (RuntimeError, NotImplementedError):
+            # Its matrix product takes one type, and no `bool`.
+            assert subscripts == "i,i->"
+            continue
+        with FakeTensorMode() as mode:
+            assert einsmith.einsum(subscripts, *map(mode.from_tensor, operands)).dtype == expected.dtype, dtypes
+        # Each pair of types is a compilation, so only some spellings are run with all of them.
+        if len(set(dtypes)) == 1 or (subscripts == "i,j->j" and dtypes[0] < dtypes[1]):
+            result = einsmith.einsum(subscripts, *[operand.to(DEVICE) for operand in operands])
+            torch.testing.assert_close(result.cpu(), expected, msg=str(dtypes))
+            compared += 1
+    assert compared >= len(DTYPES) - 1
+
+
+def test_out_may_have_pytorchs_type_or_the_operands() -> None:
+    counts, weights = operands_of("i,i", ("int64", "float32"))
+    assert einsmith.einsum("i,i", counts, weights, out=torch.empty(())) == 980
+    assert einsmith.einsum("i->", counts.int(), out=torch.empty((), dtype=torch.int32)) == 140
+    with pytest.raises(TypeError, match="cannot hold"):
+        einsmith.einsum("i,i", counts, weights, out=torch.empty((), dtype=torch.half))
+
+
+@pytest.mark.parametrize("subscripts", ["ij,jk->ik", "ij,ij->ij", "ij->i", "ij->ji"])
+@pytest.mark.parametrize("dtypes", [("float32", "float32"), ("float32", "float16"), ("float64", "float64")])
+def test_autocast_gives_pytorchs_type_and_gradient(subscripts: str, dtypes: tuple[str, ...]) -> None:
+    operands = [a.to(DEVICE).requires_grad_() for a in operands_of(subscripts, dtypes[: subscripts.count(",") + 1])]
+    with torch.autocast(DEVICE):
+        results = [einsum(subscripts, *operands) for einsum in (einsmith.einsum, torch.einsum)]
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(*[torch.autograd.grad(result.sum(), operands) for result in results])
+
+
+@pytest.mark.parametrize("subscripts", ["iij->ji", "ijk->kij", "...", "iii->i"])
+def test_a_rearranged_operand_is_a_view_with_a_gradient(subscripts: str) -> None:
+    a = integers(3, 3, 3).requires_grad_()
+    ours, theirs = einsmith.einsum(subscripts, a), torch.einsum(subscripts, a)
+    assert (ours.data_ptr(), ours.shape, ours.stride()) == (theirs.data_ptr(), theirs.shape, theirs.stride())
+    assert torch.equal(*(torch.autograd.grad(view.square().sum(), a)[0] for view in (ours, theirs)))
+    assert einsmith.transpose(a).data_ptr() != a.data_ptr()
+
+
+def test_a_first_call_under_torch_compile_keeps_views_and_types() -> None:
+    script = """if True:
+        import einsmith, torch
+        def step(a, b):
+            einsmith.einsum("ii->i", a).add_(100)
+            with torch.autocast("cpu"):
+                return einsmith.einsum("ij->", a), einsmith.einsum("ij,jk", [b, b])
+        a = torch.zeros(3, 3, dtype=torch.int8)
+        total, product = torch.compile(step, fullgraph=True, backend="aot_eager")(a, torch.ones(2, 2))
+        assert (total.item(), a[1, 1].item(), product.dtype) == (300, 100, torch.bfloat16)
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_operands_may_come_in_a_list_and_out_may_overlap_them() -> None:
+    a = integers(4, 4)
+    expected = a @ a
+    assert torch.equal(einsmith.einsum("ij,jk", [a, a]), expected)
+    assert torch.equal(einsmith.einsum("ij->j", (a,)), a.sum(0))
+    assert einsmith.einsum("ij,jk", a, a, out=a) is a and torch.equal(a, expected)
+
+
+def test_an_ellipsis_that_the_result_lacks_is_summed() -> None:
+    a, b = integers(2, 3, 4).requires_grad_(), integers(3, 5)
+    results = [einsum("...i,...j->ij", a, b) for einsum in (einsmith.einsum, torch.einsum)]
+    assert torch.equal(*results) and torch.equal(*(torch.autograd.grad(y.sum(), a)[0] for y in results))
 
 
 def test_lazy_conjugates_and_negations_count() -> None:
@@ -56,7 +146,8 @@ def test_gradients_match_differences(subscripts: str, shapes: list[tuple[int, ..
 def test_no_gradient_is_lost_in_silence() -> None:
     x, out = integers(3).requires_grad_(), integers(3)
     negate = einsmith.compile("contraction negate(x: f32[n]) -> y: f32[n] { y[n] = -x[n] }").negate
-    for call in lambda: negate(x), lambda: einsmith.einsum("i->i", x, out=out):
+    scale = einsmith.compile("contraction scale(s: f32, x: f32[n]) -> y: f32[n] { y[n] = s * x[n] }").scale
+    for call in lambda: negate(x), lambda: scale(x[0], out), lambda: einsmith.einsum("i->i", x, out=out):
         with pytest.raises(NotImplementedError, match="no gradient"):
             call()
     with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):

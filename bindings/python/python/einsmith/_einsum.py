@@ -8,11 +8,14 @@ import numpy
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ._find import framework_of
-from ._subscripts import from_sublists, labels
+from ._numpy import NUMPY
+from ._subscripts import from_sublists, labels, without_surrogates
 
 
 def einsum(*operands: Any, out: Any = None, optimize: Any = True) -> Any:
-    """Computes what `numpy.einsum` does, and returns a new array of the operands' kind, on their device.
+    """Computes what the einsum of the operands' own framework does, with its result's type, on their device.
+
+    As there, a lone operand that is not summed gives a view of itself.
 
     It takes `subscripts, a, b, ...`, or the sublist form `a, axes_of_a, b, axes_of_b, ..., [axes_of_result]`. The
     result goes to `out` if that is given. `optimize` has no effect: the order of products is always chosen.
@@ -23,8 +26,26 @@ def einsum(*operands: Any, out: Any = None, optimize: Any = True) -> Any:
     """
     if len(operands) < 2:
         raise ValueError("einsum needs subscripts and at least one operand")
-    subscripts, arrays = (operands[0], operands[1:]) if isinstance(operands[0], str) else from_sublists(operands)
+    subscripts, arrays = operands[0], operands[1:]
+    if isinstance(subscripts, bytes):
+        subscripts = subscripts.decode()
+    if not isinstance(subscripts, str):
+        subscripts, arrays = from_sublists(operands)
+    elif len(arrays) == 1 and _is_list_of_operands(subscripts, arrays[0]):
+        arrays = tuple(arrays[0])
+    if not subscripts.isascii():
+        subscripts = without_surrogates(subscripts)
     return framework_of(arrays).einsum(subscripts, arrays, out)
+
+
+def _is_list_of_operands(subscripts: str, value: Any) -> bool:
+    """Whether `value` holds the operands, as in `torch.einsum(subscripts, [a, b])`. NumPy would stack it into one."""
+    if not isinstance(value, (list, tuple)) or not value:
+        return False
+    is_foreign = framework_of(value[:1]) is not NUMPY
+    if "," in subscripts:
+        return is_foreign or isinstance(value[0], numpy.ndarray)
+    return is_foreign and len(value) == 1
 
 
 def tensordot(a: Any, b: Any, axes: int | Sequence[int | Sequence[int]] = 2) -> Any:
@@ -61,4 +82,4 @@ def transpose(a: Any, axes: Sequence[int] | None = None) -> Any:
     if len(order) != rank:
         raise ValueError(f"`axes` names {len(order)} axes, but `a` has {rank}")
     names = labels(rank)
-    return einsum(f"{names}->{''.join(names[axis] for axis in order)}", a)
+    return framework_of([a]).compute(f"{names}->{''.join(names[axis] for axis in order)}", (a,), None)

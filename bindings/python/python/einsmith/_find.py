@@ -2,9 +2,11 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from ._framework import Framework
+from ._imports import NO_FORK
 from ._numpy import NUMPY
 
 _BY_TYPE: dict[type, Framework] = {}
@@ -24,15 +26,19 @@ def framework_of(arrays: Sequence[Any]) -> Framework:
 def _find(array: Any) -> Framework:
     """Imports nothing that the program has not: an array's library is always loaded already."""
     if "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor):
-        from ._torch import TORCH
+        # `torch.compile` cannot trace a lock.
+        with nullcontext() if sys.modules["torch"].compiler.is_compiling() else NO_FORK:
+            from ._torch import TORCH
 
         return TORCH
     if "cupy" in sys.modules and isinstance(array, sys.modules["cupy"].ndarray):
-        from ._cupy import CUPY
+        with NO_FORK:
+            from ._cupy import CUPY
 
         return CUPY
     if "jax" in sys.modules and isinstance(array, sys.modules["jax"].Array):
-        from ._jax import JAX
+        with NO_FORK:
+            from ._jax import JAX
 
         return JAX
     return NUMPY

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import _native
+from ._subscripts import rearrangement
 
 # The name that every framework gives each element type.
 DTYPE_NAMES = {
@@ -32,7 +33,10 @@ ELEMENTS = {name: element for element, name in DTYPE_NAMES.items()}
 
 
 class Framework(ABC):
-    """An array library. Each has one instance, which lives for good."""
+    """An array library. An instance lives for good."""
+
+    # Whether it computes on the CPU even where its arrays lie in memory that a GPU manages.
+    is_host_only = False
 
     @abstractmethod
     def export(self, array: Any) -> Any:
@@ -51,8 +55,25 @@ class Framework(ABC):
         return None
 
     def einsum(self, subscripts: str, operands: tuple[Any, ...], out: Any) -> Any:
-        """Runs an einsum on this library's arrays."""
+        """What this library's own einsum gives: a view of a lone operand that is not summed, or else a new array."""
+        if len(operands) == 1 and out is None:
+            plan = rearrangement(subscripts, operands[0].shape)
+            if plan is not None:
+                return self.view(operands[0], *plan)
+        return self.compute(subscripts, operands, out)
+
+    def view(self, array: Any, diagonals: list[tuple[int, int]], order: list[int]) -> Any:
+        """`array`, with the diagonal of each pair of axes moved last in turn, and its axes then put in `order`."""
+        for first, second in diagonals:
+            array = array.diagonal(0, first, second)
+        return array.transpose(order)
+
+    def compute(self, subscripts: str, operands: tuple[Any, ...], out: Any) -> Any:
+        """Runs an einsum on this library's arrays, into `out` or a new array."""
         return _native.einsum(self, subscripts, operands, out)
+
+    def check_scalar(self, value: Any) -> None:  # noqa: B027
+        """Refuses an array that would lose something by being passed as a plain number."""
 
     def call(self, contraction: _native.Contraction, values: list[Any], sizes: list[tuple[str, int]], out: Any) -> Any:
         """Runs a contraction on this library's arrays."""

@@ -7,11 +7,15 @@ from typing import Any
 import jax
 
 from . import _native
-from ._framework import Framework
+from ._framework import ELEMENTS, Framework
 from ._numpy import dtype_of
+from ._subscripts import with_summed_ellipsis
 
 
 class Jax(Framework):
+    def __init__(self, makes_weak_results: bool) -> None:
+        self._makes_weak_results = makes_weak_results
+
     def export(self, array: Any) -> Any:
         if isinstance(array, jax.core.Tracer):
             raise TypeError("einsmith takes concrete JAX arrays: call it outside `jit`, `grad` and `vmap`")
@@ -25,10 +29,26 @@ class Jax(Framework):
             raise TypeError(f"the result has type {dtype}: enable `jax_enable_x64`, or give the operands one type")
         devices = jax.local_devices(backend="cpu" if gpu is None else "gpu")
         device = next(device for device in devices if gpu in (None, device.local_hardware_id))
+        if self._makes_weak_results:
+            # Given the device, `full` would make the type strong.
+            return lambda: jax.device_put(jax.numpy.full(shape, dtype.type(0).item()), device)
         return partial(jax.numpy.zeros, shape, dtype, device=device)
 
     def einsum(self, subscripts: str, operands: tuple[Any, ...], out: Any) -> Any:
-        return super().einsum(subscripts, operands, _refuse(out))
+        # Nothing writes to a JAX array, so it has no views.
+        return self.compute(with_summed_ellipsis(subscripts, operands), operands, out)
+
+    def compute(self, subscripts: str, operands: tuple[Any, ...], out: Any) -> Any:
+        arrays = tuple([jax.numpy.asarray(operand) for operand in operands])
+        try:
+            dtype, is_weak = jax.dtypes.result_type(*arrays, return_weak_type_flag=True)
+        except ValueError:
+            # JAX has no rule that mixes 8-bit floats with other floats, so NumPy's serves.
+            if not any(array.dtype.name.startswith("float8") for array in arrays):
+                raise
+            return _native.einsum(self, subscripts, arrays, _refuse(out))
+        arrays = tuple([array.astype(dtype) if array.weak_type else array for array in arrays])
+        return _native.einsum(WEAK_JAX if is_weak else JAX, subscripts, arrays, _refuse(out), ELEMENTS.get(dtype.name))
 
     def call(self, contraction: _native.Contraction, values: list[Any], sizes: list[tuple[str, int]], out: Any) -> Any:
         return super().call(contraction, values, sizes, _refuse(out))
@@ -40,4 +60,6 @@ def _refuse(out: Any) -> Any:
     return out
 
 
-JAX = Jax()
+JAX = Jax(makes_weak_results=False)
+# A weak type, as that of a Python scalar, gives way to the other operand's in the next operation.
+WEAK_JAX = Jax(makes_weak_results=True)

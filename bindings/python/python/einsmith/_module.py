@@ -3,6 +3,7 @@
 import operator
 import os
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,9 @@ from ._find import framework_of
 class Contraction:
     """One contraction. It is compiled for a device and a kind of problem when it first meets them."""
 
-    def __init__(self, native: _native.Contraction) -> None:
+    def __init__(self, native: _native.Contraction, origin: str, text: str) -> None:
         self._native = native
+        self._source = origin, text
         self._inputs = dict(native.inputs)
 
     def __call__(self, /, *arguments: Any, out: Any = None, **named: Any) -> Any:
@@ -38,8 +40,22 @@ class Contraction:
                 raise TypeError(f"`{self._native}` was given `{name}` {'twice' if name in named else 'no value'}")
         return (*arguments, *(named[name] for name in self._inputs if name in named))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The text itself, since the file may be changed or on another machine.
+        return _restore, (*self._source, self._native.name)
+
     def __repr__(self) -> str:
         return f"<contraction {self._native}>"
+
+
+@lru_cache(maxsize=16)
+def _checked(origin: str, text: str) -> dict[str, _native.Contraction]:
+    """The contractions of a text. Copies share them, and so the calls that have been planned for them."""
+    return {native.name: native for native in _native.check(origin, text)}
+
+
+def _restore(origin: str, text: str, name: str) -> Contraction:
+    return Contraction(_checked(origin, text)[name], origin, text)
 
 
 def _scalar(value: Any) -> int | complex:
@@ -48,14 +64,15 @@ def _scalar(value: Any) -> int | complex:
     try:
         return operator.index(value)
     except TypeError:
+        framework_of([value]).check_scalar(value)
         return complex(value)
 
 
 class Module:
     """The contractions of a source text, as attributes. Iterating gives their names."""
 
-    def __init__(self, contractions: list[_native.Contraction]) -> None:
-        vars(self).update({native.name: Contraction(native) for native in contractions})
+    def __init__(self, origin: str, text: str) -> None:
+        vars(self).update({name: Contraction(native, origin, text) for name, native in _checked(origin, text).items()})
 
     def __getattr__(self, name: str) -> Contraction:
         raise AttributeError(f"there is no contraction called `{name}`; there are: {', '.join(self) or 'none'}")
@@ -74,9 +91,9 @@ def compile(source: str) -> Module:
     >>> int(module.largest([3, 9, 4]))
     9
     """
-    return Module(_native.check("<string>", source))
+    return Module("<string>", source)
 
 
 def load(path: str | os.PathLike[str]) -> Module:
     """The contractions of a `.contraction` file."""
-    return Module(_native.check(os.fspath(path), Path(path).read_text(encoding="utf-8-sig")))
+    return Module(os.fspath(path), Path(path).read_text(encoding="utf-8-sig"))

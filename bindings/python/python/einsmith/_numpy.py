@@ -10,6 +10,7 @@ import numpy
 
 from . import _native
 from ._framework import DTYPE_NAMES, ELEMENTS, Framework
+from ._imports import NO_FORK
 
 DLPACK_VERSION = (1, 0)
 CACHE_LINE = 64
@@ -20,11 +21,14 @@ SMALLEST_ALIGNED = 1 << 17
 def dtype_of(element: str) -> "numpy.dtype[Any]":
     if element == "bf16" or element.startswith("f8"):
         # Importing it teaches NumPy these types.
-        importlib.import_module("ml_dtypes")
+        with NO_FORK:
+            importlib.import_module("ml_dtypes")
     return numpy.dtype(DTYPE_NAMES[element])
 
 
 class NumPy(Framework):
+    is_host_only = True
+
     def export(self, array: Any) -> Any:
         array = numpy.asarray(array)
         if array.flags.aligned:
@@ -56,6 +60,18 @@ class NumPy(Framework):
         return partial(empty, shape, dtype, "F" if column_major else "C")
 
     def einsum(self, subscripts: str, operands: tuple[Any, ...], out: Any) -> Any:
+        if len(operands) > 1:
+            return self.compute(subscripts, operands, out)
+        return super().einsum(subscripts, (numpy.asarray(operands[0]),), out)
+
+    def view(self, array: Any, diagonals: list[tuple[int, int]], order: list[int]) -> Any:
+        view = super().view(array, diagonals, order)
+        # `diagonal` forbids writing, which `numpy.einsum` allows.
+        if diagonals and array.flags.writeable:
+            view.flags.writeable = True
+        return view if view.ndim else view[()]
+
+    def compute(self, subscripts: str, operands: tuple[Any, ...], out: Any) -> Any:
         result = _native.einsum(self, subscripts, operands, out)
         return result[()] if out is None and not result.ndim else result
 

@@ -8,8 +8,9 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils.dlpack import to_dlpack
 
-from . import _native, _torch_einsum
-from ._framework import DTYPE_NAMES, ELEMENTS, Framework, wrong_kind
+from . import _native, _torch_einsum, _torch_types
+from ._framework import DTYPE_NAMES, Framework, wrong_kind
+from ._subscripts import with_summed_ellipsis
 
 # The types whose memory holds their values. Any other subclass decides for itself what an operator means.
 PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -41,16 +42,38 @@ class Torch(Framework):
         return torch._C._cuda_getCurrentRawStream(gpu)
 
     def einsum(self, subscripts: str, operands: tuple[Any, ...], out: Any) -> Any:
+        if "..." in subscripts:
+            subscripts = with_summed_ellipsis(subscripts, operands)
+        if torch._C._is_any_autocast_enabled() and out is None:
+            operands = _torch_types.autocast(subscripts, operands)
+        if len(operands) > 1:
+            return self.compute(subscripts, operands, out)
+        return super().einsum(subscripts, operands, out)
+
+    def view(self, array: Any, diagonals: list[tuple[int, int]], order: list[int]) -> Any:
+        for first, second in diagonals:
+            array = array.diagonal(0, first, second)
+        return array.permute(order)
+
+    def compute(self, subscripts: str, operands: tuple[Any, ...], out: Any) -> Any:
         if out is not None:
-            return _write(out, operands, "`out`", partial(_native.einsum, self, subscripts, operands, out))
+            return _write(out, operands, "`out`", partial(_launch, subscripts, operands, out))
         if torch.compiler.is_compiling() or _is_observed(operands):
             return torch.ops.einsmith.einsum(subscripts, list(operands))
         if _needs_gradient(operands):
             return _Differentiable.apply(subscripts, *operands)
-        return _native.einsum(self, subscripts, operands, None)
+        return _launch(subscripts, operands, None)
+
+    def check_scalar(self, value: Any) -> None:
+        if _needs_gradient([value]):
+            raise NotImplementedError("a scalar parameter has no gradient: detach the tensor, or use no_grad()")
 
     def call(self, contraction: _native.Contraction, values: list[Any], sizes: list[tuple[str, int]], out: Any) -> Any:
         return _write(out, values, f"`{contraction.name}`", partial(contraction.call, self, values, sizes, out))
+
+
+def _launch(subscripts: str, operands: tuple[Any, ...], out: Any) -> Any:
+    return _native.einsum(TORCH, subscripts, operands, out, _torch_types.result_element(subscripts, operands))
 
 
 def _is_observed(values: Sequence[Any]) -> bool:
@@ -94,7 +117,7 @@ class _Differentiable(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, subscripts: str, *operands: torch.Tensor) -> torch.Tensor:
         _save(ctx, (subscripts, operands))
-        return _native.einsum(TORCH, subscripts, operands, None)
+        return _launch(subscripts, operands, None)
 
     @staticmethod
     def backward(ctx: Any, of_result: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
@@ -103,14 +126,15 @@ class _Differentiable(torch.autograd.Function):
 
 @torch.library.custom_op("einsmith::einsum", mutates_args=())
 def _operator(subscripts: str, operands: list[torch.Tensor]) -> torch.Tensor:
-    return _native.einsum(TORCH, subscripts, tuple(operands), None)
+    return _launch(subscripts, tuple(operands), None)
 
 
 @_operator.register_fake
 def _outline(subscripts: str, operands: list[torch.Tensor]) -> torch.Tensor:
-    names = [str(operand.dtype).removeprefix("torch.") for operand in operands]
-    outlines = [(ELEMENTS.get(name, name), operand.ndim) for name, operand in zip(names, operands, strict=True)]
-    dtype = getattr(torch, DTYPE_NAMES[_native.einsum_element(subscripts, outlines)])
+    outlines = [(_torch_types.element_of(operand.dtype), operand.ndim) for operand in operands]
+    # This also checks the subscripts.
+    of_numpy = _native.einsum_element(subscripts, outlines)
+    dtype = getattr(torch, DTYPE_NAMES[_torch_types.result_element(subscripts, operands) or of_numpy])
     return operands[0].new_empty(_torch_einsum.result_shape(subscripts, operands), dtype=dtype)
 
 

@@ -30,7 +30,7 @@ def gradient(
     sources = ",".join([output, *terms[:position], *terms[position + 1 :]])
     # The gradient sums over an axis that was broadcast, and is constant along one that nothing else has.
     kept = "".join(label for label, extent in extents.items() if label in sources and extent != 1)
-    values = framework.einsum(f"{sources}->{kept}", (of_result, *others), None)
+    values = framework.compute(f"{sources}->{kept}", (of_result, *others), None)
     if values.is_complex() and not operand.is_complex():
         values = values.real
     if kept != term:

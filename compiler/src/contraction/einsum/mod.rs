@@ -38,7 +38,7 @@ struct Term {
 type Axis = (String, Span);
 
 impl Einsum {
-    /// Reads `subscripts`. Beyond NumPy's 52 labels, any letter outside ASCII is one.
+    /// Reads `subscripts`. Beyond NumPy's 52 labels, any other letter is one, as is any character from `À` on.
     pub fn parse(subscripts: &str) -> Result<Einsum, SourceError> {
         let source = Source::new("einsum", subscripts);
         match parse::terms(subscripts) {

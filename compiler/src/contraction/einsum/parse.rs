@@ -4,6 +4,9 @@ use super::Term;
 use einsmith_grammar::{ErrorKind, SourceError, Span, limits};
 use itertools::Itertools;
 
+/// After the 52 letters, opt_einsum takes every character from this one on as a label, `×` and `÷` among them.
+const FIRST_SYMBOL: char = 'À';
+
 /// The terms of the operands, and that of the output, which is worked out if it is not written.
 pub fn terms(text: &str) -> Result<(Vec<Term>, Term), SourceError> {
     let whole = Span { start: 0, end: text.len() };
@@ -47,7 +50,7 @@ fn term(text: &str, span: Span) -> Result<Term, SourceError> {
             ' ' => {}
             '.' if is_ellipsis && term.ellipsis.is_none() => term.ellipsis = Some(term.labels.len()),
             '.' if is_ellipsis => return Err(mistake("a term has `...` twice".to_owned(), place)),
-            _ if first.is_alphabetic() => term.labels.push((first, place)),
+            _ if first.is_alphabetic() || first >= FIRST_SYMBOL => term.labels.push((first, place)),
             _ => {
                 return Err(mistake(format!("`{}` is not a label", first.escape_debug()), place)
                     .advise("subscripts are letters and `...`, with `,` between operands and `->` before the output"));
