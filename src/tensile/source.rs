@@ -79,7 +79,8 @@ impl<'a> Translation<'a> {
         parameters.extend(self.hidden_indices().map(|index| format!("size_{}: i64", letter(index))));
         let clauses = self.hidden_indices().map(|index| format!("{0} = size_{0}", letter(index))).join(", ");
         let clauses = if clauses.is_empty() { clauses } else { format!(" where {clauses}") };
-        let precision = if problem.tf32 { "precision tf32\n" } else { "" };
+        // Tensile's kernels take the matrix instructions as they are built.
+        let precision = if problem.tf32 { "precision tf32, fast\n" } else { "precision fast\n" };
         let (parameters, result, blocks) = (parameters.join(", "), self.declaration(3), blocks.join("\n"));
         format!(
             "contraction {name}({parameters}) -> {result}{clauses} {{\n{precision}{} = {value}\n\n{blocks}\n}}\n",

@@ -26,7 +26,10 @@ fn type_numbers_follow_the_dialect() {
     assert_mentions(&import("gfx942", &format!("{eleven}, DestDataType: 0"), 0).0, &["A: f8e5m2fnuz"]);
     assert_mentions(&import("gfx942", &format!("{eleven}, {lite}"), 0).0, &["A: f8e4m3fnuz"]);
     assert_mentions(&import("gfx942", &format!("DataType: 13, {lite}"), 0).0, &["A: f8e4m3fnuz", "B: f8e5m2fnuz"]);
-    assert_mentions(&import("gfx942", &format!("DataType: 0, F32XdlMathOp: 10, {lite}"), 0).0, &["precision tf32"]);
+    assert_mentions(
+        &import("gfx942", &format!("DataType: 0, F32XdlMathOp: 10, {lite}"), 0).0,
+        &["precision tf32, fast"],
+    );
     assert_mentions(&import("gfx950", "DataType: F8N, DestDataType: S", 0).0, &["A: f8e4m3fnuz"]);
     for (architecture, data) in [("gfx1201", eleven), ("gfx942", "DataType: 9"), ("gfx950", "DataType: 15")] {
         assert_mentions(&import(architecture, &format!("{data}, {lite}"), 1).1, &["TensileLite", "logic.yaml:1"]);

@@ -159,7 +159,7 @@ fn imported_source_has_the_sizes_and_the_schedule_and_runs() {
     sandbox.write("gemm.yaml", GEMM.replace("[[2, 2], [1, 3]]", "[[1, 3]]").replace("17]", "17, 40, 40, 24, 24]"));
     let source = sandbox.succeeds("import gemm.yaml --target gfx942");
     let statement = "D[i, j] = alpha * sum[k](A[k, i] * B[k, j]) + beta * C[i, j]";
-    assert_mentions(&source, &[statement, "strides A = [1, 24]", "KernelLanguage"]);
+    assert_mentions(&source, &[statement, "precision fast", "strides A = [1, 24]", "KernelLanguage"]);
     sandbox.write("gemm.contraction", &source);
     sandbox.succeeds("fmt --check gemm.contraction");
     let ran = sandbox.succeeds("run gemm.contraction --device sim:gfx942 --check");
