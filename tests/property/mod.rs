@@ -3,12 +3,15 @@
 //! The promise under test: whatever `plan` accepts compiles, verifies, runs without a fault and matches.
 //! `EINSMITH_TEST_CASES` is the number of cases for each device, and `EINSMITH_TEST_SEED` is the first one's seed.
 
+mod data;
 mod program;
 mod schedule;
 mod shape;
 mod view;
 
-use crate::support::{Outcome, TestDevice, Trial, all_devices, in_parallel, setting};
+use crate::support::{TestDevice, Trial, all_devices, in_parallel, setting};
+use data::Hardship;
+use einsmith_compiler::ProgramPlan;
 use einsmith_compiler::kernel::{Stmt, SyncOp};
 use fastrand::Rng;
 use itertools::Itertools;
@@ -16,6 +19,9 @@ use std::collections::BTreeSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 const USUAL_CASES: u64 = 24;
+const HARD_CASES: u64 = 15;
+/// How many more cases are planned, in search of those that take a path which too few have taken.
+const SPARE_CASES: u64 = 200;
 /// A target with a tensor copy engine has several times the paths of the others, and gets that many more cases.
 const ENGINE_FACTOR: u64 = 6;
 const FAILURES_SHOWN: usize = 8;
@@ -32,10 +38,16 @@ enum Path {
     Shuffle,
 }
 
-fn paths(outcome: &Outcome) -> BTreeSet<Path> {
-    let mut paths = BTreeSet::from_iter(outcome.plan.uses_matrix_instruction().then_some(Path::MatrixInstruction));
-    paths.extend(outcome.plan.schedules().to_string().contains("store(staged)").then_some(Path::StagedStore));
-    for kernel in outcome.plan.kernels().unwrap() {
+/// A case that matched the reference.
+struct Passed {
+    paths: BTreeSet<Path>,
+    is_sharp: bool,
+}
+
+fn paths(plan: &ProgramPlan) -> BTreeSet<Path> {
+    let mut paths = BTreeSet::from_iter(plan.uses_matrix_instruction().then_some(Path::MatrixInstruction));
+    paths.extend(plan.schedules().to_string().contains("store(staged)").then_some(Path::StagedStore));
+    for kernel in plan.kernels().unwrap() {
         Stmt::walk(&kernel.body, &mut |stmt| {
             paths.extend(match stmt {
                 Stmt::CopyAsync { .. } => Some(Path::AsyncCopy),
@@ -50,12 +62,17 @@ fn paths(outcome: &Outcome) -> BTreeSet<Path> {
     paths
 }
 
-/// Runs the case of one seed, and gives the paths that it took or a report.
-fn run(device: &TestDevice, seed: u64) -> Result<BTreeSet<Path>, String> {
+/// Runs the case of one seed, unless it does not take the path that is `wanted`. A failure gives a report.
+fn run(
+    device: &TestDevice,
+    seed: u64,
+    hardship: Option<Hardship>,
+    wanted: Option<Path>,
+) -> Result<Option<Passed>, String> {
     // Devices get different cases from the same seeds, so that a run over all of them sees more.
     let mut rng =
         Rng::with_seed(device.target.name.bytes().fold(seed, |hash, byte| hash.wrapping_mul(131) ^ u64::from(byte)));
-    let drawn = program::draw(&mut rng, device.target, seed.is_multiple_of(3));
+    let drawn = program::draw(&mut rng, device.target, seed.is_multiple_of(3), hardship);
     let command = format!("EINSMITH_TEST_DEVICE={} EINSMITH_TEST_SEED={seed} EINSMITH_TEST_CASES=1", device.name);
     // A crash of the process leaves no report, so with --nocapture the last of these lines names the case.
     if std::env::args().any(|argument| argument == "--nocapture") {
@@ -69,15 +86,23 @@ fn run(device: &TestDevice, seed: u64) -> Result<BTreeSet<Path>, String> {
             trial.expect_larger(1024);
         }
         let plan = schedule::draw(&mut rng, &trial, &drawn, device, &mut asked)?;
-        let outcome = trial.run(plan)?;
-        Ok(if device.is_cpu() { BTreeSet::new() } else { paths(&outcome) })
+        let paths = if device.is_cpu() { BTreeSet::new() } else { paths(&plan) };
+        if wanted.is_some_and(|path| !paths.contains(&path)) {
+            return Ok(None);
+        }
+        Ok(Some(Passed { paths, is_sharp: trial.run(plan)?.is_sharp }))
     }));
     let panicked = |panic: Box<dyn std::any::Any + Send>| {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         Err(format!("a panic: {}", text.unwrap_or_default()))
     };
-    let report =
-        |problem| format!("{command} cargo test --test main property\n{problem}\nasked for: {asked}\n{}", drawn.case);
+    let data = hardship.map_or("small integers".to_owned(), |hardship| format!("{hardship:?}"));
+    let report = |problem| {
+        format!(
+            "{command} cargo test --test main property\n{problem}\ndata: {data}\nasked for: {asked}\n{}",
+            drawn.case
+        )
+    };
     attempt.unwrap_or_else(panicked).map_err(report)
 }
 
@@ -96,32 +121,59 @@ fn quotas(device: &TestDevice) -> Vec<(Path, usize)> {
     wanted.into_iter().filter(|(_, applies, _)| *applies).map(|(path, _, share)| (path, share)).collect()
 }
 
-#[test]
-fn random_contractions_match_the_reference() {
-    let (devices, first) = (all_devices(), setting("EINSMITH_TEST_SEED").unwrap_or(0));
-    let jobs = devices.iter().flat_map(|device| {
-        let usual = USUAL_CASES * if device.target.features.tensor_copy { ENGINE_FACTOR } else { 1 };
-        (first..first + setting("EINSMITH_TEST_CASES").unwrap_or(usual)).map(move |seed| (device, seed))
-    });
-    let results =
-        in_parallel(&jobs.collect_vec(), |&(device, seed)| run(device, seed).map(|paths| (&device.name, paths)));
+/// Each device with each of its seeds, of which it usually has `usual`.
+fn jobs(devices: &[TestDevice], usual: u64) -> Vec<(&TestDevice, u64)> {
+    let first = setting("EINSMITH_TEST_SEED").unwrap_or(0);
+    let seeds = |device: &TestDevice| {
+        let usual = usual * if device.target.features.tensor_copy { ENGINE_FACTOR } else { 1 };
+        first..first + setting("EINSMITH_TEST_CASES").unwrap_or(usual)
+    };
+    devices.iter().flat_map(|device| seeds(device).map(move |seed| (device, seed))).collect()
+}
+
+fn require_all<T>(results: Vec<Result<T, String>>) -> Vec<T> {
     let (passed, mut failures): (Vec<_>, Vec<_>) = results.into_iter().partition_result();
     failures.sort_by_key(String::len);
     let (count, shown) = (failures.len(), failures.iter().take(FAILURES_SHOWN).format("\n\n"));
     assert!(count == 0, "{count} of {} cases failed. The shortest:\n\n{shown}", count + passed.len());
+    passed
+}
 
-    for device in &devices {
-        let runs = passed.iter().filter(|(name, _)| **name == device.name).map(|(_, paths)| paths).collect_vec();
-        let counts = runs.iter().copied().flatten().counts();
-        println!("{}: {} cases passed; {:?}", device.name, runs.len(), counts.iter().sorted().format(" "));
-        for (path, share) in quotas(device) {
-            let (found, needed) = (counts.get(&path).copied().unwrap_or(0), runs.len() * share / 100);
-            assert!(
-                found >= needed || runs.len() < USUAL_CASES as usize,
-                "{}: only {found} cases took {path:?}",
-                device.name
-            );
+#[test]
+fn random_contractions_match_the_reference() {
+    let devices = all_devices();
+    let jobs = jobs(&devices, USUAL_CASES);
+    let passed = require_all(in_parallel(&jobs, |&(device, seed)| run(device, seed, None, None)));
+    let reach_quotas = |device: &TestDevice| {
+        let own = jobs.iter().zip(&passed).filter(|((of, _), _)| of.name == device.name).collect_vec();
+        let mut counts = own.iter().flat_map(|(_, run)| run.iter().flat_map(|run| run.paths.clone())).counts();
+        println!("{}: {} cases passed; {:?}", device.name, own.len(), counts.iter().sorted().format(" "));
+        let next = own.last().map_or(0, |((_, seed), _)| seed + 1);
+        // A few cases that reproduce a failure have no quota.
+        for (path, share) in quotas(device).into_iter().filter(|_| own.len() >= USUAL_CASES as usize) {
+            let (mut spare, found) = (next..next + SPARE_CASES, counts.entry(path).or_default());
+            while *found < (own.len() * share).div_ceil(100) {
+                let seed = spare.next().ok_or_else(|| format!("{}: only {found} cases took {path:?}", device.name))?;
+                *found += usize::from(run(device, seed, None, Some(path))?.is_some());
+            }
         }
+        Ok(())
+    };
+    require_all(in_parallel(&devices, reach_quotas));
+}
+
+#[test]
+fn random_contractions_match_the_reference_on_hard_data() {
+    let devices = all_devices();
+    let hardship = |seed: u64| Hardship::ALL[seed as usize % Hardship::ALL.len()];
+    let jobs = jobs(&devices, HARD_CASES);
+    let passed = require_all(in_parallel(&jobs, |&(device, seed)| run(device, seed, Some(hardship(seed)), None)));
+    // A bound that admits anything would pass a wrong kernel too.
+    let sharpness = jobs.iter().zip(passed.iter().flatten()).map(|((_, seed), run)| (hardship(*seed), run.is_sharp));
+    for (hardship, runs) in sharpness.into_group_map() {
+        let (sharp, all) = (runs.iter().filter(|&&is_sharp| is_sharp).count(), runs.len());
+        println!("{hardship:?}: {sharp} of {all} cases have a sharp bound");
+        assert!(2 * sharp >= all || all < HARD_CASES as usize, "{hardship:?}: only {sharp} of {all} bounds are sharp");
     }
 }
 

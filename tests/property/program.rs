@@ -1,5 +1,6 @@
-//! Random contractions, as source text with data on which their arithmetic is exact.
+//! Random contractions as source text, with hard data or with data on which their arithmetic is exact.
 
+use super::data::Hardship;
 use super::shape::Group::{Batch, Broadcast, Columns, Folded, Reduced, Rows};
 use super::shape::{self, Group, Index};
 use super::{one_in, pick, view};
@@ -46,23 +47,30 @@ struct Writer<'a> {
 }
 
 /// A random case. If `matrix` is asked for, it suits one of the target's matrix instructions, where there is any.
-pub fn draw(rng: &mut Rng, target: &Target, matrix: bool) -> Drawn {
+pub fn draw(rng: &mut Rng, target: &Target, matrix: bool, hardship: Option<Hardship>) -> Drawn {
     let families = target.mma.iter().map(|atom| atom.family).dedup().collect_vec();
     let family = families.get(usize::from(families.len() > 1 && one_in(rng, 3))).copied().filter(|_| matrix);
     let atoms = target.mma.iter().filter(|atom| Some(atom.family) == family);
     let kinds = atoms.map(|atom| ([atom.a.element, atom.b.element], atom.tf32)).unique().collect_vec();
     // Of the many pairs of narrow types, none is as important as the 16-bit and 64-bit ones.
     let usual = kinds.iter().copied().filter(|([a, _], _)| matches!(a.bytes(), 2 | 8)).collect_vec();
-    let pool = if rng.bool() { &usual } else { &kinds };
+    let pool = if rng.bool() && hardship.is_none() { &usual } else { &kinds };
     let (mut inputs, tf32) = rng.choice(pool).copied().unwrap_or_else(|| (any_inputs(rng), one_in(rng, 10)));
     if inputs[0] == F64 && matrix && one_in(rng, 3) {
         inputs = pick(rng, &[[C128; 2], [C64; 2], [C128, F64]]);
     }
-    let indices = shape::draw(rng, matrix, if matrix { MATRIX_VOLUME } else { SCALAR_VOLUME });
+    let mut indices = shape::draw(rng, matrix, if matrix { MATRIX_VOLUME } else { SCALAR_VOLUME });
+    if hardship == Some(Hardship::LongSum) {
+        shape::lengthen(rng, &mut indices, matrix);
+    }
     let (orderly, case) = (if matrix { !one_in(rng, 4) } else { one_in(rng, 4) }, Case::default().seed(rng.u64(..)));
     let writer =
         Writer { rng, indices: &indices, matrix, orderly, parameters: Vec::new(), statements: Vec::new(), case };
-    Drawn { case: writer.contraction(inputs, tf32), indices, family }
+    let case = writer.contraction(inputs, tf32);
+    let harden = |case: Case, (hardship, side): (Hardship, usize)| {
+        case.draw(["A", "B"][side], move |rng| hardship.draw(rng, inputs[side], side)).approximate()
+    };
+    Drawn { case: hardship.into_iter().cartesian_product(0..2).fold(case, harden), indices, family }
 }
 
 fn any_inputs(rng: &mut Rng) -> [Element; 2] {
@@ -114,6 +122,8 @@ impl<'a> Writer<'a> {
         }
         let mut subscripts = axes.iter().map(|index| index.name.clone()).collect_vec();
         let (axis, other) = (self.rng.usize(..axes.len()), pick(self.rng, &axes));
+        // The axis grows by the other's extent, which must not square the size of the tensor.
+        let other = if other.extent > 1000 { axes[axis] } else { other };
         let (i, j, extent, shift) = (&axes[axis].name, &other.name, axes[axis].extent, self.rng.i64(0..10));
         let (subscript, reach) = match self.rng.u8(..9) {
             0 | 1 => (format!("{i} + {j} - 1"), extent + other.extent),
@@ -134,7 +144,8 @@ impl<'a> Writer<'a> {
             declared.insert(0, declared[axis].clone());
             subscripts.insert(0, i.clone());
         }
-        format!("{name}[{}]", subscripts.join(", "))
+        let outside = if element != Bool && one_in(self.rng, 3) { " else 2" } else { "" };
+        format!("{name}[{}]{outside}", subscripts.join(", "))
     }
 
     /// An operand, sometimes under a function that keeps its type.
@@ -207,6 +218,12 @@ impl<'a> Writer<'a> {
             }
             15 => (over("sum", format!("({a} * {b} + {})", self.tensor("S", inputs[0], &[]))), kind),
             12..15 => (over(if is_ordered && self.rng.bool() { "max" } else { "sum" }, format!("{a} + 0")), kind),
+            16 => {
+                let third = self.partial_tensor("W", inputs[0], &[Rows, Columns, Reduced, Batch]);
+                let term =
+                    if self.rng.bool() { format!("({a} * {b}) * {third}") } else { format!("{a} * ({b} * {third})") };
+                (over("sum", term), kind)
+            }
             _ => (over("sum", format!("{a} * {b}")), kind),
         }
     }

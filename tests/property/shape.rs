@@ -86,6 +86,18 @@ pub fn draw(rng: &mut Rng, matrix: bool, volume: i64) -> Vec<Index> {
     indices
 }
 
+/// Makes the first reduced index long, if there is one, and the others short enough to pay for it.
+pub fn lengthen(rng: &mut Rng, indices: &mut [Index], matrix: bool) {
+    for index in indices {
+        index.extent = match (index.leads, index.group) {
+            (true, Group::Reduced) => pick(rng, if matrix { &[4096, 8200, 36_864] } else { &[5000, 40_001, 140_000] }),
+            (true, Group::Rows | Group::Columns) if matrix => pick(rng, &[3, 8]),
+            (true, Group::Rows | Group::Columns) => pick(rng, &[1, 2]),
+            _ => 1,
+        };
+    }
+}
+
 /// The indices of `groups` in a random order. In an `orderly` one, a leading index is last, and so contiguous.
 pub fn axes<'i>(rng: &mut Rng, indices: &'i [Index], groups: &[Group], orderly: bool) -> Vec<&'i Index> {
     let mut axes = indices.iter().filter(|index| groups.contains(&index.group)).collect_vec();

@@ -14,6 +14,7 @@ pub use devices::{TestDevice, all_devices, devices, devices_at_each_level, devic
 pub use skip::{Lack, outside, skip};
 pub use trial::{Outcome, Trial};
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// The environment variable `name`, unless it is unset or empty.
@@ -26,15 +27,19 @@ pub fn setting(name: &str) -> Option<u64> {
     variable(name).map(|text| text.parse().unwrap_or_else(|_| panic!("{name}={text} is not a number")))
 }
 
-/// `work` of each job, in no particular order, on all cores. The test harness captures what it prints.
+/// `work` of each job, in the order of the jobs, on all cores. The test harness captures what it prints.
 pub fn in_parallel<Job: Sync, Done: Send>(jobs: &[Job], work: impl Fn(&Job) -> Done + Sync) -> Vec<Done> {
     let (next, cores) = (AtomicUsize::new(0), std::thread::available_parallelism().map_or(1, usize::from));
-    let worker = || Vec::from_iter(std::iter::from_fn(|| jobs.get(next.fetch_add(1, Ordering::Relaxed))).map(&work));
-    std::thread::scope(|scope| {
-        let workers: Vec<_> = (0..cores).map(|_| scope.spawn(worker)).collect();
+    let take = || {
+        let place = next.fetch_add(1, Ordering::Relaxed);
+        jobs.get(place).map(|job| (place, work(job)))
+    };
+    let done: BTreeMap<usize, Done> = std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..cores).map(|_| scope.spawn(|| Vec::from_iter(std::iter::from_fn(take)))).collect();
         workers
             .into_iter()
             .flat_map(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
             .collect()
-    })
+    });
+    done.into_values().collect()
 }

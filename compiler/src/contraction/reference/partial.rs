@@ -14,6 +14,7 @@ pub struct Row {
     /// Each error in the direction of its value.
     stretches: Numbers,
     has_fraction: bool,
+    is_unbounded: bool,
     is_unknown: bool,
 }
 
@@ -34,6 +35,8 @@ pub struct Partial {
     /// The largest that the running sum has been.
     pub peak: f64,
     pub has_fraction: bool,
+    /// Whether a factor is infinite or NaN.
+    pub is_unbounded: bool,
     pub is_unknown: bool,
     /// What each factor's own errors add.
     inherited: [Inherited; 2],
@@ -70,6 +73,7 @@ impl Row {
         refill(&mut self.stretches.re, has_error, factors, |x| along(x, x.value.real()));
         refill(&mut self.stretches.im, has_error && is_complex, factors, |x| along(x, x.value.imaginary()));
         self.has_fraction = !self.values.re.iter().chain(&self.values.im).all(|part| is_whole(*part));
+        self.is_unbounded = !self.magnitudes.iter().all(|size| size.is_finite());
         self.is_unknown = self.errors.re.contains(&f64::INFINITY);
     }
 
@@ -82,6 +86,7 @@ impl Row {
             magnitude: if self.integers.is_empty() { dot(&self.magnitudes, &other.magnitudes) } else { 0.0 },
             peak: value.l1_norm(),
             has_fraction: self.has_fraction || other.has_fraction,
+            is_unbounded: self.is_unbounded || other.is_unbounded,
             is_unknown: self.is_unknown || other.is_unknown,
             inherited: [self.errors_times(other), other.errors_times(self)],
         }
@@ -125,6 +130,7 @@ impl Partial {
             magnitude: self.magnitude + next.magnitude,
             peak: self.peak.max(self.value.l1_norm() + next.peak),
             has_fraction: self.has_fraction || next.has_fraction,
+            is_unbounded: self.is_unbounded || next.is_unbounded,
             is_unknown: self.is_unknown || next.is_unknown,
             inherited: [join(self.inherited[0], next.inherited[0]), join(self.inherited[1], next.inherited[1])],
         }

@@ -87,8 +87,11 @@ impl Sum {
             Kind::Float => Bounded::real(partial.value.re, error + self.rounding(partial), self.range),
             Kind::Complex => Bounded::complex(partial.value, error + self.rounding(partial), self.range),
         };
-        let may_overflow = Bounded::real(partial.magnitude, 0.0, self.range).value.real() != partial.magnitude;
-        let is_unknown = partial.is_unknown || (may_overflow && sum.magnitude().is_finite());
+        // Where terms of both signs can overflow on the way, their order decides which infinity comes out, if any.
+        let may_overflow =
+            !partial.is_unbounded && Bounded::real(partial.magnitude, 0.0, self.range).magnitude().is_infinite();
+        let has_one_sign = partial.magnitude.is_finite() && partial.value.re.abs() >= partial.magnitude * (1.0 - 1e-9);
+        let is_unknown = partial.is_unknown || (may_overflow && (sum.magnitude().is_finite() || !has_one_sign));
         Bounded { error: if is_unknown { f64::INFINITY } else { sum.error }, ..sum }
     }
 
