@@ -28,7 +28,9 @@ fn a_long_sum_of_tenths_is_right_to_a_few_units_in_the_last_place() {
         let expected = element.round(0.1.into()).real() * terms as f64;
         // One work-group takes it all, as each does its share of a far longer sum. Its runs are whole steps.
         let simulated = (element == Element::F32).then_some(("sim:sm_80", "split_k(1)", 16.0));
-        for (device, schedule, units) in [("cpu", "", 4.0)].into_iter().chain(simulated) {
+        for (device, schedule, units) in
+            [("cpu", "split_k(1)", 4.0), ("cpu", "split_k(16)", 4.0)].into_iter().chain(simulated)
+        {
             let error = error(&sum.clone().schedule(schedule), &TestDevice::named(device), expected);
             assert!(error <= units * epsilon, "on {device}, off by {error:e}\n{sum}");
         }

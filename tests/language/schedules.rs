@@ -104,6 +104,16 @@ fn the_launch_that_joins_many_parts_writes_the_result_itself() {
 }
 
 #[test]
+fn a_printed_schedule_never_names_the_index_of_a_split() {
+    let product =
+        case("(A: f16[b, m, k], B: f16[b, n, k]) -> C: f32[b, m, n]", "C[b, m, n] = sum[k](A[b, m, k] * B[b, n, k])");
+    let (product, device) =
+        (product.sizes(&[("b", 1), ("m", 3), ("n", 3), ("k", 512)]), TestDevice::named("sim:sm_80"));
+    let given = product.clone().schedule("instruction(mma) tile(b=1, m=16, n=8, k=64) waves(b=2) split_k(3)");
+    product.schedule(given.check(&device).plan.schedules().to_string()).check(&device);
+}
+
+#[test]
 fn a_prime_number_of_copies_for_each_thread_is_still_made_in_long_batches() {
     let odd = case("(A: f16[k, m], B: f16[n, k]) -> C: f16[n, m]", "C[n, m] = sum[k](A[k, m] * B[n, k])");
     let items = "tile(n=64, m=40, k=128) instruction(wgmma) rows(B) load(A=registers) producers(128)";

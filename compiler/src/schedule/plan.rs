@@ -239,6 +239,11 @@ impl Plan {
         let named = |index: IndexId, number: u32| (nest.name(index).to_owned(), number);
         let waves = DIMS.into_iter().filter(|&dim| [M, N].contains(&dim) || tiling.size(dim) / tiling.shape(dim) > 1);
         let waves = waves.filter(|&dim| dim != K || tiling.issuers[K] > 1);
+        // No item may name the index that a split adds, and any other index of a group stands for all of it.
+        let first = |dim: Dim| {
+            let mut group = tiling.orders[dim].iter().copied().chain(nest.product.group(dim));
+            group.find(|&index| Some(index) != walk.split.part())
+        };
         let sides = nest.product.sides.iter().zip(&self.operands);
         let (threads, waves): (Named<u32>, Named<u32>) = match tiling.atom {
             None => (
@@ -248,7 +253,7 @@ impl Plan {
                     .collect(),
                 vec![],
             ),
-            Some(_) => (vec![], waves.map(|dim| named(tiling.orders[dim][0], tiling.issuers[dim])).collect()),
+            Some(_) => (vec![], waves.filter_map(|dim| Some(named(first(dim)?, tiling.issuers[dim]))).collect()),
         };
         let store = match &self.staging {
             None => StorePath::Direct,

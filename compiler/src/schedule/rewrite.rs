@@ -1,6 +1,7 @@
 //! The schedule items that change what a kernel computes: fused indices, repacked operands and split reductions.
 
 use super::nest::{Nest, find};
+use super::runs::Runs;
 use super::{PlanError, Setting, VECTOR_BYTES, require};
 use crate::contraction::{Access, Contraction, Index, IndexId, Precision, Reduction, Subscript, Tensor, Value};
 use crate::layout::Dim;
@@ -147,12 +148,20 @@ impl Helpers {
         if shared || sparse {
             self.before.push(statement(nest, &sums, None, &Value::Const(accumulator, op.identity(accumulator))));
         }
-        let (epilogue, sum) = (&nest.product.epilogue, Value::Read(sums.clone()));
+        let epilogue = |sum: Value| {
+            nest.product.epilogue.rewrite(&mut |node| matches!(node, Value::Reduced(_)).then(|| sum.clone()))
+        };
         self.after.push(if shared {
-            let epilogue = epilogue.rewrite(&mut |node| matches!(node, Value::Reduced(_)).then(|| sum.clone()));
-            statement(nest, &nest.result, None, &epilogue)
+            statement(nest, &nest.result, None, &epilogue(Value::Read(sums.clone())))
         } else {
-            statement(nest, &nest.result, Some((part, Reduction { op, body: sum })), epilogue)
+            // The parts are few, so they can be joined without losing what compensation has kept.
+            let joined = match (nest.product.runs, accumulator) {
+                (Some(Runs::Compensated), Element::F32) => Element::F64,
+                (Some(Runs::Compensated), Element::C64) => Element::C128,
+                _ => accumulator,
+            };
+            let reduction = Reduction { op, body: Value::Read(sums.clone()).cast(joined) };
+            statement(nest, &nest.result, Some((part, reduction)), &epilogue(Value::Reduced(joined).cast(accumulator)))
         });
         (nest.result, nest.product.epilogue) = (sums, Value::Reduced(accumulator));
         part
