@@ -9,7 +9,7 @@ set -uo pipefail
 source "$(dirname "$0")/environment.sh"
 
 # Steps take turns, since each that measures needs the machine to itself.
-steps=(runs library latency tune features tuned untuned sweeps calls cpu property checks shapes unseen)
+steps=(runs library latency tune features float8 tuned untuned sweeps calls cpu property checks shapes unseen)
 usage() { echo "usage: scripts/gpu.sh survey FOLDER [STEP...]; the steps are: ${steps[*]}" >&2 && exit 2; }
 (($#)) || usage
 results=$1 && shift
@@ -61,6 +61,11 @@ step_tune() { timeout 30 einsmith tune "${matmul[@]}" --device "$device" --budge
 step_features() {
     compare features --suite orders,batched,fused,sm_80
     compare features-tuned --suite narrow,conv,kmeans --tunings bench/h100.tunings
+}
+
+step_float8() {
+    compare float8 --filter '^f8_'
+    timeout 60 python3 bench/float8.py
 }
 
 step_tuned() { compare tuned --workloads bench/workloads.json --tunings bench/h100.tunings; }

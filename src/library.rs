@@ -149,7 +149,7 @@ fn manifest(
 /// A dense problem that stands for any size: `example` with its extents rounded up as far as vectors could use.
 pub(crate) fn large_like(program: &Program, example: Option<&Problem>) -> Result<Problem, Error> {
     let signature = program.signature();
-    let Some(example) = example else { return Ok(NamedProblem::typical(signature).build(signature)?) };
+    let Some(example) = example else { return Ok(NamedProblem::default().guide(signature)?) };
     let dense = NamedProblem { strides: Default::default(), ..NamedProblem::of(signature, example) };
     let mut rounded = dense.clone();
     rounded.sizes.values_mut().filter(|extent| **extent > 8).for_each(|extent| *extent = (*extent + 15) / 16 * 16);

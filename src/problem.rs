@@ -45,6 +45,12 @@ impl NamedProblem {
         NamedProblem { sizes, ..NamedProblem::default() }
     }
 
+    /// These values, and large extents for the rest. It guides a schedule and is never run, so its reads may leave
+    /// their tensors.
+    pub(crate) fn guide(&self, signature: &Signature) -> Result<Problem, CallError> {
+        self.over(NamedProblem::typical(signature)).build(&Signature { reaches: Vec::new(), ..signature.clone() })
+    }
+
     /// These values, and those of `other` for the names that these lack.
     pub(crate) fn over(&self, mut other: NamedProblem) -> NamedProblem {
         other.sizes.extend(self.sizes.clone());

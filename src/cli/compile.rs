@@ -8,7 +8,7 @@ use super::output::{self, note, say};
 use crate::cache::Cache;
 use crate::device::Destination;
 use crate::job::Job;
-use crate::problem::{NamedProblem, describe};
+use crate::problem::describe;
 use crate::{Stages, files, library, source};
 use einsmith_compiler::contraction::Program;
 use itertools::Itertools;
@@ -69,11 +69,7 @@ fn job(
     let (signature, given) = (program.signature(), options.one()?);
     let job = match options.problems(program, slice::from_ref(program))?.into_iter().next() {
         Some(problem) => Job::new(program, destination, problem),
-        None => library::aligned(Job::new(
-            program,
-            destination,
-            given.over(NamedProblem::typical(signature)).build(signature)?,
-        )),
+        None => library::aligned(Job::new(program, destination, given.guide(signature)?)),
     };
     let tunings = options.read_tunings(&Cache::of_user())?.of(program, destination);
     Ok(job.scheduled(schedule.parse()?.as_ref()).tuned(&tunings))

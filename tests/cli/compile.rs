@@ -50,6 +50,21 @@ fn a_library_of_version_1_runs() {
 }
 
 #[test]
+fn a_library_refuses_only_the_calls_in_which_a_maximum_leaves_its_tensor() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "pool.contraction",
+        "contraction pool(X: f32[n]) -> Y: f32[p] where w = 3 { Y[p] = max[w](X[2*p + w]) }",
+    );
+    sandbox.succeeds("compile pool.contraction --target cpu --emit asm");
+    sandbox.succeeds("compile pool.contraction --target cpu --emit library -o pool.library");
+    let library = Library::read(sandbox.path("pool.library")).unwrap();
+    let call = |n| library.manifests()[0].signature.problem().size("n", n)?.size("p", 4)?.build();
+    assert!(call(9).is_ok());
+    assert_mentions(&call(8).unwrap_err().to_string(), &["X[2*p + w]", "position 8", "`else`"]);
+}
+
+#[test]
 fn a_library_is_right_at_sizes_and_strides_that_it_was_not_made_for() {
     let sandbox = Sandbox::new();
     sandbox.write("dot.contraction", "contraction dot(x: f64[n], y: f64[n]) -> z: f64[] { z[] = sum[n](x[n] * y[n]) }");
