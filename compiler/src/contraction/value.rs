@@ -205,7 +205,10 @@ impl Value {
             Value::Select(condition, a, b) => {
                 Some(Value::Select(condition.clone(), a.coarsened().into(), b.coarsened().into()))
             }
-            Value::Binary(BinaryOp::Mul, ..) | Value::Unary(UnaryOp::Neg, _) | Value::UnlessZero(..) => None,
+            Value::Binary(BinaryOp::Mul, ..)
+            | Value::Unary(UnaryOp::Neg, _)
+            | Value::UnlessZero(..)
+            | Value::Bracket(_) => None,
             _ => Some(node.clone()),
         })
     }
