@@ -34,7 +34,7 @@ fn product(signature: &str, body: &str, [m, n, k]: [i64; 3]) -> Case {
 /// Two steps of a product on `atom`, with an edge along each index.
 fn on_atom(atom: &MmaAtom) -> Case {
     let (a, b, c, [m, n, k]) = (atom.a.element, atom.b.element, atom.acc.element, atom.shape);
-    let body = format!("{} C[m, n] = sum[k](A[m, k] * B[n, k])", if atom.tf32 { "precision tf32\n" } else { "" });
+    let body = format!("precision fast{}  C[m, n] = sum[k](A[m, k] * B[n, k])", if atom.tf32 { ", tf32" } else { "" });
     let sizes = [m + 3, n - 1, k + k / 2].map(i64::from);
     product(&format!("(A: {a}[m, k], B: {b}[n, k]) -> C: {c}[m, n]"), &body, sizes).schedule(format!(
         "instruction({}, m{m}n{n}k{k}) tile(m={m}, n={n}, k={k}) load(A=registers, B=registers) stages(2) store(direct) \

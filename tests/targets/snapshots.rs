@@ -13,6 +13,7 @@ fn pinned() -> Vec<(Example, &'static Target, Schedules)> {
         for (_, schedule) in schedules.0.iter_mut().filter(|_| target.backend != Backend::Host) {
             schedule.stages.get_or_insert(1);
             schedule.store.get_or_insert(StorePath::Direct);
+            schedule.producers.get_or_insert(0);
             schedule.persistent.get_or_insert(0);
         }
         (Example::named(name), target, schedules)
