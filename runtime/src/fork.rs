@@ -8,7 +8,7 @@ use std::ffi::c_int;
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::sync::{self, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{self, LazyLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 static GATE: RwLock<()> = RwLock::new(());
 static GENERATION: AtomicU64 = AtomicU64::new(0);
@@ -33,6 +33,12 @@ impl Drop for Postponed {
     fn drop(&mut self) {
         IS_INSIDE.set(self.0.is_none());
     }
+}
+
+/// The value of `lazy`. A child that was forked while another thread made it would wait for that thread for good.
+pub fn force<T>(lazy: &LazyLock<T>) -> &T {
+    let _postponed = postpone();
+    lazy
 }
 
 /// How many forks lie between the program's start and this process. No thread of an earlier generation is here.

@@ -130,6 +130,21 @@ def test_a_child_makes_the_call_that_its_parent_was_compiling(delay: float, tmp_
     run(script, tmp_path)
 
 
+def test_a_child_makes_the_call_whose_tables_its_parent_was_filling(tmp_path: Path) -> None:
+    script = """
+        def race(delay):
+            call = lambda: einsmith.einsum("i,i", [1, 2], [3, 4]) == 11
+            threading.Thread(target=call).start()
+            time.sleep(delay)
+            assert_in_a_child(call)
+            return True
+        # Each parent is a process that has yet to make its first call.
+        for step in range(40):
+            assert_in_a_child(lambda: race(step * 1e-4))
+    """
+    run(script, tmp_path)
+
+
 def test_children_of_a_busy_parent_get_their_results(tmp_path: Path) -> None:
     script = """
         def is_right(size):

@@ -8,6 +8,7 @@ mod simt;
 
 pub use atom::{Argument, Family, Fragment, MmaAtom, Spelling};
 pub use cpu::Level;
+use einsmith_runtime::fork;
 pub(crate) use nvidia::oldest_ptx;
 use std::sync::LazyLock;
 
@@ -46,7 +47,7 @@ impl Target {
         static ALL: LazyLock<Vec<Target>> = LazyLock::new(|| {
             [nvidia::targets(), amd::targets(), cpu::targets(), simt::targets()].into_iter().flatten().collect()
         });
-        &ALL
+        fork::force(&ALL).as_slice()
     }
 
     /// The target that `--target` calls `name`; `cpu` is the best level of this machine.
@@ -65,7 +66,7 @@ impl Target {
             };
             Target::all().iter().cloned().filter_map(narrow).collect()
         });
-        NARROWED.iter().find(|target| target.name == self.name).unwrap_or(self)
+        fork::force(&NARROWED).iter().find(|target| target.name == self.name).unwrap_or(self)
     }
 }
 
