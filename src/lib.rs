@@ -38,6 +38,7 @@ mod tensile;
 mod tensor;
 mod tune;
 mod tunings;
+mod warning;
 mod worker;
 mod workload;
 

@@ -4,11 +4,11 @@
 //! it and replace it in one step, so readers need no lock.
 
 use crate::cache::Cache;
-use crate::cli::output::warn;
 use crate::device::Destination;
 use crate::error::one_line;
 use crate::job::Job;
 use crate::problem::NamedProblem;
+use crate::warning::warn;
 use crate::{Error, files};
 use einsmith_compiler::contraction::{self, Program, Source};
 use einsmith_compiler::schedule::Schedules;

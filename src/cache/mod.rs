@@ -5,7 +5,7 @@
 
 mod trim;
 
-use crate::cli::output::warn;
+use crate::warning::warn;
 use crate::{Error, files};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -35,12 +35,6 @@ pub(crate) fn note(line: impl Display) {
     let _ = writeln!(io::stderr(), "note: {line}");
 }
 
-/// Tells standard error that something is wrong, though the work goes on. It may be that of a program that embeds einsmith.
-pub(crate) fn warn(line: impl Display) {
-    let _stderr_has_a_lock = einsmith_runtime::fork::postpone();
-    let _ = writeln!(io::stderr(), "warning: {line}");
-}
-
 /// Writes a diagnostic to standard error.
 pub(super) fn complain(report: impl Into<miette::Report>) {
     let _ = writeln!(io::stderr(), "{:?}", report.into());

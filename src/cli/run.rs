@@ -189,15 +189,14 @@ impl Input<'_> {
     }
 }
 
-/// Whether a finite part of `value` becomes infinite or NaN in `element`, or saturates past what rounding could explain.
+/// Whether a part of `value` is past the range of `element`, so that it would saturate or stop being finite.
 fn overflows(value: Number, element: Element) -> bool {
-    // The coarsest type, `f8e5m2`, has two bits of fraction.
-    const ROUNDING: f64 = 1.0 / 8.0;
-    let rounded = element.round(value);
-    let is_kept = |(given, kept): (f64, f64)| {
-        !given.is_finite() || given.abs() <= 1.0 || (kept - given).abs() <= ROUNDING * given.abs()
-    };
-    !(is_kept((value.real(), rounded.real())) && is_kept((value.imaginary(), rounded.imaginary())))
+    let round = |part: f64| element.real().round(Number::Float(part)).real();
+    [value.real(), value.imaginary()].into_iter().filter(|part| part.abs() > 1.0).any(|part| {
+        // Within the range, rounding commutes with doubling.
+        let kept = round(part);
+        kept != part && (kept.is_infinite() || kept != 2.0 * round(part / 2.0))
+    })
 }
 
 /// The kernel, and what chose its schedule.

@@ -201,4 +201,8 @@ fn data_is_rounded_to_a_narrower_type_but_not_past_its_range() {
         sandbox.succeeds(&format!("{run} A=near.npy"));
         assert_mentions(&sandbox.fails(&format!("{run} A=far.npy")), &["far.npy", "-70000", "range", element]);
     }
+    for value in ["465.", "np.inf"] {
+        sandbox.numpy(&format!("np.save('past', [{value}])"));
+        assert_mentions(&sandbox.fails("run --einsum 'i->i' --dtype f8e4m3 --device cpu --in A=past.npy"), &["range"]);
+    }
 }
