@@ -104,6 +104,18 @@ impl Element {
         self.bytes() / self.real().bytes()
     }
 
+    /// Whether every value of `other` is also a value of this type.
+    pub fn holds(self, other: Element) -> bool {
+        let (own_bytes, other_bytes) = (self.real().bytes(), other.real().bytes());
+        match (self.kind(), other.kind()) {
+            _ if self == other => true,
+            (_, Kind::Bool) => true,
+            (Kind::Integer, Kind::Integer) => own_bytes > other_bytes && (other.is_unsigned() || !self.is_unsigned()),
+            (Kind::Complex, Kind::Float) => own_bytes >= other_bytes,
+            (own_kind, other_kind) => own_kind >= other_kind && own_bytes > other_bytes,
+        }
+    }
+
     /// The type that the language calls `name`.
     pub fn from_name(name: &str) -> Option<Element> {
         Element::ALL.into_iter().find(|element| element.to_string() == name)

@@ -35,8 +35,8 @@ fn a_mean_of_large_values_divides_where_it_was_told_to() {
 fn the_factors_in_brackets_are_combined_first() {
     for (element, large) in [("f32", 1e20), ("c64", 1e20), ("f64", 1e200)] {
         let signature = format!("(A: {element}[i, k], B: {element}[k, j], C: {element}[i, k]) -> Y: {element}[i, j]");
-        let cast = format!("{element}(A[i, k] * B[k, j]) * C[i, k]");
-        for term in ["(A[i, k] * B[k, j]) * C[i, k]", "A[i, k] * (B[k, j] * C[i, k])", &cast] {
+        let first = ["", element, "conj", "sum[]"].map(|user| format!("{user}(A[i, k] * B[k, j]) * C[i, k]"));
+        for term in first.iter().map(String::as_str).chain(["A[i, k] * (B[k, j] * C[i, k])"]) {
             let product = case(&signature, &format!("Y[i, j] = sum[k]({term})")).sizes(&[("i", 3), ("j", 5), ("k", 4)]);
             is_near(
                 product.fill("A", move |_| large).fill("B", move |_| 1.0 / large).fill("C", move |_| large),

@@ -31,12 +31,13 @@ fn arithmetic_on_its_way_to_a_float_does_not_wrap() {
 }
 
 #[test]
-fn a_let_on_its_way_to_a_float_does_not_wrap_unless_it_has_a_type() {
+fn a_let_on_its_way_to_a_float_does_not_wrap_unless_it_has_a_narrow_type() {
     let through =
         |result: &str, body: &str| case(&format!("(X: i32[k]) -> y: {result}[]"), body).vector("X", &[1 << 30; 4]);
     through("f64", "let s[] = sum[k](X[k])  y[] = s / len(k)").gives(&[1 << 30]);
     through("f64", "let d[k] = 2 * X[k]  let s[] = max[k](d[k])  let big[] = s > 0  y[] = select(big, s, 0)")
         .gives(&[1i64 << 31]);
+    through("f64", "let s[] = sum[k](X[k])  let t: i64[] = s  y[] = t / len(k)").gives(&[1 << 30]);
     through("f64", "let s: i32[] = sum[k](X[k])  y[] = s").gives(&[0]);
     through("i32", "let s[] = sum[k](X[k])  let mean[] = s / 4  y[] = s + i32(mean)").gives(&[1 << 30]);
 }
@@ -104,4 +105,61 @@ fn signed_and_unsigned_integers_compare_by_value() {
 fn an_integer_is_not_rounded_to_be_compared_with_a_float() {
     map("i32", &[(1 << 24) + 1], "X[i] > f32(16_777_216)", "bool").gives(&[true]);
     map("u32", &[(1 << 24) + 1], "X[i] == 16_777_216.0", "bool").gives(&[false]);
+}
+
+#[test]
+fn a_choice_between_an_integer_and_a_float_does_not_round_an_integer_result() {
+    let odd = (1 << 24) + 1;
+    for value in ["max(X[i], f32(5))", "min(X[i], inf)", "select(i == 0, X[i], 0.5)"] {
+        map("i32", &[odd], value, "i32").gives(&[odd]);
+    }
+    map("i32", &[odd], "max(X[i], 0.5) == X[i]", "bool").gives(&[true]);
+}
+
+#[test]
+fn a_signed_integer_beside_a_u64_keeps_its_sign_on_the_way_to_a_float() {
+    let mixed = |signed: &str, value: &str, result: &str, unsigned: u64| {
+        let signature = format!("(A: {signed}[i], B: u64[i]) -> Y: {result}[i]");
+        case(&signature, &format!("Y[i] = {value}")).vector("A", &[-7, -7]).vector("B", &[unsigned; 2])
+    };
+    for signed in ["i8", "i32", "i64"] {
+        mixed(signed, "A[i] + B[i]", "f64", 5).gives(&[-2, -2]);
+        mixed(signed, "sum[k](A[k] * B[k])", "f32", 5).gives(&[-70, -70]);
+        mixed(signed, "select(i > 0, A[i], B[i])", "f64", 1 << 63).gives(&[2f64.powi(63), -7.0]);
+        mixed(signed, "A[i + 1] else B[i]", "f64", 5).gives(&[-7, 5]);
+        mixed(signed, "A[i] + B[i]", "u64", 5).gives(&[u64::MAX - 1; 2]);
+        mixed(signed, "u8(A[i] + B[i])", "f32", 5).gives(&[254, 254]);
+    }
+}
+
+/// An `i64` result widens its statement whatever the ranges of the values, so it judges what the compiler infers from them.
+#[test]
+fn random_arithmetic_gives_a_float_the_value_that_it_gives_an_i64() {
+    fn expression(random: &mut fastrand::Rng, depth: u32) -> String {
+        if depth == 0 {
+            return ["A[i]", "B[i]", "A[i]", "B[i]", "sum[k](A[k])", "max[k](B[k])", "3", "40000"][random.usize(..8)]
+                .into();
+        }
+        let [a, b] = [depth - 1, random.u32(..depth)].map(|depth| expression(random, depth));
+        match random.u32(..7) {
+            choice @ 0..4 => format!("({a} {} {b})", ["+", "-", "*", "*"][choice as usize]),
+            4 => format!("max({a}, {b})"),
+            5 => format!("abs({a} - B[i])"),
+            _ => format!("select({a} < {b}, {a}, A[i])"),
+        }
+    }
+    let types =
+        [("i8", -128, 127), ("u8", 0, 255), ("i16", -32768, 32767), ("u16", 0, 65535), ("i32", i32::MIN, i32::MAX)];
+    let cpu = TestDevice::named("cpu");
+    for seed in 0..60 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let [(a, a_low, a_high), (b, b_low, b_high)] = [(); 2].map(|()| types[random.usize(..types.len())]);
+        let value = format!("{} * A[i]", expression(&mut random, 2));
+        let [float, integer] = ["f64", "i64"].map(|result| {
+            let program = case(&format!("(A: {a}[i], B: {b}[i]) -> Y: {result}[i]"), &format!("Y[i] = {value}"));
+            let program = program.vector("A", &[a_low, a_low, a_high, a_high, a_high]);
+            program.vector("B", &[b_low, b_high, b_low, b_high, 1]).approximate().check(&cpu).reals()
+        });
+        assert_eq!(float, integer, "{value} of {a} and {b}");
+    }
 }

@@ -31,6 +31,32 @@ fn an_infinity_does_not_round_the_integers_that_it_pads() {
     pool("i64", "max[w](X[p + w - 1] else -inf)").vector("X", &[odd, odd]).gives(&[odd, odd]);
     pool("u8", "min[w](X[p + w - 1] else inf)").vector("X", &[255, 255]).gives(&[255, 255]);
     map("i8", &[1], "X[i + 1] else -inf", "f32").gives(&[-INF]);
+    map("i64", &[odd, odd], "max(X[i - 1] else -inf, X[i])", "i64").gives(&[odd, odd]);
+    map("i8", &[1], "max(X[i - 1] else -inf, X[i + 1] else -inf)", "i32").gives(&[i32::MIN]);
+}
+
+#[test]
+fn no_other_float_rounds_the_integers_that_it_pads() {
+    let odd = (1 << 24) + 1;
+    for (element, outside) in iproduct!(["i32", "u32", "i64"], ["-1e9", "0.0", "-1e30"]) {
+        pool(element, &format!("max[w](X[p + w - 1] else {outside})")).vector("X", &[odd; 2]).gives(&[odd; 2]);
+    }
+    pool("i32", "sum[w](X[p + w - 1] else 0.5)").vector("X", &[odd]).gives(&[odd + 1]);
+    assert_eq!(refusal("(X: i64[i]) -> Y: i64[i]", "Y[i] = X[i - 1] else -inf + 1"), ErrorKind::Type);
+}
+
+#[test]
+fn an_infinity_that_pads_integers_stays_one_in_arithmetic() {
+    let dilation = "max[w](X[p + w - 1] else -inf + K[w])";
+    for (element, values, weights, expected) in
+        [("i32", [5, 4, 3], [-1, -1, -1], [4, 4, 3]), ("u8", [1, 1, 1], [9, 0, 0], [1, 10, 10])]
+    {
+        let bodies = [format!("Y[p] = {dilation}"), format!("let D[p] = {dilation}  Y[p] = D[p]")];
+        for (result, body) in iproduct!(["i32", "f32"], &bodies) {
+            let signature = format!("(X: {element}[p], K: {element}[w]) -> Y: {result}[p]");
+            case(&signature, body).vector("X", &values).vector("K", &weights).gives(&expected);
+        }
+    }
 }
 
 #[test]
@@ -102,15 +128,19 @@ fn a_read_that_leaves_its_tensor_under_max_min_or_all_needs_else() {
 #[test]
 fn only_the_calls_in_which_it_leaves_are_refused() {
     type Position = fn(i64, i64, i64) -> i64;
-    let subscripts: [(&str, Position); 6] = [
+    let subscripts: [(&str, Position); 10] = [
         ("step*p + w", |p, w, step| step * p + w),
         ("2*p - p + 1 - w", |p, w, _| p + 1 - w),
         ("(3*p + w) / 2", |p, w, _| (3 * p + w).div_euclid(2)),
         ("(p + w) % 4", |p, w, _| (p + w).rem_euclid(4)),
         ("(w - 2) % 8 - 3", |_, w, _| (w - 2).rem_euclid(8) - 3),
+        ("p - p % 2 + w", |p, w, _| p - p % 2 + w),
+        ("p - p / 2", |p, _, _| p - p / 2),
+        ("p + 1 - 2 * (p % 2)", |p, _, _| p + 1 - 2 * (p % 2)),
+        ("2 + step * (p % 3) - p / 3 + w", |p, w, step| 2 + step * (p % 3) - p / 3 + w),
         ("4 + step*(p - w)", |p, w, step| 4 + step * (p - w)),
     ];
-    for ((text, position), n, p, w, step) in iproduct!(subscripts, [0, 3, 5], 0..4, 0..4, [-1, 2]) {
+    for ((text, position), n, p, w, step) in iproduct!(subscripts, [0, 3, 5], 0..8, 0..3, [-1, 2]) {
         let leaves = iproduct!(0..p, 0..w).any(|(p, w)| !(0..n).contains(&position(p, w, step)));
         let sizes = [n, p, w, step];
         assert_eq!(refused("f32", &format!("max[w](X[{text}])"), sizes).is_some(), leaves, "{text} at {sizes:?}");

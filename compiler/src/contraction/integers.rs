@@ -3,7 +3,6 @@
 //! The checker uses that to move arithmetic to 64 bits only where it must, and the planner to move it back.
 
 use super::{BinaryOp, IndexId, ReduceOp, UnaryOp, Value};
-use crate::schedule::classify::holds_exactly;
 use einsmith_runtime::{Element, Kind, Number};
 use itertools::iproduct;
 
@@ -65,7 +64,7 @@ pub struct Extremes {
 pub fn arithmetic_operands(value: &Value) -> Vec<&Value> {
     match value {
         Value::Cast(to, inner) if inner.element().kind() == Kind::Integer && to.bytes() > inner.element().bytes() => {
-            if holds_exactly(*to, inner.element()) {
+            if to.holds(inner.element()) {
                 vec![inner]
             } else {
                 vec![]

@@ -6,7 +6,7 @@
 use super::runs::Runs;
 use crate::contraction::{Access, BinaryOp, Contraction, IndexId, ReduceOp, UnaryOp, Value};
 use crate::layout::Dim;
-use einsmith_runtime::{Element, Kind};
+use einsmith_runtime::Element;
 use std::collections::BTreeSet;
 
 /// One operand of the product: what is computed once per element of a tile, not once per term.
@@ -164,17 +164,5 @@ fn narrowest(value: &Value) -> Value {
     let Value::Cast(to, inner) = value else { return value.clone() };
     let inner = narrowest(inner);
     // A cast that stays keeps its operand's type, which decides whether it wraps or saturates.
-    if holds_exactly(*to, inner.element()) { inner } else { value.clone() }
-}
-
-/// Whether every value of `narrow` is also a value of `wide`.
-pub fn holds_exactly(wide: Element, narrow: Element) -> bool {
-    let (wide_bytes, narrow_bytes) = (wide.real().bytes(), narrow.real().bytes());
-    match (wide.kind(), narrow.kind()) {
-        _ if wide == narrow => true,
-        (_, Kind::Bool) => true,
-        (Kind::Integer, Kind::Integer) => wide_bytes > narrow_bytes && (narrow.is_unsigned() || !wide.is_unsigned()),
-        (Kind::Complex, Kind::Float) => wide_bytes >= narrow_bytes,
-        (wide, narrow) => wide >= narrow && wide_bytes > narrow_bytes,
-    }
+    if to.holds(inner.element()) { inner } else { value.clone() }
 }

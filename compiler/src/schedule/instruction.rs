@@ -1,6 +1,5 @@
 //! Which matrix instructions can compute a product, and how their issuers share a tile.
 
-use super::classify::holds_exactly;
 use super::nest::{Nest, PerDim, SIDE_DIMS};
 use super::resources::{ROLE_GRAIN, least_launch_registers, most_sum_registers};
 use super::{Instruction, PlanError, require};
@@ -27,8 +26,8 @@ pub fn eligible(nest: &Nest) -> Result<Vec<&'static MmaAtom>, String> {
         let sums_alike =
             matches!((atom.acc.element, sum.real()), (Element::I32, Element::U32) | (Element::F64, Element::F32));
         (atom.acc.element == sum.real() || sums_alike)
-            && holds_exactly(atom.a.element, inputs[0].real())
-            && holds_exactly(atom.b.element, inputs[1].real())
+            && atom.a.element.holds(inputs[0].real())
+            && atom.b.element.holds(inputs[1].real())
             && (nest.precision.tf32 || !atom.tf32)
             && (nest.precision.fast || !inputs.iter().any(|&input| would_flush(atom, input)))
             && !(atom.reads_shared && sum.kind() == Kind::Complex)

@@ -1,32 +1,9 @@
 //! Comparisons, `min` and `max`, which judge the numbers themselves even where no one type holds both.
 
-use super::typing::{Meaning, Rules, Typed};
+use super::typing::{Rules, Typed};
 use crate::contraction::{BinaryOp, Value};
 use einsmith_runtime::Element::{F64, I64, U64};
 use einsmith_runtime::{Kind, Number};
-
-impl Typed {
-    /// Whether it is an integer that may be past the greatest `i64`.
-    fn may_be_huge(&self) -> bool {
-        match &self.meaning {
-            Meaning::Literal(number) => matches!(number, Number::Integer(value) if *value > i64::MAX.into()),
-            Meaning::Value(value) => value.element() == U64,
-        }
-    }
-
-    /// Whether it is an integer that may be negative.
-    fn may_be_negative(&self) -> bool {
-        match &self.meaning {
-            Meaning::Literal(number) => matches!(number, Number::Integer(..0)),
-            Meaning::Value(value) => self.kind() == Kind::Integer && !value.element().is_unsigned(),
-        }
-    }
-
-    /// Whether it is an integer that `f32` may not hold.
-    fn is_wide_integer(&self) -> bool {
-        self.element().is_some_and(|element| element.kind() == Kind::Integer && element.bytes() >= 4)
-    }
-}
 
 /// The comparison `op(a, b)`.
 pub fn compare(rules: Rules, a: Typed, op: BinaryOp, b: Typed) -> Value {
@@ -53,7 +30,7 @@ pub fn compare(rules: Rules, a: Typed, op: BinaryOp, b: Typed) -> Value {
 pub fn extreme(rules: Rules, a: Typed, op: BinaryOp, b: Typed) -> Value {
     let (a, b) = if a.may_be_huge() && b.may_be_negative() { (b, a) } else { (a, b) };
     if !(a.may_be_negative() && b.may_be_huge()) {
-        let (a, b) = rules.unify(a, b, Kind::Integer);
+        let (a, b) = rules.unify_choices(a, b);
         return a.binary(op, b);
     }
     let (signed, unsigned) = (a.widen(I64), b.widen(U64));

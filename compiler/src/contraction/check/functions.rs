@@ -3,7 +3,6 @@
 use super::typing::{Meaning, Rules, Typed};
 use super::{Checked, comparison, count, unknown};
 use crate::contraction::{BinaryOp, ReduceOp, UnaryOp, Value};
-use crate::schedule::classify::holds_exactly;
 use einsmith_grammar::ast::Name;
 use einsmith_grammar::{ErrorKind, SourceError};
 use einsmith_runtime::{Element, Kind};
@@ -119,7 +118,7 @@ fn cast(operand: Typed, to: Element) -> Checked<Value> {
         Meaning::Value(value) if value.element() == to && matches!(to, Element::I32 | Element::U32) => {
             Ok(Value::Cast(to, value.into()))
         }
-        Meaning::Value(value) if holds_exactly(to, value.element()) => Ok(value.bracketed().cast(to)),
+        Meaning::Value(value) if to.holds(value.element()) => Ok(value.bracketed().cast(to)),
         _ => operand.convert(to),
     }
 }
@@ -133,7 +132,7 @@ fn unary(rules: Rules, op: UnaryOp, operand: Typed, user: &str) -> Checked<Value
     let value = rules.widen(operand, if keeps_integers { Kind::Integer } else { Kind::Float });
     let element = value.element();
     Ok(match (op, element.kind()) {
-        (Conj | Real, Kind::Integer | Kind::Float) | (Round | Floor, Kind::Integer) => value,
+        (Conj | Real, Kind::Integer | Kind::Float) | (Round | Floor, Kind::Integer) => value.bracketed(),
         (Imag, Kind::Integer | Kind::Float) => Value::zero(element),
         _ => value.unary(op),
     })

@@ -4,6 +4,7 @@ mod bounds;
 mod comparison;
 mod functions;
 mod padding;
+mod range;
 mod scope;
 mod sizes;
 mod statement;

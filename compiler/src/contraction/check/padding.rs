@@ -1,38 +1,68 @@
 //! Reads that may leave their tensor: `else`, and the places where the 0 that they give without it would mislead.
 
 use super::Checked;
+use super::range::ends;
 use super::typing::{Meaning, Rules, Typed};
-use crate::contraction::{Access, BinaryOp, Index, IndexId, Subscript, Value};
+use crate::contraction::integers::Interval;
+use crate::contraction::{Access, BinaryOp, Index, IndexId, ReduceOp, Subscript, Value};
 use einsmith_grammar::ast::{Expr, ExprKind};
 use einsmith_grammar::{ErrorKind, SourceError};
-use einsmith_runtime::{Element, HostExpr, HostOp, Kind, Number, Reach};
+use einsmith_runtime::{Element, HostExpr, Kind, Number, Reach};
 
-/// `written else outside`, where `read` is the meaning of `written`.
-pub fn padded(rules: Rules, written: &Expr, read: Typed, mut outside: Typed) -> Checked<Value> {
+/// `written else outside`, where `read` is the meaning of `written`, and `user` is what the whole is directly under.
+pub fn padded(rules: Rules, user: Option<ReduceOp>, written: &Expr, read: Typed, mut outside: Typed) -> Checked<Value> {
     let (ExprKind::Read(..), Meaning::Value(Value::Read(access))) = (&written.kind, &read.meaning) else {
         return Err(SourceError::new(ErrorKind::Syntax, "`else` follows an element of a tensor")
             .at(written.span, "not one")
             .advise("write it straight after the subscripts, as in `X[p - 1] else 0`; a choice is `select(c, a, b)`"));
     };
     let (element, inside) = (access.tensor.element, inside(access));
-    let stays_whole = element.kind() == Kind::Integer && rules.result.is_none_or(|to| to.kind() <= Kind::Integer);
     match outside.meaning {
-        // As a float, it would round every large integer that it is compared with.
-        Meaning::Literal(end @ Number::Float(value)) if value.is_infinite() && stays_whole => {
-            outside.meaning = Meaning::Literal(element.round(end));
+        // A plain read gives 0 outside, and can feed a matrix instruction as it is.
+        Meaning::Literal(Number::Integer(0)) => return Ok(read.widen(element)),
+        Meaning::Literal(one @ Number::Integer(1)) if element == Element::Bool => {
+            outside.meaning = Meaning::Value(Value::Const(element, one));
         }
-        Meaning::Literal(number @ Number::Integer(0 | 1)) if element == Element::Bool => {
-            outside.meaning = Meaning::Value(Value::Const(element, number));
+        _ if element.kind() == Kind::Integer && outside.kind() == Kind::Float && !rules.ends_in_float => {
+            outside = Typed { span: outside.span, meaning: beside_integers(element, rules.result, user, outside)? };
         }
         _ => {}
     }
-    let is_zero = matches!(outside.meaning, Meaning::Literal(Number::Integer(0)));
-    Ok(match inside {
-        Some(inside) if !is_zero => rules.select(inside, read, outside),
-        // A plain read gives 0 outside, and can feed a matrix instruction as it is.
-        _ if is_zero => read.widen(element),
-        _ => rules.select(Value::Const(Element::Bool, Number::Integer(1)), read, outside),
-    })
+    Ok(rules.select(inside.unwrap_or(Value::Const(Element::Bool, Number::Integer(1))), read, outside))
+}
+
+/// The float `outside`, in a type that does not round the integers of type `element` that it pads.
+fn beside_integers(
+    element: Element,
+    result: Option<Element>,
+    user: Option<ReduceOp>,
+    outside: Typed,
+) -> Checked<Meaning> {
+    if let Meaning::Literal(number) = outside.meaning {
+        let whole = Element::I64.round(number);
+        // Past the range of the tensor, it loses to every element, as the end of that range does.
+        let end = result.filter(|result| result.kind() == Kind::Integer && result.holds(element)).unwrap_or(element);
+        let end = end.round(number);
+        let always_loses = match user {
+            Some(ReduceOp::Max) => number.real() < Interval::of(element).min as f64,
+            Some(ReduceOp::Min) => number.real() > Interval::of(element).max as f64,
+            _ => false,
+        };
+        if whole.real() == number.real() {
+            return Ok(Meaning::Literal(whole));
+        } else if always_loses {
+            return Ok(Meaning::Literal(end));
+        }
+    }
+    if !Element::F64.holds(element) {
+        return Err(SourceError::new(
+            ErrorKind::Type,
+            format!("a float after `else` would round the `{element}` elements"),
+        )
+        .at(outside.span, "a float")
+        .advise("give a whole number; an infinity is exact only where the read is directly under `max` or `min`"));
+    }
+    Ok(Meaning::Value(outside.widen(Element::F64)))
 }
 
 /// The subscripts of `access` that can leave their axis, each with that axis's position and extent.
@@ -76,69 +106,10 @@ impl Site<'_> {
             place: place.clone(),
             user: self.user.to_owned(),
             axis,
-            ends: self.ends(subscript),
+            ends: ends(self.indices, subscript),
             extent: extent.clone(),
             loops: self.in_scope.iter().map(|&index| self.indices[index].extent.clone()).collect(),
         };
         value.reads().into_iter().flat_map(loose_axes).map(reach).collect()
-    }
-
-    /// The least and the greatest value of `subscript`. They are exact unless an index is in two quotients or
-    /// remainders, or both inside and outside one.
-    fn ends(&self, subscript: &Subscript) -> [HostExpr; 2] {
-        let mut terms = Vec::new();
-        let constant = collect_terms(subscript, 1.into(), &mut terms);
-        terms.into_iter().fold([constant.clone(), constant], |[low, high], (part, factor)| {
-            let [a, b] = self.ends_of_part(part).map(|end| end * factor.clone());
-            match factor {
-                HostExpr::Const(0..) => [low + a, high + b],
-                HostExpr::Const(_) => [low + b, high + a],
-                _ => [low + a.clone().apply(HostOp::Min, b.clone()), high + a.apply(HostOp::Max, b)],
-            }
-        })
-    }
-
-    fn ends_of_part(&self, part: &Subscript) -> [HostExpr; 2] {
-        match part {
-            Subscript::Index(index) => [0.into(), self.indices[*index].extent.clone() - 1],
-            Subscript::Div(dividend, divisor) => self.ends(dividend).map(|end| end.apply(HostOp::Div, *divisor)),
-            // Each level would double the formula.
-            Subscript::Mod(dividend, divisor) if divides(dividend) => [0.into(), (divisor - 1).into()],
-            Subscript::Mod(dividend, divisor) => {
-                let [low, high] = self.ends(dividend);
-                let lap = |end: &HostExpr| end.clone().apply(HostOp::Div, *divisor) * *divisor;
-                [(low.clone() - lap(&high)).apply(HostOp::Max, 0), (high - lap(&low)).apply(HostOp::Min, divisor - 1)]
-            }
-            _ => self.ends(part),
-        }
-    }
-}
-
-fn divides(subscript: &Subscript) -> bool {
-    match subscript {
-        Subscript::Index(_) | Subscript::Fixed(_) => false,
-        Subscript::Add(a, b) => divides(a) || divides(b),
-        Subscript::Scale(a, _) => divides(a),
-        Subscript::Div(..) | Subscript::Mod(..) => true,
-    }
-}
-
-/// Adds `factor` times `subscript` to `terms`, which has a factor for each distinct part, and returns the constant.
-fn collect_terms<'a>(
-    subscript: &'a Subscript,
-    factor: HostExpr,
-    terms: &mut Vec<(&'a Subscript, HostExpr)>,
-) -> HostExpr {
-    match subscript {
-        Subscript::Fixed(value) => value.clone() * factor,
-        Subscript::Add(a, b) => collect_terms(a, factor.clone(), terms) + collect_terms(b, factor, terms),
-        Subscript::Scale(a, by) => collect_terms(a, factor * by.clone(), terms),
-        part => {
-            match terms.iter_mut().find(|(known, _)| *known == part) {
-                Some((_, sum)) => *sum = sum.clone() + factor,
-                None => terms.push((part, factor)),
-            }
-            0.into()
-        }
     }
 }

@@ -52,7 +52,7 @@ impl Body<'_, '_> {
             let index = self.bind(name, Some(axis), true)?;
             self.scope.equate([self.extents[index], axis], written.left)?;
         }
-        self.rules.result = Some(result.tensor.element);
+        self.rules = self.rules.storing(result.tensor.element);
         let value = self.expression(&written.value)?.convert(result.tensor.element)?;
         Ok((result.tensor, value))
     }
@@ -60,7 +60,9 @@ impl Body<'_, '_> {
     fn intermediate(&mut self, written: &ast::Statement, left: &[Name]) -> Checked<(Arc<Tensor>, Value)> {
         let position = self.scope.names.len() - self.scope.signature.parameters.len();
         declare_once(&mut self.scope.names, &written.name)?;
-        self.rules.result = written.element.as_ref().map(element).transpose()?;
+        if let Some(name) = &written.element {
+            self.rules = self.rules.storing(element(name)?);
+        }
         self.bind_all(left, &written.value, true)?;
         let typed = self.expression(&written.value)?;
         let element = self.rules.result.or(typed.element()).unwrap_or(self.rules.promote(&[&typed], Kind::Integer));
@@ -127,10 +129,7 @@ impl Body<'_, '_> {
                 Meaning::Value(value) if expr.is_bracketed() => value.bracketed(),
                 meaning => return Ok(Typed { meaning, span }),
             },
-            ExprKind::Else(read, outside) => {
-                let (inside, outside) = (self.expression(read)?, self.expression(outside)?);
-                padding::padded(self.rules, read, inside, outside)?
-            }
+            ExprKind::Else(..) => return self.operand(expr, None),
             ExprKind::Not(inner) => self.expression(inner)?.condition("`not`")?.unary(UnaryOp::Not),
             ExprKind::Read(name, subscripts) => self.read(name, subscripts, span)?,
             ExprKind::Call(name, _) if name.text == "len" => {
@@ -140,6 +139,13 @@ impl Body<'_, '_> {
             ExprKind::Reduce(name, indices, body) => self.reduction(name, indices, body)?,
         };
         Ok(Typed::value(value, span))
+    }
+
+    /// An expression, directly under the reduction `user` or the function of its name.
+    fn operand(&mut self, expr: &Expr, user: Option<ReduceOp>) -> Checked<Typed> {
+        let ExprKind::Else(read, outside) = &expr.kind else { return self.expression(expr) };
+        let (inside, outside) = (self.expression(read)?, self.operand(outside, user)?);
+        Ok(Typed::value(padding::padded(self.rules, user, read, inside, outside)?, expr.span))
     }
 
     fn chain(&mut self, first: &Expr, rest: &[(Operator, Expr)]) -> Checked<Typed> {
@@ -224,7 +230,12 @@ impl Body<'_, '_> {
             Ok(_) => error.advise(format!("a tensor's subscripts are in brackets: `{}[…]`", name.text)),
             Err(_) => error,
         })?;
-        let typed: Vec<_> = arguments.iter().map(|argument| self.expression(argument)).collect::<Checked<_>>()?;
+        let (outer, user) = (self.rules, functions::reduction(name).ok());
+        if let Function::Cast(to) = function {
+            self.rules.ends_in_float = to.kind() >= Kind::Float;
+        }
+        let typed: Vec<_> = arguments.iter().map(|argument| self.operand(argument, user)).collect::<Checked<_>>()?;
+        self.rules = outer;
         // Against a literal, `max` and `min` clamp one value, and do not choose among several.
         if matches!(function, Function::Extreme(_)) && typed.iter().all(|argument| argument.element().is_some()) {
             arguments.iter().zip(&typed).for_each(|(written, typed)| self.keep_inside(name, written, typed));
@@ -246,13 +257,13 @@ impl Body<'_, '_> {
         })?;
         limits::enforce(names.len(), limits::EXTENTS, "indices in one reduction", name.span)?;
         let indices = self.bind_all(names, body, false)?;
-        let typed = self.expression(body)?;
+        let typed = self.operand(body, Some(op))?;
         if matches!(op, ReduceOp::Max | ReduceOp::Min | ReduceOp::All) && !indices.is_empty() {
             self.keep_inside(name, body, &typed);
         }
         let term = functions::term(self.rules, name, op, typed)?;
         names.iter().for_each(|name| _ = self.bound.remove(&name.text));
-        Ok(if indices.is_empty() { term } else { Value::Reduce(op, indices, term.into()) })
+        Ok(if indices.is_empty() { term.bracketed() } else { Value::Reduce(op, indices, term.into()) })
     }
 }
 

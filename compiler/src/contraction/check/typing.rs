@@ -41,6 +41,27 @@ impl Typed {
         if let Meaning::Value(value) = &self.meaning { Some(value.element()) } else { None }
     }
 
+    /// Whether it is an integer that may be past the greatest `i64`.
+    pub fn may_be_huge(&self) -> bool {
+        match &self.meaning {
+            Meaning::Literal(number) => matches!(number, Number::Integer(value) if *value > i64::MAX.into()),
+            Meaning::Value(value) => value.element() == Element::U64,
+        }
+    }
+
+    /// Whether it is an integer that may be negative.
+    pub fn may_be_negative(&self) -> bool {
+        match &self.meaning {
+            Meaning::Literal(number) => matches!(number, Number::Integer(..0)),
+            Meaning::Value(value) => self.kind() == Kind::Integer && !value.element().is_unsigned(),
+        }
+    }
+
+    /// Whether it is an integer that `f32` may not hold.
+    pub fn is_wide_integer(&self) -> bool {
+        self.element().is_some_and(|element| element.kind() == Kind::Integer && element.bytes() >= 4)
+    }
+
     /// As `element`, which is a type that it promotes to.
     pub fn widen(self, element: Element) -> Value {
         match self.meaning {
@@ -99,6 +120,8 @@ const REAL_PARTS: &str = "take `real(…)`, `imag(…)` or `abs(…)` of it";
 pub struct Rules {
     /// The type that the statement stores, which may widen all of it.
     pub result: Option<Element>,
+    /// Whether the value becomes a float, as far as the nearest cast or store that has a type tells.
+    pub ends_in_float: bool,
     /// Whether an operation that needs a float, and has no operand to take the width from, works in `f64`.
     prefers_double: bool,
 }
@@ -109,7 +132,17 @@ impl Rules {
         let is_double = |parameter: &Parameter| parameter.element.real() == Element::F64;
         let floats = signature.parameters.iter().filter(|parameter| parameter.element.kind() >= Kind::Float);
         let prefers_double = is_double(signature.result()) || floats.map(is_double).min().unwrap_or(false);
-        Rules { result: None, prefers_double }
+        Rules { result: None, ends_in_float: signature.result().element.kind() >= Kind::Float, prefers_double }
+    }
+
+    /// The rules for a statement that stores `result`.
+    pub fn storing(self, result: Element) -> Rules {
+        Rules { result: Some(result), ends_in_float: result.kind() >= Kind::Float, ..self }
+    }
+
+    /// Whether the value is sure to become a float. That of a `let` with no type may yet be cast, as a hash is.
+    fn is_stored_as_float(self) -> bool {
+        self.ends_in_float && self.result.is_some()
     }
 
     /// The type in which an operation on `operands` works, of kind `least` at least.
@@ -164,15 +197,29 @@ impl Rules {
 
     /// Two operands in the type that an operation on both works in.
     pub fn unify(self, a: Typed, b: Typed, least: Kind) -> (Value, Value) {
-        let element = self.promote(&[&a, &b], least);
+        let element = match self.promote(&[&a, &b], least) {
+            // A negative operand would become a huge float.
+            Element::U64 if self.is_stored_as_float() && (a.may_be_negative() || b.may_be_negative()) => Element::F64,
+            element => element,
+        };
         (a.widen(element), b.widen(element))
+    }
+
+    /// Two operands of which one is chosen, in a type that leaves it as it is where promotion would not.
+    pub fn unify_choices(self, a: Typed, b: Typed) -> (Value, Value) {
+        let is_changed = match self.promote(&[&a, &b], Kind::Integer) {
+            Element::F32 => !self.ends_in_float && (a.is_wide_integer() || b.is_wide_integer()),
+            Element::I64 => self.is_stored_as_float() && (a.may_be_huge() || b.may_be_huge()),
+            _ => false,
+        };
+        if is_changed { (a.widen(Element::F64), b.widen(Element::F64)) } else { self.unify(a, b, Kind::Integer) }
     }
 
     /// `a` where `condition` holds, and else `b`.
     pub fn select(self, condition: Value, a: Typed, b: Typed) -> Value {
         let (a, b) = match (a.kind(), b.kind()) {
             (Kind::Bool, Kind::Bool) => (a.widen(Element::Bool), b.widen(Element::Bool)),
-            _ => self.unify(a, b, Kind::Integer),
+            _ => self.unify_choices(a, b),
         };
         Value::Select(condition.into(), a.into(), b.into())
     }

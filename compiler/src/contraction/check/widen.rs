@@ -28,8 +28,9 @@ pub fn on_the_way_to_floats(statements: &mut [Statement], written: &[ast::Statem
     // A `let` is wide if a later statement needs it so, and that is known once those have been walked.
     let mut needed = HashSet::new();
     for (position, statement) in statements.iter_mut().enumerate().rev() {
-        let (storage, kind) = (statement.tensor.storage, statement.tensor.element.kind());
-        let is_wide = needed.contains(&storage) && (is_open(position) || kind == Kind::Bool);
+        let Tensor { storage, element, .. } = *statement.tensor;
+        let is_told_to_wrap = element.kind() == Kind::Integer && element.bytes() < 8;
+        let is_wide = needed.contains(&storage) && (is_open(position) || !is_told_to_wrap);
         let mut walker = Walker { lets: &lets, indices: &statement.indices, needed: &mut needed };
         statement.value = match lets.get(&storage).and_then(|known| known.wide.as_ref()).filter(|_| is_wide) {
             Some(wide) => {

@@ -14,5 +14,5 @@ pub fn result_type(operands: impl Iterator<Item = Element> + Clone) -> Element {
 /// Whether NumPy calls the cast from `narrow` to `wide` safe.
 pub fn holds(wide: Element, narrow: Element) -> bool {
     let is_last_resort = wide.real() == Element::F64 && narrow.kind() == Kind::Integer;
-    is_last_resort || crate::schedule::classify::holds_exactly(wide, narrow)
+    is_last_resort || wide.holds(narrow)
 }

@@ -110,7 +110,7 @@ fn real_function(op: UnaryOp, x: Bounded, element: Element) -> Bounded {
     let roundings = match op {
         UnaryOp::Sqrt if x.error == 0.0 && f64::from(value as f32).powi(2) == argument => 0.0,
         UnaryOp::Sqrt => 1.0,
-        // Its error grows along the lower tail, and stays under a quarter of the last place of `f16` or `bf16`.
+        // Its error grows along the lower tail, and this bound stays under a quarter of the last place of `f16` or `bf16`.
         UnaryOp::CoarseGelu => 512.0 + 40.0 * (x.error - argument).clamp(0.0, 15.0).powi(2),
         _ => ROUNDINGS,
     };

@@ -2,7 +2,6 @@
 
 use super::Indices;
 use crate::contraction::{BinaryOp, Index, Subscript, UnaryOp, Value};
-use crate::schedule::classify::holds_exactly;
 use einsmith_runtime::{Element, HostExpr, HostOp, Kind};
 
 /// A term of a sum, or of an `any`, taken apart. Every factor has the type of the whole.
@@ -51,9 +50,7 @@ impl<'a> Factors<'a> {
                     pending.push(inner);
                 }
                 // A float product may be taken in a wider type than it was written in; an integer one must wrap.
-                Value::Cast(to, inner)
-                    if inner.element().kind() >= Kind::Float && holds_exactly(*to, inner.element()) =>
-                {
+                Value::Cast(to, inner) if inner.element().kind() >= Kind::Float && to.holds(inner.element()) => {
                     pending.push(inner);
                 }
                 _ if factors.varies(node) => factors.varying.push(node.clone().cast(element)),

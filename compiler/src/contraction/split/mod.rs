@@ -12,7 +12,6 @@ mod product;
 
 use super::program::Statement;
 use super::{Access, Contraction, IndexId, Program, ReduceOp, Reduction, Sequence, Subscript, Tensor, Value};
-use crate::schedule::classify::holds_exactly;
 use einsmith_runtime::{Element, Problem};
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -80,7 +79,7 @@ impl Splitter<'_> {
             return value.clone();
         }
         value.rewrite(&mut |node| {
-            let is_widening = matches!(node, Value::Cast(to, inner) if holds_exactly(*to, inner.element()));
+            let is_widening = matches!(node, Value::Cast(to, inner) if to.holds(inner.element()));
             let free = node.free_indices();
             let is_whole = reductions(node).iter().any(|reduction| reduction.free_indices() == free);
             (is_whole && !is_widening).then(|| self.store(node.clone(), node.element()))

@@ -3,7 +3,6 @@
 use super::factors::{Factors, times};
 use super::{Indices, Splitter, order, reduce};
 use crate::contraction::{BinaryOp, IndexId, ReduceOp, UnaryOp, Value};
-use crate::schedule::classify::holds_exactly;
 use einsmith_runtime::{Element, Kind};
 use std::collections::HashMap;
 
@@ -159,7 +158,7 @@ fn fits_in(value: &Value, narrow: Element) -> bool {
     value.element() == Element::F32
         && match value {
             Value::Const(_, number) => narrow.round(*number) == *number,
-            Value::Cast(_, inner) => holds_exactly(narrow, inner.element()),
+            Value::Cast(_, inner) => narrow.holds(inner.element()),
             Value::Unary(UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Relu, a) | Value::Bracket(a) => fits_in(a, narrow),
             Value::Select(_, a, b) | Value::Binary(BinaryOp::Min | BinaryOp::Max, a, b) => {
                 fits_in(a, narrow) && fits_in(b, narrow)
