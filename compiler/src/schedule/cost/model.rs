@@ -8,8 +8,6 @@ use super::{SCHEDULERS, SECTOR, Weights, blend};
 
 /// How well the pipes of a unit overlap.
 const PIPES: f64 = 8.0;
-/// The cycles from the end of a queue's products until their thread can issue more, apart from its additions.
-const DRAIN: f64 = 100.0;
 
 /// The cycles of one step or of one epilogue.
 #[derive(Clone, Copy)]
@@ -102,10 +100,11 @@ impl Profile {
         let copies = step.async_copies + step.narrow_copies + step.register_copies;
         let interruptions = if has_roles { 0.0 } else { w.own_copy * copies * SCHEDULERS / self.waves };
         // An issuer that promotes short sums does not multiply meanwhile; only the other issuers can.
-        let promoting = step.promotions * DRAIN + step.promotion_instructions / self.waves;
+        let promoting = step.promotions * w.drain + step.promotion_instructions / self.waves;
         let in_turn = math * SCHEDULERS / self.waves + promoting;
-        let serial = if self.engine == Engine::Queue && step.promotions > 0.0 { serial.max(in_turn) } else { serial };
-        Cycles { busy, alone: blend(PIPES, [busy, serial]) + barrier + reads + gaps + interruptions }
+        let drains = self.engine == Engine::Queue && step.promotions > 0.0;
+        let (serial, restart) = if drains { (serial.max(in_turn), w.restart) } else { (serial, 0.0) };
+        Cycles { busy, alone: blend(PIPES, [busy, serial]) + barrier + reads + gaps + interruptions + restart }
     }
 
     fn engine_cycles(&self, w: &Weights) -> f64 {

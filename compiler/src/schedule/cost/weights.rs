@@ -111,6 +111,10 @@ weights! {
     step = 254.0,
     queue_step = 205.0,
     queue_slice = 7.43,
+    /// From the end of a queue's products until a thread that promotes them can issue more, apart from its additions,
+    /// and what each step adds for starting with an empty queue.
+    drain = 200.0,
+    restart = 80.0,
     /// Setting up the barriers and roles of a work-group.
     role_start = 22.2,
     /// The share of the multipliers' time that one sub-group to a scheduler leaves idle.
