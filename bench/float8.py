@@ -45,8 +45,8 @@ def main() -> None:
             folder = Path(name)
             np.save(folder / "x.npy", x.half().cpu().numpy())
             np.save(folder / "w.npy", w.half().cpu().numpy())
-            results = [result for fast in (False, True) for result in (by_einsmith(folder, fast), by_cublas(x, w, fast))]
-        errors = [float((result / exact - 1).abs().mean()) for result in results]
+            pairs = [(by_einsmith(folder, fast), by_cublas(x, w, fast)) for fast in (False, True)]
+        errors = [float((result / exact - 1).abs().mean()) for pair in pairs for result in pair]
         print(f"{length:>6} {errors[0]:>10.3%} {errors[1]:>10.3%} {errors[2]:>10.3%} {errors[3]:>12.3%}")
 
 
