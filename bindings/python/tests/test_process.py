@@ -39,6 +39,14 @@ def assert_in_a_child(check):
 """
 
 
+@pytest.fixture(autouse=True)
+def children_receive_ctrl_c():
+    """A shell's background job ignores SIGINT. Children inherit that, but a handler reverts to the default."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def run(script: str, cache: Path, **variables: str) -> None:
     command = [sys.executable, "-c", PRELUDE + textwrap.dedent(script)]
     subprocess.run(command, check=True, timeout=100, env=os.environ | variables | {"EINSMITH_CACHE": str(cache)})
