@@ -1,12 +1,12 @@
 //! What the targets in fuzz/ do with their input. Each panics on a bug, and on nothing else.
 
-use crate::Error;
-use crate::device::Destination;
-use crate::problem::NamedProblem;
-use crate::tunings::{self, Tunings};
-use einsmith_compiler::contraction::reference::{self, Coverage};
-use einsmith_compiler::contraction::{Einsum, EinsumOperand, ErrorKind, Program, Source, SourceError, check};
+use crate::api::Error;
+use crate::api::device::Destination;
+use crate::api::problem::NamedProblem;
+use crate::api::tunings::{self, Tunings};
 use einsmith_compiler::facts::Facts;
+use einsmith_compiler::program::{Einsum, EinsumOperand, ErrorKind, Program, Source, SourceError, check};
+use einsmith_compiler::reference::{self, Coverage};
 use einsmith_compiler::schedule::Schedules;
 use einsmith_compiler::target::Target;
 use einsmith_runtime::{Element, Library, Number, Problem, Signature};
@@ -41,7 +41,7 @@ fn split_and_evaluate(program: &Program) {
     let signature = program.signature();
     let Some(problem) = small_problem(signature) else { return };
     let mut terms = 0.0;
-    for contraction in program.contractions(&problem).contractions {
+    for contraction in einsmith_compiler::contraction::split(&program, &problem).contractions {
         black_box(contraction.describe(signature));
         let extents = contraction.indices.iter().map(|index| index.extent.evaluate(&problem, 0).unwrap_or(i64::MAX));
         terms += extents.map(|extent| extent.max(1) as f64).product::<f64>();
@@ -107,8 +107,14 @@ pub fn schedule(text: &str) {
         (&PROGRAMS[text.len() / targets.len() % PROGRAMS.len()], &targets[text.len() % targets.len()]);
     let problem = program.sizes()[0].problem(program.signature()).expect("the examples are valid");
     let facts = Facts::of(program.signature(), &problem, &[]);
-    let request =
-        einsmith_compiler::Request { program, target, problem: &problem, facts, schedules: &schedules, units: 8 };
+    let request = einsmith_compiler::CompileRequest {
+        program,
+        target,
+        problem: &problem,
+        facts,
+        schedules: &schedules,
+        units: 8,
+    };
     black_box(einsmith_compiler::plan(&request).map(|plan| plan.explain())).ok();
 }
 

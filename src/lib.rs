@@ -18,39 +18,18 @@
 //! Views, device buffers and streams are in [`runtime`]. That crate has no LLVM in it, and by itself runs what a
 //! [`LibraryBuilder`] compiles.
 
-mod bench;
-mod cache;
+mod api;
 mod cli;
-mod compiler;
-mod device;
-mod error;
-mod files;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod job;
-mod kernel;
-mod library;
-mod problem;
-mod rig;
-mod source;
-mod stages;
+mod measure;
 mod tensile;
-mod tensor;
 mod tune;
-mod tunings;
-mod warning;
-mod worker;
-mod workload;
 
+pub use api::{Compiler, Error, Kernel, LibraryBuilder, ScheduleError, Stages, open_device};
 #[doc(hidden)]
 pub use cli::run_command_line;
-pub use compiler::Compiler;
-pub use device::open_device;
 pub use einsmith_runtime as runtime;
-pub use error::{Error, ScheduleError};
-pub use kernel::Kernel;
-pub use library::LibraryBuilder;
-pub use stages::Stages;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/embedding.md")]

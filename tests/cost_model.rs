@@ -3,11 +3,11 @@
 //! What matters is the order of each workload's fast candidates. So a sample counts for more if it is fast or is thought
 //! to be, and most of an error that all of a workload's samples share is forgiven.
 
-use einsmith_compiler::contraction::{Source, check};
 use einsmith_compiler::facts::Facts;
-use einsmith_compiler::schedule::cost::{Profile, Weights};
+use einsmith_compiler::program::{Source, check};
+use einsmith_compiler::search::cost::{Profile, Weights};
 use einsmith_compiler::target::Target;
-use einsmith_compiler::{Request, plan};
+use einsmith_compiler::{CompileRequest, plan};
 use itertools::Itertools;
 use rayon::prelude::*;
 use serde::Deserialize;
@@ -49,7 +49,8 @@ impl Line {
         self.strides.iter().for_each(|(name, strides)| _ = problem.strides(name, strides).unwrap());
         let (problem, schedules) = (&problem.build().unwrap(), &self.schedule.parse().unwrap());
         let (target, facts) = (Target::named(&self.target)?, Facts::of(program.signature(), problem, &[]));
-        let plan = plan(&Request { program: &program, target, problem, facts, schedules, units: self.units }).ok()?;
+        let plan =
+            plan(&CompileRequest { program: &program, target, problem, facts, schedules, units: self.units }).ok()?;
         Some((self.workload, Sample { profile: plan.profile()?, seconds: self.seconds?, schedule: self.schedule }))
     }
 }

@@ -2,8 +2,8 @@
 //!
 //! The same facts simplify the kernel's expressions and become its run-time guard, so the two cannot disagree.
 
-use crate::contraction::Tensor;
-use crate::kernel::Range;
+use crate::expression::Tensor;
+use crate::range::Range;
 use einsmith_runtime::manifest::{Condition, Storage};
 use einsmith_runtime::{ArgumentLayout, HostExpr, HostOp, LARGEST_EXTENT, LARGEST_SUBSCRIPT, Problem, Signature};
 use std::collections::BTreeMap;

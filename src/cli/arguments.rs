@@ -2,8 +2,8 @@
 
 use super::tensile::{Import, Tensile};
 use super::values::{self, Assignments, Shard, Threads};
-use crate::problem::Scalar;
-use crate::tensor::TensorFile;
+use crate::api::problem::Scalar;
+use crate::measure::tensor::TensorFile;
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use einsmith_runtime::Element;
 use regex_lite::Regex;
@@ -263,7 +263,7 @@ pub(super) struct Bench {
     #[arg(long, value_name = "ITEMS")]
     pub(super) schedule: Vec<String>,
     /// Megabytes of inputs that launches take in turn, so that no cache holds them; 0 times warm caches
-    #[arg(long, value_name = "MB", default_value_t = crate::rig::ROTATED_MEGABYTES)]
+    #[arg(long, value_name = "MB", default_value_t = crate::measure::harness::ROTATED_MEGABYTES)]
     pub(super) rotate: u32,
     /// Write the results in Google Benchmark's format
     #[arg(long, value_name = "FILE")]

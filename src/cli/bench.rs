@@ -3,13 +3,13 @@
 use super::Invocation;
 use super::arguments::Bench;
 use super::output::{self, note, say};
-use crate::bench::table::{self, Table};
-use crate::bench::{Prepared, Record, json, plot};
-use crate::cache::Cache;
-use crate::device::Destination;
-use crate::job::{self, Job};
-use crate::workload::Workload;
-use crate::{Error, files};
+use crate::api::cache::Cache;
+use crate::api::device::Destination;
+use crate::api::job::{self, Job};
+use crate::api::{Error, files};
+use crate::measure::bench::table::{self, Table};
+use crate::measure::bench::{Prepared, Record, json, plot};
+use crate::measure::workload::Workload;
 use einsmith_runtime::DeviceInfo;
 use itertools::Itertools;
 use std::io;
@@ -92,7 +92,7 @@ fn report(options: &Bench, records: &[Record], device: &DeviceInfo) -> Result<()
         files::write(path, json::report(records, device).as_bytes())?;
     }
     if let Some(path) = &options.plot {
-        let bandwidth = Destination::of_device(device, options.device.target.as_deref())?.target.machine.bandwidth;
+        let bandwidth = Destination::of_device(device, options.device.target.as_deref())?.target.speeds.bandwidth;
         files::write(path, plot::roofline(records, &device.model, bandwidth).as_bytes())?;
     }
     let failed = records.iter().filter(|record| record.outcome.is_err()).count();

@@ -1,6 +1,6 @@
 //! The files that a command reads and writes, so that it writes over none that it needs or has just written.
 
-use crate::files;
+use crate::api::files;
 use einsmith_runtime::{behind_links, standard_stream};
 use miette::Diagnostic;
 use std::fs;

@@ -13,10 +13,10 @@ mod tensile;
 mod tune;
 mod values;
 
-use crate::cache::{self, Cache};
-use crate::device;
-use crate::error::contain;
-use crate::worker::{self, Launcher};
+use crate::api::cache::{self, Cache};
+use crate::api::device;
+use crate::api::error::contain;
+use crate::measure::worker::{self, Launcher};
 use arguments::{Command, CommandLine};
 use clap::{CommandFactory, Parser};
 use einsmith_runtime::{Device, DeviceInfo};
@@ -104,7 +104,7 @@ impl Invocation {
         Ok(true)
     }
 
-    fn open_device(&self, name: Option<&str>) -> Result<Arc<dyn Device>, crate::Error> {
+    fn open_device(&self, name: Option<&str>) -> Result<Arc<dyn Device>, crate::api::Error> {
         device::open_with_threads(name, self.threads)
     }
 
@@ -112,7 +112,7 @@ impl Invocation {
         Launcher { words: self.launcher.clone(), device: device.clone(), threads: self.threads }
     }
 
-    fn list_devices(&self) -> Result<(), crate::Error> {
+    fn list_devices(&self) -> Result<(), crate::api::Error> {
         for name in einsmith_runtime::device_names() {
             let device = match self.open_device(Some(&name)) {
                 Ok(device) => device,

@@ -1,6 +1,6 @@
 //! Standard output and standard error. Neither panics when its reader has gone.
 
-use crate::Error;
+use crate::api::Error;
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;

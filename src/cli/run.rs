@@ -5,16 +5,16 @@ use super::arguments::Run;
 use super::claims::Claims;
 use super::options::complete;
 use super::output::{note, say};
-use crate::Error;
-use crate::bench::table::duration;
-use crate::cache::Cache;
-use crate::device::{self, Destination};
-use crate::job::{self, Job};
-use crate::problem::describe;
-use crate::rig::{Data, Rig};
-use crate::tensor::{Dense, TensorFile};
-use einsmith_compiler::contraction::Program;
-use einsmith_compiler::contraction::reference::Coverage;
+use crate::api::Error;
+use crate::api::cache::Cache;
+use crate::api::device::{self, Destination};
+use crate::api::job::{self, Job};
+use crate::api::problem::describe;
+use crate::measure::bench::table::duration;
+use crate::measure::harness::{Data, Harness};
+use crate::measure::tensor::{Dense, TensorFile};
+use einsmith_compiler::program::Program;
+use einsmith_compiler::reference::Coverage;
 use einsmith_runtime::{CallError, Device, Element, Executable, Kind, Library, Number, Problem};
 use itertools::Itertools;
 use miette::Diagnostic;
@@ -75,7 +75,7 @@ pub(super) fn run(options: &Run, invocation: &Invocation) -> miette::Result<()> 
 
     let device = invocation.open_device(options.device.device.as_deref())?;
     let mut data = Data::random(&program, &problem, options.seed);
-    Rig::check_room(device.info(), &data, 1)?;
+    Harness::check_room(device.info(), &data, 1)?;
     for input in inputs {
         let position = program.signature().parameter(input.name).expect("its shape was accepted");
         input.check_type(program.signature().parameters[position].element)?;
@@ -94,12 +94,12 @@ pub(super) fn run(options: &Run, invocation: &Invocation) -> miette::Result<()> 
     say(format!("schedule: {}", kernel.schedule()))?;
     say(format!("from:     {origin}"))?;
 
-    let rig = Rig::new(&device, &data, 0)?;
-    let seconds = rig.rough_time(&kernel, rig.run(&kernel)?)?;
+    let harness = Harness::new(&device, &data, 0)?;
+    let seconds = harness.rough_time(&kernel, harness.run(&kernel)?)?;
     say(format!("time:     {}{}", duration(seconds), if device::is_simulator(info) { " to simulate" } else { "" }))?;
     if options.check {
         let expected = data.expected(Coverage::Sample)?;
-        rig.check(&expected)?.map_err(|mismatch| *mismatch)?;
+        harness.check(&expected)?.map_err(|mismatch| *mismatch)?;
         let sample = if expected.is_complete() { "all" } else { "a sample of" };
         let tolerance = expected.tolerance();
         let within = if tolerance == 0.0 { "exactly".into() } else { format!("within {tolerance:.1e} of their size") };
@@ -117,7 +117,7 @@ pub(super) fn run(options: &Run, invocation: &Invocation) -> miette::Result<()> 
                 result.element
             ));
         }
-        file.write(&rig.result(element, order)?, &result.name)?;
+        file.write(&harness.result(element, order)?, &result.name)?;
     }
     Ok(())
 }

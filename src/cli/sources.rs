@@ -1,17 +1,18 @@
 //! `check` and `fmt`. Each goes through every file, whatever is wrong with the ones before.
 
 use super::output::{complain, say};
-use crate::device::Destination;
-use crate::job::Job;
-use crate::{Error, files, source};
-use einsmith_compiler::contraction::{self, Program, Sizes};
+use crate::api::device::Destination;
+use crate::api::job::Job;
+use crate::api::{Error, files, source};
+use einsmith_compiler::program;
+use einsmith_compiler::program::{Program, Sizes};
 use einsmith_compiler::target::Target;
 use itertools::Itertools;
 use std::path::{Path, PathBuf};
 
 pub(super) fn check(paths: &[PathBuf]) -> miette::Result<bool> {
     Ok(for_each(paths, |path| {
-        contraction::check(&source::read(path)?)?.iter().try_for_each(check_schedules)?;
+        program::check(&source::read(path)?)?.iter().try_for_each(check_schedules)?;
         Ok(true)
     }))
 }

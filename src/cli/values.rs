@@ -1,7 +1,7 @@
 //! The values of options, as people type them.
 
-use crate::problem::{self, Scalar, Whole};
-use crate::tensor::TensorFile;
+use crate::api::problem::{self, Scalar, Whole};
+use crate::measure::tensor::TensorFile;
 use einsmith_runtime::Element;
 use itertools::Itertools;
 use std::ffi::OsString;

@@ -1,15 +1,14 @@
 //! Runs one group: compiles its candidates in batches, tries each on every size, and keeps the winners.
 
-use super::Session;
 use super::candidate::Candidate;
 use super::data::Data;
 use super::log::Log;
 use super::rank::Ranking;
-use super::solution;
 use super::subject::{Case, Subject};
 use super::trial::{self, Outcome, Trial, Validation};
-use crate::device::is_simulator;
-use crate::error::{Error, one_line};
+use super::{Session, solution};
+use crate::api::device::is_simulator;
+use crate::api::error::{Error, one_line};
 use einsmith_compiler::schedule::Schedules;
 use einsmith_runtime::Executable;
 use einsmith_runtime::manifest::Variant;

@@ -1,10 +1,9 @@
 //! The entry point of the fuzz target.
 
-use super::File;
 use super::candidate::Candidate;
 use super::subject::Subject;
-use super::{import, solution};
-use crate::device::Destination;
+use super::{File, import, solution};
+use crate::api::device::Destination;
 
 /// How many groups, sizes and candidates are looked at, since a few lines may stand for millions.
 const FEW: usize = 3;

@@ -9,9 +9,9 @@ use super::problem::letter;
 use super::rank::Ranking;
 use super::subject::{Case, Subject};
 use super::trial::{Outcome, Validation};
-use crate::Error;
+use crate::api::Error;
+use crate::api::device::is_simulator;
 use crate::cli::output::say;
-use crate::device::is_simulator;
 use einsmith_compiler::target::Backend;
 use itertools::Itertools;
 

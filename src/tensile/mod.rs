@@ -38,8 +38,8 @@ mod yaml;
 pub(crate) use import::{import, tunings};
 pub(crate) use run::run;
 
-use crate::device::Destination;
-use crate::tunings::Tunings;
+use crate::api::device::Destination;
+use crate::api::tunings::Tunings;
 use config::Config;
 use einsmith_runtime::Device;
 use error::{MOST_NOTES, Note, Read, ReadError};

@@ -6,7 +6,7 @@ use super::log::Log;
 use super::source::Translation;
 use super::subject::Subject;
 use super::{File, Session, import, library, output};
-use crate::{Error, files};
+use crate::api::{Error, files};
 use einsmith_runtime::{Executable, Library};
 use itertools::Itertools;
 use std::path::Path;

@@ -4,7 +4,7 @@ use super::config::Group;
 use super::globals::Globals;
 use super::problem::{Operand, ProblemType, letter};
 use super::sizes::{Size, TENSORS};
-use einsmith_compiler::contraction::Sizes;
+use einsmith_compiler::program::Sizes;
 use einsmith_runtime::{Kind, Number, Order};
 use itertools::Itertools;
 

@@ -7,15 +7,15 @@ use super::globals::Globals;
 use super::problem::letter;
 use super::sizes::{Size, TENSORS};
 use super::source::Translation;
-use crate::device::Destination;
-use crate::error::{Error, ScheduleError, contain};
-use crate::job::Job;
-use crate::problem::NamedProblem;
-use crate::tunings::Tuning;
-use einsmith_compiler::contraction::{self, Program, Sizes, Source};
+use crate::api::device::Destination;
+use crate::api::error::{Error, ScheduleError, contain};
+use crate::api::job::Job;
+use crate::api::problem::NamedProblem;
+use crate::api::tunings::Tuning;
 use einsmith_compiler::facts::Facts;
+use einsmith_compiler::program::{Program, Sizes, Source};
 use einsmith_compiler::schedule::{Schedule, Schedules};
-use einsmith_compiler::{ProgramPlan, Request};
+use einsmith_compiler::{CompileRequest, ProgramPlan, program::check};
 use einsmith_runtime::manifest::{Manifest, Variant};
 use einsmith_runtime::{ArgumentLayout, CallError, Problem, Signature};
 use itertools::Itertools;
@@ -49,7 +49,7 @@ impl<'a> Subject<'a> {
     ) -> miette::Result<Subject<'a>> {
         let translation = Translation::new(group);
         let source = Source::new(format!("{}.contraction", group.name), translation.contraction(&group.name, &[]));
-        let program = contraction::check(&source)?.remove(0);
+        let program = check(&source)?.remove(0);
         let signature = program.signature();
         let sizes = group.sizes.kept(&group.problem, max_sizes, globals.sort_problems);
         let problems: Vec<_> =
@@ -113,7 +113,7 @@ impl<'a> Subject<'a> {
 
     fn plan_with(&self, case: &Case, facts: Facts, schedules: &Schedules) -> Result<ProgramPlan, Error> {
         let (program, problem, Destination { target, units, .. }) = (&self.program, &case.problem, self.destination);
-        let request = Request { program, target, problem, facts, schedules, units: *units };
+        let request = CompileRequest { program, target, problem, facts, schedules, units: *units };
         contain(|| einsmith_compiler::plan(&request).map_err(|error| ScheduleError::new(error, None).into()))
     }
 
@@ -122,7 +122,7 @@ impl<'a> Subject<'a> {
     }
 
     pub fn manifest(&self, variants: Vec<Variant>) -> Manifest {
-        crate::job::manifest(&self.program, self.destination, variants)
+        crate::api::job::manifest(&self.program, self.destination, variants)
     }
 }
 

@@ -4,7 +4,7 @@ use super::data::{Data, PERIOD, complex, number};
 use super::expected::{self, Sample};
 use super::sizes::TENSORS;
 use super::subject::{Case, Subject};
-use crate::error::one_line;
+use crate::api::error::one_line;
 use einsmith_runtime::{Buffer, Call, CallError, Device, DeviceError, Executable, Stream, Timer};
 use itertools::Itertools;
 use std::sync::Arc;

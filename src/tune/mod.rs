@@ -8,8 +8,9 @@ mod referee;
 mod search;
 pub(crate) mod slurm;
 
-use crate::worker::{Launcher, Worker};
-use crate::{Error, cli, device};
+use crate::api::{Error, device};
+use crate::cli;
+use crate::measure::worker::{Launcher, Worker};
 use einsmith_runtime::manifest::Variant;
 use queue::Queue;
 use referee::Referee;

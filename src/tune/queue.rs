@@ -5,9 +5,9 @@
 //! those of its rivals with other tiles.
 
 use super::search::{Budget, Search, Trial};
-use crate::Error;
-use crate::job::Job;
-use crate::worker::Subject;
+use crate::api::Error;
+use crate::api::job::Job;
+use crate::measure::worker::Subject;
 use einsmith_compiler::Candidate;
 use einsmith_compiler::schedule::{Named, Schedules};
 use itertools::Itertools;
@@ -218,15 +218,15 @@ impl State {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cache::Cache;
-    use crate::device::Destination;
-    use crate::problem::NamedProblem;
-    use crate::tunings::Tunings;
-    use einsmith_compiler::contraction::{self, Source};
+    use crate::api::cache::Cache;
+    use crate::api::device::Destination;
+    use crate::api::problem::NamedProblem;
+    use crate::api::tunings::Tunings;
+    use einsmith_compiler::program::{Source, check};
 
     fn queue() -> Queue {
         let text = "contraction p(A: f32[m, k], B: f32[k, n]) -> C: f32[m, n] { C[m, n] = sum[k](A[m, k] * B[k, n]) }";
-        let program = contraction::check(&Source::new("test", text)).unwrap().remove(0);
+        let program = check(&Source::new("test", text)).unwrap().remove(0);
         let problem = NamedProblem::typical(program.signature()).build(program.signature()).unwrap();
         let job = Job::new(&program, &Destination::of_target("sm_80").unwrap(), problem);
         let search = Search::new("test".into(), job, &Tunings::default(), &Cache::default());

@@ -3,8 +3,8 @@
 use super::queue::{FEWEST_CANDIDATES, Queue};
 use super::search::{Search, Trial, Winner};
 use super::{Built, Cores, Observer, Tuner};
-use crate::worker::{GENERAL_LIMIT, Subject, Worker};
-use crate::{Error, device};
+use crate::api::{Error, device};
+use crate::measure::worker::{GENERAL_LIMIT, Subject, Worker};
 use einsmith_runtime::manifest::Variant;
 use itertools::Itertools;
 use std::iter;

@@ -1,10 +1,10 @@
 //! The state of one problem's tuning, which a journal in the cache folder keeps across runs.
 
-use crate::cache::{self, Cache, Key};
-use crate::job::Job;
-use crate::problem::NamedProblem;
-use crate::tunings::{self, Tuning, Tunings};
-use crate::{Error, files};
+use crate::api::cache::{self, Cache, Key};
+use crate::api::job::Job;
+use crate::api::problem::NamedProblem;
+use crate::api::tunings::{self, Tuning, Tunings};
+use crate::api::{Error, files};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use std::collections::HashSet;

@@ -1,6 +1,6 @@
 //! A sweep as a Slurm job array, with a job that merges the shards after it.
 
-use crate::{Error, files};
+use crate::api::{Error, files};
 use itertools::Itertools;
 use miette::Diagnostic;
 use std::ffi::{OsStr, OsString};

@@ -3,7 +3,7 @@
 mod shuffle;
 
 use crate::support::{Case, Lack, TestDevice, Trial, devices_at_each_level, skip};
-use einsmith_compiler::contraction::{Einsum, EinsumOperand};
+use einsmith_compiler::program::{Einsum, EinsumOperand};
 use einsmith_runtime::{Argument, CallError, Element, Number};
 use itertools::Itertools;
 

@@ -1,7 +1,7 @@
 //! What only a CPU brings out. For large problems, kernels are planned for a large call and checked on a small one.
 
 use crate::support::{Case, Outcome, TestDevice, Trial, all_devices, in_parallel};
-use einsmith_compiler::{Code, Request};
+use einsmith_compiler::{Code, CompileRequest};
 use itertools::Itertools;
 
 fn levels() -> Vec<TestDevice> {
@@ -77,7 +77,7 @@ fn extra_memory_does_not_grow_with_the_problem() {
         }
         let problem = problem.build().unwrap();
         let facts = einsmith_compiler::facts::Facts::of(signature, &problem, &[]);
-        let request = Request { problem: &problem, facts, units: 16, ..trial.request(&schedules) };
+        let request = CompileRequest { problem: &problem, facts, units: 16, ..trial.request(&schedules) };
         let variant = einsmith_compiler::plan(&request).unwrap().variant(Code::Native).unwrap();
         assert_eq!(variant.workspace, [], "{sizes:?}: {}", variant.schedule);
         let scratch = variant.launches.iter().map(|launch| launch.shared_bytes).max().unwrap();

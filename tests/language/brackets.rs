@@ -2,7 +2,7 @@
 
 use super::{Literal, case, devices};
 use crate::support::{Case, TestDevice, all_devices};
-use einsmith_compiler::contraction::{Einsum, EinsumOperand};
+use einsmith_compiler::program::{Einsum, EinsumOperand};
 use einsmith_runtime::Element;
 
 /// Requires every element to be `expected` but for a few roundings, and the reference to insist on that.

@@ -1,7 +1,7 @@
 //! The TextMate grammar knows the words that the compiler does.
 
 use super::source;
-use einsmith_compiler::contraction::{Source, check};
+use einsmith_compiler::program::{Source, check};
 use miette::Diagnostic;
 use serde_json::Value;
 

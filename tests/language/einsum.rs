@@ -3,8 +3,8 @@
 use super::{Literal, devices, program, same};
 use crate::sandbox::texts;
 use crate::support::{Case, in_parallel};
-use einsmith_compiler::contraction::reference::{Coverage, evaluate};
-use einsmith_compiler::contraction::{Einsum, EinsumOperand, SourceError};
+use einsmith_compiler::program::{Einsum, EinsumOperand, SourceError};
+use einsmith_compiler::reference::{Coverage, evaluate};
 use einsmith_runtime::{Element, Number};
 use itertools::Itertools;
 use serde::Deserialize;
@@ -102,6 +102,6 @@ fn temporaries_have_the_type_of_the_result() {
     let program = program(&Einsum::parse("ij,jk,kl").unwrap().write(&operands, None).unwrap().text);
     let mut problem = program.signature().problem();
     ["i", "j", "k", "l"].iter().for_each(|extent| _ = problem.size(extent, 64).unwrap());
-    let temporaries = program.contractions(&problem.build().unwrap()).temporaries;
+    let temporaries = einsmith_compiler::contraction::split(&program, &problem.build().unwrap()).temporaries;
     assert_eq!(temporaries.iter().map(|tensor| tensor.element).collect_vec(), [Element::BF16]);
 }

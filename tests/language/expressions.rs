@@ -1,7 +1,7 @@
 //! Operators, functions, literals and names.
 
 use super::{INF, Literal, NAN, case, devices, map, refusal};
-use einsmith_compiler::contraction::ErrorKind;
+use einsmith_compiler::program::ErrorKind;
 use einsmith_runtime::Number::Complex;
 use itertools::Itertools;
 

@@ -1,7 +1,7 @@
 //! The functions far from the middle of their ranges, and how closely `--check` holds a kernel to them there.
 
 use super::{INF, NAN, devices, map, program, source};
-use einsmith_compiler::contraction::reference::{Coverage, evaluate};
+use einsmith_compiler::reference::{Coverage, evaluate};
 use einsmith_runtime::{Element, Number};
 use itertools::iproduct;
 

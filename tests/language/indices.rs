@@ -2,7 +2,7 @@
 
 use super::{INF, Literal, NAN, case, devices, map, refusal};
 use crate::support::Case;
-use einsmith_compiler::contraction::{ErrorKind, Source, check};
+use einsmith_compiler::program::{ErrorKind, Source, check};
 use einsmith_runtime::Element;
 use itertools::Itertools;
 

@@ -165,7 +165,8 @@ fn a_long_filter_is_right_at_both_edges_and_wherever_it_stands() {
 #[test]
 fn the_most_operands_are_contracted_through_small_temporaries() {
     let program = program(&chain(OPERANDS));
-    let sequence = program.contractions(&program.sizes()[0].problem(program.signature()).unwrap());
+    let sequence =
+        einsmith_compiler::contraction::split(&program, &program.sizes()[0].problem(program.signature()).unwrap());
     assert!(sequence.contractions.len() <= OPERANDS);
     assert!(sequence.temporaries.iter().all(|tensor| tensor.shape.len() <= 2));
 }

@@ -19,7 +19,7 @@ mod schedules;
 mod statements;
 
 use crate::support::{Case, TestDevice};
-use einsmith_compiler::contraction::{ErrorKind, Program, Source, check};
+use einsmith_compiler::program::{ErrorKind, Program, Source, check};
 use einsmith_runtime::Number;
 
 const INF: f64 = f64::INFINITY;

@@ -2,7 +2,7 @@
 
 use super::{INF, Literal, case, map, program, refusal, source};
 use crate::support::{Case, TestDevice};
-use einsmith_compiler::contraction::ErrorKind;
+use einsmith_compiler::program::ErrorKind;
 use itertools::iproduct;
 
 fn pool(element: &str, value: &str) -> Case {

@@ -3,8 +3,8 @@
 //! The rival here is never a kernel, but a plain loop that is right or that has a planted fault.
 
 use super::{INF, NAN, program, same, source};
-use einsmith_compiler::contraction::reference::{Coverage, Expected, evaluate};
-use einsmith_compiler::contraction::{Einsum, EinsumOperand};
+use einsmith_compiler::program::{Einsum, EinsumOperand};
+use einsmith_compiler::reference::{Coverage, Expected, evaluate};
 use einsmith_runtime::{Element, Number};
 use itertools::{Itertools, iproduct};
 use std::collections::HashSet;

@@ -1,7 +1,7 @@
 //! `let`, products of many tensors, and `sizes`.
 
 use super::{Literal, case, program, refusal, source};
-use einsmith_compiler::contraction::ErrorKind;
+use einsmith_compiler::program::ErrorKind;
 use einsmith_runtime::Number;
 use itertools::Itertools;
 
@@ -41,7 +41,8 @@ fn a_product_of_many_tensors_takes_the_order_that_suits_the_sizes() {
     let first_product = |sizes: &str| {
         let body = format!("Y[i, l] = sum[j, k](A[i, j] * B[j, k] * C[k, l])  sizes {{ {sizes} }}");
         let program = program(&source("(A: f32[i, j], B: f32[j, k], C: f32[k, l]) -> Y: f32[i, l]", &body));
-        let sequence = program.contractions(&program.sizes()[0].problem(program.signature()).unwrap());
+        let sequence =
+            einsmith_compiler::contraction::split(&program, &program.sizes()[0].problem(program.signature()).unwrap());
         assert_eq!(sequence.contractions.len(), 2);
         let reads = sequence.contractions[0].reduction.as_ref().unwrap().body.reads();
         reads.iter().map(|read| &read.tensor.name).sorted().join("")

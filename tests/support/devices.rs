@@ -2,8 +2,9 @@
 
 use super::{Lack, amd_model::AmdModel, amd_tables::Tables, emulator::Emulator, skip};
 use einsmith_compiler::llvm::{self, Format};
+use einsmith_compiler::sim::Simulator;
 use einsmith_compiler::target::{Backend, Target};
-use einsmith_compiler::{Code, CompileError, ProgramPlan, sim::Simulator};
+use einsmith_compiler::{Code, CompileError, ProgramPlan};
 use einsmith_runtime::manifest::Variant;
 use einsmith_runtime::{Cpu, Device};
 use std::collections::HashMap;

@@ -3,11 +3,12 @@
 use super::case::Filler;
 use super::memory::{Placement, Tensor};
 use super::{Case, TestDevice};
-use einsmith_compiler::contraction::reference::{self, Coverage};
-use einsmith_compiler::contraction::{Program, Source, check};
+use einsmith_compiler::PlanError;
 use einsmith_compiler::facts::Facts;
-use einsmith_compiler::schedule::{PlanError, Schedules};
-use einsmith_compiler::{ProgramPlan, Request};
+use einsmith_compiler::program::{Program, Source, check};
+use einsmith_compiler::reference::{self, Coverage};
+use einsmith_compiler::schedule::Schedules;
+use einsmith_compiler::{CompileRequest, ProgramPlan};
 use einsmith_runtime::manifest::{Manifest, Variant};
 use einsmith_runtime::{Argument, Device, Element, Executable, HostExpr, Kind, Number, Problem};
 use fastrand::Rng;
@@ -96,12 +97,19 @@ impl<'a> Trial<'a> {
         }
     }
 
-    pub fn request<'r>(&'r self, schedules: &'r Schedules) -> Request<'r> {
+    pub fn request<'r>(&'r self, schedules: &'r Schedules) -> CompileRequest<'r> {
         let signature = self.program.signature();
         let varying = Vec::from_iter(self.case.varying.iter().filter_map(|name| signature.extent(name)));
         let facts = if self.case.is_general { Facts::default() } else { Facts::of(signature, &self.problem, &varying) };
         let (program, target, units) = (&self.program, self.on.target, self.device.info().units);
-        Request { program, target, problem: self.typical.as_ref().unwrap_or(&self.problem), facts, schedules, units }
+        CompileRequest {
+            program,
+            target,
+            problem: self.typical.as_ref().unwrap_or(&self.problem),
+            facts,
+            schedules,
+            units,
+        }
     }
 
     /// Makes plans expect each extent that the code does not assume to be `factor` times what it is.

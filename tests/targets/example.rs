@@ -1,10 +1,10 @@
 //! The files of `examples/`, planned at the sizes that they give.
 
-use einsmith_compiler::contraction::{Program, Sizes, Source, check};
 use einsmith_compiler::facts::Facts;
+use einsmith_compiler::program::{Program, Sizes, Source, check};
 use einsmith_compiler::schedule::Schedules;
 use einsmith_compiler::target::Target;
-use einsmith_compiler::{ProgramPlan, Request};
+use einsmith_compiler::{CompileRequest, ProgramPlan};
 use itertools::Itertools;
 
 pub struct Example {
@@ -41,8 +41,8 @@ impl Example {
         sizes.scalars.iter().for_each(|(name, value)| _ = builder.scalar(name, *value).unwrap());
         sizes.strides.iter().for_each(|(name, strides)| _ = builder.strides(name, strides).unwrap());
         let problem = &builder.build().unwrap();
-        let (facts, units) = (Facts::of(program.signature(), problem, &[]), target.machine.units);
-        einsmith_compiler::plan(&Request { program, target, problem, facts, schedules, units })
+        let (facts, units) = (Facts::of(program.signature(), problem, &[]), target.speeds.units);
+        einsmith_compiler::plan(&CompileRequest { program, target, problem, facts, schedules, units })
             .unwrap_or_else(|error| panic!("{} on {}: {error}", self.name, target.name))
     }
 }

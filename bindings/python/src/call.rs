@@ -5,7 +5,7 @@ use crate::error::Failure;
 use crate::names::names;
 use crate::{kernels, signals};
 use einsmith::Kernel;
-use einsmith_compiler::contraction::{EinsumOperand, Source};
+use einsmith_compiler::program::{EinsumOperand, Source};
 use einsmith_runtime::{Argument, Binding, CallError, Element, Number, Order, Stream, View, Workspace};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;

@@ -48,8 +48,8 @@ impl From<CallError> for Failure {
     }
 }
 
-impl From<einsmith_compiler::contraction::SourceError> for Failure {
-    fn from(error: einsmith_compiler::contraction::SourceError) -> Failure {
+impl From<einsmith_compiler::program::SourceError> for Failure {
+    fn from(error: einsmith_compiler::program::SourceError) -> Failure {
         Error::from(error).into()
     }
 }

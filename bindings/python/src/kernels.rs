@@ -3,7 +3,7 @@
 use crate::dlpack::Place;
 use crate::error::{Failure, type_error};
 use einsmith::{Compiler, Error, Kernel};
-use einsmith_compiler::contraction::{self, Einsum, EinsumOperand, Source};
+use einsmith_compiler::program::{Einsum, EinsumOperand, Source};
 use einsmith_runtime::fork::Mutex;
 use einsmith_runtime::{Element, interrupt};
 use std::collections::BTreeMap;
@@ -36,7 +36,7 @@ fn compiler(place: Place) -> Result<Compiler, Error> {
 
 /// The type that NumPy gives the result of `einsum`.
 pub fn result_element(einsum: &Einsum, operands: &[EinsumOperand]) -> Result<Element, Failure> {
-    Ok(contraction::check(&einsum.write(operands, None)?)?[0].signature().result().element)
+    Ok(einsmith_compiler::program::check(&einsum.write(operands, None)?)?[0].signature().result().element)
 }
 
 /// The source for `subscripts`, whose result has the type of `out`, or else `element`, or else the one NumPy gives.

@@ -11,7 +11,7 @@ mod names;
 mod signals;
 
 use call::{Operand, Origin};
-use einsmith_compiler::contraction::{self, Einsum, EinsumOperand, Source};
+use einsmith_compiler::program::{Einsum, EinsumOperand, Source};
 use einsmith_runtime::{Element, Number, Signature, interrupt};
 use error::Failure;
 use pyo3::prelude::*;
@@ -73,7 +73,7 @@ fn number(value: &Bound<PyAny>) -> PyResult<Number> {
 fn check(py: Python, name: &str, text: &str) -> Result<Vec<Contraction>, Failure> {
     let source = Arc::new(Source::new(name, text));
     let shared = Arc::clone(&source);
-    let checked = signals::detach(py, || interrupt::abandonable(move || contraction::check(&shared)))?;
+    let checked = signals::detach(py, || interrupt::abandonable(move || einsmith_compiler::program::check(&shared)))?;
     let programs = checked.map_err(einsmith::Error::from)??;
     let signatures = programs.iter().map(|program| program.signature().clone());
     Ok(signatures.map(|signature| Contraction { source: Arc::clone(&source), signature }).collect())

@@ -1,9 +1,9 @@
 //! The time below which no schedule can go.
 
 use crate::contraction::Contraction;
-use crate::schedule::Setting;
-use crate::schedule::cost::peak_rate;
-use crate::schedule::nest::Nest;
+use crate::plan::nest::Nest;
+use crate::search::cost::peak_rate;
+use crate::setting::Setting;
 use einsmith_runtime::Kind;
 use einsmith_runtime::manifest::Storage;
 use itertools::Itertools;
@@ -22,7 +22,7 @@ pub struct Floor {
 
 impl Floor {
     pub(super) fn of(setting: &Setting, contractions: &[Contraction]) -> Floor {
-        let machine = setting.target.machine;
+        let speeds = setting.target.speeds;
         let accesses = contractions.iter().flat_map(|contraction| {
             let body = contraction.reduction.iter().flat_map(|reduction| reduction.body.reads());
             body.chain(contraction.epilogue.reads()).chain([&contraction.result])
@@ -37,7 +37,7 @@ impl Floor {
             operations += terms * if nest.product.accumulator().kind() == Kind::Complex { 8.0 } else { 2.0 };
             cycles += terms / peak_rate(&nest) / f64::from(setting.units);
         }
-        Floor { bytes, operations, seconds: (bytes / machine.bandwidth).max(cycles / machine.clock) }
+        Floor { bytes, operations, seconds: (bytes / speeds.bandwidth).max(cycles / speeds.clock) }
     }
 }
 

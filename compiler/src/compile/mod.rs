@@ -3,12 +3,15 @@
 mod floor;
 mod statement;
 
-use crate::contraction::{Contraction, Program};
+use crate::contraction::Contraction;
 use crate::facts::Facts;
 use crate::kernel::{Kernel, Stmt, SyncOp, VerifyError};
 use crate::llvm::{self, Format, LlvmError};
-use crate::schedule::cost::Profile;
-use crate::schedule::{PlanError, Schedule, Schedules, Setting};
+use crate::plan::PlanError;
+use crate::program::Program;
+use crate::schedule::{Schedule, Schedules};
+use crate::search::cost::Profile;
+use crate::setting::Setting;
 use crate::sim;
 use crate::target::Target;
 use einsmith_runtime::manifest::{Launch, Variant};
@@ -22,7 +25,7 @@ use thiserror::Error;
 
 /// A program, and what it is to be compiled for.
 #[derive(Clone)]
-pub struct Request<'a> {
+pub struct CompileRequest<'a> {
     /// The program.
     pub program: &'a Program,
     /// The target.
@@ -86,7 +89,7 @@ pub struct ProgramPlan {
 }
 
 /// Chooses all that the request leaves open. This builds no IR.
-pub fn plan(request: &Request) -> Result<ProgramPlan, PlanError> {
+pub fn plan(request: &CompileRequest) -> Result<ProgramPlan, PlanError> {
     let (mut plan, given) = ProgramPlan::start(request)?;
     for (contraction, given) in plan.contractions.iter().zip(&given) {
         let job = Job { setting: &plan.setting, contraction, given, first_temporary: plan.workspace().len() };
@@ -101,29 +104,29 @@ pub fn plan(request: &Request) -> Result<ProgramPlan, PlanError> {
 }
 
 /// The result of the statement that items without `for` address.
-pub fn costliest(request: &Request) -> String {
+pub fn costliest(request: &CompileRequest) -> String {
     let plan = ProgramPlan::unplanned(request);
     plan.contractions[plan.costliest()].result.tensor.name.clone()
 }
 
 /// Schedules for the costliest statement that obey the request: the best estimate first, and the refused last.
-pub fn candidates(request: &Request) -> Vec<Candidate> {
+pub fn candidates(request: &CompileRequest) -> Vec<Candidate> {
     search(request, request.schedules, |job, _| job.candidates())
         .unwrap_or_else(|error| vec![Candidate { schedules: request.schedules.clone(), estimate: Err(error) }])
 }
 
 /// The legal schedules that obey the request and differ from `from` by one step in the costliest statement.
-pub fn neighbours(request: &Request, from: &Schedules) -> Vec<Candidate> {
+pub fn neighbours(request: &CompileRequest, from: &Schedules) -> Vec<Candidate> {
     search(request, from, |job, statement| job.neighbours(statement)).unwrap_or_default()
 }
 
 /// The plan under `start`, with each schedule that `list` gives for its costliest statement.
 fn search(
-    request: &Request,
+    request: &CompileRequest,
     start: &Schedules,
     list: impl Fn(Job, &StatementPlan) -> Vec<(Schedule, Result<f64, PlanError>)>,
 ) -> Result<Vec<Candidate>, PlanError> {
-    let plan = plan(&Request { schedules: start, ..request.clone() })?;
+    let plan = plan(&CompileRequest { schedules: start, ..request.clone() })?;
     let (main, (_, given)) = (plan.costliest(), ProgramPlan::start(request)?);
     let others = plan.estimate() - plan.statements[main].estimate();
     let job =
@@ -137,8 +140,8 @@ fn search(
 }
 
 impl ProgramPlan {
-    fn unplanned(request: &Request) -> ProgramPlan {
-        let sequence = request.program.contractions(request.problem);
+    fn unplanned(request: &CompileRequest) -> ProgramPlan {
+        let sequence = crate::contraction::split(request.program, request.problem);
         let setting = Setting {
             target: request.target,
             units: request.units.max(1),
@@ -151,14 +154,13 @@ impl ProgramPlan {
     }
 
     /// A plan with no statement planned yet, and the items given for each.
-    fn start(request: &Request) -> Result<(ProgramPlan, Vec<Schedule>), PlanError> {
+    fn start(request: &CompileRequest) -> Result<(ProgramPlan, Vec<Schedule>), PlanError> {
         let plan = ProgramPlan::unplanned(request);
         let mut given = vec![Schedule::default(); plan.contractions.len()];
         for (name, schedule) in &request.schedules.0 {
             let names = plan.contractions.iter().map(|contraction| contraction.result.tensor.name.as_str());
-            let find = |name| {
-                crate::schedule::nest::find("for", "result", name, names).map_err(|error| error.in_statement(name))
-            };
+            let find =
+                |name| crate::plan::nest::find("for", "result", name, names).map_err(|error| error.in_statement(name));
             let statement = name.as_deref().map_or(Ok(plan.costliest()), find)?;
             if *schedule == Schedule::default() {
                 continue;

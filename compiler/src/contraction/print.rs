@@ -1,6 +1,7 @@
 //! A contraction in the syntax of the source, with every promotion written out.
 
-use super::{Access, BinaryOp, Contraction, Subscript, UnaryOp, Value};
+use super::Contraction;
+use crate::expression::{Access, BinaryOp, Subscript, UnaryOp, Value};
 use einsmith_runtime::{HostExpr, Signature};
 use itertools::Itertools;
 

@@ -1,9 +1,10 @@
 //! Appends statements to a kernel, and gives its integer expressions operators.
 
 use super::{
-    Address, Buffer, Expr, ExprOp, Exprs, Kernel, Machine, Node, Op, Operand, Param, ParamId, Range, Reg, SharedBuffer,
+    Address, Buffer, Expr, ExprOp, Exprs, Kernel, Node, Op, Operand, Param, ParamId, Reg, ScalarType, SharedBuffer,
     Slot, Stmt, SyncOp, Type, VarId,
 };
+use crate::range::Range;
 use crate::target::MmaAtom;
 use einsmith_runtime::HostExpr;
 use einsmith_runtime::manifest::Arg;
@@ -295,9 +296,9 @@ impl<'b> Int<'b> {
         self.builder.kernel().exprs.split_constant(self.expr)
     }
 
-    /// As an operand of type `machine`.
-    pub fn operand(self, machine: Machine) -> Operand {
-        Operand::Expr(machine, self.expr)
+    /// As an operand of type `scalar`.
+    pub fn operand(self, scalar: ScalarType) -> Operand {
+        Operand::Expr(scalar, self.expr)
     }
 
     /// The place this many bytes into `buffer`.

@@ -18,8 +18,8 @@ use crate::target::MmaAtom;
 pub use builder::{Builder, Int};
 use einsmith_runtime::HostExpr;
 use einsmith_runtime::manifest::Arg;
-pub use expr::{Expr, ExprOp, Exprs, Node, Range};
-pub use op::{Comparison, Half, Machine, Op, Operand, Permutation, Reg, RegId, Slot, Type};
+pub use expr::{Expr, ExprOp, Exprs, Node};
+pub use op::{Comparison, Half, Op, Operand, Permutation, Reg, RegId, ScalarType, Slot, Type};
 pub(crate) use print::Printer;
 use serde::{Deserialize, Serialize};
 pub use stmt::{Address, Buffer, Descriptor, MmaInput, Queue, Role, Stmt, SyncOp};
@@ -94,7 +94,7 @@ impl Kernel {
         match operand {
             Operand::Slot(slot) => self.regs[slot.reg].ty,
             Operand::Const(ty, _) => ty,
-            Operand::Expr(machine, _) | Operand::Param(machine, _) => machine.into(),
+            Operand::Expr(scalar, _) | Operand::Param(scalar, _) => scalar.into(),
         }
     }
 }

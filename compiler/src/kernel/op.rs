@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 /// What a register holds. Floats narrower than 32 bits are carried as integer bits; `Bool` never reaches memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[allow(missing_docs)]
-pub enum Machine {
+pub enum ScalarType {
     Bool,
     I8,
     I16,
@@ -20,7 +20,7 @@ pub enum Machine {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[allow(missing_docs)]
 pub struct Type {
-    pub machine: Machine,
+    pub scalar: ScalarType,
     pub lanes: u32,
 }
 
@@ -52,9 +52,9 @@ pub enum Operand {
     /// These low bits, in every lane.
     Const(Type, u64),
     /// An integer expression, wrapped to an integer type; as `Bool`, whether it is not 0.
-    Expr(Machine, Expr),
+    Expr(ScalarType, Expr),
     /// The low bits of an `Arg::Scalar`, or on a CPU of an `Arg::Pointer`.
-    Param(Machine, ParamId),
+    Param(ScalarType, ParamId),
 }
 
 /// A 16-bit float format.
@@ -166,38 +166,38 @@ impl Permutation {
     }
 }
 
-impl Machine {
+impl ScalarType {
     /// The size in memory.
     pub fn bytes(self) -> u32 {
         match self {
-            Machine::Bool | Machine::I8 => 1,
-            Machine::I16 => 2,
-            Machine::I32 | Machine::F32 => 4,
-            Machine::I64 | Machine::F64 => 8,
+            ScalarType::Bool | ScalarType::I8 => 1,
+            ScalarType::I16 => 2,
+            ScalarType::I32 | ScalarType::F32 => 4,
+            ScalarType::I64 | ScalarType::F64 => 8,
         }
     }
 
     /// Whether it is `F32` or `F64`.
     pub fn is_float(self) -> bool {
-        matches!(self, Machine::F32 | Machine::F64)
+        matches!(self, ScalarType::F32 | ScalarType::F64)
     }
 
     /// The integer of 1, 2, 4 or 8 bytes.
-    pub fn integer(bytes: u32) -> Machine {
-        [Machine::I8, Machine::I16, Machine::I32, Machine::I64][bytes.ilog2() as usize]
+    pub fn integer(bytes: u32) -> ScalarType {
+        [ScalarType::I8, ScalarType::I16, ScalarType::I32, ScalarType::I64][bytes.ilog2() as usize]
     }
 }
 
 impl Type {
     /// The size in memory.
     pub fn bytes(self) -> u32 {
-        self.machine.bytes() * self.lanes
+        self.scalar.bytes() * self.lanes
     }
 }
 
-impl From<Machine> for Type {
-    fn from(machine: Machine) -> Type {
-        Type { machine, lanes: 1 }
+impl From<ScalarType> for Type {
+    fn from(scalar: ScalarType) -> Type {
+        Type { scalar, lanes: 1 }
     }
 }
 

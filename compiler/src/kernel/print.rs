@@ -1,8 +1,8 @@
 //! The kernel IR as text, for dumps, snapshots and reports. Nothing reads it back.
 
 use super::{
-    Address, Buffer, Descriptor, Expr, ExprOp, Kernel, Machine, MmaInput, Node, Op, Operand, Permutation, Queue, Slot,
-    Stmt, SyncOp, Type,
+    Address, Buffer, Descriptor, Expr, ExprOp, Kernel, MmaInput, Node, Op, Operand, Permutation, Queue, ScalarType,
+    Slot, Stmt, SyncOp, Type,
 };
 use itertools::Itertools;
 use std::collections::{HashMap, HashSet};
@@ -167,7 +167,7 @@ impl<'k> Printer<'k> {
     pub fn operand(&self, operand: Operand) -> String {
         match operand {
             Operand::Slot(slot) => self.slots(&[slot]),
-            Operand::Const(ty, bits) => constant(ty.machine, bits),
+            Operand::Const(ty, bits) => constant(ty.scalar, bits),
             Operand::Expr(_, expr) => self.expr(expr),
             Operand::Param(_, param) => self.params[param].clone(),
         }
@@ -347,13 +347,15 @@ fn operand_slot(operand: Operand) -> Option<Slot> {
     if let Operand::Slot(slot) = operand { Some(slot) } else { None }
 }
 
-fn constant(machine: Machine, bits: u64) -> String {
-    let unused = 64 - 8 * machine.bytes();
-    match machine {
-        Machine::Bool => (bits & 1 == 1).to_string(),
-        Machine::F32 => format!("{:?}", f32::from_bits(bits as u32)),
-        Machine::F64 => format!("{:?}", f64::from_bits(bits)),
-        Machine::I8 | Machine::I16 | Machine::I32 | Machine::I64 => ((bits << unused) as i64 >> unused).to_string(),
+fn constant(scalar: ScalarType, bits: u64) -> String {
+    let unused = 64 - 8 * scalar.bytes();
+    match scalar {
+        ScalarType::Bool => (bits & 1 == 1).to_string(),
+        ScalarType::F32 => format!("{:?}", f32::from_bits(bits as u32)),
+        ScalarType::F64 => format!("{:?}", f64::from_bits(bits)),
+        ScalarType::I8 | ScalarType::I16 | ScalarType::I32 | ScalarType::I64 => {
+            ((bits << unused) as i64 >> unused).to_string()
+        }
     }
 }
 
@@ -383,8 +385,8 @@ impl Descriptor {
 
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let machine = format!("{:?}", self.machine).to_lowercase();
-        if self.lanes == 1 { f.write_str(&machine) } else { write!(f, "{machine}x{}", self.lanes) }
+        let scalar = format!("{:?}", self.scalar).to_lowercase();
+        if self.lanes == 1 { f.write_str(&scalar) } else { write!(f, "{scalar}x{}", self.lanes) }
     }
 }
 

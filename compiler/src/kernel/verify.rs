@@ -14,7 +14,7 @@
 //! Bounds, alignment of run-time addresses and races are the simulator's to find.
 
 use super::{
-    Address, Buffer, Expr, Kernel, Machine, MmaInput, Node, Op, Operand, ParamId, Printer, Queue, Role, Slot, Stmt,
+    Address, Buffer, Expr, Kernel, MmaInput, Node, Op, Operand, ParamId, Printer, Queue, Role, ScalarType, Slot, Stmt,
     SyncOp, Type, VarId,
 };
 use crate::target::{Backend, Fragment, MmaAtom, Target};
@@ -132,7 +132,7 @@ impl Verifier<'_> {
         match stmt {
             Stmt::Let { var, value } => {
                 let ty = self.operand(*value)?;
-                require!(!ty.machine.is_float() && ty.lanes == 1, "{ty} is no integer");
+                require!(!ty.scalar.is_float() && ty.lanes == 1, "{ty} is no integer");
                 require!(!self.bound[*var], "the name is already bound");
             }
             Stmt::For { start, end, step, .. } => {
@@ -284,7 +284,7 @@ impl Verifier<'_> {
 
     fn access(&mut self, types: &[Type], address: Address, align: u32, mask: Expr) -> Check {
         require!(!types.is_empty() && types.iter().all_equal(), "the values are not of one type");
-        require!(types[0].machine != Machine::Bool, "a condition cannot be in memory");
+        require!(types[0].scalar != ScalarType::Bool, "a condition cannot be in memory");
         require!(align.is_power_of_two(), "an alignment of {align} is no power of two");
         let bytes = types[0].bytes() * types.len() as u32;
         require!(self.is_host() || (bytes == align && bytes <= 16), "there is no access of {bytes} bytes at {align}");
@@ -346,8 +346,8 @@ impl Verifier<'_> {
             Operand::Const(ty, _) => {
                 require!(ty.lanes == 1 || self.is_host(), "a constant is a vector");
             }
-            Operand::Expr(machine, expr) => {
-                require!(!machine.is_float(), "an integer expression is used as a float");
+            Operand::Expr(scalar, expr) => {
+                require!(!scalar.is_float(), "an integer expression is used as a float");
                 self.exprs(&[expr])?;
             }
             Operand::Param(_, param) => {
@@ -405,28 +405,28 @@ fn needed_reach(stmt: &Stmt) -> Reach {
 }
 
 fn words(types: &[Type]) -> Check {
-    require!(types.iter().all(|ty| *ty == Machine::I32.into()), "it moves only i32 values");
+    require!(types.iter().all(|ty| *ty == ScalarType::I32.into()), "it moves only i32 values");
     Ok(())
 }
 
 fn fragment(wanted: &Fragment, types: &[Type]) -> Check {
-    let machine = match wanted.element {
-        Element::F32 => Machine::F32,
-        Element::F64 => Machine::F64,
-        _ => Machine::I32,
+    let scalar = match wanted.element {
+        Element::F32 => ScalarType::F32,
+        Element::F64 => ScalarType::F64,
+        _ => ScalarType::I32,
     };
-    let len = wanted.layout.size(crate::layout::Dim::Reg) * wanted.element.bytes() / machine.bytes();
-    let ty = Type::from(machine);
+    let len = wanted.layout.size(crate::layout::Dim::Reg) * wanted.element.bytes() / scalar.bytes();
+    let ty = Type::from(scalar);
     require!(types.len() == len as usize && types.iter().all(|given| *given == ty), "a fragment is {len} of {ty}");
     Ok(())
 }
 
 fn is_well_typed(op: Op, to: Type, args: &[Type]) -> bool {
-    use Machine::{Bool, F32, I16, I32};
-    let like = |machine| Type { machine, lanes: to.lanes };
+    use ScalarType::{Bool, F32, I16, I32};
+    let like = |scalar| Type { scalar, lanes: to.lanes };
     let alike = |count: usize| args.len() == count && args.iter().all(|arg| *arg == to);
-    let is_integer = |ty: Type| !ty.machine.is_float() && ty.machine != Bool;
-    let (float, number) = (to.machine.is_float(), to.machine != Bool);
+    let is_integer = |ty: Type| !ty.scalar.is_float() && ty.scalar != Bool;
+    let (float, number) = (to.scalar.is_float(), to.scalar != Bool);
     match (op, args) {
         (Op::Move | Op::Pin, _) => alike(1),
         (Op::Add | Op::Sub | Op::Mul | Op::Min | Op::Max, _) => number && alike(2),
@@ -435,25 +435,25 @@ fn is_well_typed(op: Op, to: Type, args: &[Type]) -> bool {
         (Op::Neg | Op::Abs, _) => number && alike(1),
         (Op::MinUnsigned | Op::MaxUnsigned | Op::Shl | Op::Shr | Op::ShrUnsigned, _) => is_integer(to) && alike(2),
         (Op::And | Op::Or | Op::Xor, _) => !float && alike(2),
-        (Op::Compare(_), [a, b]) => a == b && to == Type { machine: Bool, lanes: a.lanes },
+        (Op::Compare(_), [a, b]) => a == b && to == Type { scalar: Bool, lanes: a.lanes },
         (Op::Select, [condition, a, b]) => [like(Bool), Bool.into()].contains(condition) && *a == to && *b == to,
         (Op::Sqrt | Op::Floor | Op::RoundEven, _) => float && alike(1),
-        (Op::Exp2, _) => to.machine == F32 && alike(1),
+        (Op::Exp2, _) => to.scalar == F32 && alike(1),
         (Op::Convert | Op::ConvertUnsigned, [from]) => number && from.lanes == to.lanes,
-        (Op::Bitcast, [from]) => number && from.machine != Bool && from.bytes() == to.bytes(),
-        (Op::Widen(_), _) => to.machine == F32 && args == [like(I16)],
+        (Op::Bitcast, [from]) => number && from.scalar != Bool && from.bytes() == to.bytes(),
+        (Op::Widen(_), _) => to.scalar == F32 && args == [like(I16)],
         (Op::Narrow(_), _) => {
-            matches!((to.machine, args.len()), (I16, 1) | (I32, 2)) && args.iter().all(|arg| *arg == like(F32))
+            matches!((to.scalar, args.len()), (I16, 1) | (I32, 2)) && args.iter().all(|arg| *arg == like(F32))
         }
         (Op::Pack, _) => {
             let bytes: u32 = args.iter().map(|arg| arg.bytes()).sum();
             is_integer(to) && args.iter().all(|arg| is_integer(*arg)) && bytes == to.bytes()
         }
         (Op::Extract(part), [from]) => is_integer(to) && is_integer(*from) && (part + 1) * to.bytes() <= from.bytes(),
-        (Op::Join, _) => to.lanes > 1 && args == vec![Type::from(to.machine); to.lanes as usize],
-        (Op::Lane(lane), _) => matches!(args, [from] if from.lanes > lane.max(1) && to == from.machine.into()),
+        (Op::Join, _) => to.lanes > 1 && args == vec![Type::from(to.scalar); to.lanes as usize],
+        (Op::Lane(lane), _) => matches!(args, [from] if from.lanes > lane.max(1) && to == from.scalar.into()),
         (Op::Permute(_), _) => to.lanes > 1 && alike(2),
-        (Op::Splat, _) => args == [to.machine.into()],
+        (Op::Splat, _) => args == [to.scalar.into()],
         (Op::Compare(_) | Op::Select | Op::Convert | Op::ConvertUnsigned | Op::Bitcast | Op::Extract(_), _) => false,
     }
 }

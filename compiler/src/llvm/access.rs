@@ -3,7 +3,7 @@
 use super::integers::Place;
 use super::ir::{Ty, Value, built, lane_bits, lanes};
 use super::{LlvmError, Walker, operations};
-use crate::kernel::{Address, Buffer, Expr, Kernel, Machine, Operand, Slot, Stmt, Type};
+use crate::kernel::{Address, Buffer, Expr, Kernel, Operand, ScalarType, Slot, Stmt, Type};
 use num_integer::gcd;
 use std::collections::HashSet;
 
@@ -137,7 +137,7 @@ fn accesses<'s, 'c, T: Into<Operand> + Copy>(
     let whole = ty.lanes == 1 && values.len().is_power_of_two() && values.len() as u32 * ty.bytes() <= 16;
     let count = if whole { values.len() } else { 1 };
     let bytes = count as u32 * ty.bytes();
-    let word = if ty.bytes() < 4 && ty.lanes == 1 { Machine::integer(bytes.min(4)).into() } else { ty };
+    let word = if ty.bytes() < 4 && ty.lanes == 1 { ScalarType::integer(bytes.min(4)).into() } else { ty };
     let access = |(position, values): (u32, &'s [T])| Access {
         values,
         place: Place { offset: start.offset + (position * bytes) as i32, ..start },

@@ -4,7 +4,7 @@
 
 use super::ir::{Ir, Ty, Value, lane_bits, lane_of, shaped_like};
 use super::{Dialect, Entry, LlvmError, Processor, Walker};
-use crate::kernel::{Half, Kernel, Machine, Op, Stmt};
+use crate::kernel::{Half, Kernel, Op, ScalarType, Stmt};
 use crate::target::{Level, Target};
 use einsmith_runtime::manifest::Arg;
 use inkwell::attributes::AttributeLoc;
@@ -40,7 +40,7 @@ impl Dialect for Host<'_> {
     }
 
     fn enter<'c>(&self, ir: &Ir<'c>, kernel: &Kernel) -> Entry<'c> {
-        let (pointer, word, bits) = (ir.pointer(0), ir.ty(Machine::I64), (8 * self.level.vector_bytes).to_string());
+        let (pointer, word, bits) = (ir.pointer(0), ir.ty(ScalarType::I64), (8 * self.level.vector_bytes).to_string());
         let attributes =
             [("prefer-vector-width", bits.clone()), ("min-legal-vector-width", bits), ("no-builtins", String::new())];
         let function = ir.start_function(&kernel.name, &[pointer, word, pointer], &attributes);
@@ -60,12 +60,12 @@ impl Dialect for Host<'_> {
         match *stmt {
             Stmt::LoadLanes { to, from, count } => {
                 let ty = ir.ty(walker.kernel.regs[to.reg].ty);
-                let mask = first_lanes(ir, ty, walker.integers.value(count, Machine::I32));
+                let mask = first_lanes(ir, ty, walker.integers.value(count, ScalarType::I32));
                 let args = [walker.integers.place(from).pointer(ir), mask, ty.const_zero()];
                 walker.assign(&[to], [ir.intrinsic("llvm.masked.load", &[ty, pointer], &args)]);
             }
             Stmt::StoreLanes { value, to, count } => {
-                let (value, mut count) = (walker.operand(value), walker.integers.value(count, Machine::I32));
+                let (value, mut count) = (walker.operand(value), walker.integers.value(count, ScalarType::I32));
                 // Where LLVM 22 sees that one lane of a truncated vector is stored, it stores that lane untruncated.
                 if self.level.lane_masks && lane_of(value.get_type()).is_int_type() {
                     count = opaque(ir, count, 'r');

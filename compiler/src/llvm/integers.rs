@@ -6,7 +6,8 @@
 
 use super::ir::{Ir, Value, lane_bits};
 use super::{Dialect, Entry};
-use crate::kernel::{Address, Buffer, Expr, ExprOp, Kernel, Machine, Node, Range, VarId};
+use crate::kernel::{Address, Buffer, Expr, ExprOp, Kernel, Node, ScalarType, VarId};
+use crate::range::Range;
 use inkwell::IntPredicate;
 use inkwell::values::{BasicValue, InstructionOpcode as Opcode, InstructionValue};
 use itertools::Itertools;
@@ -47,7 +48,7 @@ enum Pure {
     Equal,
     NotZero,
     Select,
-    Resize { to: Machine, signed: bool },
+    Resize { to: ScalarType, signed: bool },
     Advance,
 }
 
@@ -104,22 +105,22 @@ impl<'a, 'c> Integers<'a, 'c> {
         self.vars.insert(var, Known { value, range: ANY, level: self.level(), uniform });
     }
 
-    /// Binds `var` to an expression, wrapped to `machine`.
-    pub fn alias(&mut self, var: VarId, machine: Machine, expr: Expr) {
+    /// Binds `var` to an expression, wrapped to `scalar`.
+    pub fn alias(&mut self, var: VarId, scalar: ScalarType, expr: Expr) {
         let known = self.known(expr);
-        let known = self.convert(known, machine);
+        let known = self.convert(known, scalar);
         self.vars.insert(var, known);
     }
 
-    /// `expr`, wrapped to `machine`; as `Bool`, whether it is not 0.
-    pub fn value(&mut self, expr: Expr, machine: Machine) -> Value<'c> {
+    /// `expr`, wrapped to `scalar`; as `Bool`, whether it is not 0.
+    pub fn value(&mut self, expr: Expr, scalar: ScalarType) -> Value<'c> {
         let known = self.known(expr);
-        self.convert(known, machine).value
+        self.convert(known, scalar).value
     }
 
     /// Whether `expr` is not 0.
     pub fn condition(&mut self, expr: Expr) -> Value<'c> {
-        self.value(expr, Machine::Bool)
+        self.value(expr, ScalarType::Bool)
     }
 
     /// The sub-group's number.
@@ -151,8 +152,8 @@ impl<'a, 'c> Integers<'a, 'c> {
         let group = |term: &Term| if scalar_base && !term.known.uniform { u8::MAX } else { term.rank };
         let mut base = leaf(start, ANY, true);
         for (_, terms) in &terms.into_iter().sorted_by_key(group).chunk_by(group) {
-            let bytes = self.sum(&terms.collect_vec(), if shared { Machine::I32 } else { Machine::I64 });
-            let bytes = if shared { bytes } else { self.convert(bytes, Machine::I64) };
+            let bytes = self.sum(&terms.collect_vec(), if shared { ScalarType::I32 } else { ScalarType::I64 });
+            let bytes = if shared { bytes } else { self.convert(bytes, ScalarType::I64) };
             base = self.pure(Pure::Advance, &[base, bytes], ANY);
         }
         Place { base: base.value, offset }
@@ -173,14 +174,14 @@ impl<'a, 'c> Integers<'a, 'c> {
         known
     }
 
-    fn compute(&mut self, expr: Expr, range: Range, width: Machine) -> Known<'c> {
+    fn compute(&mut self, expr: Expr, range: Range, width: ScalarType) -> Known<'c> {
         match *self.kernel.exprs.node(expr) {
             Node::Const(value) => self.constant(value),
             Node::Param(param) => {
                 let whole = leaf(self.entry.params[param], range, true);
                 // Seeing that the high half is 0 lets a product with it be one widening multiplication.
                 let narrow = range.min >= 0 && range.max <= u32::MAX.into();
-                if narrow { self.convert(whole, Machine::I32) } else { whole }
+                if narrow { self.convert(whole, ScalarType::I32) } else { whole }
             }
             Node::ThreadId => leaf(self.entry.thread, range, false),
             Node::WaveId => leaf(self.wave(), range, true),
@@ -199,9 +200,9 @@ impl<'a, 'c> Integers<'a, 'c> {
                 self.binary(op, operands, range)
             }
             Node::Select(condition, then, otherwise) => {
-                let args = [(condition, Machine::Bool), (then, width), (otherwise, width)].map(|(expr, machine)| {
+                let args = [(condition, ScalarType::Bool), (then, width), (otherwise, width)].map(|(expr, scalar)| {
                     let known = self.known(expr);
-                    self.convert(known, machine)
+                    self.convert(known, scalar)
                 });
                 self.pure(Pure::Select, &args, range)
             }
@@ -229,11 +230,11 @@ impl<'a, 'c> Integers<'a, 'c> {
         };
         let widths = [a.range, b.range].map(width_of);
         let width = if matches!(op, ExprOp::And | ExprOp::Xor) && [a, b].iter().all(Known::is_condition) {
-            Machine::Bool
-        } else if widths.contains(&Machine::I64) || pure == plain(Opcode::LShr) && b.range.max >= 32 {
-            Machine::I64
+            ScalarType::Bool
+        } else if widths.contains(&ScalarType::I64) || pure == plain(Opcode::LShr) && b.range.max >= 32 {
+            ScalarType::I64
         } else {
-            Machine::I32
+            ScalarType::I32
         };
         let mut args = [a, b].map(|operand| self.convert(operand, width));
         if matches!(op, ExprOp::Div | ExprOp::Mod) && power_of_two.is_none() && b.range.min < 1 {
@@ -256,7 +257,7 @@ impl<'a, 'c> Integers<'a, 'c> {
     }
 
     /// Each partial sum is as narrow as its range allows, and wraps at `widest`.
-    fn sum(&mut self, terms: &[Term<'c>], widest: Machine) -> Known<'c> {
+    fn sum(&mut self, terms: &[Term<'c>], widest: ScalarType) -> Known<'c> {
         let mut total: Option<Known<'c>> = None;
         for &Term { known, factor, .. } in terms {
             let term = match factor {
@@ -271,11 +272,11 @@ impl<'a, 'c> Integers<'a, 'c> {
             );
         }
         let total = total.expect("a sum has a term");
-        self.convert(total, if widest == Machine::I32 { widest } else { width_of(total.range) })
+        self.convert(total, if widest == ScalarType::I32 { widest } else { width_of(total.range) })
     }
 
-    fn wrapping(&mut self, opcode: Opcode, operands: [Known<'c>; 2], range: Range, widest: Machine) -> Known<'c> {
-        let width = if widest == Machine::I32 { widest } else { width_of(range) };
+    fn wrapping(&mut self, opcode: Opcode, operands: [Known<'c>; 2], range: Range, widest: ScalarType) -> Known<'c> {
+        let width = if widest == ScalarType::I32 { widest } else { width_of(range) };
         let no_signed_wrap = [operands[0].range, operands[1].range, range].iter().all(|range| fits(*range, width));
         let args = operands.map(|operand| self.convert(operand, width));
         self.pure(Pure::Arithmetic { opcode, no_signed_wrap }, &args, range)
@@ -286,10 +287,10 @@ impl<'a, 'c> Integers<'a, 'c> {
         leaf(self.ir.constant(self.ir.ty(width_of(range)), value as u64), range, true)
     }
 
-    fn convert(&mut self, known: Known<'c>, to: Machine) -> Known<'c> {
+    fn convert(&mut self, known: Known<'c>, to: ScalarType) -> Known<'c> {
         match to {
             _ if known.value.get_type() == self.ir.ty(to) => known,
-            Machine::Bool => self.pure(Pure::NotZero, &[known], Range::between(0, 1)),
+            ScalarType::Bool => self.pure(Pure::NotZero, &[known], Range::between(0, 1)),
             _ => {
                 let signed = known.range.min < 0 && !known.is_condition();
                 self.pure(Pure::Resize { to, signed }, &[known], known.range)
@@ -357,13 +358,13 @@ fn leaf(value: Value, range: Range, uniform: bool) -> Known {
 }
 
 /// Ranges saturate, so one that reaches an end of `i64` may go beyond it.
-fn fits(range: Range, width: Machine) -> bool {
+fn fits(range: Range, width: ScalarType) -> bool {
     match width {
-        Machine::I32 => i32::try_from(range.min).is_ok() && i32::try_from(range.max).is_ok(),
+        ScalarType::I32 => i32::try_from(range.min).is_ok() && i32::try_from(range.max).is_ok(),
         _ => range.min > i64::MIN && range.max < i64::MAX,
     }
 }
 
-fn width_of(range: Range) -> Machine {
-    if fits(range, Machine::I32) { Machine::I32 } else { Machine::I64 }
+fn width_of(range: Range) -> ScalarType {
+    if fits(range, ScalarType::I32) { ScalarType::I32 } else { ScalarType::I64 }
 }

@@ -1,6 +1,6 @@
 //! inkwell with one type of value, since the kernel IR's verifier has already checked the types.
 
-use crate::kernel::{Machine, Type};
+use crate::kernel::{ScalarType, Type};
 use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::basic_block::BasicBlock;
 use inkwell::builder::{Builder, BuilderError};
@@ -88,14 +88,14 @@ impl<'c> Ir<'c> {
     /// The LLVM type of a register.
     pub fn ty(&self, ty: impl Into<Type>) -> Ty<'c> {
         let ty = ty.into();
-        let lane = match ty.machine {
-            Machine::Bool => self.context.bool_type().into(),
-            Machine::I8 => self.context.i8_type().into(),
-            Machine::I16 => self.context.i16_type().into(),
-            Machine::I32 => self.context.i32_type().into(),
-            Machine::I64 => self.context.i64_type().into(),
-            Machine::F32 => self.context.f32_type().into(),
-            Machine::F64 => self.context.f64_type().into(),
+        let lane = match ty.scalar {
+            ScalarType::Bool => self.context.bool_type().into(),
+            ScalarType::I8 => self.context.i8_type().into(),
+            ScalarType::I16 => self.context.i16_type().into(),
+            ScalarType::I32 => self.context.i32_type().into(),
+            ScalarType::I64 => self.context.i64_type().into(),
+            ScalarType::F32 => self.context.f32_type().into(),
+            ScalarType::F64 => self.context.f64_type().into(),
         };
         lanes(lane, ty.lanes)
     }
@@ -108,14 +108,14 @@ impl<'c> Ir<'c> {
     /// The low bits of `bits` in every lane of `ty`.
     pub fn constant(&self, ty: Ty<'c>, bits: u64) -> Value<'c> {
         let (lane, width) = (lane_of(ty), lane_bits(ty));
-        let integer = if lane.is_int_type() { lane } else { self.ty(Machine::integer(width / 8)) };
+        let integer = if lane.is_int_type() { lane } else { self.ty(ScalarType::integer(width / 8)) };
         let value = integer.into_int_type().const_int(bits & (u64::MAX >> (64 - width)), false);
         self.splat(self.bitcast(value.into(), lane), ty)
     }
 
     /// An `i32`.
     pub fn int(&self, value: impl Into<i64>) -> Value<'c> {
-        self.constant(self.ty(Machine::I32), value.into() as u64)
+        self.constant(self.ty(ScalarType::I32), value.into() as u64)
     }
 
     /// Arithmetic on two values of one type.

@@ -1,7 +1,7 @@
 //! Each [`Op`] in LLVM's own instructions, on scalars or vectors.
 
 use super::ir::{Ir, Ty, Value, lane_bits, lane_of, lanes, shaped_like};
-use crate::kernel::{Comparison, Half, Machine, Op};
+use crate::kernel::{Comparison, Half, Op, ScalarType};
 use inkwell::values::InstructionOpcode as Opcode;
 use inkwell::{FloatPredicate, IntPredicate};
 
@@ -21,7 +21,7 @@ pub fn general<'c>(ir: &Ir<'c>, op: Op, result: Ty<'c>, args: &[Value<'c>]) -> V
         Op::Neg if float => ir.negate(args[0]),
         Op::Neg => ir.binary(Opcode::Sub, result.const_zero(), args[0]),
         Op::Abs if float => intrinsic("llvm.fabs"),
-        Op::Abs => ir.intrinsic("llvm.abs", &[result], &[args[0], ir.ty(Machine::Bool).const_zero()]),
+        Op::Abs => ir.intrinsic("llvm.abs", &[result], &[args[0], ir.ty(ScalarType::Bool).const_zero()]),
         Op::Min => intrinsic(if float { "llvm.minimum" } else { "llvm.smin" }),
         Op::Max => intrinsic(if float { "llvm.maximum" } else { "llvm.smax" }),
         Op::MinUnsigned => intrinsic("llvm.umin"),

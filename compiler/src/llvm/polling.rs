@@ -5,7 +5,7 @@
 //! object that is linked in the usual way never stops; the runtime's loader fills it in.
 
 use super::ir::{Ir, Value, built};
-use crate::kernel::{Expr, Exprs, Machine, Stmt};
+use crate::kernel::{Expr, Exprs, ScalarType, Stmt};
 use einsmith_runtime::POLL_SYMBOL;
 use inkwell::IntPredicate;
 use inkwell::basic_block::BasicBlock;
@@ -67,7 +67,7 @@ impl<'c> Laps<'c> {
         ir.branch(built(ir.builder.build_is_null(function, "")).into(), resume, ask);
 
         ir.builder.position_at_end(ask);
-        let answer = ir.ty(Machine::I32).into_int_type();
+        let answer = ir.ty(ScalarType::I32).into_int_type();
         let call = built(ir.builder.build_indirect_call(answer.fn_type(&[], false), function, &[], ""));
         ir.branch(ir.compare(IntPredicate::EQ, call.try_as_basic_value().unwrap_basic(), ir.int(0)), resume, stop);
 

@@ -2,7 +2,8 @@
 
 use super::*;
 use crate::kernel::{
-    Buffer, Builder, Comparison, Descriptor, Form, Half, Machine, MmaInput, Operand, Queue, Role, Slot, SyncOp, verify,
+    Buffer, Builder, Comparison, Descriptor, Form, Half, MmaInput, Operand, Queue, Role, ScalarType, Slot, SyncOp,
+    verify,
 };
 use crate::layout::Dim;
 use crate::target::{Fragment, MmaAtom};
@@ -69,13 +70,13 @@ impl<'b> Traffic<'b> {
         (self.builder.thread() * 8 + self.used.get() * 8192).into_buffer(buffer)
     }
 
-    fn load(&self, machine: Machine, count: u32) -> Vec<Slot> {
-        let (slots, mask) = (self.builder.reg("", machine, count), self.builder.int(1).expr);
+    fn load(&self, scalar: ScalarType, count: u32) -> Vec<Slot> {
+        let (slots, mask) = (self.builder.reg("", scalar, count), self.builder.int(1).expr);
         for &slot in &slots {
             self.builder.push(Stmt::Load {
                 to: vec![slot],
                 from: self.place(self.input),
-                align: machine.bytes(),
+                align: scalar.bytes(),
                 mask,
                 apart: false,
             });
@@ -83,17 +84,17 @@ impl<'b> Traffic<'b> {
         slots
     }
 
-    fn one(&self, machine: Machine) -> Operand {
-        self.load(machine, 1)[0].into()
+    fn one(&self, scalar: ScalarType) -> Operand {
+        self.load(scalar, 1)[0].into()
     }
 
     fn fragment(&self, fragment: &Fragment) -> Vec<Slot> {
-        let machine = match fragment.element {
-            Element::F32 => Machine::F32,
-            Element::F64 => Machine::F64,
-            _ => Machine::I32,
+        let scalar = match fragment.element {
+            Element::F32 => ScalarType::F32,
+            Element::F64 => ScalarType::F64,
+            _ => ScalarType::I32,
         };
-        self.load(machine, fragment.layout.size(Dim::Reg) * fragment.element.bytes() / machine.bytes())
+        self.load(scalar, fragment.layout.size(Dim::Reg) * fragment.element.bytes() / scalar.bytes())
     }
 
     fn store(&self, value: impl Into<Operand>) {
@@ -153,11 +154,11 @@ fn the_widest_warpgroup_instructions_assemble() {
 
 #[test]
 fn every_operation_assembles_with_no_call_to_a_library() {
-    use Machine::*;
     use Op::*;
+    use ScalarType::*;
     let write = |traffic: &Traffic| {
-        let apply = |op, result: Machine, args: &[Machine]| {
-            let args: Vec<_> = args.iter().map(|&machine| traffic.one(machine)).collect();
+        let apply = |op, result: ScalarType, args: &[ScalarType]| {
+            let args: Vec<_> = args.iter().map(|&scalar| traffic.one(scalar)).collect();
             traffic.store(traffic.builder.compute(op, result, &args));
         };
         for ty in [I8, I16, I32, I64, F32, F64] {
@@ -195,9 +196,9 @@ fn every_operation_assembles_with_no_call_to_a_library() {
 fn a_product_and_a_sum_are_not_fused_and_a_pair_is_narrowed_at_once() {
     let write = |builder: &Builder, input, output| {
         let traffic = Traffic::new(builder, input, output);
-        let [a, b, c] = [(); 3].map(|()| traffic.one(Machine::F32));
-        let sum = builder.compute(Op::Add, Machine::F32, &[builder.compute(Op::Mul, Machine::F32, &[a, b]), c]);
-        traffic.store(builder.compute(Op::Narrow(Half::BF16), Machine::I32, &[sum, a]));
+        let [a, b, c] = [(); 3].map(|()| traffic.one(ScalarType::F32));
+        let sum = builder.compute(Op::Add, ScalarType::F32, &[builder.compute(Op::Mul, ScalarType::F32, &[a, b]), c]);
+        traffic.store(builder.compute(Op::Narrow(Half::BF16), ScalarType::I32, &[sum, a]));
     };
     for (name, product, narrow) in [("sm_90a", "FMUL", "F2FP"), ("gfx950", "v_mul_f32", "v_cvt_pk_bf16_f32")] {
         let code = disassemble(&kernel(target(name), 64, write), target(name));
@@ -207,8 +208,9 @@ fn a_product_and_a_sum_are_not_fused_and_a_pair_is_narrowed_at_once() {
 
 fn masked_copies(builder: &Builder, input: Buffer, output: Buffer) {
     let mask = builder.thread().lt(50).expr;
-    let shapes = [(Machine::I8, 1), (Machine::I8, 2), (Machine::I16, 8), (Machine::F32, 4), (Machine::F64, 2)];
-    let held = shapes.map(|(machine, count)| (builder.reg("", machine, count), machine.bytes() * count));
+    let shapes =
+        [(ScalarType::I8, 1), (ScalarType::I8, 2), (ScalarType::I16, 8), (ScalarType::F32, 4), (ScalarType::F64, 2)];
+    let held = shapes.map(|(scalar, count)| (builder.reg("", scalar, count), scalar.bytes() * count));
     let place = |at: u32, buffer| (builder.thread() * 16 + at * 1024).into_buffer(buffer);
     for (at, (slots, align)) in (0..).zip(held.clone()) {
         builder.push(Stmt::Load { to: slots, from: place(at, input), align, mask, apart: false });
@@ -236,10 +238,16 @@ fn masked_accesses_are_wide_and_share_their_address_and_their_branch() {
 fn shuffles_and_atomics_are_single_instructions() {
     let write = |builder: &Builder, input, output| {
         let traffic = Traffic::new(builder, input, output);
-        let to = builder.reg("", Machine::I32, 1)[0];
-        builder.push(Stmt::Shuffle { to, value: traffic.one(Machine::I32), lane: ((builder.thread() % 32) ^ 1).expr });
+        let to = builder.reg("", ScalarType::I32, 1)[0];
+        builder.push(Stmt::Shuffle {
+            to,
+            value: traffic.one(ScalarType::I32),
+            lane: ((builder.thread() % 32) ^ 1).expr,
+        });
         builder.sync(SyncOp::WaveBarrier);
-        for value in [to.into(), traffic.one(Machine::F32), traffic.one(Machine::F64), traffic.one(Machine::I64)] {
+        for value in
+            [to.into(), traffic.one(ScalarType::F32), traffic.one(ScalarType::F64), traffic.one(ScalarType::I64)]
+        {
             builder.push(Stmt::AtomicAdd { value, to: traffic.place(output), mask: builder.thread().lt(9).expr });
         }
     };
@@ -255,7 +263,7 @@ fn loops_are_unrolled_as_often_as_they_say() {
         let mut kernel = kernel(target("sm_80"), 64, |builder, input, output| {
             builder.repeat("k", [0, 64, 1].map(|bound| builder.int(bound)), |_| {
                 let traffic = Traffic::new(builder, input, output);
-                traffic.store(traffic.one(Machine::F32));
+                traffic.store(traffic.one(ScalarType::F32));
             });
         });
         let Stmt::For { unroll, .. } = &mut kernel.body[0] else { unreachable!() };
@@ -300,7 +308,7 @@ fn producer(builder: &Builder, input: Buffer, tile: Buffer, barriers: Buffer) {
 fn consumer(builder: &Builder, tile: Buffer, barriers: Buffer) {
     let (at, row) = (builder.int(0).into_buffer(barriers), (builder.thread() * 16).into_buffer(tile));
     builder.sync(SyncOp::Wait { at, parity: builder.int(0).expr });
-    let held = builder.reg("", Machine::I32, 4);
+    let held = builder.reg("", ScalarType::I32, 4);
     builder.push(Stmt::LoadMatrices { to: held.clone(), row, transposed: true });
     builder.sync(SyncOp::TeamBarrier { id: (builder.wave_id() / 4 + 1).expr, threads: 128 });
     builder.push(Stmt::StoreMatrices { values: vec![held[1].into()], row, transposed: false });

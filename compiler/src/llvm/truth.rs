@@ -5,14 +5,14 @@
 
 use super::ir::Value;
 use super::{Walker, operations};
-use crate::kernel::{Comparison, Machine, Op, Operand, Slot, Type};
+use crate::kernel::{Comparison, Op, Operand, ScalarType, Slot, Type};
 
 /// What holds a scalar `Bool`.
-pub const WORD: Machine = Machine::I32;
+pub const WORD: ScalarType = ScalarType::I32;
 
 /// Whether a register of type `ty` is held in a [`WORD`].
 pub fn is_truth(ty: Type) -> bool {
-    ty == Machine::Bool.into()
+    ty == ScalarType::Bool.into()
 }
 
 /// The value of `to = op(args)`, if it is had from or as a word with no `i1` between.
@@ -26,11 +26,11 @@ pub fn compute<'c>(walker: &mut Walker<'_, 'c>, to: Slot, op: Op, args: &[Operan
         (Op::Move | Op::And | Op::Or | Op::Xor, _) if is_truth(result) => {
             Some(operations::general(ir, op, word, &args.iter().map(|&arg| widen(walker, arg)).collect::<Vec<_>>()))
         }
-        (Op::Compare(Comparison::NotEqual), &[byte, Operand::Const(ty, 0)]) if ty == Machine::I8.into() => {
+        (Op::Compare(Comparison::NotEqual), &[byte, Operand::Const(ty, 0)]) if ty == ScalarType::I8.into() => {
             Some(operations::general(ir, Op::MinUnsigned, word, &[widen(walker, byte), ir.int(1)]))
         }
         (Op::Convert | Op::ConvertUnsigned, &[Operand::Slot(from)])
-            if is_truth(walker.kernel.regs[from.reg].ty) && !result.machine.is_float() =>
+            if is_truth(walker.kernel.regs[from.reg].ty) && !result.scalar.is_float() =>
         {
             Some(ir.resize(walker.held(from), ir.ty(result), false))
         }

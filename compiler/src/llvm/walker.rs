@@ -6,7 +6,7 @@ use super::polling::{self, Laps};
 use super::registers::Registers;
 use super::truth::{self, is_truth};
 use super::{Dialect, LlvmError, access, operations};
-use crate::kernel::{Expr, Kernel, Machine, MmaInput, Operand, Role, Slot, Stmt, VarId};
+use crate::kernel::{Expr, Kernel, MmaInput, Operand, Role, ScalarType, Slot, Stmt, VarId};
 use crate::target::{Argument, Spelling};
 use einsmith_runtime::Element;
 use inkwell::IntPredicate;
@@ -46,13 +46,13 @@ impl<'a, 'c> Walker<'a, 'c> {
             }
             Operand::Slot(slot) => self.held(slot),
             Operand::Const(ty, bits) => ir.constant(ir.ty(ty), bits),
-            Operand::Expr(machine, expr) => self.integers.value(expr, machine),
-            Operand::Param(machine, param) if self.integers.entry.params[param].is_pointer_value() => {
-                ir.cast(Opcode::PtrToInt, self.integers.entry.params[param], ir.ty(machine))
+            Operand::Expr(scalar, expr) => self.integers.value(expr, scalar),
+            Operand::Param(scalar, param) if self.integers.entry.params[param].is_pointer_value() => {
+                ir.cast(Opcode::PtrToInt, self.integers.entry.params[param], ir.ty(scalar))
             }
-            Operand::Param(machine, param) => {
-                let bits = if machine.is_float() { Machine::integer(machine.bytes()) } else { machine };
-                ir.bitcast(ir.resize(self.integers.entry.params[param], ir.ty(bits), false), ir.ty(machine))
+            Operand::Param(scalar, param) => {
+                let bits = if scalar.is_float() { ScalarType::integer(scalar.bytes()) } else { scalar };
+                ir.bitcast(ir.resize(self.integers.entry.params[param], ir.ty(bits), false), ir.ty(scalar))
             }
         }
     }
@@ -108,7 +108,7 @@ impl<'a, 'c> Walker<'a, 'c> {
     /// Writes one statement, or several accesses under one mask.
     fn run(&mut self, run: &[Stmt]) -> Written {
         match run[0] {
-            Stmt::Let { var, value: Operand::Expr(machine, expr) } => self.integers.alias(var, machine, expr),
+            Stmt::Let { var, value: Operand::Expr(scalar, expr) } => self.integers.alias(var, scalar, expr),
             Stmt::Let { var, value } => {
                 let value = self.operand(value);
                 self.integers.bind(var, value, &[]);
@@ -212,9 +212,9 @@ impl<'a, 'c> Walker<'a, 'c> {
         let beyond = limit.max.saturating_add(stride.max - 1);
         let signed = first.min < 0 || beyond <= i32::MAX.into();
         let most = if signed { i32::MAX.into() } else { i64::from(u32::MAX) };
-        let narrow = beyond <= most && bounds.iter().all(|&bound| exprs.width(bound) == Machine::I32);
+        let narrow = beyond <= most && bounds.iter().all(|&bound| exprs.width(bound) == ScalarType::I32);
         let [start, end, step] =
-            bounds.map(|bound| self.integers.value(bound, if narrow { Machine::I32 } else { Machine::I64 }));
+            bounds.map(|bound| self.integers.value(bound, if narrow { ScalarType::I32 } else { ScalarType::I64 }));
 
         let name = &self.kernel.vars[var];
         let [after, head] = [format!("{name}.done"), format!("{name}.loop")].map(|name| ir.block(&name));
@@ -270,9 +270,9 @@ impl<'a, 'c> Walker<'a, 'c> {
         let ty = match lane {
             Element::F16 => ir.context.f16_type().into(),
             Element::BF16 => ir.context.bf16_type().into(),
-            Element::F32 => ir.ty(Machine::F32),
-            Element::F64 => ir.ty(Machine::F64),
-            integer => ir.ty(Machine::integer(integer.bytes())),
+            Element::F32 => ir.ty(ScalarType::F32),
+            Element::F64 => ir.ty(ScalarType::F64),
+            integer => ir.ty(ScalarType::integer(integer.bytes())),
         };
         ir.bitcast(ir.vector(&self.operands(held)), lanes(ty, bytes / lane.bytes()))
     }
@@ -284,7 +284,7 @@ impl<'a, 'c> Walker<'a, 'c> {
                 Argument::A => a,
                 Argument::B => b,
                 Argument::Accumulator => sums,
-                Argument::Flag(flag) => ir.constant(ir.ty(Machine::Bool), flag.into()),
+                Argument::Flag(flag) => ir.constant(ir.ty(ScalarType::Bool), flag.into()),
                 Argument::Int(value) => ir.int(value),
             };
             ir.call(name, sums.get_type(), &arguments.iter().map(value).collect::<Vec<_>>())

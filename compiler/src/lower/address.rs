@@ -1,8 +1,8 @@
 //! From an element of a tensor to its address. Run-time sizes and strides enter a kernel here.
 
-use crate::contraction::{Access, Subscript, Tensor};
+use crate::expression::{Access, Subscript, Tensor};
 use crate::kernel::{Address, Buffer, Builder, Int};
-use crate::schedule::Setting;
+use crate::setting::Setting;
 use einsmith_runtime::manifest::Arg;
 use einsmith_runtime::{HostExpr, HostOp, LARGEST_SUBSCRIPT};
 

@@ -6,9 +6,10 @@ use super::address::Addressing;
 use super::arithmetic::{Arithmetic, Val};
 use super::is_long;
 use super::memory::{Cell, Memory};
-use crate::contraction::{Access, Value};
-use crate::kernel::{Int, Range};
-use crate::schedule::plan::Plan;
+use crate::expression::{Access, Value};
+use crate::kernel::Int;
+use crate::plan::gpu::Plan;
+use crate::range::Range;
 use einsmith_runtime::Number;
 use itertools::Itertools;
 

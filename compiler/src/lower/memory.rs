@@ -1,8 +1,8 @@
 //! Loads and stores of many elements, in the widest accesses that their addresses allow.
 
-use crate::kernel::{Address, Buffer, Builder, Expr, Int, Machine, Op, Operand, Stmt};
-use crate::lower::arithmetic::memory_machine;
-use crate::schedule::VECTOR_BYTES;
+use super::arithmetic::memory_type;
+use crate::kernel::{Address, Buffer, Builder, Expr, Int, Op, Operand, ScalarType, Stmt};
+use crate::setting::VECTOR_BYTES;
 use einsmith_runtime::Element;
 use indexmap::IndexMap;
 use std::collections::{BTreeSet, HashMap};
@@ -49,11 +49,11 @@ impl<'b> Memory<'b> {
 
     /// The same buffer, with each part of an element loaded by itself.
     pub fn in_parts(self) -> Memory<'b> {
-        Memory { widest: self.machine().bytes(), apart: true, ..self }
+        Memory { widest: self.scalar().bytes(), apart: true, ..self }
     }
 
-    fn machine(self) -> Machine {
-        memory_machine(self.element)
+    fn scalar(self) -> ScalarType {
+        memory_type(self.element)
     }
 
     /// Where each part of the element in `cell` is.
@@ -61,7 +61,7 @@ impl<'b> Memory<'b> {
         let (varying, constant) = self.b.wrap(cell.address.offset).split_constant();
         let line = (cell.address.buffer, varying, cell.mask.expr);
         (0..self.element.bytes())
-            .step_by(self.machine().bytes() as usize)
+            .step_by(self.scalar().bytes() as usize)
             .map(move |part| (line, constant + i64::from(part)))
     }
 
@@ -72,7 +72,7 @@ impl<'b> Memory<'b> {
         {
             lines.entry(line).or_default().insert(constant);
         }
-        let (mut vectors, size) = (Vec::new(), self.machine().bytes());
+        let (mut vectors, size) = (Vec::new(), self.scalar().bytes());
         for (line, mut wanted) in lines {
             while let Some(&start) = wanted.first() {
                 let part = |part: u32| start + i64::from(part * size);
@@ -92,10 +92,10 @@ impl<'b> Memory<'b> {
     }
 
     /// The registers that carry `vector`: words where its parts are narrower, so that they need not be taken apart.
-    fn carrier(self, vector: &Vector) -> (Machine, u32) {
-        let (size, bytes) = (self.machine().bytes(), vector.parts * self.machine().bytes());
-        let machine = if size < 4 { Machine::integer(bytes.min(4)) } else { self.machine() };
-        (machine, machine.bytes() / size)
+    fn carrier(self, vector: &Vector) -> (ScalarType, u32) {
+        let (size, bytes) = (self.scalar().bytes(), vector.parts * self.scalar().bytes());
+        let scalar = if size < 4 { ScalarType::integer(bytes.min(4)) } else { self.scalar() };
+        (scalar, scalar.bytes() / size)
     }
 
     fn address(self, vector: &Vector) -> Address {
@@ -104,23 +104,23 @@ impl<'b> Memory<'b> {
 
     /// The parts of each cell's element as they are in memory; zeros where it is masked off.
     pub fn load(self, cells: &[Cell]) -> Vec<Vec<Operand>> {
-        let (b, machine) = (self.b, self.machine());
+        let (b, scalar) = (self.b, self.scalar());
         let (mut loaded, mut words) = (HashMap::new(), Vec::new());
         for vector in self.vectors(cells) {
             let (carrier, packed) = self.carrier(&vector);
             let to = b.reg("", carrier, vector.parts / packed);
-            let (from, align) = (self.address(&vector), vector.parts * machine.bytes());
+            let (from, align) = (self.address(&vector), vector.parts * scalar.bytes());
             b.push(Stmt::Load { to: to.clone(), from, align, mask: vector.line.2, apart: self.apart });
             words.push((vector, to, packed));
         }
         for (vector, to, packed) in words {
             for part in 0..vector.parts {
                 let word = to[(part / packed) as usize].into();
-                let value = if packed == 1 { word } else { b.compute(Op::Extract(part % packed), machine, &[word]) };
-                loaded.insert((vector.line, vector.start + i64::from(part * machine.bytes())), value);
+                let value = if packed == 1 { word } else { b.compute(Op::Extract(part % packed), scalar, &[word]) };
+                loaded.insert((vector.line, vector.start + i64::from(part * scalar.bytes())), value);
             }
         }
-        let part = |place| loaded.get(&place).copied().unwrap_or(Operand::Const(machine.into(), 0));
+        let part = |place| loaded.get(&place).copied().unwrap_or(Operand::Const(scalar.into(), 0));
         cells.iter().map(|cell| self.places(cell).map(part).collect()).collect()
     }
 
@@ -128,7 +128,7 @@ impl<'b> Memory<'b> {
     pub fn store(self, cells: &[Cell], values: &[Vec<Operand>]) {
         let parts: HashMap<_, _> =
             cells.iter().zip(values).flat_map(|(cell, parts)| self.places(cell).zip(parts)).collect();
-        let size = self.machine().bytes();
+        let size = self.scalar().bytes();
         let stores = self.vectors(cells).into_iter().map(|vector| {
             let (carrier, packed) = self.carrier(&vector);
             let values: Vec<_> =
@@ -141,7 +141,7 @@ impl<'b> Memory<'b> {
 }
 
 /// `parts` in one `word`: the word that they were taken from, or one conversion of two floats, where that can be.
-pub fn pack(b: &Builder, word: Machine, parts: &[Operand]) -> Operand {
+pub fn pack(b: &Builder, word: ScalarType, parts: &[Operand]) -> Operand {
     if let [only] = parts {
         return *only;
     }

@@ -14,9 +14,9 @@ mod tile;
 mod vectorize;
 mod work;
 
-use crate::contraction::Value;
+use crate::expression::Value;
 use crate::kernel::{Form, Kernel, VerifyError, verify};
-use crate::schedule::plan::Plan;
+use crate::plan::gpu::Plan;
 pub use shuffle::shuffle;
 
 /// The kernel `name` of `plan`, with its tiles, its copies' threads and its pipeline spelt out.

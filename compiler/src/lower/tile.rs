@@ -7,14 +7,14 @@
 //! Where the sum is taken in runs, a loop over those lies around the steps, and each ends with a `carry`.
 
 use super::address::Addressing;
-use super::arithmetic::register_machine;
+use super::arithmetic::register_type;
 use super::work::Walker;
-use crate::contraction::{Access, IndexId};
+use crate::expression::{Access, IndexId};
 use crate::kernel::{Buffer, Builder, CopyPhase, Int, Kernel, RingOp, RingSlot, Slot, Stmt, TileCopy, TileOp, View};
 use crate::layout::Dim::{K, Reg};
 use crate::layout::Layout;
-use crate::schedule::plan::Plan;
-use crate::schedule::{VECTOR_BYTES, resources};
+use crate::plan::gpu::{Plan, resources};
+use crate::setting::VECTOR_BYTES;
 use einsmith_runtime::Element;
 use itertools::Itertools;
 
@@ -32,7 +32,7 @@ fn write_program<'b>(b: &'b Builder, plan: &'b Plan) {
     let push = |op| b.push(Stmt::Tile(Box::new(op)));
     let element = tiling.accumulator(nest);
     let sums = |name, element: Element| {
-        b.reg(name, register_machine(element), tiling.accumulator_layout().size(Reg) * element.parts())
+        b.reg(name, register_type(element), tiling.accumulator_layout().size(Reg) * element.parts())
     };
     let acc = sums("acc", element);
     let runs = plan.steps_per_run().map(|steps| (steps, sums("run", nest.product.accumulator())));

@@ -3,12 +3,12 @@
 //! Threads form a box inside the tile's box, so that each thread's vectors are a constant distance apart and all
 //! its addresses come from one base.
 
-use crate::contraction::IndexId;
+use crate::expression::IndexId;
 use crate::kernel::{Kernel, Stmt, TileOp};
 use crate::layout::Dim::{Axis, Reg, Thread};
 use crate::layout::Layout;
+use crate::plan::gpu::Plan;
 use crate::schedule::Transport;
-use crate::schedule::plan::Plan;
 
 /// Sets the `threads` of each copy that threads make.
 pub fn vectorize(kernel: &mut Kernel, plan: &Plan) {

@@ -1,11 +1,11 @@
 //! From a work-group's number to its tiles and to the steps of their reductions.
 
 use super::address::Addressing;
-use crate::contraction::IndexId;
+use crate::expression::IndexId;
 use crate::kernel::Int;
 use crate::layout::Dim::K;
-use crate::schedule::plan::Plan;
-use crate::schedule::walk::{Split, stream_share};
+use crate::plan::gpu::Plan;
+use crate::plan::gpu::walk::{Split, stream_share};
 
 /// One tile, and a work-group's share of its reduction.
 pub struct Work<'b> {
@@ -70,7 +70,7 @@ impl<'b> Walker<'b> {
 
     /// Dies take work-groups in turn, so each is given a range of neighbouring tiles, which share its cache.
     fn spread_over_chiplets(self, item: Int<'b>, items: Int<'b>) -> Int<'b> {
-        let chiplets = self.plan.nest.setting.target.machine.chiplets;
+        let chiplets = self.plan.nest.setting.target.speeds.chiplets;
         if chiplets == 1 {
             return item;
         }

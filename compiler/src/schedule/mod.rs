@@ -1,30 +1,6 @@
-//! How a contraction is computed: the choices, their legality and their ranking.
+//! The choices that change how fast a contraction runs: their record, and its syntax.
 
-pub(crate) mod classify;
-pub mod cost;
-pub mod cpu;
-mod error;
-mod explain;
-mod instruction;
-pub(crate) mod nest;
-mod operand;
-pub(crate) mod plan;
-pub(crate) mod resources;
-pub(crate) mod rewrite;
-pub(crate) mod runs;
-mod setting;
-pub(crate) mod shared;
-pub(crate) mod space;
-pub(crate) mod staging;
 pub mod syntax;
-pub(crate) mod tensor_map;
-mod threads;
-pub(crate) mod tiling;
-pub(crate) mod walk;
-
-pub use error::PlanError;
-pub(crate) use error::require;
-pub use setting::{Setting, VECTOR_BYTES};
 
 /// Numbers by the name of an index or tensor, in the order written.
 pub type Named<T> = Vec<(String, T)>;

@@ -1,6 +1,7 @@
 //! What a statement does beyond a thread's own registers, with its operands placed in the thread's frame.
 
-use crate::kernel::{Buffer, Descriptor, Machine, ParamId, Queue, Range};
+use crate::kernel::{Buffer, Descriptor, ParamId, Queue, ScalarType};
+use crate::range::Range;
 
 /// The position of a 64-bit word in a frame. A narrower value lies in its low bits, and the others mean nothing.
 pub type Word = usize;
@@ -67,7 +68,7 @@ pub enum Effect {
         mask: Input,
     },
     AtomicAdd {
-        machine: Machine,
+        scalar: ScalarType,
         value: Input,
         to: Place,
         mask: Input,

@@ -118,7 +118,7 @@ unsafe impl Device for Simulator {
                 return Err("the simulator runs only GPU targets".into());
             }
             let kernel: Kernel = postcard::from_bytes(code)
-                .map_err(|_| "it is machine code, which the simulator cannot run: use a real device, or the source")?;
+                .map_err(|_| "it is scalar code, which the simulator cannot run: use a real device, or the source")?;
             verify(&kernel, self.target, Form::Thread)?;
             Program::compile(kernel)
         };

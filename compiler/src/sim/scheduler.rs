@@ -10,7 +10,7 @@ use super::jit::Program;
 use super::memory::{Global, POISON, Shared};
 use super::queue::Queues;
 use super::race::{Access, Actor, Kind};
-use crate::kernel::Range;
+use crate::range::Range;
 use einsmith_runtime::LaunchArg;
 use itertools::Itertools;
 
@@ -190,7 +190,7 @@ impl<'a, 'g> Cluster<'a, 'g> {
             Effect::Assume(value, range) => check_assumption("a value", value.get(&thread.frame), range)?,
             Effect::Load { ref to, size, from, mask } => self.load(to, size, from, mask)?,
             Effect::Store { ref values, size, to, mask } => self.store(values, size, to, mask)?,
-            Effect::AtomicAdd { machine, value, to, mask } => self.atomic_add(machine, value, to, mask)?,
+            Effect::AtomicAdd { scalar, value, to, mask } => self.atomic_add(scalar, value, to, mask)?,
             Effect::CopyAsync { from, to, bytes, mask } => self.copy_async(from, to, bytes, mask)?,
             Effect::TensorLoad { map, ref origin, to, barrier, multicast } => {
                 self.tensor_load(map, origin, to, barrier, multicast)?

@@ -5,7 +5,7 @@ use super::fault::{Outcome, ensure};
 use super::memory::{read_bits, write_bits};
 use super::race::Kind;
 use super::scheduler::Cluster;
-use crate::kernel::{Buffer, Machine, Queue};
+use crate::kernel::{Buffer, Queue, ScalarType};
 use std::ops::Range;
 
 /// The widest access of one thread.
@@ -58,13 +58,13 @@ impl Cluster<'_, '_> {
         Ok(())
     }
 
-    pub fn atomic_add(&mut self, machine: Machine, value: Input, to: Place, mask: Input) -> Outcome {
+    pub fn atomic_add(&mut self, scalar: ScalarType, value: Input, to: Place, mask: Input) -> Outcome {
         if self.holds(mask) {
             let added = value.get(&self.threads[self.current].frame) as u64;
-            let bytes = self.reach(to, machine.bytes() as usize, Kind::Atomic, None)?;
-            let sum = match (machine, read_bits(bytes)) {
-                (Machine::F32, old) => (f32::from_bits(old as u32) + f32::from_bits(added as u32)).to_bits().into(),
-                (Machine::F64, old) => (f64::from_bits(old) + f64::from_bits(added)).to_bits(),
+            let bytes = self.reach(to, scalar.bytes() as usize, Kind::Atomic, None)?;
+            let sum = match (scalar, read_bits(bytes)) {
+                (ScalarType::F32, old) => (f32::from_bits(old as u32) + f32::from_bits(added as u32)).to_bits().into(),
+                (ScalarType::F64, old) => (f64::from_bits(old) + f64::from_bits(added)).to_bits(),
                 (_, old) => old.wrapping_add(added),
             };
             write_bits(bytes, sum);

@@ -1,10 +1,10 @@
 //! AMD GPUs. A unit is a compute unit on CDNA and a pair of them on RDNA, as HIP counts: four SIMDs either way.
 
-use super::Argument::{A, Accumulator, B, Flag, Int};
+use super::Argument::{self, A, Accumulator, B, Flag, Int};
 use super::atom::pairings;
-use super::{Argument, Backend, Family, Features, Fragment, KIB, Limits, MIB, Machine, MmaAtom, Spelling, Target};
-use crate::layout::Dim::{K, M, N, Reg, Thread};
-use crate::layout::{Dim, Layout};
+use super::{Backend, Family, Features, Fragment, KIB, Limits, MIB, MmaAtom, Speeds, Spelling, Target};
+use crate::layout::Dim::{self, K, M, N, Reg, Thread};
+use crate::layout::Layout;
 use einsmith_runtime::Element::{
     self, BF16, F8E4M3, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz, F16, F32, F64, I8, I16, I32, I64, U8,
 };
@@ -17,7 +17,7 @@ pub(super) fn targets() -> Vec<Target> {
 fn gfx90a() -> Target {
     let mut mma = [cdna_atoms(512, 128), mfma(16, [I8; 2], I32, "i8", 512)].concat();
     mma.iter_mut().for_each(|atom| atom.flushes = matches!(atom.a.element, F16 | BF16));
-    let machine = Machine {
+    let speeds = Speeds {
         units: 110,
         chiplets: 1,
         clock: 1.7e9,
@@ -26,14 +26,14 @@ fn gfx90a() -> Target {
         f32_rate: 64,
         f64_rate: 64,
     };
-    target("gfx90a", 64, cdna_limits(64), mma, machine)
+    target("gfx90a", 64, cdna_limits(64), mma, speeds)
 }
 
 /// Speeds of an MI300X.
 fn gfx942() -> Target {
     let xf32 = mfma(8, [F32; 2], F32, ".xf32", 512).into_iter().map(|atom| MmaAtom { tf32: true, ..atom }).collect();
     let mma = [cdna_atoms(1024, 128), xf32, cdna_byte_atoms([F8E4M3Fnuz, F8E5M2Fnuz])].concat();
-    let machine = Machine {
+    let speeds = Speeds {
         units: 304,
         chiplets: 8,
         clock: 1.7e9,
@@ -42,7 +42,7 @@ fn gfx942() -> Target {
         f32_rate: 64,
         f64_rate: 64,
     };
-    target("gfx942", 64, cdna_limits(64), mma, machine)
+    target("gfx942", 64, cdna_limits(64), mma, speeds)
 }
 
 /// Speeds of an MI355X.
@@ -56,14 +56,14 @@ fn gfx950() -> Target {
     ]
     .concat();
     mma.extend(pairings([F8E4M3, F8E5M2]).into_iter().flat_map(scaled_mfma));
-    let machine =
-        Machine { units: 256, chiplets: 8, clock: 2e9, bandwidth: 6.5e12, cache: 32 * MIB, f32_rate: 64, f64_rate: 64 };
-    target("gfx950", 64, Limits { banks: 64, first_readers: 0x0ff0_f00f, ..cdna_limits(160) }, mma, machine)
+    let speeds =
+        Speeds { units: 256, chiplets: 8, clock: 2e9, bandwidth: 6.5e12, cache: 32 * MIB, f32_rate: 64, f64_rate: 64 };
+    target("gfx950", 64, Limits { banks: 64, first_readers: 0x0ff0_f00f, ..cdna_limits(160) }, mma, speeds)
 }
 
 /// Speeds of an RX 7900 XTX.
 fn gfx1100() -> Target {
-    let machine = Machine {
+    let speeds = Speeds {
         units: 48,
         chiplets: 1,
         clock: 2.4e9,
@@ -72,28 +72,21 @@ fn gfx1100() -> Target {
         f32_rate: 128,
         f64_rate: 4,
     };
-    target("gfx1100", 32, RDNA_LIMITS, rdna_atoms(16, 512, 512), machine)
+    target("gfx1100", 32, RDNA_LIMITS, rdna_atoms(16, 512, 512), speeds)
 }
 
 /// Speeds of an RX 9070 XT.
 fn gfx1201() -> Target {
     let mut mma = rdna_atoms(8, 1024, 2048);
     mma.extend(pairings([F8E4M3, F8E5M2]).map(|inputs| wmma(8, inputs, I32, &f8_names(inputs), 2048)));
-    let machine = Machine {
-        units: 32,
-        chiplets: 1,
-        clock: 2.8e9,
-        bandwidth: 0.6e12,
-        cache: 64 * MIB,
-        f32_rate: 128,
-        f64_rate: 4,
-    };
-    target("gfx1201", 32, Limits { first_readers: 0xff, ..RDNA_LIMITS }, mma, machine)
+    let speeds =
+        Speeds { units: 32, chiplets: 1, clock: 2.8e9, bandwidth: 0.6e12, cache: 64 * MIB, f32_rate: 128, f64_rate: 4 };
+    target("gfx1201", 32, Limits { first_readers: 0xff, ..RDNA_LIMITS }, mma, speeds)
 }
 
-fn target(name: &'static str, wave: u32, limits: Limits, mma: Vec<MmaAtom>, machine: Machine) -> Target {
+fn target(name: &'static str, wave: u32, limits: Limits, mma: Vec<MmaAtom>, speeds: Speeds) -> Target {
     let features = Features { exp2: true, ..Features::default() };
-    Target { name, backend: Backend::Amdgpu, wave, limits, features, mma, machine }
+    Target { name, backend: Backend::Amdgpu, wave, limits, features, mma, speeds }
 }
 
 const RDNA_LIMITS: Limits = Limits {

@@ -1,6 +1,6 @@
 //! The CPU levels. A work-group is a task of one thread, and its shared memory is that task's scratch space.
 
-use super::{Backend, Features, KIB, Limits, MIB, Machine, Target};
+use super::{Backend, Features, KIB, Limits, MIB, Speeds, Target};
 
 /// What a CPU level has beyond the fields of its [`Target`]. Caches are the smallest that are common at the level.
 #[derive(Clone, Copy, Debug)]
@@ -85,7 +85,7 @@ fn target(level: &Level) -> Target {
         first_readers: 1,
     };
     let f32_rate = level.vector_bytes / 4 * if level.basic_floats { 1 } else { 2 };
-    let machine = Machine {
+    let speeds = Speeds {
         units: 16,
         chiplets: 1,
         clock: 3e9,
@@ -95,7 +95,7 @@ fn target(level: &Level) -> Target {
         f64_rate: f32_rate / 2,
     };
     let features = Features { basic_floats: level.basic_floats, ..Features::default() };
-    Target { name: level.name, backend: Backend::Host, wave: 1, limits, features, mma: Vec::new(), machine }
+    Target { name: level.name, backend: Backend::Host, wave: 1, limits, features, mma: Vec::new(), speeds }
 }
 
 impl Target {

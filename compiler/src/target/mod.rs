@@ -31,7 +31,7 @@ pub struct Target {
     /// Its matrix instructions.
     pub mma: Vec<MmaAtom>,
     /// A typical product with this target, for the cost model.
-    pub machine: Machine,
+    pub speeds: Speeds,
 }
 
 impl Target {
@@ -130,7 +130,7 @@ pub struct Features {
 
 /// The speeds of a typical product.
 #[derive(Clone, Copy, Debug)]
-pub struct Machine {
+pub struct Speeds {
     /// Multiprocessors, compute units or cores.
     pub units: u32,
     /// Dies that take work-groups in turn, each with its own cache.

@@ -1,9 +1,9 @@
 //! NVIDIA GPUs. Rates are multiply-adds per cycle in one multiprocessor.
 
 use super::atom::pairings;
-use super::{Backend, Family, Features, Fragment, KIB, Limits, MIB, Machine, MmaAtom, Spelling, Target};
-use crate::layout::Dim::{K, M, N, Reg, Thread};
-use crate::layout::{Dim, Layout};
+use super::{Backend, Family, Features, Fragment, KIB, Limits, MIB, MmaAtom, Speeds, Spelling, Target};
+use crate::layout::Dim::{self, K, M, N, Reg, Thread};
+use crate::layout::Layout;
 use einsmith_runtime::Element::{self, BF16, F8E4M3, F8E5M2, F16, F32, F64, I8, U8};
 
 pub(super) fn targets() -> Vec<Target> {
@@ -13,7 +13,7 @@ pub(super) fn targets() -> Vec<Target> {
 /// Speeds of an A100.
 fn sm_80() -> Target {
     let mma = [warp_atoms(1024, 2048), vec![mma_sync([8, 8, 4], [F64; 2], 64)]].concat();
-    let machine = Machine {
+    let speeds = Speeds {
         units: 108,
         chiplets: 1,
         clock: 1.41e9,
@@ -22,26 +22,19 @@ fn sm_80() -> Target {
         f32_rate: 64,
         f64_rate: 32,
     };
-    target("sm_80", 80, limits(2048, 164), mma, machine)
+    target("sm_80", 80, limits(2048, 164), mma, speeds)
 }
 
 /// Speeds of an RTX 3090.
 fn sm_86() -> Target {
-    let machine = Machine {
-        units: 82,
-        chiplets: 1,
-        clock: 1.7e9,
-        bandwidth: 0.87e12,
-        cache: 6 * MIB,
-        f32_rate: 128,
-        f64_rate: 2,
-    };
-    target("sm_86", 80, limits(1536, 100), warp_atoms(256, 1024), machine)
+    let speeds =
+        Speeds { units: 82, chiplets: 1, clock: 1.7e9, bandwidth: 0.87e12, cache: 6 * MIB, f32_rate: 128, f64_rate: 2 };
+    target("sm_86", 80, limits(1536, 100), warp_atoms(256, 1024), speeds)
 }
 
 /// Speeds of an RTX 4090.
 fn sm_89() -> Target {
-    let machine = Machine {
+    let speeds = Speeds {
         units: 128,
         chiplets: 1,
         clock: 2.52e9,
@@ -50,14 +43,14 @@ fn sm_89() -> Target {
         f32_rate: 128,
         f64_rate: 2,
     };
-    target("sm_89", 84, limits(1536, 100), [warp_atoms(256, 1024), warp_f8_atoms(512)].concat(), machine)
+    target("sm_89", 84, limits(1536, 100), [warp_atoms(256, 1024), warp_f8_atoms(512)].concat(), speeds)
 }
 
 /// Speeds that an H100 sustains: 800 TFLOP/s on 16-bit `wgmma`, and 67 on `f32` and on `f64` matrices.
 fn sm_90a() -> Target {
     // `mma.sync` reaches 0.62 of `wgmma`, and on 8-bit floats it converts them to 16 bits first.
     let mma = [warpgroup_atoms(1528), warp_atoms(948, 1896), warp_f8_atoms(700), warp_f64_atoms(128, 64)].concat();
-    let machine = Machine {
+    let speeds = Speeds {
         units: 132,
         chiplets: 1,
         clock: 1.983e9,
@@ -66,7 +59,7 @@ fn sm_90a() -> Target {
         f32_rate: 128,
         f64_rate: 64,
     };
-    let base = target("sm_90a", 80, Limits { cluster: 8, ..limits(2048, 228) }, mma, machine);
+    let base = target("sm_90a", 80, Limits { cluster: 8, ..limits(2048, 228) }, mma, speeds);
     let features = Features {
         matrix_store: true,
         tensor_copy: true,
@@ -81,7 +74,7 @@ fn sm_90a() -> Target {
 /// Speeds of a B200 on `mma.sync`.
 fn sm_100a() -> Target {
     let mma = [warp_atoms(1024, 2048), warp_f8_atoms(1024), warp_f64_atoms(64, 64)].concat();
-    let machine = Machine {
+    let speeds = Speeds {
         units: 148,
         chiplets: 1,
         clock: 1.9e9,
@@ -90,12 +83,12 @@ fn sm_100a() -> Target {
         f32_rate: 128,
         f64_rate: 64,
     };
-    target("sm_100a", 86, limits(2048, 228), mma, machine)
+    target("sm_100a", 86, limits(2048, 228), mma, speeds)
 }
 
 /// Speeds of an RTX 5090.
 fn sm_120a() -> Target {
-    let machine = Machine {
+    let speeds = Speeds {
         units: 170,
         chiplets: 1,
         clock: 2.41e9,
@@ -104,7 +97,7 @@ fn sm_120a() -> Target {
         f32_rate: 128,
         f64_rate: 2,
     };
-    target("sm_120a", 87, limits(1536, 100), [warp_atoms(256, 1024), warp_f8_atoms(512)].concat(), machine)
+    target("sm_120a", 87, limits(1536, 100), [warp_atoms(256, 1024), warp_f8_atoms(512)].concat(), speeds)
 }
 
 /// The oldest PTX, times ten, that has `atom` and that a supported driver compiles.
@@ -115,9 +108,9 @@ pub fn oldest_ptx(atom: &MmaAtom) -> u32 {
     }
 }
 
-fn target(name: &'static str, ptx: u32, limits: Limits, mma: Vec<MmaAtom>, machine: Machine) -> Target {
+fn target(name: &'static str, ptx: u32, limits: Limits, mma: Vec<MmaAtom>, speeds: Speeds) -> Target {
     let features = Features { async_copy: true, matrix_load: true, exp2: true, ..Features::default() };
-    Target { name, backend: Backend::Nvptx(ptx), wave: 32, limits, features, mma, machine }
+    Target { name, backend: Backend::Nvptx(ptx), wave: 32, limits, features, mma, speeds }
 }
 
 fn limits(threads_per_unit: u32, shared_kib: u32) -> Limits {

@@ -1,6 +1,6 @@
 //! Plain GPUs with no matrix instruction, which exist only in the simulator.
 
-use super::{Backend, Features, KIB, Limits, MIB, Machine, Target};
+use super::{Backend, Features, KIB, Limits, MIB, Speeds, Target};
 
 pub(super) fn targets() -> Vec<Target> {
     [("simt32", 32), ("simt64", 64), ("simt128", 128)].map(|(name, wave)| plain(name, wave)).into()
@@ -25,7 +25,7 @@ fn plain(name: &'static str, wave: u32) -> Target {
         },
         features: Features::default(),
         mma: Vec::new(),
-        machine: Machine {
+        speeds: Speeds {
             units: 16,
             chiplets: 1,
             clock: 1.5e9,

@@ -1,7 +1,7 @@
 //! The body of a sum as a list of factors, and the ones among them that the sum does not need.
 
 use super::Indices;
-use crate::contraction::{BinaryOp, Index, Subscript, UnaryOp, Value};
+use crate::expression::{BinaryOp, Index, Subscript, UnaryOp, Value};
 use einsmith_runtime::{Element, HostExpr, HostOp, Kind};
 
 /// A term of a sum, or of an `any`, taken apart. Every factor has the type of the whole.

@@ -10,14 +10,16 @@ mod factors;
 mod order;
 mod product;
 
-use super::program::Statement;
-use super::{Access, Contraction, IndexId, Program, ReduceOp, Reduction, Sequence, Subscript, Tensor, Value};
+use super::{Contraction, Reduction, Sequence};
+use crate::expression::{Access, IndexId, ReduceOp, Subscript, Tensor, Value};
+use crate::program::{Program, Statement};
 use einsmith_runtime::{Element, Problem};
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 type Indices = BTreeSet<IndexId>;
 
+/// Splits `program` into contractions of one reduction each. The outcome is right for every problem, and cheap for this.
 pub fn split(program: &Program, problem: &Problem) -> Sequence {
     let lets = &program.statements[..program.statements.len() - 1];
     let temporaries: Vec<_> = lets.iter().map(|statement| statement.tensor.clone()).collect();

@@ -4,7 +4,7 @@
 //! used: it breaks ties by the order of a hash map, and results must repeat.
 
 use super::Indices;
-use crate::contraction::IndexId;
+use crate::expression::IndexId;
 use itertools::Itertools;
 use omeco::exhaustive::{ExhaustiveSearch, optimize_exhaustive};
 use omeco::{EinCode, NestedEinsum};

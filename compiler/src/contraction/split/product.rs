@@ -2,7 +2,7 @@
 
 use super::factors::{Factors, times};
 use super::{Indices, Splitter, order, reduce};
-use crate::contraction::{BinaryOp, IndexId, ReduceOp, UnaryOp, Value};
+use crate::expression::{BinaryOp, IndexId, ReduceOp, UnaryOp, Value};
 use einsmith_runtime::{Element, Kind};
 use std::collections::HashMap;
 

@@ -5,7 +5,7 @@ mod metadata;
 
 use super::ir::{Ir, Ty, Value};
 use super::{Dialect, Entry, LlvmError, Processor, Walker};
-use crate::kernel::{Kernel, Machine, Op, Slot, Stmt, SyncOp};
+use crate::kernel::{Kernel, Op, ScalarType, Slot, Stmt, SyncOp};
 use crate::target::Target;
 use einsmith_runtime::manifest::Arg;
 use inkwell::attributes::AttributeLoc;
@@ -35,7 +35,7 @@ impl Amdgpu<'_> {
         let (name, counts) = match &self.target.name[..self.target.name.len() - 2] {
             "gfx9" => ("llvm.amdgcn.s.waitcnt", ir.int(0xc07f)),
             "gfx11" => ("llvm.amdgcn.s.waitcnt", ir.int(0xfc07)),
-            "gfx12" => ("llvm.amdgcn.s.wait.dscnt", ir.constant(ir.ty(Machine::I16), 0)),
+            "gfx12" => ("llvm.amdgcn.s.wait.dscnt", ir.constant(ir.ty(ScalarType::I16), 0)),
             other => unreachable!("a row of {other} needs that generation's wait for shared memory"),
         };
         ir.call_named(name, None, &[counts]);
@@ -56,7 +56,7 @@ impl Dialect for Amdgpu<'_> {
     fn enter<'c>(&self, ir: &Ir<'c>, kernel: &Kernel) -> Entry<'c> {
         let version = ir.context.i32_type().const_int(CODE_OBJECT_VERSION, false);
         ir.module.add_basic_value_flag("amdhsa_code_object_version", FlagBehavior::Error, version);
-        let ty = |arg: &Arg| if matches!(arg, Arg::Pointer(_)) { ir.pointer(GLOBAL) } else { ir.ty(Machine::I64) };
+        let ty = |arg: &Arg| if matches!(arg, Arg::Pointer(_)) { ir.pointer(GLOBAL) } else { ir.ty(ScalarType::I64) };
         let types: Vec<_> = kernel.params.iter().map(|param| ty(&param.arg)).collect();
         // No least number of resident waves is asked for, since LLVM would spill registers to reach it.
         let attributes = [
@@ -74,7 +74,7 @@ impl Dialect for Amdgpu<'_> {
         shared.set_linkage(Linkage::Internal);
         shared.set_initializer(&bytes.get_poison());
         shared.set_alignment(1024);
-        let id = |name, end| ir.below(ir.call(name, ir.ty(Machine::I32), &[]), end);
+        let id = |name, end| ir.below(ir.call(name, ir.ty(ScalarType::I32), &[]), end);
         Entry {
             params: function.get_params(),
             shared: shared.as_pointer_value().into(),
@@ -87,7 +87,7 @@ impl Dialect for Amdgpu<'_> {
         let ir = walker.ir;
         match *stmt {
             Stmt::Shuffle { to, value, lane } => {
-                let source = ir.by_constant(Opcode::Shl, walker.integers.value(lane, Machine::I32), 2);
+                let source = ir.by_constant(Opcode::Shl, walker.integers.value(lane, ScalarType::I32), 2);
                 let value = walker.operand(value);
                 walker.assign(&[to], [ir.call("llvm.amdgcn.ds.bpermute", value.get_type(), &[source, value])]);
             }

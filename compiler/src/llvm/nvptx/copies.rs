@@ -1,7 +1,7 @@
 //! Masked accesses, atomics and asynchronous copies.
 
 use super::ptx::{Ptx, is_shared};
-use crate::kernel::{Address, Expr, Machine, Operand, ParamId};
+use crate::kernel::{Address, Expr, Operand, ParamId, ScalarType};
 use crate::llvm::integers::Place;
 use crate::llvm::ir::{Ir, Ty, Value, lane_bits};
 use crate::llvm::{Predication, Walker};
@@ -29,7 +29,7 @@ impl Predication for Predicated {
 
 /// No register is narrower than 16 bits.
 fn in_register<'c>(ir: &Ir<'c>, word: Value<'c>) -> Value<'c> {
-    if lane_bits(word.get_type()) == 8 { ir.resize(word, ir.ty(Machine::I16), false) } else { word }
+    if lane_bits(word.get_type()) == 8 { ir.resize(word, ir.ty(ScalarType::I16), false) } else { word }
 }
 
 /// The suffixes of a load or a store, such as `global.v4.b32`.
@@ -40,14 +40,14 @@ fn access(place: Place, word: Ty, count: usize) -> String {
 }
 
 pub fn atomic_add(walker: &mut Walker, value: Operand, to: Address) {
-    let machine = walker.kernel.type_of(value).machine;
-    let ty = format!("{}{}", if machine.is_float() { 'f' } else { 'u' }, 8 * machine.bytes());
+    let scalar = walker.kernel.type_of(value).scalar;
+    let ty = format!("{}{}", if scalar.is_float() { 'f' } else { 'u' }, 8 * scalar.bytes());
     let mut ptx = Ptx::default();
     let (to, value) = (ptx.place(walker.integers.place(to)), ptx.value(walker.operand(value)));
     let add = format!("red.relaxed.gpu.global.add.{ty} {to}, {value};");
     // In `f32` the instruction flushes subnormals. Adding 2^-101 or more, it meets none that matter; the rest take a loop.
-    let text = match machine {
-        Machine::F32 => format!(
+    let text = match scalar {
+        ScalarType::F32 => format!(
             "{{ .reg .pred large, over; .reg .b32 size, old, sum, seen; \
              abs.f32 size, {value}; setp.geu.f32 large, size, 0f0D000000; @large {add} \
              setp.eq.or.f32 over, size, 0f00000000, large; @over bra done; mov.b32 seen, 0; \
@@ -81,7 +81,7 @@ pub fn tensor_load(walker: &mut Walker, map: ParamId, origin: &[Expr], to: Addre
     let text = match multicast {
         0 => format!("{copy} {operands};"),
         peers => {
-            let peers = ptx.value(walker.ir.constant(walker.ir.ty(Machine::I16), peers.into()));
+            let peers = ptx.value(walker.ir.constant(walker.ir.ty(ScalarType::I16), peers.into()));
             format!("{copy}.multicast::cluster {operands}, {peers};")
         }
     };
@@ -101,6 +101,6 @@ pub fn prefetch_map(walker: &mut Walker, map: ParamId) {
 }
 
 fn tensor_box<'c>(ptx: &mut Ptx<'c>, walker: &mut Walker<'_, 'c>, map: ParamId, origin: &[Expr]) -> String {
-    let origin: Vec<_> = origin.iter().map(|&coordinate| walker.integers.value(coordinate, Machine::I32)).collect();
+    let origin: Vec<_> = origin.iter().map(|&coordinate| walker.integers.value(coordinate, ScalarType::I32)).collect();
     format!("[{}, {}]", ptx.value(walker.integers.entry.params[map]), ptx.list(&origin))
 }

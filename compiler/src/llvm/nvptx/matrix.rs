@@ -1,7 +1,7 @@
 //! Matrix instructions, and the loads and stores of their fragments.
 
 use super::ptx::Ptx;
-use crate::kernel::{Address, Descriptor, Machine, MmaInput, Operand, Slot, Stmt};
+use crate::kernel::{Address, Descriptor, MmaInput, Operand, ScalarType, Slot, Stmt};
 use crate::llvm::integers::Place;
 use crate::llvm::ir::Value;
 use crate::llvm::{LlvmError, Walker};
@@ -31,7 +31,7 @@ pub fn multiply(walker: &mut Walker, stmt: &Stmt) -> Result<(), LlvmError> {
             };
             let [a, b] =
                 [a, b].map(|matrix| format!("{{{}, {}}}", ptx.value(low_word(walker, matrix)), matrix.bits >> 32));
-            let keep = ptx.value(walker.ir.constant(walker.ir.ty(Machine::Bool), (!overwrites).into()));
+            let keep = ptx.value(walker.ir.constant(walker.ir.ty(ScalarType::Bool), (!overwrites).into()));
             format!("{{ .reg .b64 a, b; mov.b64 a, {a}; mov.b64 b, {b}; {mnemonic} {sums}, a, b, {keep}{modifiers}; }}")
         }
         _ => return Err(LlvmError::unsupported(stmt)),
@@ -43,8 +43,8 @@ pub fn multiply(walker: &mut Walker, stmt: &Stmt) -> Result<(), LlvmError> {
 /// The registers of an operand. Those of `tf32` are passed as bits.
 fn fragment<'c>(walker: &mut Walker<'_, 'c>, held: &[Operand]) -> Vec<Value<'c>> {
     let (ir, values) = (walker.ir, walker.operands(held));
-    let as_bits = |value: Value<'c>| match value.get_type() == ir.ty(Machine::F32) {
-        true => ir.bitcast(value, ir.ty(Machine::I32)),
+    let as_bits = |value: Value<'c>| match value.get_type() == ir.ty(ScalarType::F32) {
+        true => ir.bitcast(value, ir.ty(ScalarType::I32)),
         false => value,
     };
     values.into_iter().map(as_bits).collect()
@@ -56,14 +56,14 @@ fn low_word<'c>(walker: &mut Walker<'_, 'c>, matrix: &Descriptor) -> Value<'c> {
     let (ir, place) = (walker.ir, walker.integers.place(matrix.start));
     let base = Place { offset: place.offset.rem_euclid(16), ..place }.pointer(ir);
     // In a cluster, the high bits of an address name the work-group.
-    let address = ir.by_constant(Opcode::And, ir.cast(Opcode::PtrToInt, base, ir.ty(Machine::I32)), 0x3_ffff);
+    let address = ir.by_constant(Opcode::And, ir.cast(Opcode::PtrToInt, base, ir.ty(ScalarType::I32)), 0x3_ffff);
     let constant = matrix.bits.wrapping_add_signed(place.offset.div_euclid(16).into());
     ir.by_constant(Opcode::Add, ir.by_constant(Opcode::LShr, address, 4), constant)
 }
 
 pub fn load(walker: &mut Walker, to: &[Slot], row: Address, transposed: bool) {
     let mut ptx = Ptx::default();
-    let (results, row) = (ptx.results(walker.ir.ty(Machine::I32), to.len()), ptx.place(walker.integers.place(row)));
+    let (results, row) = (ptx.results(walker.ir.ty(ScalarType::I32), to.len()), ptx.place(walker.integers.place(row)));
     ptx.run_into(walker, to, format!("ldmatrix.{} {results}, {row};", suffixes(to.len(), transposed)));
 }
 

@@ -9,7 +9,7 @@ mod sync;
 
 use super::ir::{Ir, Ty, Value};
 use super::{Dialect, Entry, LlvmError, Predication, Processor, Walker};
-use crate::kernel::{Kernel, Machine, Op, Stmt};
+use crate::kernel::{Kernel, Op, ScalarType, Stmt};
 use crate::target::Target;
 use einsmith_runtime::manifest::Arg;
 use inkwell::attributes::{Attribute, AttributeLoc};
@@ -41,7 +41,7 @@ impl Dialect for Nvptx<'_> {
         let ty = |arg: &Arg| match arg {
             Arg::Pointer(_) => ir.pointer(GLOBAL),
             Arg::TensorMap(_) => ir.pointer(0),
-            Arg::Scalar(..) | Arg::Int(_) => ir.ty(Machine::I64),
+            Arg::Scalar(..) | Arg::Int(_) => ir.ty(ScalarType::I64),
         };
         let types: Vec<_> = kernel.params.iter().map(|param| ty(&param.arg)).collect();
         let mut attributes =
@@ -62,7 +62,7 @@ impl Dialect for Nvptx<'_> {
         let shared = ir.module.add_global(ir.context.i8_type().array_type(0), Some(SHARED.into()), "shared$memory");
         shared.set_alignment(1024);
         let special =
-            |name, end| ir.below(ir.call(&format!("llvm.nvvm.read.ptx.sreg.{name}"), ir.ty(Machine::I32), &[]), end);
+            |name, end| ir.below(ir.call(&format!("llvm.nvvm.read.ptx.sreg.{name}"), ir.ty(ScalarType::I32), &[]), end);
         Entry {
             params: function.get_params(),
             shared: shared.as_pointer_value().into(),
@@ -74,7 +74,7 @@ impl Dialect for Nvptx<'_> {
     fn statement(&self, walker: &mut Walker, stmt: &Stmt) -> Result<(), LlvmError> {
         match stmt {
             Stmt::Shuffle { to, value, lane } => {
-                let (value, lane) = (walker.operand(*value), walker.integers.value(*lane, Machine::I32));
+                let (value, lane) = (walker.operand(*value), walker.integers.value(*lane, ScalarType::I32));
                 walker.assign(&[*to], [shuffle(walker.ir, value, lane)]);
             }
             Stmt::AtomicAdd { value, to, .. } => copies::atomic_add(walker, *value, *to),
@@ -103,7 +103,7 @@ impl Dialect for Nvptx<'_> {
 
     fn elect<'c>(&self, ir: &Ir<'c>) -> Option<Value<'c>> {
         self.target.features.roles.then(|| {
-            let result = ir.context.struct_type(&[ir.ty(Machine::I32), ir.ty(Machine::Bool)], false);
+            let result = ir.context.struct_type(&[ir.ty(ScalarType::I32), ir.ty(ScalarType::Bool)], false);
             ir.parts(ir.call("llvm.nvvm.elect.sync", result.into(), &[ir.int(WHOLE_WARP)]))[1]
         })
     }

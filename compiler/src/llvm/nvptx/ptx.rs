@@ -1,6 +1,6 @@
 //! Inline PTX, with its operands numbered and constrained as they are added.
 
-use crate::kernel::{Expr, Machine, Slot};
+use crate::kernel::{Expr, ScalarType, Slot};
 use crate::llvm::Walker;
 use crate::llvm::integers::Place;
 use crate::llvm::ir::{Ir, Ty, Value, lane_bits};
@@ -56,7 +56,7 @@ impl<'c> Ptx<'c> {
     pub fn integer(&mut self, walker: &mut Walker<'_, 'c>, expr: Expr) -> String {
         match walker.kernel.exprs.value(expr) {
             Some(constant) => constant.to_string(),
-            None => self.value(walker.integers.value(expr, Machine::I32)),
+            None => self.value(walker.integers.value(expr, ScalarType::I32)),
         }
     }
 

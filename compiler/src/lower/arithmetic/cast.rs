@@ -1,8 +1,8 @@
 //! Conversions between element types. Each rounds once.
 
 use super::lanes::{Lanes, Like};
-use super::{Arithmetic, Val, register_machine};
-use crate::kernel::{Half, Machine, Op};
+use super::{Arithmetic, Val, register_type};
+use crate::kernel::{Half, Op, ScalarType};
 use einsmith_runtime::{Element, Kind};
 
 impl<'b> Arithmetic<'b> {
@@ -34,8 +34,8 @@ fn convert(x: Lanes, from: Element, to: Element) -> Lanes {
     let unsigned = if from.kind() == Kind::Float { to.is_unsigned() } else { from.is_unsigned() };
     match to {
         Element::Bool => x.differs(0),
-        _ if unsigned => x.convert_unsigned(register_machine(to)),
-        _ => x.convert(register_machine(to)),
+        _ if unsigned => x.convert_unsigned(register_type(to)),
+        _ => x.convert(register_type(to)),
     }
 }
 
@@ -51,10 +51,10 @@ fn to_odd_single(x: Lanes, from: Element, to: Element) -> Lanes {
         }
         _ => return convert(x, from, Element::F32),
     };
-    let nearest = double.convert(Machine::F32);
-    let back = nearest.convert(Machine::F64);
-    let truncated = nearest.to_bits() - back.abs().gt(double.abs()).convert(Machine::I32);
-    (truncated | back.differs(double).convert(Machine::I32)).to_float()
+    let nearest = double.convert(ScalarType::F32);
+    let back = nearest.convert(ScalarType::F64);
+    let truncated = nearest.to_bits() - back.abs().gt(double.abs()).convert(ScalarType::I32);
+    (truncated | back.differs(double).convert(ScalarType::I32)).to_float()
 }
 
 /// A float format of 8 or 16 bits.
@@ -104,12 +104,12 @@ impl Format {
     fn widen(self, x: Lanes) -> Lanes {
         let native = !x.arithmetic.features.basic_floats;
         match self.element {
-            Element::BF16 => x.emit(Op::Widen(Half::BF16), Machine::F32, &[]),
-            Element::F16 if native => x.emit(Op::Widen(Half::F16), Machine::F32, &[]),
+            Element::BF16 => x.emit(Op::Widen(Half::BF16), ScalarType::F32, &[]),
+            Element::F16 if native => x.emit(Op::Widen(Half::F16), ScalarType::F32, &[]),
             Element::F8E5M2 if native => {
-                (x.convert_unsigned(Machine::I16) << 8).emit(Op::Widen(Half::F16), Machine::F32, &[])
+                (x.convert_unsigned(ScalarType::I16) << 8).emit(Op::Widen(Half::F16), ScalarType::F32, &[])
             }
-            _ => self.decode(x.convert_unsigned(Machine::I32)),
+            _ => self.decode(x.convert_unsigned(ScalarType::I32)),
         }
     }
 
@@ -118,7 +118,7 @@ impl Format {
         let size = bits & (sign - 1);
         let normal = ((size << self.shift()) + self.rebias()).to_float();
         let finite =
-            size.lt(1 << self.fraction_bits).select(size.convert(Machine::F32) * self.least_subnormal(), normal);
+            size.lt(1 << self.fraction_bits).select(size.convert(ScalarType::F32) * self.least_subnormal(), normal);
         let value = if self.nan == sign {
             bits.equals(sign).select(f64::NAN, finite)
         } else if self.nan == self.largest + 1 {
@@ -132,9 +132,9 @@ impl Format {
     fn narrow(self, x: Lanes) -> Lanes {
         let native = !x.arithmetic.features.basic_floats;
         match self.element {
-            Element::BF16 => x.emit(Op::Narrow(Half::BF16), Machine::I16, &[]),
-            Element::F16 if native => x.emit(Op::Narrow(Half::F16), Machine::I16, &[]),
-            _ => self.encode(x).convert_unsigned(register_machine(self.element)),
+            Element::BF16 => x.emit(Op::Narrow(Half::BF16), ScalarType::I16, &[]),
+            Element::F16 if native => x.emit(Op::Narrow(Half::F16), ScalarType::I16, &[]),
+            _ => self.encode(x).convert_unsigned(register_type(self.element)),
         }
     }
 

@@ -4,8 +4,8 @@ use super::coefficients::{ATAN_F64, COS_F64, SIN_F64, TURNS_PER_RADIAN};
 use super::functions::{self, Exponent, rounder};
 use super::lanes::{Lanes, Like};
 use super::{Arithmetic, Val};
-use crate::contraction::UnaryOp;
-use crate::kernel::Machine;
+use crate::expression::UnaryOp;
+use crate::kernel::ScalarType;
 use einsmith_runtime::Element;
 use std::f64::consts::{FRAC_2_PI, FRAC_PI_2, PI};
 
@@ -153,7 +153,7 @@ fn sin_cos(angle: Lanes) -> (Lanes, Lanes) {
     let rest = QUARTER_TURN.iter().fold(angle, |rest, part| low.mul_add(-part, high.mul_add(-part, rest)));
     let (is_large, turn) = (angle.abs().gt(LARGEST_ANGLE) & angle.abs().lt(f64::INFINITY), part_of_turn(angle));
     let count = is_large.select((turn + (1i64 << 61)) >> 62, rounded.to_bits());
-    let rest = is_large.select((turn << 2).convert(Machine::F64) * (FRAC_PI_2 * 0.5f64.powi(64)), rest);
+    let rest = is_large.select((turn << 2).convert(ScalarType::F64) * (FRAC_PI_2 * 0.5f64.powi(64)), rest);
     let square = rest * rest;
     let sin = (rest * square).mul_add(square.polynomial(SIN_F64), rest);
     let cos = square.mul_add(square.polynomial(COS_F64), 1);
@@ -176,7 +176,7 @@ fn part_of_turn(angle: Lanes) -> Lanes {
     });
     let shift = start & 63;
     let [high, low] = [0, 1].map(|at| (words[at] << shift) | (words[at + 1] >> 1 >> (shift ^ 63)));
-    let carry = whole.convert(Machine::F64) * (low >> 11).convert(Machine::F64) * 0.5f64.powi(53);
-    let turn = whole * high + carry.convert(Machine::I64);
+    let carry = whole.convert(ScalarType::F64) * (low >> 11).convert(ScalarType::F64) * 0.5f64.powi(53);
+    let turn = whole * high + carry.convert(ScalarType::I64);
     bits.lt(0).select(-turn, turn)
 }

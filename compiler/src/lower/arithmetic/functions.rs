@@ -5,7 +5,7 @@
 
 use super::coefficients::*;
 use super::lanes::{Lanes, Like};
-use crate::kernel::{Machine, Op};
+use crate::kernel::{Op, ScalarType};
 use std::f64::consts::{FRAC_1_SQRT_2, LOG2_E, SQRT_2};
 
 /// `ln 2` as a part with few enough bits for any exponent to multiply it exactly, and the rest.
@@ -64,13 +64,13 @@ impl<'b> Exponent<'b> {
 }
 
 fn has_exp2(x: Lanes) -> bool {
-    x.arithmetic.features.exp2 && x.machine() == Machine::F32
+    x.arithmetic.features.exp2 && x.scalar() == ScalarType::F32
 }
 
 /// `2^x` in `F32` for `x < 127`, with 0 for a subnormal result.
 fn exp2(x: Lanes) -> Lanes {
     if has_exp2(x) {
-        return x.emit(Op::Exp2, Machine::F32, &[]);
+        return x.emit(Op::Exp2, ScalarType::F32, &[]);
     }
     let x = x.at_least(-127);
     let rounded = x + rounder(x);
@@ -80,7 +80,7 @@ fn exp2(x: Lanes) -> Lanes {
 
 /// `1 / x` for `x` from 1 to 2. In `F32`, two Newton steps cost less than a division.
 fn reciprocal(x: Lanes) -> Lanes {
-    if x.machine() == Machine::F64 {
+    if x.scalar() == ScalarType::F64 {
         return 1.like(x) / x;
     }
     let negated = -x;
@@ -100,7 +100,8 @@ pub(super) fn log(x: Lanes) -> Lanes {
     let least = x.by_width((FRAC_1_SQRT_2 as f32).to_bits().into(), FRAC_1_SQRT_2.to_bits() as i64);
     let moved = bits + ((bias << shift) - least);
     let f = ((moved & ((1 << shift) - 1)) + least).to_float() - 1;
-    let n = (moved >> shift).convert(Machine::I32).convert(x.machine()) - subnormal.select(bias + shift, bias.like(x));
+    let n =
+        (moved >> shift).convert(ScalarType::I32).convert(x.scalar()) - subnormal.select(bias + shift, bias.like(x));
     // `log(1 + f) = 2 atanh(s)`, and `2s = f - s f`.
     let s = f / (f + 2);
     let square = s * s;
@@ -143,8 +144,8 @@ fn times_normal_tail<'b>(size: Lanes<'b>, factor: Lanes<'b>) -> Lanes<'b> {
     exponent.rest = size.product_error(size, square).mul_add(-0.5, exponent.rest);
     let divisor = size + size.by_width(3, 5);
     let ratio = size / divisor;
-    let scaled = match size.machine() {
-        Machine::F32 => (1.like(size) - ratio).polynomial(TAIL_F32),
+    let scaled = match size.scalar() {
+        ScalarType::F32 => (1.like(size) - ratio).polynomial(TAIL_F32),
         _ => ratio.mul_add(-2, 1).polynomial(TAIL_F64),
     };
     exponent.scale(scaled * (factor / divisor) * exponent.fraction())
@@ -171,9 +172,9 @@ pub(super) fn coarse_gelu(x: Lanes) -> Lanes {
 pub(super) fn erf(x: Lanes) -> Lanes {
     let (square, size) = (x * x, tail_size(x * SQRT_2));
     let near_zero = x.mul_add(square.polynomial(x.by_width(ERF_F32, ERF_F64)), x);
-    let far = match x.machine() {
+    let far = match x.scalar() {
         // This tail loses digits only where it is too small to show beside 1.
-        Machine::F32 => exp2(size.mul_add(size.polynomial(ERFC_F32), -1)).mul_add(-2, 1),
+        ScalarType::F32 => exp2(size.mul_add(size.polynomial(ERFC_F32), -1)).mul_add(-2, 1),
         _ => times_normal_tail(size, (-2).like(x)) + 1,
     };
     square.lt(1).select(near_zero, far.times_sign_of(x))

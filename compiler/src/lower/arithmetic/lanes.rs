@@ -1,7 +1,7 @@
 //! Operands with operators, so that formulas read as formulas.
 
 use super::Arithmetic;
-use crate::kernel::{Comparison, Machine, Op, Operand};
+use crate::kernel::{Comparison, Op, Operand, ScalarType};
 
 /// A scalar or vector operand. Each operator appends one statement.
 #[derive(Clone, Copy)]
@@ -23,17 +23,13 @@ impl<'b> Like<'b> for Lanes<'b> {
 
 impl<'b> Like<'b> for f64 {
     fn like(self, other: Lanes<'b>) -> Lanes<'b> {
-        other.arithmetic.float(other.machine(), self)
+        other.arithmetic.float(other.scalar(), self)
     }
 }
 
 impl<'b> Like<'b> for i64 {
     fn like(self, other: Lanes<'b>) -> Lanes<'b> {
-        if other.machine().is_float() {
-            (self as f64).like(other)
-        } else {
-            other.arithmetic.bits(other.machine(), self)
-        }
+        if other.scalar().is_float() { (self as f64).like(other) } else { other.arithmetic.bits(other.scalar(), self) }
     }
 }
 
@@ -42,25 +38,25 @@ impl<'b> Arithmetic<'b> {
         Lanes { arithmetic: self, operand }
     }
 
-    pub(super) fn bits(self, machine: Machine, bits: i64) -> Lanes<'b> {
-        let width = if machine == Machine::Bool { 1 } else { 8 * machine.bytes() };
-        self.of(Operand::Const(self.ty(machine), bits as u64 & (u64::MAX >> (64 - width))))
+    pub(super) fn bits(self, scalar: ScalarType, bits: i64) -> Lanes<'b> {
+        let width = if scalar == ScalarType::Bool { 1 } else { 8 * scalar.bytes() };
+        self.of(Operand::Const(self.ty(scalar), bits as u64 & (u64::MAX >> (64 - width))))
     }
 
-    pub(super) fn float(self, machine: Machine, value: f64) -> Lanes<'b> {
-        let bits = if machine == Machine::F32 { (value as f32).to_bits().into() } else { value.to_bits() };
-        self.bits(machine, bits as i64)
+    pub(super) fn float(self, scalar: ScalarType, value: f64) -> Lanes<'b> {
+        let bits = if scalar == ScalarType::F32 { (value as f32).to_bits().into() } else { value.to_bits() };
+        self.bits(scalar, bits as i64)
     }
 }
 
 impl<'b> Lanes<'b> {
-    pub fn machine(self) -> Machine {
-        self.arithmetic.builder.type_of(self.operand).machine
+    pub fn scalar(self) -> ScalarType {
+        self.arithmetic.builder.type_of(self.operand).scalar
     }
 
     /// The first for `F32`, the second for `F64`.
     pub fn by_width<T>(self, single: T, double: T) -> T {
-        if self.machine() == Machine::F32 { single } else { double }
+        if self.scalar() == ScalarType::F32 { single } else { double }
     }
 
     /// The bits of a float's fraction.
@@ -73,18 +69,18 @@ impl<'b> Lanes<'b> {
         self.by_width(127, 1023)
     }
 
-    /// `op(self, rest…)` as a `machine`.
-    pub fn emit(self, op: Op, machine: Machine, rest: &[Lanes]) -> Lanes<'b> {
+    /// `op(self, rest…)` as a `scalar`.
+    pub fn emit(self, op: Op, scalar: ScalarType, rest: &[Lanes]) -> Lanes<'b> {
         let args: Vec<_> = std::iter::once(self.operand).chain(rest.iter().map(|arg| arg.operand)).collect();
-        self.arithmetic.of(self.arithmetic.builder.compute(op, self.arithmetic.ty(machine), &args))
+        self.arithmetic.of(self.arithmetic.builder.compute(op, self.arithmetic.ty(scalar), &args))
     }
 
     pub fn apply(self, op: Op, other: impl Like<'b>) -> Lanes<'b> {
-        self.emit(op, self.machine(), &[other.like(self)])
+        self.emit(op, self.scalar(), &[other.like(self)])
     }
 
     pub fn mul_add(self, factor: impl Like<'b>, addend: impl Like<'b>) -> Lanes<'b> {
-        self.emit(Op::MulAdd, self.machine(), &[factor.like(self), addend.like(self)])
+        self.emit(Op::MulAdd, self.scalar(), &[factor.like(self), addend.like(self)])
     }
 
     /// What rounding took from `self * other` to give `product`.
@@ -107,7 +103,7 @@ impl<'b> Lanes<'b> {
     }
 
     pub fn compare(self, comparison: Comparison, other: impl Like<'b>) -> Lanes<'b> {
-        self.emit(Op::Compare(comparison), Machine::Bool, &[other.like(self)])
+        self.emit(Op::Compare(comparison), ScalarType::Bool, &[other.like(self)])
     }
 
     pub fn lt(self, other: impl Like<'b>) -> Lanes<'b> {
@@ -128,7 +124,7 @@ impl<'b> Lanes<'b> {
 
     /// `then` where this condition holds, and else `otherwise`.
     pub fn select(self, then: impl Like<'b>, otherwise: Lanes<'b>) -> Lanes<'b> {
-        self.emit(Op::Select, otherwise.machine(), &[then.like(otherwise), otherwise])
+        self.emit(Op::Select, otherwise.scalar(), &[then.like(otherwise), otherwise])
     }
 
     /// The greater of the two; NaN if `self` is. A CPU has this as one instruction only in the form of a selection.
@@ -142,17 +138,17 @@ impl<'b> Lanes<'b> {
     }
 
     pub fn abs(self) -> Lanes<'b> {
-        self.emit(Op::Abs, self.machine(), &[])
+        self.emit(Op::Abs, self.scalar(), &[])
     }
 
     pub fn sqrt(self) -> Lanes<'b> {
-        self.emit(Op::Sqrt, self.machine(), &[])
+        self.emit(Op::Sqrt, self.scalar(), &[])
     }
 
     /// The nearest whole number, ties to even.
     pub fn round(self) -> Lanes<'b> {
         if !self.arithmetic.features.basic_floats {
-            return self.emit(Op::RoundEven, self.machine(), &[]);
+            return self.emit(Op::RoundEven, self.scalar(), &[]);
         }
         let (size, whole) = (self.abs(), 1i64 << self.fraction_bits());
         size.lt(whole).select((size + whole - whole).times_sign_of(self), self)
@@ -160,26 +156,26 @@ impl<'b> Lanes<'b> {
 
     pub fn floor(self) -> Lanes<'b> {
         if !self.arithmetic.features.basic_floats {
-            return self.emit(Op::Floor, self.machine(), &[]);
+            return self.emit(Op::Floor, self.scalar(), &[]);
         }
         let nearest = self.round();
         nearest.gt(self).select(nearest - 1, nearest)
     }
 
-    pub fn convert(self, machine: Machine) -> Lanes<'b> {
-        if self.machine() == machine { self } else { self.emit(Op::Convert, machine, &[]) }
+    pub fn convert(self, scalar: ScalarType) -> Lanes<'b> {
+        if self.scalar() == scalar { self } else { self.emit(Op::Convert, scalar, &[]) }
     }
 
-    pub fn convert_unsigned(self, machine: Machine) -> Lanes<'b> {
-        if self.machine() == machine { self } else { self.emit(Op::ConvertUnsigned, machine, &[]) }
+    pub fn convert_unsigned(self, scalar: ScalarType) -> Lanes<'b> {
+        if self.scalar() == scalar { self } else { self.emit(Op::ConvertUnsigned, scalar, &[]) }
     }
 
     pub fn to_bits(self) -> Lanes<'b> {
-        self.emit(Op::Bitcast, Machine::integer(self.machine().bytes()), &[])
+        self.emit(Op::Bitcast, ScalarType::integer(self.scalar().bytes()), &[])
     }
 
     pub fn to_float(self) -> Lanes<'b> {
-        self.emit(Op::Bitcast, if self.machine() == Machine::I32 { Machine::F32 } else { Machine::F64 }, &[])
+        self.emit(Op::Bitcast, if self.scalar() == ScalarType::I32 { ScalarType::F32 } else { ScalarType::F64 }, &[])
     }
 
     /// Negated where the sign bit of `other` is set.
@@ -204,7 +200,7 @@ operators!(BitAnd bitand And, BitOr bitor Or, BitXor bitxor Xor);
 impl std::ops::Neg for Lanes<'_> {
     type Output = Self;
     fn neg(self) -> Self {
-        self.emit(Op::Neg, self.machine(), &[])
+        self.emit(Op::Neg, self.scalar(), &[])
     }
 }
 

@@ -10,14 +10,14 @@ mod lanes;
 #[cfg(test)]
 mod tests;
 
-use crate::contraction::{BinaryOp, ReduceOp, UnaryOp};
-use crate::kernel::{Builder, Comparison, Int, Machine, Op, Operand, Type};
+use crate::expression::{BinaryOp, ReduceOp, UnaryOp};
+use crate::kernel::{Builder, Comparison, Int, Op, Operand, ScalarType, Type};
 use crate::target::{Features, Target};
 use einsmith_runtime::manifest::Arg;
 use einsmith_runtime::{Element, Kind, Number};
 use lanes::{Lanes, Like};
 
-/// A value in registers. `bool` is [`Machine::Bool`]; `f16`, `bf16` and the 8-bit floats are their bits.
+/// A value in registers. `bool` is [`ScalarType::Bool`]; `f16`, `bf16` and the 8-bit floats are their bits.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Val {
     /// Its type in the language.
@@ -55,16 +55,16 @@ impl Val {
 }
 
 /// The type of one part of `element` in a register.
-pub fn register_machine(element: Element) -> Machine {
-    if element == Element::Bool { Machine::Bool } else { memory_machine(element) }
+pub fn register_type(element: Element) -> ScalarType {
+    if element == Element::Bool { ScalarType::Bool } else { memory_type(element) }
 }
 
 /// The type of one part of `element` in memory.
-pub fn memory_machine(element: Element) -> Machine {
+pub fn memory_type(element: Element) -> ScalarType {
     match element.real() {
-        Element::F32 => Machine::F32,
-        Element::F64 => Machine::F64,
-        other => Machine::integer(other.bytes()),
+        Element::F32 => ScalarType::F32,
+        Element::F64 => ScalarType::F64,
+        other => ScalarType::integer(other.bytes()),
     }
 }
 
@@ -86,16 +86,16 @@ impl<'b> Arithmetic<'b> {
     pub fn constant(self, element: Element, number: Number) -> Val {
         let (re, im) = match number {
             Number::Integer(value) if element.kind() <= Kind::Integer => {
-                return Val::real(element, self.bits(register_machine(element), value as i64).operand);
+                return Val::real(element, self.bits(register_type(element), value as i64).operand);
             }
             Number::Integer(value) => (value as f64, 0.0),
             Number::Float(value) => (value, 0.0),
             Number::Complex(re, im) => (re, im),
         };
-        match (element.kind(), register_machine(element)) {
+        match (element.kind(), register_type(element)) {
             (Kind::Bool | Kind::Integer, _) => self.constant(element, Number::Integer(re as i128)),
-            (_, machine @ (Machine::F32 | Machine::F64)) => {
-                Val::from_parts(element, &[re, im].map(|part| self.float(machine, part).operand))
+            (_, scalar @ (ScalarType::F32 | ScalarType::F64)) => {
+                Val::from_parts(element, &[re, im].map(|part| self.float(scalar, part).operand))
             }
             _ => self.cast(self.constant(Element::F32, number), element),
         }
@@ -114,13 +114,13 @@ impl<'b> Arithmetic<'b> {
         };
         let params =
             names.iter().enumerate().map(|(part, name)| self.builder.param(name, Arg::Scalar(parameter, part)));
-        let parts: Vec<_> = params.map(|param| self.splat(Operand::Param(memory_machine(element), param))).collect();
+        let parts: Vec<_> = params.map(|param| self.splat(Operand::Param(memory_type(element), param))).collect();
         self.from_memory(element, &parts)
     }
 
     /// `value` wrapped to an integer type, in every lane.
     pub fn integer(self, element: Element, value: Int) -> Val {
-        Val::real(element, self.splat(value.operand(register_machine(element))))
+        Val::real(element, self.splat(value.operand(register_type(element))))
     }
 
     /// `operand` with a scalar copied to every lane, and a vector unchanged.
@@ -128,12 +128,12 @@ impl<'b> Arithmetic<'b> {
         let ty = self.builder.type_of(operand);
         match operand {
             _ if ty.lanes == self.lanes => operand,
-            Operand::Const(_, bits) => Operand::Const(self.ty(ty.machine), bits),
-            _ => self.builder.compute(Op::Splat, self.ty(ty.machine), &[operand]),
+            Operand::Const(_, bits) => Operand::Const(self.ty(ty.scalar), bits),
+            _ => self.builder.compute(Op::Splat, self.ty(ty.scalar), &[operand]),
         }
     }
 
-    /// The value whose parts, of [`memory_machine`], were loaded.
+    /// The value whose parts, of [`memory_type`], were loaded.
     #[allow(clippy::wrong_self_convention)]
     pub fn from_memory(self, element: Element, parts: &[Operand]) -> Val {
         match element {
@@ -142,10 +142,10 @@ impl<'b> Arithmetic<'b> {
         }
     }
 
-    /// The parts to store, of [`memory_machine`].
+    /// The parts to store, of [`memory_type`].
     pub fn to_memory(self, value: Val) -> Vec<Operand> {
         match value.element {
-            Element::Bool => vec![self.of(value.re).convert_unsigned(Machine::I8).operand],
+            Element::Bool => vec![self.of(value.re).convert_unsigned(ScalarType::I8).operand],
             _ => value.parts(),
         }
     }
@@ -274,7 +274,7 @@ impl<'b> Arithmetic<'b> {
         self.cast(value, if value.im.is_some() { Element::C128 } else { Element::F64 })
     }
 
-    fn ty(self, machine: Machine) -> Type {
-        Type { machine, lanes: self.lanes }
+    fn ty(self, scalar: ScalarType) -> Type {
+        Type { scalar, lanes: self.lanes }
     }
 }

@@ -1,7 +1,7 @@
 //! Runs the operations on each CPU level of this machine and on a simulated GPU, against libm and the host's casts.
 
-use super::{Arithmetic, Val, memory_machine};
-use crate::contraction::{BinaryOp, UnaryOp};
+use super::{Arithmetic, Val, memory_type};
+use crate::expression::{BinaryOp, UnaryOp};
 use crate::kernel::{Buffer, Builder, Form, Operand, Stmt, Type, verify};
 use crate::target::{Backend, Target};
 use crate::{llvm, sim};
@@ -29,13 +29,13 @@ fn apply(
     let (arithmetic, mut outputs) = (Arithmetic::new(&b, target, lanes), Vec::new());
     b.repeat("i", [0, count as u32, lanes].map(|bound| b.int(bound)), |i| {
         let place = |plane: usize, bytes: u32| (i * bytes + (8 * plane * count) as i64).into_buffer(buffer);
-        let (machine, mask) = (memory_machine(element), b.int(1).expr);
-        let parts = b.reg("x", Type { machine, lanes }, 2);
+        let (scalar, mask) = (memory_type(element), b.int(1).expr);
+        let parts = b.reg("x", Type { scalar, lanes }, 2);
         for (plane, &to) in parts.iter().enumerate() {
             b.push(Stmt::Load {
                 to: vec![to],
-                from: place(plane, machine.bytes()),
-                align: machine.bytes(),
+                from: place(plane, scalar.bytes()),
+                align: scalar.bytes(),
                 mask,
                 apart: false,
             });
@@ -150,10 +150,10 @@ fn real_functions_are_within_a_few_ulp() {
         (UnaryOp::Power(-3), |x| libm::pow(x, -3.0), 2.0),
         (UnaryOp::Power(-40), |x| libm::pow(x, -40.0), 2.0),
     ];
-    for (machine, element) in itertools::iproduct!(machines(), [Element::F32, Element::F64]) {
+    for (scalar, element) in itertools::iproduct!(machines(), [Element::F32, Element::F64]) {
         let inputs = reals(element);
         let numbers: Vec<_> = inputs.iter().copied().map(Number::Float).collect();
-        let outputs = apply(machine, element, &numbers, |a, x| cases.iter().map(|case| a.unary(case.0, x)).collect());
+        let outputs = apply(scalar, element, &numbers, |a, x| cases.iter().map(|case| a.unary(case.0, x)).collect());
         for ((op, reference, bound), outputs) in cases.iter().zip(outputs) {
             let error = |(&x, got): (&f64, Number)| {
                 let wanted = reference(x);
@@ -163,7 +163,7 @@ fn real_functions_are_within_a_few_ulp() {
                 (if lost_sign { f64::INFINITY } else { ulps(element, got.real(), wanted, wanted.abs().max(floor)) }, x)
             };
             let (worst, x) = inputs.iter().zip(outputs).map(error).max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
-            assert!(worst <= *bound, "{op:?}({x:e}) in {element} on {} is off by {worst} ulp", machine.0.name);
+            assert!(worst <= *bound, "{op:?}({x:e}) in {element} on {} is off by {worst} ulp", scalar.0.name);
         }
     }
 }
@@ -172,12 +172,12 @@ fn real_functions_are_within_a_few_ulp() {
 fn coarse_gelu_is_within_a_tenth_of_the_last_place_of_16_bit_floats() {
     let inputs = reals(Element::F32);
     let numbers: Vec<_> = inputs.iter().copied().map(Number::Float).collect();
-    for machine in machines() {
-        let outputs = apply(machine, Element::F32, &numbers, |a, x| vec![a.unary(UnaryOp::CoarseGelu, x)]).remove(0);
+    for scalar in machines() {
+        let outputs = apply(scalar, Element::F32, &numbers, |a, x| vec![a.unary(UnaryOp::CoarseGelu, x)]).remove(0);
         for (&x, got) in inputs.iter().zip(outputs) {
             let error = |least: f64| ulps(Element::F32, got.real(), gelu(x), gelu(x).abs().max(least));
             let (in_f16, in_bf16) = (error(0.5f64.powi(14)) / 8192.0, error(0.0) / 65536.0);
-            assert!(in_f16.max(in_bf16) <= 0.1, "gelu({x:e}) on {} is {got}, not {:e}", machine.0.name, gelu(x));
+            assert!(in_f16.max(in_bf16) <= 0.1, "gelu({x:e}) on {} is {got}, not {:e}", scalar.0.name, gelu(x));
         }
     }
 }
@@ -200,8 +200,8 @@ fn complex_functions_are_within_a_few_ulp_of_their_size() {
     let mut part = |limit: f32| f64::from((2.0 * random.f32() - 1.0) * limit);
     let limits = [(3.0, 3.0), (40.0, 40.0), (1e-6, 1e-6), (5.0, 1e-9), (5.0, 1e12), (5.0, 1e15)];
     let inputs: Vec<_> = limits.repeat(200).into_iter().map(|(re, im)| Number::Complex(part(re), part(im))).collect();
-    for (machine, element) in itertools::iproduct!(machines(), [Element::C64, Element::C128]) {
-        let outputs = apply(machine, element, &inputs, |a, z| cases.iter().map(|case| a.unary(case.0, z)).collect());
+    for (scalar, element) in itertools::iproduct!(machines(), [Element::C64, Element::C128]) {
+        let outputs = apply(scalar, element, &inputs, |a, z| cases.iter().map(|case| a.unary(case.0, z)).collect());
         for ((op, reference), outputs) in cases.iter().zip(outputs) {
             for (z, got) in inputs.iter().zip(outputs) {
                 let wanted = reference(Complex64::new(z.real(), z.imaginary()));
@@ -209,7 +209,7 @@ fn complex_functions_are_within_a_few_ulp_of_their_size() {
                 let size = wanted.norm().max(f64::from(*op == UnaryOp::Log));
                 let parts = [(got.real(), wanted.re), (got.imaginary(), wanted.im)];
                 let worst = parts.map(|(got, wanted)| ulps(element.real(), got, wanted, size));
-                assert!(worst[0].max(worst[1]) <= 8.0, "{op:?}({z:?}) on {} is {got:?}, not {wanted}", machine.0.name);
+                assert!(worst[0].max(worst[1]) <= 8.0, "{op:?}({z:?}) on {} is {got:?}, not {wanted}", scalar.0.name);
             }
         }
     }
@@ -219,22 +219,22 @@ fn complex_functions_are_within_a_few_ulp_of_their_size() {
 fn an_angle_of_any_size_has_its_sine_and_cosine() {
     let angles = reals(Element::F64);
     let inputs: Vec<_> = angles.iter().map(|&angle| Number::Complex(0.0, angle)).collect();
-    for machine in machines() {
-        let outputs = apply(machine, Element::C128, &inputs, |a, z| vec![a.unary(UnaryOp::Exp, z)]).remove(0);
+    for scalar in machines() {
+        let outputs = apply(scalar, Element::C128, &inputs, |a, z| vec![a.unary(UnaryOp::Exp, z)]).remove(0);
         for (&angle, got) in angles.iter().zip(outputs) {
             let parts = [(got.real(), libm::cos(angle)), (got.imaginary(), libm::sin(angle))];
             let is_close = parts.iter().all(|&(got, wanted)| ulps(Element::F64, got, wanted, 0.5) <= 3.0);
-            assert!(is_close, "exp({angle:e}j) on {} is {got}", machine.0.name);
+            assert!(is_close, "exp({angle:e}j) on {} is {got}", scalar.0.name);
         }
     }
 }
 
 #[test]
 fn complex_quotients_hold_at_the_ends_of_the_range() {
-    for (machine, element) in itertools::iproduct!(machines(), [Element::C64, Element::C128]) {
+    for (scalar, element) in itertools::iproduct!(machines(), [Element::C64, Element::C128]) {
         let (great, least) = (if element == Element::C64 { 3e38 } else { 1.7e308 }, element.decode(1).real());
         let inputs = [Number::Complex(great, great), Number::Complex(3.0 * least, least)];
-        let outputs = apply(machine, element, &inputs, |a, z| {
+        let outputs = apply(scalar, element, &inputs, |a, z| {
             vec![a.binary(BinaryOp::Div, z, a.unary(UnaryOp::Conj, z)), a.unary(UnaryOp::Power(-2), z)]
         });
         assert_eq!((outputs[0][0], outputs[1][0]), (Number::Complex(0.0, 1.0), Number::Complex(0.0, 0.0)));
@@ -247,8 +247,8 @@ fn complex_functions_hold_at_the_ends_of_the_range() {
     let (big, inf, tiny) = (2f64.powi(1022), f64::INFINITY, 0.5f64.powi(1022) * 0.5f64.powi(50));
     let inputs = [(3.0 * big, 0.0), (-4.0, -0.0), (3.0 * tiny, 4.0 * tiny), (0.0, 0.0), (f64::NAN, inf), (big, big)];
     let inputs = inputs.map(|(re, im)| Number::Complex(re, im));
-    for machine in machines() {
-        let outputs = apply(machine, Element::C128, &inputs, |a, z| {
+    for scalar in machines() {
+        let outputs = apply(scalar, Element::C128, &inputs, |a, z| {
             let functions = [UnaryOp::Abs, UnaryOp::Sqrt, UnaryOp::Log, UnaryOp::Exp].map(|op| a.unary(op, z));
             [&functions[..], &[a.binary(BinaryOp::Div, z, z)]].concat()
         });
@@ -286,9 +286,9 @@ fn samples(element: Element) -> Vec<Number> {
 
 #[test]
 fn every_cast_agrees_with_the_host() {
-    for (machine, from) in itertools::iproduct!(machines(), Element::ALL) {
+    for (scalar, from) in itertools::iproduct!(machines(), Element::ALL) {
         let inputs = samples(from);
-        let outputs = apply(machine, from, &inputs, |a, x| Element::ALL.map(|to| a.cast(x, to)).to_vec());
+        let outputs = apply(scalar, from, &inputs, |a, x| Element::ALL.map(|to| a.cast(x, to)).to_vec());
         for (to, outputs) in Element::ALL.into_iter().zip(outputs) {
             for (input, got) in inputs.iter().zip(outputs) {
                 let wanted = to.round(*input);
@@ -297,7 +297,7 @@ fn every_cast_agrees_with_the_host() {
                     Number::Integer(_) => got == wanted,
                     _ => same(got.real(), wanted.real()) && same(got.imaginary(), wanted.imaginary()),
                 };
-                assert!(agrees, "{to}({input:?} as {from}) on {} is {got:?}, not {wanted:?}", machine.0.name);
+                assert!(agrees, "{to}({input:?} as {from}) on {} is {got:?}, not {wanted:?}", scalar.0.name);
             }
         }
     }

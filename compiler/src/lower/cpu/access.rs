@@ -1,9 +1,9 @@
 //! Moves a vector's worth of a tensor's elements, however they lie in memory.
 
 use super::Task;
-use crate::contraction::{Access, IndexId, Subscript};
-use crate::kernel::{Address, Int, Machine, Op, Operand, Permutation, Slot, Stmt, Type};
-use crate::lower::arithmetic::{Val, memory_machine};
+use crate::expression::{Access, IndexId, Subscript};
+use crate::kernel::{Address, Int, Op, Operand, Permutation, ScalarType, Slot, Stmt, Type};
+use crate::lower::arithmetic::{Val, memory_type};
 
 /// The positions that the lanes of a vector stand for.
 #[derive(Clone)]
@@ -79,7 +79,7 @@ impl<'b> Task<'b> {
             let parts = self.read_one(access, &place.at).into_iter().map(|part| arithmetic.splat(part.into()));
             return arithmetic.from_memory(element, &parts.collect::<Vec<_>>());
         };
-        let ty = Type { machine: memory_machine(element), lanes: run.width };
+        let ty = Type { scalar: memory_type(element), lanes: run.width };
         let parts = b.reg(&access.tensor.name, ty, element.parts());
         let together = || {
             let memory = b.reg("", ty, element.parts());
@@ -126,7 +126,7 @@ impl<'b> Task<'b> {
         };
         let one_by_one = || {
             for lane in 0..run.width.min(run.count().range().max as u32) {
-                let values = parts.iter().map(|part| b.compute(Op::Lane(lane), ty.machine, &[*part])).collect();
+                let values = parts.iter().map(|part| b.compute(Op::Lane(lane), ty.scalar, &[*part])).collect();
                 let to = locate(&place.moved(run.index, b.int(lane)));
                 b.push(self.store(values, to, b.int(lane).lt(run.left)));
             }
@@ -136,7 +136,7 @@ impl<'b> Task<'b> {
 
     fn read_one(&self, access: &Access, at: &[Int<'b>]) -> Vec<Slot> {
         let (element, (from, inside)) = (access.tensor.element, self.addressing.locate(access, at));
-        let parts = self.b.reg("", memory_machine(element), element.parts());
+        let parts = self.b.reg("", memory_type(element), element.parts());
         self.b.push(self.load(parts.clone(), from, inside));
         parts
     }
@@ -179,7 +179,7 @@ impl<'b> Task<'b> {
         Stmt::Store { align: self.machine_of(values[0]).bytes(), values, to, mask: mask.expr }
     }
 
-    fn machine_of(&self, operand: Operand) -> Machine {
-        self.b.type_of(operand).machine
+    fn machine_of(&self, operand: Operand) -> ScalarType {
+        self.b.type_of(operand).scalar
     }
 }

@@ -3,11 +3,11 @@
 use super::Task;
 use super::access::Place;
 use super::region::{Cut, Region};
-use crate::contraction::Value;
+use crate::expression::Value;
 use crate::kernel::{Address, Buffer, Int, Op, Operand, Permutation, Type};
-use crate::lower::arithmetic::{Val, memory_machine};
+use crate::lower::arithmetic::{Val, memory_type};
 use crate::lower::is_long;
-use crate::schedule::cpu::{Panels, Sweep};
+use crate::plan::cpu::{Panels, Sweep};
 
 /// Panels in scratch memory, and the position of their first element.
 pub struct Scratch<'b> {
@@ -32,7 +32,7 @@ impl<'b> Task<'b> {
     pub fn fetch(&self, scratch: &Scratch<'b>, at: &[Int<'b>], width: u32) -> Val {
         let element = scratch.panels.element;
         let load = |from| {
-            let to = self.b.reg("", Type { machine: memory_machine(element), lanes: width }, 1);
+            let to = self.b.reg("", Type { scalar: memory_type(element), lanes: width }, 1);
             self.b.push(self.load(to.clone(), from, self.b.int(1)));
             to[0].into()
         };

@@ -2,10 +2,11 @@
 
 use super::Task;
 use super::access::Place;
-use crate::contraction::{BinaryOp, Subscript, Value};
-use crate::kernel::{Op, Operand, Range, Type};
-use crate::lower::arithmetic::{Val, register_machine};
+use crate::expression::{BinaryOp, Subscript, Value};
+use crate::kernel::{Op, Operand, Type};
+use crate::lower::arithmetic::{Val, register_type};
 use crate::lower::is_long;
+use crate::range::Range;
 use einsmith_runtime::{Element, Number};
 
 impl<'b> Task<'b> {
@@ -49,9 +50,9 @@ impl<'b> Task<'b> {
         let (arithmetic, first) = (self.arithmetic(place.width()), self.addressing.subscript(subscript, &place.at));
         let everywhere = arithmetic.integer(element, first);
         let Some(run) = place.run.filter(|run| subscript.uses(run.index)) else { return everywhere };
-        let ty = Type { machine: register_machine(element), lanes: run.width };
+        let ty = Type { scalar: register_type(element), lanes: run.width };
         let step = |lane| self.addressing.subscript(subscript, &place.moved(run.index, self.b.int(lane))) - first;
-        let steps: Vec<_> = (0..run.width).map(|lane| step(lane).operand(ty.machine)).collect();
+        let steps: Vec<_> = (0..run.width).map(|lane| step(lane).operand(ty.scalar)).collect();
         arithmetic.binary(BinaryOp::Add, everywhere, Val::from_parts(element, &[self.b.compute(Op::Join, ty, &steps)]))
     }
 

@@ -5,8 +5,8 @@
 
 use super::Task;
 use super::access::{Place, Run};
-use crate::contraction::{Subscript, Value};
-use crate::kernel::{Comparison, Int, Machine, Op, Type};
+use crate::expression::{Subscript, Value};
+use crate::kernel::{Comparison, Int, Op, ScalarType, Type};
 use crate::lower::arithmetic::Val;
 use einsmith_runtime::Number;
 use indexmap::{IndexMap, IndexSet};
@@ -21,14 +21,16 @@ impl<'b> Task<'b> {
             let run = Some(Run { left: b.int(run.width), is_checked: true, ..run });
             self.set(result, self.walk(value, &Place { at: place.at.clone(), run }, reduced));
         };
-        let lanes = |machine| Type { machine, lanes: run.width };
+        let lanes = |scalar| Type { scalar, lanes: run.width };
         let one = |lane: Int<'b>| {
             let own = reduced.map(|reduced| self.lane_of(reduced, run, lane));
             let scalar = self.walk(value, &Place { at: place.moved(run.index, lane), run: None }, own);
-            let numbers = (0..run.width).map(|number| b.int(number).operand(Machine::I32)).collect_vec();
-            let both =
-                [b.compute(Op::Join, lanes(Machine::I32), &numbers), arithmetic.splat(lane.operand(Machine::I32))];
-            let is_own = b.compute(Op::Compare(Comparison::Equal), lanes(Machine::Bool), &both);
+            let numbers = (0..run.width).map(|number| b.int(number).operand(ScalarType::I32)).collect_vec();
+            let both = [
+                b.compute(Op::Join, lanes(ScalarType::I32), &numbers),
+                arithmetic.splat(lane.operand(ScalarType::I32)),
+            ];
+            let is_own = b.compute(Op::Compare(Comparison::Equal), lanes(ScalarType::Bool), &both);
             self.set(result, arithmetic.select(is_own, scalar.map(|part| arithmetic.splat(part)), result));
         };
         let one_by_one = || b.repeat("lane", [b.int(0), run.count(), b.int(1)], one);
@@ -38,9 +40,9 @@ impl<'b> Task<'b> {
 
     /// The lane of `vector` whose number is known only at run time.
     fn lane_of(&self, vector: Val, run: Run<'b>, lane: Int<'b>) -> Val {
-        let at = |number| vector.map(|part| self.b.compute(Op::Lane(number), self.b.type_of(part).machine, &[part]));
+        let at = |number| vector.map(|part| self.b.compute(Op::Lane(number), self.b.type_of(part).scalar, &[part]));
         (1..run.width).fold(at(0), |earlier, number| {
-            self.arithmetic(1).select(lane.equals(number).operand(Machine::Bool), at(number), earlier)
+            self.arithmetic(1).select(lane.equals(number).operand(ScalarType::Bool), at(number), earlier)
         })
     }
 

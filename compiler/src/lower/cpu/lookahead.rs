@@ -3,8 +3,9 @@
 use super::Task;
 use super::copy::Scratch;
 use super::region::{Region, cuts};
-use crate::kernel::{Address, Int, Machine, Op, Range, Slot, Stmt};
-use crate::schedule::cpu::{CACHE_LINE, Horizon, Source, Stream};
+use crate::kernel::{Address, Int, Op, ScalarType, Slot, Stmt};
+use crate::plan::cpu::{CACHE_LINE, Horizon, Source, Stream};
+use crate::range::Range;
 
 /// How far ahead of its loads the micro-kernel asks for a packed panel, in bytes.
 const PANEL_DISTANCE: i64 = 768;
@@ -91,8 +92,8 @@ impl<'b> Task<'b> {
 
     /// A pass from `origin` on, which fetches nothing unless `wanted` holds.
     fn cursor(&self, stream: &'b Stream, origin: &[Int<'b>], sums: Option<Address>, wanted: Int<'b>) -> Cursor<'b> {
-        let piece = self.b.reg("piece", Machine::I32, 1)[0];
-        self.b.assign(piece, Op::Move, &[wanted.select(0, stream.pieces()).operand(Machine::I32)]);
+        let piece = self.b.reg("piece", ScalarType::I32, 1)[0];
+        self.b.assign(piece, Op::Move, &[wanted.select(0, stream.pieces()).operand(ScalarType::I32)]);
         Cursor { stream, origin: origin.to_vec(), sums, piece }
     }
 
@@ -103,7 +104,7 @@ impl<'b> Task<'b> {
             let count = i64::from(cursor.stream.pieces());
             let number = b.bind_operand("piece", cursor.piece.into(), Range::between(0, count));
             b.when(number.lt(count), || {
-                b.assign(cursor.piece, Op::Move, &[(number + 1).operand(Machine::I32)]);
+                b.assign(cursor.piece, Op::Move, &[(number + 1).operand(ScalarType::I32)]);
                 self.prefetch_piece(cursor, b.bind_within("piece", number, 0, count - 1));
             });
         }

@@ -9,8 +9,8 @@ use super::copy::Scratch;
 use super::lookahead::Cursor;
 use super::region::{Cut, Region, Span};
 use super::runs::Totals;
-use crate::contraction::{BinaryOp, IndexId};
-use crate::kernel::{Comparison, Int, Machine, Op, Operand, Permutation, Type};
+use crate::expression::{BinaryOp, IndexId};
+use crate::kernel::{Comparison, Int, Op, Operand, Permutation, ScalarType, Type};
 use crate::layout::Dim;
 use crate::lower::arithmetic::Val;
 
@@ -188,12 +188,12 @@ impl<'b> Task<'b> {
             return None;
         }
         if lanes == 1 {
-            return Some(left.ge(1).operand(Machine::Bool));
+            return Some(left.ge(1).operand(ScalarType::Bool));
         }
-        let numbers = (0..lanes).map(|lane| b.int(lane).operand(Machine::I32)).collect_vec();
-        let numbers = b.compute(Op::Join, Type { machine: Machine::I32, lanes }, &numbers);
-        let left = self.arithmetic(lanes).splat(left.operand(Machine::I32));
-        Some(b.compute(Op::Compare(Comparison::Less), Type { machine: Machine::Bool, lanes }, &[numbers, left]))
+        let numbers = (0..lanes).map(|lane| b.int(lane).operand(ScalarType::I32)).collect_vec();
+        let numbers = b.compute(Op::Join, Type { scalar: ScalarType::I32, lanes }, &numbers);
+        let left = self.arithmetic(lanes).splat(left.operand(ScalarType::I32));
+        Some(b.compute(Op::Compare(Comparison::Less), Type { scalar: ScalarType::Bool, lanes }, &[numbers, left]))
     }
 
     /// Runs the epilogue and stores the result.
@@ -231,6 +231,6 @@ impl<'b> Task<'b> {
             let upper = Op::Permute(Permutation::Exchange { block: 1 << level, part: 1 });
             join(total, total.map(|part| b.compute(upper, b.type_of(part), &[part, part])))
         });
-        if width == 1 { total } else { total.map(|part| b.compute(Op::Lane(0), b.type_of(part).machine, &[part])) }
+        if width == 1 { total } else { total.map(|part| b.compute(Op::Lane(0), b.type_of(part).scalar, &[part])) }
     }
 }

@@ -23,17 +23,17 @@ mod runs;
 
 use super::address::Addressing;
 use super::arithmetic::Arithmetic;
-use crate::contraction::IndexId;
-use crate::kernel::{Buffer, Builder, Int, Kernel, Machine, Op, Operand, Range};
+use crate::expression::IndexId;
+use crate::kernel::{Buffer, Builder, Int, Kernel, Op, Operand, ScalarType};
 use crate::layout::Dim;
-use crate::schedule::cpu::{CACHE_LINE, CpuPlan, Panels, Sweep};
-use crate::schedule::nest::Nest;
+use crate::plan::cpu::{CACHE_LINE, CpuPlan, Panels, Sweep};
+use crate::plan::nest::Nest;
+use crate::range::Range;
 use crate::target::Level;
 use access::{Caching, Place};
 use copy::Scratch;
 use einsmith_runtime::manifest::Arg;
 use itertools::Itertools;
-
 use micro::Block;
 use region::{Region, Span, cuts};
 
@@ -186,8 +186,8 @@ impl<'b> Task<'b> {
         if !self.plan.streams_result {
             return b.int(0);
         }
-        let address = Operand::Param(Machine::I32, b.param(&tensor.name, Arg::Pointer(tensor.storage)));
-        let in_line = b.compute(Op::And, Machine::I32, &[address, b.int(CACHE_LINE - 1).operand(Machine::I32)]);
+        let address = Operand::Param(ScalarType::I32, b.param(&tensor.name, Arg::Pointer(tensor.storage)));
+        let in_line = b.compute(Op::And, ScalarType::I32, &[address, b.int(CACHE_LINE - 1).operand(ScalarType::I32)]);
         b.bind_operand("misalignment", in_line, Range::between(0, (CACHE_LINE - 1).into())).equals(0)
     }
 

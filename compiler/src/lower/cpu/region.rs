@@ -1,6 +1,6 @@
 //! Boxes of index values, and the loops that cut them into smaller boxes.
 
-use crate::contraction::{Index, IndexId};
+use crate::expression::{Index, IndexId};
 use crate::kernel::{Builder, Int, Stmt};
 
 /// The values `start..start + size` of one index.

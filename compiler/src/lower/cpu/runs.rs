@@ -6,7 +6,7 @@ use super::micro::Cell;
 use super::region::{Cut, Region};
 use crate::kernel::Int;
 use crate::lower::arithmetic::Val;
-use crate::schedule::runs::Runs;
+use crate::plan::runs::Runs;
 use einsmith_runtime::Number;
 
 /// The totals of one register tile.

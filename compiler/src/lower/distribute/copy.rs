@@ -1,7 +1,7 @@
 //! Copies from global to shared memory.
 
 use super::{Distributor, map_param};
-use crate::kernel::{Address, CopyPhase, Int, Machine, Stmt, TileCopy, View};
+use crate::kernel::{Address, CopyPhase, Int, ScalarType, Stmt, TileCopy, View};
 use crate::layout::Dim::{Axis, K, Reg, Thread};
 use crate::layout::Layout;
 use crate::lower::arithmetic::Val;
@@ -9,10 +9,10 @@ use crate::lower::evaluate::{Fetched, Point};
 use crate::lower::is_long;
 use crate::lower::memory::{Cell, Memory};
 use crate::lower::work::Walker;
+use crate::plan::gpu::resources::MOST_UNROLLED_VECTORS;
+use crate::plan::gpu::shared::SharedTile;
+use crate::plan::gpu::tensor_map::TensorCopy;
 use crate::schedule::Transport;
-use crate::schedule::resources::MOST_UNROLLED_VECTORS;
-use crate::schedule::shared::SharedTile;
-use crate::schedule::tensor_map::TensorCopy;
 use einsmith_runtime::Number;
 
 /// Elements that have been loaded for shared memory.
@@ -88,7 +88,7 @@ impl<'b> Distributor<'b> {
                 return value;
             }
             self.math.select(
-                inside.operand(Machine::Bool),
+                inside.operand(ScalarType::Bool),
                 value,
                 self.math.constant(value.element, Number::Integer(0)),
             )

@@ -1,17 +1,17 @@
 //! One step of the reduction: operands into registers, and the instructions that combine them.
 
 use super::Distributor;
-use crate::contraction::UnaryOp;
-use crate::kernel::{Descriptor, Int, Machine, MmaInput, Op, Operand, Queue, RingSlot, Slot, Source, Stmt, SyncOp};
+use crate::expression::UnaryOp;
+use crate::kernel::{Descriptor, Int, MmaInput, Op, Operand, Queue, RingSlot, ScalarType, Slot, Source, Stmt, SyncOp};
 use crate::layout::Dim::{Batch, K, M, N, Reg};
 use crate::layout::Layout;
-use crate::lower::arithmetic::{Val, memory_machine};
+use crate::lower::arithmetic::{Val, memory_type};
 use crate::lower::evaluate::Fetched;
 use crate::lower::memory::{Cell, Memory, pack};
-use crate::schedule::nest::{PerDim, SIDE_DIMS};
-use crate::schedule::resources::{repeats_loaded_together, slices, slices_unrolled};
-use crate::schedule::shared::SWIZZLE_ROWS;
-use crate::schedule::tiling::Feed;
+use crate::plan::gpu::resources::{repeats_loaded_together, slices, slices_unrolled};
+use crate::plan::gpu::shared::SWIZZLE_ROWS;
+use crate::plan::gpu::tiling::Feed;
+use crate::plan::nest::{PerDim, SIDE_DIMS};
 use crate::target::MmaAtom;
 use itertools::iproduct;
 
@@ -154,10 +154,10 @@ impl<'b> Distributor<'b> {
         let element = [&atom.a, &atom.b][side].element;
         if let (Feed::Matrices { transposed }, Some(ring)) = (self.plan.tiling.feeds[side], source.1) {
             let words = self.load_matrices(side, ring, transposed, first, count).into_iter();
-            let machine = memory_machine(element);
+            let scalar = memory_type(element);
             return vec![
                 words
-                    .map(|word| if machine.is_float() { self.b.compute(Op::Bitcast, machine, &[word]) } else { word })
+                    .map(|word| if scalar.is_float() { self.b.compute(Op::Bitcast, scalar, &[word]) } else { word })
                     .collect(),
             ];
         }
@@ -166,7 +166,10 @@ impl<'b> Distributor<'b> {
             let real = |value: &Val| Val::from_parts(value.element.real(), &value.parts()[part..=part]);
             let parts: Vec<_> =
                 values.iter().map(|value| self.math.to_memory(self.math.cast(real(value), element))[0]).collect();
-            parts.chunks((4 / element.bytes()).max(1) as usize).map(|parts| pack(self.b, Machine::I32, parts)).collect()
+            parts
+                .chunks((4 / element.bytes()).max(1) as usize)
+                .map(|parts| pack(self.b, ScalarType::I32, parts))
+                .collect()
         };
         (0..values[0].parts().len()).map(plane).collect()
     }
@@ -178,7 +181,7 @@ impl<'b> Distributor<'b> {
         let words = count / packed;
         let together = num_integer::gcd(words, 4);
         let load = |word: u32| {
-            let to = self.b.reg("", Machine::I32, together);
+            let to = self.b.reg("", ScalarType::I32, together);
             let local = self.coordinates(self.matrix_row(&layout, first + word * packed, packed, together, transposed));
             let row = self.shared_address(ring.buffer, self.b.wrap(ring.slot), tile, &local);
             self.b.push(Stmt::LoadMatrices { to: to.clone(), row, transposed });
@@ -223,8 +226,8 @@ impl<'b> Distributor<'b> {
         };
         if let Some(most) = self.plan.promoted_after() {
             for chain in self.chains(count, most) {
-                let short = b.reg("short", Machine::F32, size as u32);
-                short.iter().for_each(|&slot| b.assign(slot, Op::Move, &[Operand::Const(Machine::F32.into(), 0)]));
+                let short = b.reg("short", ScalarType::F32, size as u32);
+                short.iter().for_each(|&slot| b.assign(slot, Op::Move, &[Operand::Const(ScalarType::F32.into(), 0)]));
                 chain.iter().for_each(|issue| multiply(&short, issue, [&planes[0][0], &planes[1][0]]));
                 self.promote(&short, &acc[chain[0].acc * size..]);
             }
@@ -273,7 +276,7 @@ impl<'b> Distributor<'b> {
             return b.sync(SyncOp::Commit(Queue::Matrix));
         };
         // The fence holds the additions before it in place, so that only one short sum needs registers at a time.
-        let (short, mut promoted) = (b.reg("short", Machine::F32, size as u32), &acc[..0]);
+        let (short, mut promoted) = (b.reg("short", ScalarType::F32, size as u32), &acc[..0]);
         for chain in self.chains(tiling.repeats[K], most) {
             b.sync(SyncOp::MatrixFence { regs: [&short, promoted].concat() });
             chain.iter().enumerate().for_each(|(place, issue)| multiply(&short, issue, place == 0));

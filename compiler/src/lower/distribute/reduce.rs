@@ -6,7 +6,7 @@ use crate::layout::Dim::K;
 use crate::lower::arithmetic::Val;
 use crate::lower::memory::{Cell, Memory};
 use crate::lower::shuffle::shuffle;
-use crate::schedule::resources::sharers;
+use crate::plan::gpu::resources::sharers;
 
 impl<'b> Distributor<'b> {
     /// The thread's number among those that share its sums. The first ends with the whole.

@@ -1,14 +1,14 @@
 //! The epilogue, and the way from the accumulators to the result.
 
 use super::{CONSUMER_BARRIER, Distributor, map_param};
-use crate::kernel::{Buffer, Int, Machine, Operand, Queue, Slot, Stmt, SyncOp, View};
+use crate::kernel::{Buffer, Int, Operand, Queue, ScalarType, Slot, Stmt, SyncOp, View};
 use crate::layout::Dim::{N, Reg};
 use crate::layout::Layout;
 use crate::lower::evaluate::Point;
 use crate::lower::memory::{Cell, Memory, pack};
-use crate::schedule::nest::{DIMS, PerDim};
-use crate::schedule::resources::direct_batch;
-use crate::schedule::staging::Staging;
+use crate::plan::gpu::resources::direct_batch;
+use crate::plan::gpu::staging::Staging;
+use crate::plan::nest::{DIMS, PerDim};
 use itertools::Itertools;
 
 /// Some of a thread's results, each with the number of its accumulator.
@@ -152,7 +152,7 @@ impl<'b> Distributor<'b> {
         let is_run = |regs: &[usize]| regs.len() == 8 && regs[0].is_multiple_of(8) && regs[7] == regs[0] + 7;
         let together = if regs.chunks(8).all(is_run) { 8 } else { 4 };
         for (regs, values) in regs.chunks(together).zip(values.chunks(together)) {
-            let values = values.chunks(2).map(|pair| pack(b, Machine::I32, &pair.concat())).collect_vec();
+            let values = values.chunks(2).map(|pair| pack(b, ScalarType::I32, &pair.concat())).collect_vec();
             let row =
                 address(&local(self.matrix_row(layout, b.int(regs[0] as u32), 2, values.len() as u32, transposed)));
             b.push(Stmt::StoreMatrices { values, row, transposed });

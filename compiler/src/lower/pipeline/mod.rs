@@ -3,11 +3,10 @@
 mod skewed;
 mod specialised;
 
-use crate::kernel::{
-    Builder, Expr, Int, Kernel, Machine, Op, Range, Slot, Source, Stmt, SyncOp, TileCopy, TileOp, VarId,
-};
+use crate::kernel::{Builder, Expr, Int, Kernel, Op, ScalarType, Slot, Source, Stmt, SyncOp, TileCopy, TileOp, VarId};
+use crate::plan::gpu::Plan;
+use crate::range::Range;
 use crate::schedule::Transport;
-use crate::schedule::plan::Plan;
 use skewed::Skewed;
 use specialised::Barriers;
 
@@ -130,8 +129,8 @@ struct Cursor<'b> {
 
 impl<'b> Cursor<'b> {
     fn new(b: &'b Builder, stages: u32) -> Cursor<'b> {
-        let regs = b.reg("cursor", Machine::I32, 2);
-        regs.iter().for_each(|&reg| b.assign(reg, Op::Move, &[b.int(0).operand(Machine::I32)]));
+        let regs = b.reg("cursor", ScalarType::I32, 2);
+        regs.iter().for_each(|&reg| b.assign(reg, Op::Move, &[b.int(0).operand(ScalarType::I32)]));
         Cursor { b, stages, regs }
     }
 
@@ -150,11 +149,11 @@ impl<'b> Cursor<'b> {
     /// Moves to the next slot, and returns the condition that a new lap starts there.
     fn advance(&self, slot: Int<'b>) -> Int<'b> {
         let wraps = slot.ge(self.stages - 1);
-        self.b.assign(self.regs[0], Op::Move, &[wraps.select(0, slot + 1).operand(Machine::I32)]);
+        self.b.assign(self.regs[0], Op::Move, &[wraps.select(0, slot + 1).operand(ScalarType::I32)]);
         wraps
     }
 
     fn advance_with_lap(&self, slot: Int<'b>, lap: Int<'b>) {
-        self.b.assign(self.regs[1], Op::Move, &[(lap ^ self.advance(slot)).operand(Machine::I32)]);
+        self.b.assign(self.regs[1], Op::Move, &[(lap ^ self.advance(slot)).operand(ScalarType::I32)]);
     }
 }

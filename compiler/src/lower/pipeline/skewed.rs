@@ -4,8 +4,8 @@
 
 use super::{Cursor, Steps};
 use crate::kernel::{Builder, CopyPhase, Int, Queue, SyncOp};
-use crate::schedule::plan::Plan;
-use crate::schedule::{Transport, resources};
+use crate::plan::gpu::{Plan, resources};
+use crate::schedule::Transport;
 
 /// The loop over steps, where all threads both copy and multiply.
 #[derive(Clone, Copy)]

@@ -6,9 +6,9 @@
 use super::{Cursor, Steps, rewrite};
 use crate::kernel::{Address, Buffer, Builder, CopyPhase, Int, Queue, Role, Stmt, SyncOp};
 use crate::lower::distribute::map_param;
+use crate::plan::gpu::Plan;
+use crate::plan::gpu::resources::BARRIER_BYTES;
 use crate::schedule::Transport;
-use crate::schedule::plan::Plan;
-use crate::schedule::resources::BARRIER_BYTES;
 
 /// The barriers that join producers and consumers.
 pub(super) struct Barriers<'b> {

@@ -1,7 +1,7 @@
 //! The operations on registers. A `Bool` is a byte that is 0 or 1.
 
 use super::Translator;
-use crate::kernel::{Comparison, Half, Machine, Op, Operand, Slot};
+use crate::kernel::{Comparison, Half, Op, Operand, ScalarType, Slot};
 use crate::sim::effect::fixed;
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
@@ -29,14 +29,14 @@ extern "C" fn exp2(bits: u32) -> u32 {
     if power.is_subnormal() { 0 } else { power.to_bits() }
 }
 
-fn native(machine: Machine) -> ir::Type {
-    match machine {
-        Machine::Bool | Machine::I8 => types::I8,
-        Machine::I16 => types::I16,
-        Machine::I32 => types::I32,
-        Machine::I64 => types::I64,
-        Machine::F32 => types::F32,
-        Machine::F64 => types::F64,
+fn native(scalar: ScalarType) -> ir::Type {
+    match scalar {
+        ScalarType::Bool | ScalarType::I8 => types::I8,
+        ScalarType::I16 => types::I16,
+        ScalarType::I32 => types::I32,
+        ScalarType::I64 => types::I64,
+        ScalarType::F32 => types::F32,
+        ScalarType::F64 => types::F64,
     }
 }
 
@@ -45,43 +45,42 @@ impl Translator<'_> {
         self.make_ready(args);
         self.make_ready(&[to.into()]);
         let values: Vec<_> = args.iter().map(|arg| self.operand(*arg)).collect();
-        let result =
-            self.operate(op, &values, self.kernel.type_of(args[0]).machine, self.kernel.regs[to.reg].ty.machine);
+        let result = self.operate(op, &values, self.kernel.type_of(args[0]).scalar, self.kernel.regs[to.reg].ty.scalar);
         self.store(self.word(to), result);
     }
 
     pub(super) fn operand(&mut self, operand: Operand) -> Value {
-        let machine = self.kernel.type_of(operand).machine;
+        let scalar = self.kernel.type_of(operand).scalar;
         match operand {
-            Operand::Slot(slot) => self.load(native(machine), self.word(slot)),
-            Operand::Const(_, bits) => self.constant(machine, bits),
+            Operand::Slot(slot) => self.load(native(scalar), self.word(slot)),
+            Operand::Const(_, bits) => self.constant(scalar, bits),
             Operand::Expr(_, expr) => {
                 let value = self.integer(expr);
-                match machine {
-                    Machine::Bool => self.code.ins().icmp_imm_s(IntCC::NotEqual, value, 0),
-                    _ => self.resize(value, native(machine), true),
+                match scalar {
+                    ScalarType::Bool => self.code.ins().icmp_imm_s(IntCC::NotEqual, value, 0),
+                    _ => self.resize(value, native(scalar), true),
                 }
             }
             Operand::Param(_, param) => {
                 let word = self.load(types::I64, fixed::PARAMS + param);
-                let word = if machine == Machine::Bool { self.code.ins().band_imm_s(word, 1) } else { word };
-                let bits = self.resize(word, native(machine).as_int(), false);
-                self.bitcast(bits, native(machine))
+                let word = if scalar == ScalarType::Bool { self.code.ins().band_imm_s(word, 1) } else { word };
+                let bits = self.resize(word, native(scalar).as_int(), false);
+                self.bitcast(bits, native(scalar))
             }
         }
     }
 
-    fn constant(&mut self, machine: Machine, bits: u64) -> Value {
-        match machine {
-            Machine::F32 => self.code.ins().f32const(Ieee32::with_bits(bits as u32)),
-            Machine::F64 => self.code.ins().f64const(Ieee64::with_bits(bits)),
-            Machine::Bool => self.code.ins().iconst(types::I8, bits as i64 & 1),
-            _ => self.code.ins().iconst(native(machine), (bits & (u64::MAX >> (64 - 8 * machine.bytes()))) as i64),
+    fn constant(&mut self, scalar: ScalarType, bits: u64) -> Value {
+        match scalar {
+            ScalarType::F32 => self.code.ins().f32const(Ieee32::with_bits(bits as u32)),
+            ScalarType::F64 => self.code.ins().f64const(Ieee64::with_bits(bits)),
+            ScalarType::Bool => self.code.ins().iconst(types::I8, bits as i64 & 1),
+            _ => self.code.ins().iconst(native(scalar), (bits & (u64::MAX >> (64 - 8 * scalar.bytes()))) as i64),
         }
     }
 
     /// `op(args)`, where the first argument is a `from` and the result a `to`.
-    fn operate(&mut self, op: Op, args: &[Value], from: Machine, to: Machine) -> Value {
+    fn operate(&mut self, op: Op, args: &[Value], from: ScalarType, to: ScalarType) -> Value {
         let [a, b, c] = [0, 1, 2].map(|position| args[position.min(args.len() - 1)]);
         let (float, ty) = (to.is_float(), native(to));
         let code = &mut self.code;
@@ -185,7 +184,7 @@ impl Translator<'_> {
         self.bitcast(bits, result)
     }
 
-    pub(super) fn convert(&mut self, value: Value, from: Machine, to: Machine, signed: bool) -> Value {
+    pub(super) fn convert(&mut self, value: Value, from: ScalarType, to: ScalarType, signed: bool) -> Value {
         let ty = native(to);
         match (from.is_float(), to.is_float()) {
             (false, false) => self.resize(value, ty, signed),
@@ -195,7 +194,7 @@ impl Translator<'_> {
             }
             (true, false) => self.saturate(value, ty, signed),
             (true, true) if from == to => value,
-            (true, true) if to == Machine::F64 => self.code.ins().fpromote(ty, value),
+            (true, true) if to == ScalarType::F64 => self.code.ins().fpromote(ty, value),
             (true, true) => self.code.ins().fdemote(ty, value),
         }
     }

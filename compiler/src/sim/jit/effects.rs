@@ -52,8 +52,8 @@ impl Translator<'_> {
                 Effect::Store { values: self.values(values), size, to: self.place(to), mask: self.input(mask) }
             }
             Stmt::AtomicAdd { value, to, mask } => {
-                let machine = self.kernel.type_of(value).machine;
-                Effect::AtomicAdd { machine, value: self.value(value), to: self.place(to), mask: self.input(mask) }
+                let scalar = self.kernel.type_of(value).scalar;
+                Effect::AtomicAdd { scalar, value: self.value(value), to: self.place(to), mask: self.input(mask) }
             }
             Stmt::CopyAsync { from, to, bytes, mask } => {
                 let (from, to) = (self.place(from), self.place(to));

@@ -1,7 +1,8 @@
 //! Integer expressions. Each is computed in 64 bits, once in its scope, and kept in a word of the frame.
 
 use super::Translator;
-use crate::kernel::{Expr, ExprOp, Node, Range};
+use crate::kernel::{Expr, ExprOp, Node};
+use crate::range::Range;
 use crate::sim::effect::{Effect, Input, Word, fixed};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{InstBuilder, Value, types::I64};

@@ -11,7 +11,8 @@ mod integers;
 
 use super::effect::{AccumulatorId, Effect, Site, Word, fixed};
 use super::matrix::AtomTables;
-use crate::kernel::{Expr, Kernel, Machine, Node, Operand, Range, Role, Slot, Stmt, VarId};
+use crate::kernel::{Expr, Kernel, Node, Operand, Role, ScalarType, Slot, Stmt, VarId};
+use crate::range::Range;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{self, AbiParam, Block, InstBuilder, JumpTableData, MemFlagsData, Value, types};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
@@ -235,9 +236,9 @@ impl<'a> Translator<'a> {
 
     fn bind(&mut self, var: VarId, value: Operand) {
         self.make_ready(&[value]);
-        let (machine, word) = (self.kernel.type_of(value).machine, self.first_var + var);
+        let (scalar, word) = (self.kernel.type_of(value).scalar, self.first_var + var);
         let narrow = self.operand(value);
-        let wide = self.convert(narrow, machine, Machine::I64, true);
+        let wide = self.convert(narrow, scalar, ScalarType::I64, true);
         self.store(word, wide);
         if let Some(&assumed) = self.var_ranges.get(&var)
             && !matches!(value, Operand::Expr(_, expr) if self.kernel.exprs.range(expr) == assumed)

@@ -1,10 +1,10 @@
 //! Operations, control flow and shuffles.
 
-use super::Rig;
-use crate::kernel::Machine::{self, Bool, F32, F64, I8, I16, I32, I64};
+use super::Harness;
+use crate::kernel::ScalarType::{self, Bool, F32, F64, I8, I16, I32, I64};
 use crate::kernel::{Comparison, Half, Op, Operand, Stmt};
 
-fn float(value: f32) -> (Machine, u64) {
+fn float(value: f32) -> (ScalarType, u64) {
     (F32, value.to_bits().into())
 }
 
@@ -37,60 +37,60 @@ fn operations_treat_their_edge_cases_as_documented() {
         (Op::Extract(1), vec![(I32, 0xabcd_1234)], (I16, 0xabcd)),
         (Op::Exp2, vec![float(-130.0)], float(0.0)),
     ];
-    for (op, args, (machine, expected)) in cases {
-        let rig = Rig::new("sm_80", 1, 1);
-        let operands: Vec<_> = args.iter().map(|(machine, bits)| Operand::Const((*machine).into(), *bits)).collect();
-        let result = rig.b.compute(op, machine, &operands);
-        let result = if machine == Bool { rig.b.compute(Op::Convert, I8, &[result]) } else { result };
-        rig.store(rig.tensor(0), rig.b.int(0), result);
-        let words = rig.run(&[vec![0; 2]]).unwrap().remove(0);
-        let both_nan = machine == F32 && [words[0], expected as u32].iter().all(|bits| f32::from_bits(*bits).is_nan());
+    for (op, args, (scalar, expected)) in cases {
+        let harness = Harness::new("sm_80", 1, 1);
+        let operands: Vec<_> = args.iter().map(|(scalar, bits)| Operand::Const((*scalar).into(), *bits)).collect();
+        let result = harness.b.compute(op, scalar, &operands);
+        let result = if scalar == Bool { harness.b.compute(Op::Convert, I8, &[result]) } else { result };
+        harness.store(harness.tensor(0), harness.b.int(0), result);
+        let words = harness.run(&[vec![0; 2]]).unwrap().remove(0);
+        let both_nan = scalar == F32 && [words[0], expected as u32].iter().all(|bits| f32::from_bits(*bits).is_nan());
         assert!(both_nan || u64::from(words[1]) << 32 | u64::from(words[0]) == expected, "{op:?}{args:?}: {words:x?}");
     }
 }
 
 #[test]
 fn registers_and_integers_survive_stops_inside_loops_and_branches() {
-    let rig = Rig::new("simt32", 3, 5);
-    let b = &rig.b;
+    let harness = Harness::new("simt32", 3, 5);
+    let b = &harness.b;
     let (id, sum) = (b.block_id(3) * 5 + b.thread(), b.reg("sum", I32, 1)[0]);
     b.assign(sum, Op::Move, &[Operand::Const(I32.into(), 0)]);
     b.repeat("i", [b.thread(), b.int(20), b.int(3)], |i| {
         let add = |value| b.assign(sum, Op::Add, &[sum.into(), value]);
-        b.branch((i % 2).equals(0), || add(rig.load(rig.tensor(0), i)), || add((i / (id + 1)).operand(I32)));
+        b.branch((i % 2).equals(0), || add(harness.load(harness.tensor(0), i)), || add((i / (id + 1)).operand(I32)));
     });
-    rig.store(rig.tensor(1), id, sum.into());
+    harness.store(harness.tensor(1), id, sum.into());
     let term = |id: u32, i: u32| if i.is_multiple_of(2) { 100 * i } else { i / (id + 1) };
     let expected: Vec<u32> = (0..15).map(|id| (id % 5..20).step_by(3).map(|i| term(id, i)).sum()).collect();
-    assert_eq!(rig.run(&[(0..20).map(|i| 100 * i).collect(), vec![0; 15]]).unwrap()[1], expected);
+    assert_eq!(harness.run(&[(0..20).map(|i| 100 * i).collect(), vec![0; 15]]).unwrap()[1], expected);
 }
 
 #[test]
 fn shuffles_stay_within_sub_groups_of_any_width() {
     for wave in [32, 64, 128] {
-        let rig = Rig::new(&format!("simt{wave}"), 1, 2 * wave);
-        let (thread, to) = (rig.b.thread(), rig.b.reg("", I32, 1)[0]);
-        rig.b.push(Stmt::Shuffle { to, value: thread.operand(I32), lane: ((thread + 1) % wave).expr });
-        rig.store(rig.tensor(0), thread, to.into());
+        let harness = Harness::new(&format!("simt{wave}"), 1, 2 * wave);
+        let (thread, to) = (harness.b.thread(), harness.b.reg("", I32, 1)[0]);
+        harness.b.push(Stmt::Shuffle { to, value: thread.operand(I32), lane: ((thread + 1) % wave).expr });
+        harness.store(harness.tensor(0), thread, to.into());
         let expected: Vec<_> = (0..2 * wave).map(|thread| thread / wave * wave + (thread + 1) % wave).collect();
-        assert_eq!(rig.run(&[vec![0; expected.len()]]).unwrap(), [expected]);
+        assert_eq!(harness.run(&[vec![0; expected.len()]]).unwrap(), [expected]);
     }
 }
 
 #[test]
 fn a_transposed_matrix_load_and_a_plain_store_transpose() {
-    let rig = Rig::new("sm_90a", 1, 32);
-    let (b, thread) = (&rig.b, rig.b.thread());
+    let harness = Harness::new("sm_90a", 1, 32);
+    let (b, thread) = (&harness.b, harness.b.thread());
     let (tile, to) = (b.shared("tile", 128, 16), b.reg("", I32, 1));
     let (row, meet) = ((thread % 8 * 16).into_buffer(tile), || b.sync(crate::kernel::SyncOp::WaveBarrier));
-    rig.store(tile, thread, (thread * 0x2_0002 + 0x1_0000).operand(I32));
+    harness.store(tile, thread, (thread * 0x2_0002 + 0x1_0000).operand(I32));
     meet();
     b.push(Stmt::LoadMatrices { to: to.clone(), row, transposed: true });
     meet();
     b.push(Stmt::StoreMatrices { values: vec![to[0].into()], row, transposed: false });
     meet();
-    rig.store(rig.tensor(0), thread, rig.load(tile, thread));
+    harness.store(harness.tensor(0), thread, harness.load(tile, thread));
     let transposed = |element: u32| element % 8 * 8 + element / 8;
     let expected: Vec<_> = (0..32).map(|word| transposed(2 * word + 1) << 16 | transposed(2 * word)).collect();
-    assert_eq!(rig.run(&[vec![0; 32]]).unwrap(), [expected]);
+    assert_eq!(harness.run(&[vec![0; 32]]).unwrap(), [expected]);
 }

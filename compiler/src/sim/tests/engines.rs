@@ -1,14 +1,21 @@
 //! Tensor copies, clusters and the matrix queue.
 
-use super::Rig;
-use crate::kernel::Machine::{F32, I32};
+use super::Harness;
+use crate::kernel::ScalarType::{F32, I32};
 use crate::kernel::{Descriptor, MmaInput, Operand, ParamId, Queue, Role, Stmt, SyncOp};
 use einsmith_runtime::Element;
 use einsmith_runtime::manifest::{Arg, Storage, TensorMapSpec};
 use itertools::Itertools;
 
 /// A map of a dense matrix whose rows have `extents[0]` elements.
-fn map(rig: &Rig, tensor: usize, element: Element, extents: [u32; 2], sides: [u32; 2], swizzle: u32) -> ParamId {
+fn map(
+    harness: &Harness,
+    tensor: usize,
+    element: Element,
+    extents: [u32; 2],
+    sides: [u32; 2],
+    swizzle: u32,
+) -> ParamId {
     let spec = TensorMapSpec {
         storage: Storage::Parameter(tensor),
         element,
@@ -17,7 +24,7 @@ fn map(rig: &Rig, tensor: usize, element: Element, extents: [u32; 2], sides: [u3
         sides: sides.into(),
         swizzle,
     };
-    rig.b.param(&format!("map{tensor}"), Arg::TensorMap(spec))
+    harness.b.param(&format!("map{tensor}"), Arg::TensorMap(spec))
 }
 
 fn element(row: u32, k: u32) -> f32 {
@@ -26,12 +33,12 @@ fn element(row: u32, k: u32) -> f32 {
 
 /// `X * transpose(X)` for a 64 x 64 matrix `X`, which a producer loads in boxes that are `swizzle` bytes wide.
 fn gram(swizzle: u32, transposed: bool, omit: impl Fn(&SyncOp) -> bool) -> Result<Vec<Vec<u32>>, String> {
-    let rig = Rig::new("sm_90a", 1, 256);
-    let b = &rig.b;
+    let harness = Harness::new("sm_90a", 1, 256);
+    let b = &harness.b;
     let sync = |op: SyncOp| (!omit(&op)).then(|| b.sync(op));
     let (tile, full) = (b.shared("tile", 8192, 1024), b.int(0).into_buffer(b.shared("full", 8, 8)));
     let span = swizzle.max(16);
-    let source = map(&rig, 0, Element::BF16, [64, 64], [span / 2, 64], swizzle);
+    let source = map(&harness, 0, Element::BF16, [64, 64], [span / 2, 64], swizzle);
     b.when(b.thread().equals(0), || {
         sync(SyncOp::InitBarrier { at: full, count: 1 });
         sync(SyncOp::FenceBarrierInit);
@@ -46,7 +53,7 @@ fn gram(swizzle: u32, transposed: bool, omit: impl Fn(&SyncOp) -> bool) -> Resul
     });
     let produce = b.capture(|| b.when(b.wave_id().equals(0), || b.push(Stmt::Elect(load))));
     let consume = b.capture(|| {
-        let mut atoms = rig.target.mma.iter().filter(|atom| atom.reads_shared && atom.a.element == Element::BF16);
+        let mut atoms = harness.target.mma.iter().filter(|atom| atom.reads_shared && atom.a.element == Element::BF16);
         let (atom, acc) = (b.atom(atoms.find(|atom| atom.shape[1] == 64).unwrap()), b.reg("acc", F32, 32));
         acc.iter()
             .for_each(|&sum| b.assign(sum, crate::kernel::Op::Move, &[crate::kernel::Operand::Const(F32.into(), 0)]));
@@ -67,7 +74,7 @@ fn gram(swizzle: u32, transposed: bool, omit: impl Fn(&SyncOp) -> bool) -> Resul
         let thread = b.thread() - 128;
         for (reg, slot) in (0..).zip(acc) {
             let row = thread / 32 * 16 + thread % 32 / 4 + reg / 2 % 2 * 8;
-            rig.store(rig.tensor(1), row * 64 + thread % 4 * 2 + reg % 2 + reg / 4 * 8, slot.into());
+            harness.store(harness.tensor(1), row * 64 + thread % 4 * 2 + reg % 2 + reg / 4 * 8, slot.into());
         }
     });
     let role = |name: &str, threads, body| Role { name: name.to_owned(), threads, registers: None, body };
@@ -75,7 +82,7 @@ fn gram(swizzle: u32, transposed: bool, omit: impl Fn(&SyncOp) -> bool) -> Resul
     let stored = |line, along| if transposed { element(along, line) } else { element(line, along) }.to_bits() >> 16;
     let pairs =
         (0..64).cartesian_product(0..32).map(|(line, pair)| stored(line, 2 * pair + 1) << 16 | stored(line, 2 * pair));
-    rig.run(&[pairs.collect(), vec![0; 64 * 64]])
+    harness.run(&[pairs.collect(), vec![0; 64 * 64]])
 }
 
 #[test]
@@ -100,21 +107,21 @@ fn each_step_of_the_matrix_protocol_is_needed() {
 }
 
 /// Threads fill a box of 4 x 8 words, which is stored at `origin` of a tensor of 8 x 3.
-fn staged_store(origin: [i32; 2], fence: bool) -> Rig {
-    let rig = Rig::new("sm_90a", 1, 32);
-    let (b, tile) = (&rig.b, rig.b.shared("tile", 128, 128));
-    rig.store(tile, b.thread(), (b.thread() + 1).operand(I32));
+fn staged_store(origin: [i32; 2], fence: bool) -> Harness {
+    let harness = Harness::new("sm_90a", 1, 32);
+    let (b, tile) = (&harness.b, harness.b.shared("tile", 128, 128));
+    harness.store(tile, b.thread(), (b.thread() + 1).operand(I32));
     if fence {
         b.sync(SyncOp::ProxyFence);
     }
     b.sync(SyncOp::Barrier);
     b.when(b.thread().equals(0), || {
-        let (map, origin) = (map(&rig, 0, Element::I32, [8, 3], [4, 8], 0), origin.map(|start| b.int(start).expr));
+        let (map, origin) = (map(&harness, 0, Element::I32, [8, 3], [4, 8], 0), origin.map(|start| b.int(start).expr));
         b.push(Stmt::TensorStore { map, origin: origin.into(), from: b.int(0).into_buffer(tile) });
         b.sync(SyncOp::Commit(Queue::TensorStores));
         b.sync(SyncOp::WaitGroups { queue: Queue::TensorStores, pending: 0, regs: Vec::new() });
     });
-    rig
+    harness
 }
 
 #[test]
@@ -128,27 +135,27 @@ fn a_tensor_store_is_clipped_and_needs_a_proxy_fence_and_an_aligned_origin() {
 }
 
 /// Each of two work-groups loads one row of a tensor for both, and later signals the other.
-fn exchange(meet_at_end: bool) -> Rig {
-    let rig = Rig { cluster: 2, ..Rig::new("sm_90a", 2, 1) };
-    let (b, rank) = (&rig.b, rig.b.block_id(2));
+fn exchange(meet_at_end: bool) -> Harness {
+    let harness = Harness { cluster: 2, ..Harness::new("sm_90a", 2, 1) };
+    let (b, rank) = (&harness.b, harness.b.block_id(2));
     let (tile, full) = (b.shared("tile", 256, 128), b.int(0).into_buffer(b.shared("full", 8, 8)));
     let empty = b.int(0).into_buffer(b.shared("empty", 8, 8));
     [full, empty].into_iter().for_each(|at| b.sync(SyncOp::InitBarrier { at, count: 1 }));
     b.sync(SyncOp::FenceBarrierInit);
     b.sync(SyncOp::ClusterBarrier);
     b.sync(SyncOp::ArriveExpect { at: full, bytes: 256 });
-    let (map, origin) = (map(&rig, 0, Element::I32, [4, 2], [32, 1], 0), vec![b.int(0).expr, rank.expr]);
+    let (map, origin) = (map(&harness, 0, Element::I32, [4, 2], [32, 1], 0), vec![b.int(0).expr, rank.expr]);
     b.push(Stmt::TensorLoad { map, origin, to: (rank * 128).into_buffer(tile), barrier: full, multicast: 3 });
     b.sync(SyncOp::Wait { at: full, parity: b.int(0).expr });
     for word in [0, 1] {
-        let value: Operand = rig.load(tile, (rank ^ 1) * 32 + 3 + word);
-        rig.store(rig.tensor(1), rank * 2 + word, value);
+        let value: Operand = harness.load(tile, (rank ^ 1) * 32 + 3 + word);
+        harness.store(harness.tensor(1), rank * 2 + word, value);
     }
     b.sync(SyncOp::Arrive { at: empty, peer: Some((rank ^ 1).expr) });
     if meet_at_end {
         b.sync(SyncOp::ClusterBarrier);
     }
-    rig
+    harness
 }
 
 #[test]

@@ -5,26 +5,26 @@ mod checks;
 mod engines;
 
 use super::{Simulator, encode};
-use crate::kernel::{Address, Buffer, Builder, Int, Machine, Operand, Stmt};
+use crate::kernel::{Address, Buffer, Builder, Int, Operand, ScalarType, Stmt};
 use crate::target::Target;
 use einsmith_runtime::manifest::{Arg, Storage};
 use einsmith_runtime::{Device, HostExpr, LaunchArg, ResolvedLaunch, ResolvedTensorMap, Stream};
 
 /// A kernel under construction, and how it is launched.
-struct Rig {
+struct Harness {
     target: &'static Target,
     b: Builder,
     grid: u32,
     cluster: u32,
 }
 
-impl Rig {
-    fn new(target: &str, grid: u32, threads: u32) -> Rig {
+impl Harness {
+    fn new(target: &str, grid: u32, threads: u32) -> Harness {
         let target = Target::named(target).unwrap();
-        Rig { target, b: Builder::new("test", i64::from(grid).into(), threads, target.wave), grid, cluster: 1 }
+        Harness { target, b: Builder::new("test", i64::from(grid).into(), threads, target.wave), grid, cluster: 1 }
     }
 
-    /// The tensor at this position of those given to [`Rig::run`].
+    /// The tensor at this position of those given to [`Harness::run`].
     fn tensor(&self, position: usize) -> Buffer {
         Buffer::Global(self.b.param(&format!("T{position}"), Arg::Pointer(Storage::Parameter(position))))
     }
@@ -34,7 +34,7 @@ impl Rig {
     }
 
     fn load(&self, buffer: Buffer, index: Int) -> Operand {
-        let to = self.b.reg("", Machine::I32, 1);
+        let to = self.b.reg("", ScalarType::I32, 1);
         self.b.push(Stmt::Load {
             to: to.clone(),
             from: self.word(buffer, index),

@@ -1,0 +1,62 @@
+//! Why a schedule cannot be obeyed.
+
+use miette::Diagnostic;
+use thiserror::Error;
+
+/// A schedule that does not suit a contraction, a target or what is known of the call.
+#[derive(Clone, Debug, PartialEq, Eq, Error, Diagnostic)]
+#[error("`{item}` cannot be obeyed: {reason}")]
+#[diagnostic(code(schedule::refused))]
+pub struct PlanError {
+    item: &'static str,
+    reason: String,
+    statement: Option<String>,
+    #[help]
+    help: Option<String>,
+}
+
+impl PlanError {
+    pub(crate) fn refused(item: &'static str, reason: impl Into<String>) -> PlanError {
+        PlanError { item, reason: reason.into(), statement: None, help: None }
+    }
+
+    pub(crate) fn help(self, help: impl Into<String>) -> PlanError {
+        PlanError { help: Some(help.into()), ..self }
+    }
+
+    pub(crate) fn in_statement(self, name: &str) -> PlanError {
+        PlanError { statement: Some(name.to_owned()), ..self }
+    }
+
+    /// Says which statement is meant, where a program has several.
+    pub(crate) fn among_others(self) -> PlanError {
+        let name = self.statement().unwrap_or_default();
+        let reason = format!("{}, in the statement for `{name}` (`for NAME {{ … }}` addresses another)", self.reason);
+        PlanError { reason, ..self }
+    }
+
+    /// The name of the schedule item at fault, such as `tile`.
+    pub fn item(&self) -> &'static str {
+        self.item
+    }
+
+    /// The cause, with its numbers.
+    pub fn reason(&self) -> &str {
+        &self.reason
+    }
+
+    /// The result of the statement whose schedule it is.
+    pub fn statement(&self) -> Option<&str> {
+        self.statement.as_deref()
+    }
+}
+
+/// Returns a [`PlanError`] for `item`, with a formatted reason, unless `condition` holds.
+macro_rules! require {
+    ($condition:expr, $item:expr, $($reason:tt)+) => {
+        if !$condition {
+            return Err($crate::plan::PlanError::refused($item, format!($($reason)+)));
+        }
+    };
+}
+pub(crate) use require;

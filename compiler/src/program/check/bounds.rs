@@ -1,0 +1,51 @@
+//! How large the arithmetic on indices can get. Kernels do not check it for overflow, so each call is checked instead.
+
+use crate::expression::{Index, Subscript, Value};
+use crate::program::Statement;
+use einsmith_runtime::{HostExpr, HostOp};
+use std::collections::BTreeSet;
+
+/// Bounds on the size of every subscript of `statements` that is not a plain index, and of the parts that it hides.
+pub fn of(statements: &[Statement]) -> Vec<HostExpr> {
+    let mut bounds = BTreeSet::new();
+    for statement in statements {
+        let subscripts = statement.value.nodes().into_iter().flat_map(|node| match node {
+            Value::Read(access) => access.subscripts.as_slice(),
+            Value::Integer(_, subscript) => std::slice::from_ref(subscript),
+            _ => &[],
+        });
+        for subscript in subscripts.filter(|subscript| !matches!(subscript, Subscript::Index(_))) {
+            let bound = size(subscript, &statement.indices, &mut bounds);
+            bounds.insert(bound);
+        }
+    }
+    bounds.into_iter().collect()
+}
+
+/// A bound on the absolute value of `subscript`. Parts that may be larger than the whole go into `hidden`.
+fn size(subscript: &Subscript, indices: &[Index], hidden: &mut BTreeSet<HostExpr>) -> HostExpr {
+    match subscript {
+        Subscript::Index(index) => indices[*index].extent.clone(),
+        Subscript::Fixed(value) => absolute(value, hidden),
+        Subscript::Add(a, b) => size(a, indices, hidden) + size(b, indices, hidden),
+        Subscript::Scale(a, factor) => size(a, indices, hidden) * absolute(factor, hidden).apply(HostOp::Max, 1),
+        Subscript::Div(a, divisor) | Subscript::Mod(a, divisor) => {
+            let dividend = size(a, indices, hidden);
+            hidden.insert(dividend.clone());
+            if matches!(subscript, Subscript::Mod(..)) { (*divisor).into() } else { dividend.div_ceil(*divisor) }
+        }
+    }
+}
+
+fn absolute(value: &HostExpr, hidden: &mut BTreeSet<HostExpr>) -> HostExpr {
+    let absolute = |value: &HostExpr| value.clone().apply(HostOp::Max, HostExpr::Const(0) - value.clone());
+    let mut parts = vec![value];
+    while let Some(part) = parts.pop() {
+        match part {
+            HostExpr::Binary(_, a, b) => parts.extend([&**a, &**b]),
+            HostExpr::Scalar(_) => _ = hidden.insert(absolute(part)),
+            _ => {}
+        }
+    }
+    absolute(value)
+}

@@ -1,0 +1,115 @@
+//! Reads that may leave their tensor: `else`, and the places where the 0 that they give without it would mislead.
+
+use super::Checked;
+use super::range::ends;
+use super::typing::{Meaning, Rules, Typed};
+use crate::expression::integers::Interval;
+use crate::expression::{Access, BinaryOp, Index, IndexId, ReduceOp, Subscript, Value};
+use einsmith_grammar::ast::{Expr, ExprKind};
+use einsmith_grammar::{ErrorKind, SourceError};
+use einsmith_runtime::{Element, HostExpr, Kind, Number, Reach};
+
+/// `written else outside`, where `read` is the meaning of `written`, and `user` is what the whole is directly under.
+pub fn padded(rules: Rules, user: Option<ReduceOp>, written: &Expr, read: Typed, mut outside: Typed) -> Checked<Value> {
+    let (ExprKind::Read(..), Meaning::Value(Value::Read(access))) = (&written.kind, &read.meaning) else {
+        return Err(SourceError::new(ErrorKind::Syntax, "`else` follows an element of a tensor")
+            .at(written.span, "not one")
+            .advise("write it straight after the subscripts, as in `X[p - 1] else 0`; a choice is `select(c, a, b)`"));
+    };
+    let (element, inside) = (access.tensor.element, inside(access));
+    match outside.meaning {
+        // A plain read gives 0 outside, and can feed a matrix instruction as it is.
+        Meaning::Literal(Number::Integer(0)) => return Ok(read.widen(element)),
+        Meaning::Literal(one @ Number::Integer(1)) if element == Element::Bool => {
+            outside.meaning = Meaning::Value(Value::Const(element, one));
+        }
+        _ if element.kind() == Kind::Integer && outside.kind() == Kind::Float && !rules.ends_in_float => {
+            outside = Typed { span: outside.span, meaning: beside_integers(element, rules.result, user, outside)? };
+        }
+        _ => {}
+    }
+    Ok(rules.select(inside.unwrap_or(Value::Const(Element::Bool, Number::Integer(1))), read, outside))
+}
+
+/// The float `outside`, in a type that does not round the integers of type `element` that it pads.
+fn beside_integers(
+    element: Element,
+    result: Option<Element>,
+    user: Option<ReduceOp>,
+    outside: Typed,
+) -> Checked<Meaning> {
+    if let Meaning::Literal(number) = outside.meaning {
+        let whole = Element::I64.round(number);
+        // Past the range of the tensor, it loses to every element, as the end of that range does.
+        let end = result.filter(|result| result.kind() == Kind::Integer && result.holds(element)).unwrap_or(element);
+        let end = end.round(number);
+        let always_loses = match user {
+            Some(ReduceOp::Max) => number.real() < Interval::of(element).min as f64,
+            Some(ReduceOp::Min) => number.real() > Interval::of(element).max as f64,
+            _ => false,
+        };
+        if whole.real() == number.real() {
+            return Ok(Meaning::Literal(whole));
+        } else if always_loses {
+            return Ok(Meaning::Literal(end));
+        }
+    }
+    if !Element::F64.holds(element) {
+        return Err(SourceError::new(
+            ErrorKind::Type,
+            format!("a float after `else` would round the `{element}` elements"),
+        )
+        .at(outside.span, "a float")
+        .advise("give a whole number; an infinity is exact only where the read is directly under `max` or `min`"));
+    }
+    Ok(Meaning::Value(outside.widen(Element::F64)))
+}
+
+/// The subscripts of `access` that can leave their axis, each with that axis's position and extent.
+fn loose_axes(access: &Access) -> impl Iterator<Item = (usize, (&Subscript, &HostExpr))> {
+    let axes = access.subscripts.iter().zip(&access.tensor.shape).enumerate();
+    axes.filter(|(_, (subscript, _))| !matches!(subscript, Subscript::Index(_)))
+}
+
+/// The condition that `access` is inside its tensor, unless it always is.
+fn inside(access: &Access) -> Option<Value> {
+    let bounds = loose_axes(access).flat_map(|(_, (subscript, extent))| {
+        let [at, end] =
+            [subscript.clone(), Subscript::Fixed(extent.clone())].map(|at| Value::Integer(Element::I64, at));
+        [Value::zero(Element::I64).binary(BinaryOp::LessEqual, at.clone()), at.binary(BinaryOp::Less, end)]
+    });
+    bounds.reduce(|a, b| a.binary(BinaryOp::And, b))
+}
+
+/// An operand of `max`, `min` or `all`.
+pub struct Site<'a> {
+    /// Which of those.
+    pub user: &'a str,
+    /// The source.
+    pub text: &'a str,
+    /// The indices of the statement, and those of them that are in scope.
+    pub indices: &'a [Index],
+    pub in_scope: Vec<IndexId>,
+}
+
+impl Site<'_> {
+    /// What a call must keep inside its tensor, if the operand is a read with no `else`, or a cast of one.
+    pub fn reaches(&self, mut written: &Expr, operand: &Typed) -> Vec<Reach> {
+        while let ExprKind::Call(name, arguments) = &written.kind
+            && let (Some(_), [inner]) = (Element::from_name(&name.text), &arguments[..])
+        {
+            written = inner;
+        }
+        let (ExprKind::Read(..), Meaning::Value(value)) = (&written.kind, &operand.meaning) else { return Vec::new() };
+        let place = written.span.of(self.text).split_whitespace().collect::<Vec<_>>().join(" ");
+        let reach = |(axis, (subscript, extent)): (usize, (&Subscript, &HostExpr))| Reach {
+            place: place.clone(),
+            user: self.user.to_owned(),
+            axis,
+            ends: ends(self.indices, subscript),
+            extent: extent.clone(),
+            loops: self.in_scope.iter().map(|&index| self.indices[index].extent.clone()).collect(),
+        };
+        value.reads().into_iter().flat_map(loose_axes).map(reach).collect()
+    }
+}

@@ -1,0 +1,309 @@
+//! One statement: its indices and its expression.
+
+use super::functions::{self, Function};
+use super::scope::{Declared, ExtentId, Scope};
+use super::subscript::{self, Names};
+use super::typing::{self, Meaning, Rules, Typed};
+use super::{Checked, count, declare_once, element, padding, repeated, unknown};
+use crate::expression::{Access, Index, IndexId, ReduceOp, Subscript, Tensor, UnaryOp, Value};
+use crate::program::Statement;
+use einsmith_grammar::ast::{self, Expr, ExprKind, Name, Operator};
+use einsmith_grammar::{ErrorKind, SourceError, Span, limits, nearest};
+use einsmith_runtime::manifest::Storage;
+use einsmith_runtime::{Element, HostExpr, Kind};
+use itertools::Itertools;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+/// Checks `written`, and brings the tensor of a `let` into `scope`.
+pub fn check(scope: &mut Scope, written: &ast::Statement) -> Checked<Statement> {
+    let left = written.indices.iter().map(plain_index).collect::<Checked<Vec<_>>>()?;
+    limits::enforce(left.len(), limits::RANK, "axes", written.left)?;
+    let rules = Rules::of(&scope.signature);
+    let mut body = Body { scope, rules, indices: Vec::new(), extents: Vec::new(), bound: HashMap::new() };
+    let (tensor, value) =
+        if written.is_let { body.intermediate(written, &left)? } else { body.result(written, &left)? };
+    Ok(Statement { tensor, indices: body.indices, value })
+}
+
+fn plain_index(subscript: &Expr) -> Checked<Name> {
+    subscript.as_name().cloned().ok_or_else(|| {
+        SourceError::new(ErrorKind::Index, "the left side of a statement takes plain indices")
+            .at(subscript.span, "not the name of an index")
+            .advise("move the arithmetic to the subscripts on the right")
+    })
+}
+
+struct Body<'a, 'text> {
+    scope: &'a mut Scope<'text>,
+    rules: Rules,
+    indices: Vec<Index>,
+    /// The extent of each of `indices`.
+    extents: Vec<ExtentId>,
+    /// The indices in scope, and where each is bound.
+    bound: HashMap<String, (IndexId, Span)>,
+}
+
+impl Body<'_, '_> {
+    fn result(&mut self, written: &ast::Statement, left: &[Name]) -> Checked<(Arc<Tensor>, Value)> {
+        let result = self.scope.tensors[&written.name.text].clone();
+        require_rank(&result, left.len(), written.left)?;
+        for (name, &axis) in left.iter().zip(&result.extents) {
+            let index = self.bind(name, Some(axis), true)?;
+            self.scope.equate([self.extents[index], axis], written.left)?;
+        }
+        self.rules = self.rules.storing(result.tensor.element);
+        let value = self.expression(&written.value)?.convert(result.tensor.element)?;
+        Ok((result.tensor, value))
+    }
+
+    fn intermediate(&mut self, written: &ast::Statement, left: &[Name]) -> Checked<(Arc<Tensor>, Value)> {
+        let position = self.scope.names.len() - self.scope.signature.parameters.len();
+        declare_once(&mut self.scope.names, &written.name)?;
+        if let Some(name) = &written.element {
+            self.rules = self.rules.storing(element(name)?);
+        }
+        self.bind_all(left, &written.value, true)?;
+        let typed = self.expression(&written.value)?;
+        let element = self.rules.result.or(typed.element()).unwrap_or(self.rules.promote(&[&typed], Kind::Integer));
+        let shape = self.indices[..left.len()].iter().map(|index| index.extent.clone()).collect();
+        let tensor = Arc::new(Tensor::temporary(written.name.text.clone(), element, position, shape));
+        let extents = self.extents[..left.len()].to_vec();
+        let declared = Declared { tensor: tensor.clone(), extents, span: written.left };
+        self.scope.tensors.insert(written.name.text.clone(), declared);
+        Ok((tensor, typed.convert(element)?))
+    }
+
+    /// Brings `names` into scope for `body`, where one with no extent of its own finds an axis to range over.
+    fn bind_all(&mut self, names: &[Name], body: &Expr, is_left: bool) -> Checked<Vec<IndexId>> {
+        let mut axes = HashMap::new();
+        if names.iter().any(|name| !self.scope.extents.contains_key(&name.text)) {
+            for node in body.nodes() {
+                let ExprKind::Read(name, subscripts) = &node.kind else { continue };
+                let tensor = self.tensor(name)?;
+                require_rank(tensor, subscripts.len(), node.span)?;
+                for (index, &axis) in subscripts.iter().zip(&tensor.extents) {
+                    index.as_name().map(|index| axes.entry(index.text.as_str()).or_insert(axis));
+                }
+            }
+        }
+        names.iter().map(|name| self.bind(name, axes.get(name.text.as_str()).copied(), is_left)).collect()
+    }
+
+    fn bind(&mut self, name: &Name, axis: Option<ExtentId>, is_left: bool) -> Checked<IndexId> {
+        let text = &name.text;
+        if self.scope.scalars.contains_key(text) {
+            return Err(repeated(name, self.scope.names[text]).advise("an index cannot have the name of a scalar"));
+        }
+        if let Some(&(_, first)) = self.bound.get(text) {
+            let (message, help) = match is_left {
+                true => ("is on the left twice", "to fill a diagonal, write `D[i, j] = select(i == j, …, 0)`"),
+                false => ("is already in scope, and cannot be reduced", "give the reduced index another name"),
+            };
+            return Err(SourceError::new(ErrorKind::Index, format!("index `{text}` {message}"))
+                .at(name.span, "again here")
+                .at(first, "first here")
+                .advise(help));
+        }
+        let Some(extent) = self.scope.extents.get(text).copied().or(axis) else {
+            return Err(SourceError::new(ErrorKind::Extent, format!("nothing gives the extent of index `{text}`"))
+                .at(name.span, "not the name of an extent, and no axis has it as a plain subscript")
+                .advise(format!("check its spelling, or add `where {text} = …` after the result")));
+        };
+        self.bound.insert(text.clone(), (self.indices.len(), name.span));
+        self.indices.push(Index { name: text.clone(), extent: self.scope.value(extent) });
+        self.extents.push(extent);
+        Ok(self.indices.len() - 1)
+    }
+
+    fn expression(&mut self, expr: &Expr) -> Checked<Typed> {
+        let span = expr.span;
+        let value = match &expr.kind {
+            ExprKind::Integer(_) | ExprKind::Float(_) | ExprKind::Imaginary(_) => {
+                return Ok(Typed::literal(typing::literal(expr)?, span));
+            }
+            ExprKind::Name(name) => return self.name(name),
+            ExprKind::Negate(inner) => return self.rules.negate(self.expression(inner)?, span),
+            ExprKind::Power(base, exponent) => return self.rules.power(self.expression(base)?, exponent, span),
+            ExprKind::Chain(first, rest) => match self.chain(first, rest)?.meaning {
+                Meaning::Value(value) if expr.is_bracketed() => value.bracketed(),
+                meaning => return Ok(Typed { meaning, span }),
+            },
+            ExprKind::Else(..) => return self.operand(expr, None),
+            ExprKind::Not(inner) => self.expression(inner)?.condition("`not`")?.unary(UnaryOp::Not),
+            ExprKind::Read(name, subscripts) => self.read(name, subscripts, span)?,
+            ExprKind::Call(name, _) if name.text == "len" => {
+                Value::Integer(Element::I64, subscript::check(self, expr)?)
+            }
+            ExprKind::Call(name, arguments) => self.call(name, arguments)?,
+            ExprKind::Reduce(name, indices, body) => self.reduction(name, indices, body)?,
+        };
+        Ok(Typed::value(value, span))
+    }
+
+    /// An expression, directly under the reduction `user` or the function of its name.
+    fn operand(&mut self, expr: &Expr, user: Option<ReduceOp>) -> Checked<Typed> {
+        let ExprKind::Else(read, outside) = &expr.kind else { return self.expression(expr) };
+        let (inside, outside) = (self.expression(read)?, self.operand(outside, user)?);
+        Ok(Typed::value(padding::padded(self.rules, user, read, inside, outside)?, expr.span))
+    }
+
+    fn chain(&mut self, first: &Expr, rest: &[(Operator, Expr)]) -> Checked<Typed> {
+        // All up to the last `%` is arithmetic on indices, as in a subscript.
+        let whole = rest.iter().rposition(|(operator, _)| *operator == Operator::Mod).map_or(0, |last| last + 1);
+        let (whole, rest) = rest.split_at(whole);
+        let start = match whole.last() {
+            None => self.expression(first)?,
+            Some((_, last)) => {
+                let mut nodes = whole.iter().map(|(_, operand)| operand).chain([first]).flat_map(Expr::nodes);
+                if nodes.any(|node| matches!(node.kind, ExprKind::Read(..))) {
+                    return Err(typing::remainder_of_data(first.span.to(last.span)));
+                }
+                let value = Value::Integer(Element::I64, subscript::chain(self, first, whole)?);
+                Typed::value(value, first.span.to(last.span))
+            }
+        };
+        rest.iter()
+            .try_fold(start, |left, (operator, right)| self.rules.binary(left, *operator, self.expression(right)?))
+    }
+
+    fn name(&mut self, name: &Name) -> Checked<Typed> {
+        let text = name.text.as_str();
+        let meaning = if let Some(&(index, _)) = self.bound.get(text) {
+            Meaning::Value(Value::Integer(Element::I64, Subscript::Index(index)))
+        } else if let Some(&position) = self.scope.scalars.get(text) {
+            Meaning::Value(Value::Scalar(self.scope.signature.parameters[position].element, position))
+        } else if self.scope.tensors.contains_key(text) {
+            Meaning::Value(self.read(name, &[], name.span)?)
+        } else if self.scope.extents.contains_key(text) {
+            return Err(unbound(name).advise(format!("its extent is written `len({text})`")));
+        } else if let Some(constant) = typing::constant(text, name.span) {
+            constant.meaning
+        } else {
+            let known = self.scope.scalars.keys().chain(self.bound.keys()).sorted();
+            let help = match nearest(text, known.map(String::as_str)) {
+                Some(near) => format!("did you mean `{near}`?"),
+                None => format!("a scalar is declared among the parameters, as in `{text}: f32`"),
+            };
+            return Err(unknown("scalar or index", name).advise(help));
+        };
+        Ok(Typed { meaning, span: name.span })
+    }
+
+    fn tensor(&self, name: &Name) -> Checked<&Declared> {
+        let (text, tensors) = (&name.text, &self.scope.tensors);
+        let result = Storage::Parameter(self.scope.signature.result_position());
+        match tensors.get(text) {
+            Some(declared) if declared.tensor.storage != result => Ok(declared),
+            Some(_) => Err(SourceError::new(ErrorKind::Statement, format!("the result `{text}` cannot be read"))
+                .at(name.span, "read here")
+                .advise("to update in place, add an input of the same shape and pass the same memory for both")),
+            None if self.scope.scalars.contains_key(text) => {
+                Err(SourceError::new(ErrorKind::Rank, format!("`{text}` is a scalar, and takes no subscripts"))
+                    .at(name.span, "subscripted here")
+                    .at(self.scope.names[text], "declared here"))
+            }
+            None if functions::reduction(name).is_ok() => {
+                Err(unknown("tensor", name).advise(format!("a reduction's body is in parentheses: `{text}[k](…)`")))
+            }
+            None => {
+                let readable = tensors.iter().filter(|(_, declared)| declared.tensor.storage != result);
+                Err(unknown("tensor", name).suggest(text, "tensors here", readable.map(|(name, _)| name).sorted()))
+            }
+        }
+    }
+
+    fn read(&mut self, name: &Name, written: &[Expr], span: Span) -> Checked<Value> {
+        let declared = self.tensor(name)?.clone();
+        require_rank(&declared, written.len(), span)?;
+        let subscripts = written.iter().map(|expr| subscript::check(self, expr)).collect::<Checked<Vec<_>>>()?;
+        for (subscript, &axis) in subscripts.iter().zip(&declared.extents) {
+            if let Subscript::Index(index) = subscript {
+                self.scope.equate([self.extents[*index], axis], span)?;
+            }
+        }
+        Ok(Value::Read(Access { tensor: declared.tensor, subscripts }))
+    }
+
+    fn call(&mut self, name: &Name, arguments: &[Expr]) -> Checked<Value> {
+        let function = Function::named(name, arguments.len()).map_err(|error| match self.tensor(name) {
+            Ok(_) => error.advise(format!("a tensor's subscripts are in brackets: `{}[…]`", name.text)),
+            Err(_) => error,
+        })?;
+        let (outer, user) = (self.rules, functions::reduction(name).ok());
+        if let Function::Cast(to) = function {
+            self.rules.ends_in_float = to.kind() >= Kind::Float;
+        }
+        let typed: Vec<_> = arguments.iter().map(|argument| self.operand(argument, user)).collect::<Checked<_>>()?;
+        self.rules = outer;
+        // Against a literal, `max` and `min` clamp one value, and do not choose among several.
+        if matches!(function, Function::Extreme(_)) && typed.iter().all(|argument| argument.element().is_some()) {
+            arguments.iter().zip(&typed).for_each(|(written, typed)| self.keep_inside(name, written, typed));
+        }
+        function.apply(self.rules, name, typed)
+    }
+
+    /// Makes calls refuse an `operand` of `user` that is a read with no `else`, if it leaves its tensor.
+    fn keep_inside(&mut self, user: &Name, written: &Expr, operand: &Typed) {
+        let in_scope = self.bound.values().map(|&(index, _)| index).sorted().collect_vec();
+        let site = padding::Site { user: &user.text, text: self.scope.text, indices: &self.indices, in_scope };
+        self.scope.signature.reaches.extend(site.reaches(written, operand));
+    }
+
+    fn reduction(&mut self, name: &Name, names: &[Name], body: &Expr) -> Checked<Value> {
+        let op = functions::reduction(name).map_err(|error| match self.tensor(name) {
+            Ok(_) => error.advise(format!("a product needs its `*`: `{}[…] * (…)`", name.text)),
+            Err(_) => error,
+        })?;
+        limits::enforce(names.len(), limits::EXTENTS, "indices in one reduction", name.span)?;
+        let indices = self.bind_all(names, body, false)?;
+        let typed = self.operand(body, Some(op))?;
+        if matches!(op, ReduceOp::Max | ReduceOp::Min | ReduceOp::All) && !indices.is_empty() {
+            self.keep_inside(name, body, &typed);
+        }
+        let term = functions::term(self.rules, name, op, typed)?;
+        names.iter().for_each(|name| _ = self.bound.remove(&name.text));
+        Ok(if indices.is_empty() { term.bracketed() } else { Value::Reduce(op, indices, term.into()) })
+    }
+}
+
+/// In a subscript, a bare name is an index.
+impl Names for Body<'_, '_> {
+    const DIVIDES_BY_VARIABLES: bool = false;
+
+    fn bare(&self, name: &Name) -> Checked<Subscript> {
+        if let Some(&(index, _)) = self.bound.get(&name.text) {
+            return Ok(Subscript::Index(index));
+        }
+        self.scope.integer_scalar(name)?.ok_or_else(|| {
+            let text = &name.text;
+            let reduce = format!("reduce it, as in `sum[{text}](…)`, or add it to the left side");
+            let extent = self.scope.extents.contains_key(text).then(|| format!("; its extent is `len({text})`"));
+            unbound(name).advise(reduce + &extent.unwrap_or_default())
+        })
+    }
+
+    fn length(&self, name: &Name) -> Checked<HostExpr> {
+        match self.bound.get(&name.text) {
+            Some(&(index, _)) => Ok(self.indices[index].extent.clone()),
+            None => Ok(self.scope.value(self.scope.extent(name)?)),
+        }
+    }
+}
+
+fn unbound(name: &Name) -> SourceError {
+    SourceError::new(ErrorKind::Index, format!("index `{}` is neither on the left nor reduced", name.text))
+        .at(name.span, "has no value here")
+}
+
+fn require_rank(declared: &Declared, given: usize, span: Span) -> Checked<()> {
+    let rank = declared.extents.len();
+    if given == rank {
+        return Ok(());
+    }
+    let (axes, subscripts) = (count(rank, "axis", "axes"), count(given, "subscript", "subscripts"));
+    Err(SourceError::new(ErrorKind::Rank, format!("`{}` has {axes}, but is given {subscripts}", declared.tensor.name))
+        .at(span, subscripts)
+        .at(declared.span, format!("declared with {axes}"))
+        .advise("give one subscript for each axis"))
+}

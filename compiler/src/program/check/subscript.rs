@@ -1,0 +1,107 @@
+//! Integer arithmetic on indices and extents, in subscripts and after `where`.
+
+use super::Checked;
+use crate::expression::Subscript;
+use einsmith_grammar::ast::{Expr, ExprKind, Name, Operator};
+use einsmith_grammar::{ErrorKind, SourceError, Span};
+use einsmith_runtime::{HostExpr, HostOp};
+
+/// No memory has an offset near this, and a kernel can add many such numbers without overflow.
+const LARGEST: i128 = einsmith_runtime::LARGEST_EXTENT as i128;
+
+/// What the names in an integer expression stand for.
+pub trait Names {
+    /// Whether a divisor may be known only at a call.
+    const DIVIDES_BY_VARIABLES: bool;
+
+    /// A name on its own.
+    fn bare(&self, name: &Name) -> Checked<Subscript>;
+
+    /// `len(name)`.
+    fn length(&self, name: &Name) -> Checked<HostExpr>;
+}
+
+pub fn check<N: Names>(names: &N, expr: &Expr) -> Checked<Subscript> {
+    match &expr.kind {
+        ExprKind::Integer(value) => constant((*value).into(), expr.span).map(Subscript::Fixed),
+        ExprKind::Name(name) => names.bare(name),
+        ExprKind::Negate(inner) => Ok(negate(check(names, inner)?)),
+        ExprKind::Call(function, arguments) => match (function.text.as_str(), &arguments[..]) {
+            ("len", [Expr { kind: ExprKind::Name(name), .. }]) => names.length(name).map(Subscript::Fixed),
+            ("len", _) => Err(not_affine("`len` takes the name of one index or extent", expr.span)),
+            (extreme @ ("min" | "max"), [a, b]) => match (check(names, a)?, check(names, b)?) {
+                (Subscript::Fixed(a), Subscript::Fixed(b)) => {
+                    fixed(a, if extreme == "min" { HostOp::Min } else { HostOp::Max }, b, expr.span)
+                }
+                _ => Err(not_affine(&format!("`{extreme}` of an index is not affine"), expr.span)),
+            },
+            (other, _) => Err(not_affine(&format!("`{other}` cannot be used in a subscript or an extent"), expr.span)),
+        },
+        ExprKind::Chain(first, rest) => chain(names, first, rest),
+        ExprKind::Read(..) => Err(not_affine("a subscript or an extent cannot depend on a tensor's data", expr.span)),
+        _ => Err(not_affine("a subscript or an extent needs whole-number arithmetic", expr.span)),
+    }
+}
+
+pub fn chain<N: Names>(names: &N, first: &Expr, rest: &[(Operator, Expr)]) -> Checked<Subscript> {
+    rest.iter().try_fold(check(names, first)?, |left, (operator, right)| {
+        join::<N>(left, *operator, check(names, right)?, first.span.to(right.span))
+    })
+}
+
+pub fn constant(value: i128, span: Span) -> Checked<HostExpr> {
+    if (-LARGEST..=LARGEST).contains(&value) {
+        return Ok(HostExpr::Const(value as i64));
+    }
+    Err(SourceError::new(ErrorKind::Limit, format!("{value} is beyond the limit of 2^48 for a subscript or an extent"))
+        .at(span, "too large"))
+}
+
+fn join<N: Names>(left: Subscript, operator: Operator, right: Subscript, span: Span) -> Checked<Subscript> {
+    use Subscript::Fixed;
+    let op = match operator {
+        Operator::Add => HostOp::Add,
+        Operator::Sub => HostOp::Sub,
+        Operator::Mul => HostOp::Mul,
+        Operator::Div => HostOp::Div,
+        Operator::Mod => HostOp::Mod,
+        _ => return Err(not_affine("a subscript or an extent is a number, not a condition", span)),
+    };
+    let is_divisor = match right {
+        Fixed(HostExpr::Const(divisor)) => divisor > 0,
+        _ => N::DIVIDES_BY_VARIABLES,
+    };
+    match (op, left, right) {
+        (HostOp::Div | HostOp::Mod, ..) if !is_divisor => {
+            Err(not_affine("the divisor must be a positive constant", span))
+        }
+        (_, Fixed(a), Fixed(b)) => fixed(a, op, b, span),
+        (HostOp::Add, a, b) => Ok(Subscript::Add(a.into(), b.into())),
+        (HostOp::Sub, a, b) => Ok(Subscript::Add(a.into(), negate(b).into())),
+        (HostOp::Mul, Fixed(factor), a) | (HostOp::Mul, a, Fixed(factor)) => Ok(Subscript::Scale(a.into(), factor)),
+        (HostOp::Div, a, Fixed(HostExpr::Const(divisor))) => Ok(Subscript::Div(a.into(), divisor)),
+        (HostOp::Mod, a, Fixed(HostExpr::Const(divisor))) => Ok(Subscript::Mod(a.into(), divisor)),
+        _ => Err(not_affine("a product of two indices is not affine", span)),
+    }
+}
+
+fn fixed(a: HostExpr, op: HostOp, b: HostExpr, span: Span) -> Checked<Subscript> {
+    if let (HostExpr::Const(a), HostOp::Mul, HostExpr::Const(b)) = (&a, op, &b) {
+        constant(i128::from(*a) * i128::from(*b), span)?;
+    }
+    Ok(Subscript::Fixed(a.apply(op, b)))
+}
+
+fn negate(subscript: Subscript) -> Subscript {
+    match subscript {
+        Subscript::Fixed(value) => Subscript::Fixed(HostExpr::Const(0) - value),
+        other => Subscript::Scale(other.into(), HostExpr::Const(-1)),
+    }
+}
+
+fn not_affine(message: &str, span: Span) -> SourceError {
+    SourceError::new(ErrorKind::Index, message).at(span, "here").advise(
+        "add and subtract indices, whole numbers, `len(k)` and integer scalars, \
+         multiply by anything but an index, and use `/` or `%` with a positive constant",
+    )
+}

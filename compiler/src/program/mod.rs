@@ -1,0 +1,94 @@
+//! What a source text means, apart from any target.
+//!
+//! A checked [`Program`] keeps its statements as they were written. The reference evaluator reads those, and so shares
+//! no rewrite with the compiler.
+
+mod check;
+mod einsum;
+
+use crate::expression::{Index, Precision, Tensor, Value};
+use crate::schedule::Schedules;
+use crate::schedule::syntax::WrittenSchedules;
+use crate::target::{Backend, Target};
+pub use check::check;
+use einsmith_grammar::Span;
+pub use einsmith_grammar::{ErrorKind, Source, SourceError};
+use einsmith_runtime::{Element, Number, Signature};
+pub use einsum::{Einsum, EinsumOperand};
+use std::sync::Arc;
+
+/// One `contraction` of a source text, with its names resolved and its types settled.
+#[derive(Clone, Debug)]
+pub struct Program {
+    pub(crate) source: Arc<Source>,
+    pub(crate) span: Span,
+    pub(crate) definition: String,
+    pub(crate) signature: Signature,
+    /// The `let`s, each stored in the workspace entry of its own position, and then the result's statement.
+    pub(crate) statements: Vec<Statement>,
+    pub(crate) precision: Precision,
+    /// The type that partial products may be narrowed to.
+    pub(crate) temporaries: Option<Element>,
+    pub(crate) sizes: Vec<Sizes>,
+    /// By the name of the target.
+    pub(crate) schedules: Vec<(String, WrittenSchedules)>,
+}
+
+/// `tensor[indices] = value`.
+#[derive(Clone, Debug)]
+pub(crate) struct Statement {
+    pub tensor: Arc<Tensor>,
+    /// The indices on the left, then those of each reduction. Two reductions may use one name, never one entry.
+    pub indices: Vec<Index>,
+    /// It has the tensor's type.
+    pub value: Value,
+}
+
+/// A `sizes` block.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Sizes {
+    /// Extents by name.
+    pub extents: Vec<(String, i64)>,
+    /// Scalar parameters by name.
+    pub scalars: Vec<(String, Number)>,
+    /// Strides in elements, by the name of the tensor.
+    pub strides: Vec<(String, Vec<i64>)>,
+}
+
+impl Program {
+    /// What it takes and gives.
+    pub fn signature(&self) -> &Signature {
+        &self.signature
+    }
+
+    /// The whole text that it is part of.
+    pub fn source(&self) -> &Source {
+        &self.source
+    }
+
+    /// Its own part of that text.
+    pub fn text(&self) -> &str {
+        self.span.of(&self.source.text)
+    }
+
+    /// What it computes, as one line of source that comments, layout, sizes and schedules do not change.
+    pub fn definition(&self) -> String {
+        self.definition.clone()
+    }
+
+    /// Its `sizes` blocks, in order.
+    pub fn sizes(&self) -> &[Sizes] {
+        &self.sizes
+    }
+
+    /// The items that its `schedule` blocks give for `target`.
+    pub fn schedules(&self, target: &Target) -> Schedules {
+        self.written_schedules(target).map(|written| written.schedules.clone()).unwrap_or_default()
+    }
+
+    /// Those items with their places. Blocks for `cpu` serve every CPU that has none of its own.
+    pub fn written_schedules(&self, target: &Target) -> Option<&WrittenSchedules> {
+        let named = |name: &str| self.schedules.iter().find(|(target, _)| target == name).map(|(_, written)| written);
+        named(target.name).or_else(|| named("cpu").filter(|_| target.backend == Backend::Host))
+    }
+}

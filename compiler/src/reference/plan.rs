@@ -1,0 +1,186 @@
+//! From a program's statements to the tables that a grid of its result needs.
+//!
+//! Every `let` and every reduction is one table, over only the indices that it uses, so nothing is worked out twice.
+
+use super::bounded::Bounded;
+use super::node::{Coordinate, Memory, Node, Position, Table};
+use super::sample::Axis;
+use super::step::{Space, Step, Work, identity};
+use super::{Inputs, TooLargeToCheck};
+use crate::expression::{Access, IndexId, ReduceOp, Subscript, Value};
+use crate::program::{Program, Statement};
+use einsmith_runtime::manifest::Storage;
+use einsmith_runtime::{Element, HostExpr, Kind, Number, Problem};
+use std::collections::{BTreeMap, BTreeSet};
+
+pub type Indices = BTreeSet<IndexId>;
+
+pub struct Plan<'a> {
+    pub program: &'a Program,
+    problem: &'a Problem,
+    steps: Vec<Step>,
+    /// The step of each `let` that is planned.
+    lets: BTreeMap<usize, usize>,
+    /// The values that each index of the current statement takes.
+    axes: Vec<Axis>,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(program: &'a Program, problem: &'a Problem, grid: &[Axis]) -> Plan<'a> {
+        let mut plan = Plan { program, problem, steps: Vec::new(), lets: BTreeMap::new(), axes: Vec::new() };
+        for (position, grid) in plan.needs(grid) {
+            let statement = &program.statements[position];
+            plan.axes = plan.axes_of(statement, &grid);
+            let node = plan.node(&statement.value);
+            plan.table((0..grid.len()).collect(), &Indices::new(), Work::Map(node));
+            plan.lets.insert(position, plan.steps.len() - 1);
+        }
+        plan
+    }
+
+    /// The work of running it, in multiply-adds.
+    pub fn cost(&self) -> f64 {
+        self.steps.iter().map(Step::cost).sum()
+    }
+
+    /// The result at each point of the grid.
+    pub fn run(&self, inputs: Inputs) -> Result<Vec<Bounded>, TooLargeToCheck> {
+        let bytes = self.steps.iter().map(|step| step.kept.len() as f64).sum::<f64>() * size_of::<Bounded>() as f64;
+        // An allocation that fails later would abort the process.
+        std::hint::black_box(&mut Vec::<u8>::new())
+            .try_reserve(bytes as usize)
+            .map_err(|_| TooLargeToCheck { bytes })?;
+        let mut tables: Vec<Table> = Vec::new();
+        for step in &self.steps {
+            tables.push(step.run(Memory { inputs, tables: &tables }));
+        }
+        Ok(tables.pop().map(|result| result.values).unwrap_or_default())
+    }
+
+    /// The part of each statement's tensor that `grid` of the result depends on.
+    fn needs(&self, grid: &[Axis]) -> BTreeMap<usize, Vec<Axis>> {
+        let mut needs = BTreeMap::from([(self.program.statements.len() - 1, grid.to_vec())]);
+        for (position, statement) in self.program.statements.iter().enumerate().rev() {
+            let Some(axes) = needs.get(&position).map(|grid| self.axes_of(statement, grid)) else { continue };
+            for Access { tensor, subscripts } in statement.value.reads() {
+                let Storage::Workspace(earlier) = tensor.storage else { continue };
+                let needed = subscripts.iter().zip(&tensor.shape).map(|(subscript, extent)| match subscript {
+                    Subscript::Index(index) => axes[*index].clone(),
+                    _ => Axis::All(self.fixed(extent)),
+                });
+                let grid = match needs.get(&earlier) {
+                    Some(known) => needed.zip(known).map(|(a, b)| a.union(b)).collect(),
+                    None => needed.collect(),
+                };
+                needs.insert(earlier, grid);
+            }
+        }
+        needs
+    }
+
+    fn axes_of(&self, statement: &Statement, grid: &[Axis]) -> Vec<Axis> {
+        let reduced = statement.indices[grid.len()..].iter().map(|index| Axis::All(self.fixed(&index.extent)));
+        grid.iter().cloned().chain(reduced).collect()
+    }
+
+    /// A value too large to work out is one that no tensor reaches.
+    fn fixed(&self, value: &HostExpr) -> i64 {
+        value.evaluate(self.problem, 0).unwrap_or(i64::MIN / 2)
+    }
+
+    pub fn scalar(&self, value: &Value) -> Number {
+        let Value::Scalar(_, position) = value else { unreachable!("only a scalar parameter guards a product") };
+        self.problem.scalar(*position).expect("the problem is one of the program's signature")
+    }
+
+    fn space<'i>(&self, indices: impl IntoIterator<Item = &'i IndexId>) -> Space {
+        Space(indices.into_iter().map(|&index| (index, self.axes[index].clone())).collect())
+    }
+
+    pub fn volume<'i>(&self, indices: impl IntoIterator<Item = &'i IndexId>) -> f64 {
+        indices.into_iter().map(|&index| self.axes[index].len() as f64).product()
+    }
+
+    /// Adds a step, and gives the node that reads its table.
+    pub fn table(&mut self, kept: Vec<IndexId>, reduced: &Indices, work: Work) -> Node {
+        self.steps.push(Step { kept: self.space(&kept), reduced: self.space(reduced), indices: self.axes.len(), work });
+        let subscripts = kept.iter().map(|&index| Coordinate(Position::Index(index), i64::MAX)).collect();
+        Node::Table(self.steps.len() - 1, Number::Integer(0), subscripts)
+    }
+
+    fn position(&self, subscript: &Subscript) -> Position {
+        match subscript {
+            Subscript::Index(index) => Position::Index(*index),
+            Subscript::Fixed(value) => Position::Fixed(self.fixed(value)),
+            Subscript::Add(a, b) => Position::Add([self.position(a), self.position(b)].into()),
+            Subscript::Scale(a, factor) => Position::Scale(self.position(a).into(), self.fixed(factor)),
+            Subscript::Div(a, divisor) => Position::Div(self.position(a).into(), *divisor),
+            Subscript::Mod(a, divisor) => Position::Mod(self.position(a).into(), *divisor),
+        }
+    }
+
+    pub fn node(&mut self, value: &Value) -> Node {
+        match value {
+            Value::Const(_, number) => Node::Known(Bounded::exact(*number)),
+            Value::Scalar(..) => Node::Known(Bounded::exact(self.scalar(value))),
+            Value::Integer(element, subscript) => Node::Integer(*element, self.position(subscript)),
+            Value::Read(access) => self.read(access),
+            Value::Cast(to, inner) => cast(self.node(inner), inner.element(), *to),
+            Value::Unary(op, inner) => Node::Unary(*op, inner.element(), self.node(inner).into()),
+            Value::Binary(op, a, b) => Node::Binary(*op, b.element(), [self.node(a), self.node(b)].into()),
+            Value::Select(condition, a, b) => Node::Select([self.node(condition), self.node(a), self.node(b)].into()),
+            Value::UnlessZero(scalar, _) if self.scalar(scalar).is_zero() => known(0, value.element()),
+            Value::UnlessZero(_, inner) | Value::Bracket(inner) => self.node(inner),
+            Value::Reduce(op, indices, body) => self.reduction(value, *op, indices.iter().copied().collect(), body),
+            Value::Reduced(_) => unreachable!("it occurs only after the split"),
+        }
+    }
+
+    fn read(&self, Access { tensor, subscripts }: &Access) -> Node {
+        let zero = tensor.element.round(Number::Integer(0));
+        let axes = subscripts.iter().zip(&tensor.shape);
+        let coordinates = axes.map(|(subscript, extent)| Coordinate(self.position(subscript), self.fixed(extent)));
+        match tensor.storage {
+            Storage::Workspace(position) => Node::Table(self.lets[&position], zero, coordinates.collect()),
+            Storage::Parameter(position) => {
+                Node::Input(position, zero, coordinates.zip(self.problem.strides(position).iter().copied()).collect())
+            }
+        }
+    }
+
+    fn reduction(&mut self, whole: &Value, op: ReduceOp, mut reduced: Indices, mut body: &Value) -> Node {
+        let element = body.element();
+        // A kernel may take sums that lie directly inside each other as one long one.
+        while let Value::Reduce(inner_op, indices, inner) = body
+            && *inner_op == op
+        {
+            reduced.extend(indices);
+            body = inner;
+        }
+        if reduced.iter().any(|&index| self.axes[index].len() == 0) {
+            return Node::Known(identity(op, element));
+        }
+        if matches!(op, ReduceOp::Sum | ReduceOp::Any) {
+            return self.sum(&reduced, body);
+        }
+        let term = self.node(body);
+        self.table(whole.free_indices().into_iter().collect(), &reduced, Work::Fold(op, element, term))
+    }
+}
+
+pub fn known(value: i128, element: Element) -> Node {
+    Node::Known(Bounded::exact(element.round(Number::Integer(value))))
+}
+
+pub fn is_float_widening(from: Element, to: Element) -> bool {
+    from.kind() >= Kind::Float && to.kind() >= from.kind() && to.real().bytes() >= from.real().bytes().max(4)
+}
+
+/// A widening cast keeps the digits that the reference has beyond the narrower type.
+pub fn cast(node: Node, from: Element, to: Element) -> Node {
+    match (from.kind(), to.kind()) {
+        (Kind::Bool | Kind::Integer | Kind::Float, Kind::Complex) => Node::Complex(cast(node, from, to.real()).into()),
+        _ if from == to || is_float_widening(from, to) => node,
+        _ => Node::Narrow(to, node.into()),
+    }
+}

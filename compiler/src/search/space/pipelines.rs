@@ -1,0 +1,70 @@
+//! The ways to load and store that are worth planning for a tile.
+
+use super::Space;
+use super::sketches::{Kind, Sketch};
+use crate::layout::Dim::{K, M, N};
+use crate::plan::prepare;
+use crate::schedule::{Schedule, StorePath, Transport};
+use itertools::{Itertools, iproduct};
+
+/// A matrix product that is larger than this in every direction reuses too much to bypass shared memory.
+const WIDEST_DIRECT: f64 = 64.0;
+
+impl Space<'_> {
+    /// `sketch` with each way to pipeline it. The given items stay as they are.
+    pub(super) fn pipelines(self, kind: Kind, sketch: &Sketch) -> Vec<Schedule> {
+        let base = &sketch.schedule;
+        let Ok((nest, _)) = prepare(self.setting, self.contraction, base, self.first_temporary) else {
+            return Vec::new();
+        };
+        let with = |producers: u32, persistent: u32, stages: Option<u32>| Schedule {
+            producers: base.producers.or(Some(producers)),
+            persistent: base.persistent.or((persistent > 0).then_some(persistent)),
+            stages: base.stages.or(stages),
+            ..base.clone()
+        };
+        let loaded = |mut schedule: Schedule, transport: Option<Transport>| {
+            let open = nest.product.sides.iter().filter(|side| base.load.iter().all(|(name, _)| *name != side.name));
+            schedule.load.extend(open.filter_map(|side| Some((side.name.clone(), transport?))));
+            schedule
+        };
+        let features = self.setting.target.features;
+        let depths = if features.async_copy { [1, 2, 3, 4] } else { [1, 2, 2, 2] };
+        let skewed = depths
+            .into_iter()
+            .dedup()
+            .filter(|&stages| f64::from(stages) <= sketch.steps)
+            .map(|stages| with(0, 0, Some(stages)));
+        let specialised = [1, 2].into_iter().filter(|_| features.roles).map(|persistent| with(128, persistent, None));
+        let mut schedules = match kind {
+            Kind::Streaming if base.stages.is_some_and(|stages| stages > 1) => vec![base.clone()],
+            Kind::Streaming => vec![loaded(base.clone(), Some(Transport::Direct))],
+            Kind::Matrix(atom) if atom.reads_shared => {
+                let longest = |dim| {
+                    nest.product.group(dim).max_by_key(|&index| nest.extent(index) / u64::from(base.tile[index].1))
+                };
+                let pairs = [M, N]
+                    .into_iter()
+                    .filter_map(longest)
+                    .filter(|&index| base.cluster.is_empty() && nest.extent(index) > base.tile[index].1.into());
+                let clustered = pairs
+                    .map(|index| Schedule { cluster: vec![(nest.name(index).to_owned(), 2)], ..with(128, 1, None) });
+                specialised.chain(clustered).collect()
+            }
+            Kind::Matrix(_) => {
+                let is_thin = [M, N, K].into_iter().any(|dim| nest.volume(dim) <= WIDEST_DIRECT);
+                let direct = is_thin.then(|| loaded(with(0, 0, None), Some(Transport::Direct)));
+                skewed.chain(specialised).chain(direct).collect()
+            }
+            Kind::Blocked => skewed.chain(specialised).collect(),
+        };
+        let is_store_bound =
+            self.setting.bytes(&nest.result.tensor) * 4.0 > self.setting.bytes(&nest.lead(nest.larger_side()).tensor);
+        if base.store.is_none() && is_store_bound && sketch.steps <= 8.0 {
+            let paths = iproduct!(&schedules, [StorePath::Direct, StorePath::Staged]);
+            schedules
+                .extend(paths.map(|(schedule, path)| Schedule { store: Some(path), ..schedule.clone() }).collect_vec());
+        }
+        schedules.into_iter().unique().collect()
+    }
+}

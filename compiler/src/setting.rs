@@ -1,0 +1,73 @@
+//! What a contraction is scheduled for.
+
+use crate::expression::{Access, IndexId, Subscript, Tensor};
+use crate::facts::Facts;
+use crate::target::Target;
+use einsmith_runtime::{HostExpr, Problem, Signature};
+use std::sync::Arc;
+
+/// The widest access of one thread, in bytes.
+pub const VECTOR_BYTES: u32 = 16;
+
+/// A target, what the code may assume, and a typical call. Legality follows from `facts` alone; `problem` only ranks.
+#[derive(Clone, Debug)]
+pub struct Setting {
+    /// The target.
+    pub target: &'static Target,
+    /// The units of the device.
+    pub units: u32,
+    /// The program's signature, which names its extents.
+    pub signature: Arc<Signature>,
+    /// What holds of every call.
+    pub facts: Arc<Facts>,
+    /// A typical call.
+    pub problem: Arc<Problem>,
+}
+
+impl Setting {
+    /// The value in the typical call.
+    pub fn typical(&self, value: &HostExpr) -> i64 {
+        value.evaluate(&self.problem, self.units).unwrap_or(i64::MAX)
+    }
+
+    /// The bytes of a tensor in the typical call.
+    pub fn bytes(&self, tensor: &Tensor) -> f64 {
+        let moving = tensor.shape.iter().zip(&tensor.strides).filter(|(_, stride)| self.typical(stride) != 0);
+        moving.map(|(extent, _)| self.typical(extent) as f64).product::<f64>() * f64::from(tensor.element.bytes())
+    }
+
+    /// How many elements one step of `index` typically moves `access`; `None` if it does not move.
+    pub fn step(&self, access: &Access, index: IndexId) -> Option<u64> {
+        let tensor = &access.tensor;
+        let axes = (0..tensor.shape.len()).filter(|&axis| access.subscripts[axis].uses(index));
+        let moving = axes.filter(|&axis| self.typical(&tensor.shape[axis]) > 1);
+        let step = moving.map(|axis| self.typical(&tensor.strides[axis]).unsigned_abs()).fold(0, u64::saturating_add);
+        (step > 0).then_some(step)
+    }
+
+    /// `indices` in the memory order of `access`, contiguous first and those that do not move it last.
+    pub fn memory_order(&self, access: &Access, indices: impl IntoIterator<Item = IndexId>) -> Vec<IndexId> {
+        let mut indices: Vec<_> = indices.into_iter().collect();
+        indices.sort_by_cached_key(|&index| self.step(access, index).unwrap_or(u64::MAX));
+        indices
+    }
+
+    /// The axis of `access` along which `index` is known to walk consecutive elements.
+    pub fn contiguous_axis(&self, access: &Access, index: IndexId) -> Option<usize> {
+        let mut axes = (0..access.subscripts.len()).filter(|&axis| access.subscripts[axis].uses(index));
+        let axis = axes.next().filter(|_| axes.next().is_none())?;
+        let is_unit = self.facts.value(&access.tensor.strides[axis]) == Some(1);
+        (is_unit && access.subscripts[axis] == Subscript::Index(index)).then_some(axis)
+    }
+
+    /// The most elements along `index` that are known to form aligned vectors, each wholly inside or outside.
+    pub fn aligned_run(&self, access: &Access, index: IndexId) -> u32 {
+        let Some(contiguous) = self.contiguous_axis(access, index) else { return 1 };
+        let tensor = &access.tensor;
+        let most = (self.facts.alignment(tensor).min(VECTOR_BYTES) / tensor.element.bytes()).max(1);
+        let moving = (0..tensor.shape.len())
+            .filter(|&axis| axis == contiguous || self.facts.value(&tensor.shape[axis]) != Some(1));
+        let steps = moving.map(|axis| if axis == contiguous { &tensor.shape[axis] } else { &tensor.strides[axis] });
+        steps.fold(most.into(), |run, step| num_integer::gcd(run, self.facts.range(step).multiple)) as u32
+    }
+}

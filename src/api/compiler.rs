@@ -1,0 +1,91 @@
+//! From source text to kernels.
+
+use super::cache::Cache;
+use super::device::Destination;
+use super::kernel::Settings;
+use super::tunings::Tunings;
+use super::{Error, Kernel, job, source};
+use einsmith_compiler::program::check;
+use einsmith_compiler::program::{Einsum, EinsumOperand, Program, Source};
+use einsmith_compiler::schedule::syntax::WrittenSchedules;
+use einsmith_runtime::{Device, Element};
+use std::path::Path;
+use std::sync::Arc;
+
+/// Makes [`Kernel`]s for one device. Their code is compiled when they are called.
+///
+/// It starts with the cache folder and the tuning file of the `einsmith` command.
+#[derive(Clone)]
+pub struct Compiler {
+    device: Arc<dyn Device>,
+    cache: Cache,
+    /// `None` for the file in the cache folder, which is read for each source so that new tunings are seen.
+    tunings: Option<Arc<Tunings>>,
+    schedule: Option<WrittenSchedules>,
+}
+
+impl Compiler {
+    /// A compiler for `device`, which [`open_device`](crate::api::open_device) gives.
+    pub fn new(device: Arc<dyn Device>) -> Compiler {
+        Compiler { device, cache: Cache::of_user(), tunings: None, schedule: None }
+    }
+
+    /// Keeps compiled kernels in `folder` and looks for the default tuning file there; with `None`, uses no disk.
+    pub fn with_cache(self, folder: Option<&Path>) -> Compiler {
+        Compiler { cache: Cache::new(folder.map(Path::to_owned)), ..self }
+    }
+
+    /// Takes schedules from this tuning file.
+    pub fn with_tunings(self, path: impl AsRef<Path>) -> Result<Compiler, Error> {
+        Ok(Compiler { tunings: Some(Arc::new(Tunings::read(path.as_ref())?)), ..self })
+    }
+
+    /// Obeys these schedule items, such as `tile(m=64) stages(3)`, which beat those of the source.
+    pub fn with_schedule(self, items: &str) -> Result<Compiler, Error> {
+        Ok(Compiler { schedule: Some(job::parse_schedule("schedule", items)?), ..self })
+    }
+
+    /// The device that its kernels run on.
+    pub fn device(&self) -> &Arc<dyn Device> {
+        &self.device
+    }
+
+    /// A kernel for each contraction of `text`, in order. Errors call the text `name`.
+    pub fn compile(&self, name: &str, text: &str) -> Result<Vec<Kernel>, Error> {
+        self.kernels(check(&Source::new(name, text))?)
+    }
+
+    /// The kernel of `FILE:NAME`, or of the only contraction of `FILE`.
+    pub fn load(&self, path: impl AsRef<Path>) -> Result<Kernel, Error> {
+        Ok(self.kernels(vec![source::program_at(path.as_ref())?])?.remove(0))
+    }
+
+    /// The kernel that computes `numpy.einsum(subscripts, …)` on operands of these types and shapes.
+    ///
+    /// The shapes settle only each `...` and which axes are broadcast, so calls may have other extents. With no
+    /// `result` type, it follows from NumPy's promotion.
+    pub fn einsum(
+        &self,
+        subscripts: &str,
+        operands: &[(Element, &[i64])],
+        result: Option<Element>,
+    ) -> Result<Kernel, Error> {
+        let operand = |&(element, shape): &(Element, &[i64])| EinsumOperand { element, shape: Some(shape.to_vec()) };
+        let operands: Vec<_> = operands.iter().map(operand).collect();
+        Ok(self.kernels(vec![source::einsum(&Einsum::parse(subscripts)?, &operands, result)?])?.remove(0))
+    }
+
+    fn kernels(&self, programs: Vec<Program>) -> Result<Vec<Kernel>, Error> {
+        let destination = Destination::of_device(self.device.info(), None)?;
+        let tunings = self.tunings.clone().unwrap_or_else(|| Tunings::of_cache(&self.cache));
+        let settings = |program| Settings {
+            tunings: tunings.of(&program, &destination),
+            program,
+            device: Arc::clone(&self.device),
+            destination: destination.clone(),
+            schedule: self.schedule.clone(),
+            cache: self.cache.clone(),
+        };
+        Ok(programs.into_iter().map(settings).map(Kernel::new).collect())
+    }
+}

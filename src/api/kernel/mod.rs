@@ -1,0 +1,172 @@
+//! A contraction that compiles what each call needs.
+
+mod history;
+mod turns;
+
+use super::cache::Cache;
+use super::device::Destination;
+use super::job::Job;
+use super::tunings::Tuning;
+use super::{Error, Stages};
+use einsmith_compiler::program::Program;
+use einsmith_compiler::schedule::syntax::WrittenSchedules;
+use einsmith_runtime::{Argument, Binding, Call, Device, Executable, Problem, Signature, fork, interrupt};
+use history::{Exactness, History, Sizes};
+use itertools::Itertools;
+use std::fmt;
+use std::sync::{Arc, PoisonError, RwLock};
+use turns::Turns;
+
+/// A contraction that can be called on one device, from any thread. Clones share their code.
+///
+/// A call runs a variant that is already compiled for its sizes, strides and alignments, or else compiles one. An
+/// extent that keeps changing is no longer assumed, and has one variant for each power of two, so a count of tokens or
+/// a batch size soon stops compiling. Nor is a stride that keeps changing. A problem of the tuning file always has a
+/// variant of its own.
+#[derive(Clone)]
+pub struct Kernel(Arc<Shared>);
+
+struct Shared {
+    settings: Settings,
+    tuned: Vec<Problem>,
+    variants: RwLock<Vec<Loaded>>,
+    history: fork::Mutex<History>,
+    /// Calls that arrive together compile once.
+    compiling: Turns,
+}
+
+/// All that a [`Kernel`] is made of.
+pub(crate) struct Settings {
+    pub(crate) program: Program,
+    pub(crate) device: Arc<dyn Device>,
+    pub(crate) destination: Destination,
+    pub(crate) schedule: Option<WrittenSchedules>,
+    pub(crate) tunings: Vec<Tuning>,
+    pub(crate) cache: Cache,
+}
+
+struct Loaded {
+    executable: Executable,
+    /// The calls that it is meant for.
+    sizes: Sizes,
+}
+
+impl Kernel {
+    pub(crate) fn new(settings: Settings) -> Kernel {
+        let problems = settings.tunings.iter().flat_map(|tuning| tuning.problem.build(settings.program.signature()));
+        let tuned = problems.collect();
+        let (variants, history, compiling) = Default::default();
+        Kernel(Arc::new(Shared { settings, tuned, variants, history, compiling }))
+    }
+
+    /// Its name, and what it takes and gives.
+    pub fn signature(&self) -> &Signature {
+        self.0.settings.program.signature()
+    }
+
+    /// The device that it runs on.
+    pub fn device(&self) -> &Arc<dyn Device> {
+        &self.0.settings.device
+    }
+
+    /// Computes the result, the last of `arguments`, and waits for it.
+    pub fn run(&self, arguments: &[Argument]) -> Result<(), Error> {
+        Ok(self.executable(&self.signature().problem_of(arguments)?)?.run(arguments)?)
+    }
+
+    /// Encodes a call once, to be launched any number of times on the caller's stream.
+    pub fn prepare(&self, arguments: &[Argument]) -> Result<Call, Error> {
+        Ok(self.executable(&self.signature().problem_of(arguments)?)?.prepare(arguments)?)
+    }
+
+    /// Compiles and loads what `problem` needs, to be called at any addresses and with the caller's workspace.
+    /// `problem` comes from this kernel's [`signature`](Kernel::signature).
+    pub fn bind(&self, problem: &Problem) -> Result<Binding, Error> {
+        Ok(self.executable(problem)?.bind(problem)?)
+    }
+
+    /// What each stage of the compiler makes of `problem`, as a first call.
+    pub fn stages(&self, problem: &Problem) -> Result<Stages, Error> {
+        Stages::of(&self.job(problem.clone()))
+    }
+
+    /// How many variants its calls have needed so far.
+    pub fn variant_count(&self) -> usize {
+        self.with_variants(<[_]>::len)
+    }
+
+    fn executable(&self, problem: &Problem) -> Result<Executable, Error> {
+        let needed = self.exactness_for(problem);
+        if let Some(executable) = self.find(problem, needed) {
+            return Ok(executable);
+        }
+        if problem.shape(self.signature(), self.signature().result_position()).contains(&0) {
+            return self.job(problem.clone()).load(self.device(), None);
+        }
+        let _turn = self.0.compiling.wait()?;
+        if let Some(executable) = self.find(problem, needed) {
+            return Ok(executable);
+        }
+        let exact = Sizes::exactly(&problem.extents);
+        let sizes = match needed {
+            Exactness::None => self.0.history.lock().add(self.signature(), problem),
+            Exactness::Extents => self.0.history.lock().add_exact_extents(problem),
+            Exactness::ExtentsAndStrides => exact.clone(),
+        };
+        // A schedule that was given or tuned may hold for this call and not for all that are like it.
+        let narrower = sizes.only(&problem.extents);
+        let general = [sizes, narrower].into_iter().dedup().filter(|sizes| *sizes != exact);
+        let serves = |loaded: &Loaded| loaded.executable.variant(problem).is_some();
+        let mut outcomes = general.map(|sizes| self.compile(problem, sizes));
+        let found = outcomes.find(|outcome| outcome.as_ref().map_or_else(|_| interrupt::is_requested(), serves));
+        let loaded = found.unwrap_or_else(|| self.compile(problem, exact.clone()))?;
+        let executable = loaded.executable.clone();
+        // A call that even its own variant refuses fails each time, and must not leave a variant each time.
+        if serves(&loaded) {
+            let _postponed = fork::postpone();
+            self.0.variants.write().unwrap_or_else(PoisonError::into_inner).push(loaded);
+        }
+        Ok(executable)
+    }
+
+    /// How much `problem` shares with a tuned one, which its variant must then assume.
+    fn exactness_for(&self, problem: &Problem) -> Exactness {
+        let shared = |tuned: &Problem| {
+            let same_strides = (0..tuned.arguments.len()).all(|at| tuned.strides(at) == problem.strides(at));
+            if same_strides { Exactness::ExtentsAndStrides } else { Exactness::Extents }
+        };
+        let same_extents = self.0.tuned.iter().filter(|tuned| tuned.extents == problem.extents);
+        same_extents.map(shared).max().unwrap_or(Exactness::None)
+    }
+
+    fn compile(&self, problem: &Problem, sizes: Sizes) -> Result<Loaded, Error> {
+        let guide = Problem { extents: sizes.guide(&problem.extents), ..problem.clone() };
+        let job = Arc::new(self.job(guide).assuming(sizes.facts(self.signature(), problem)));
+        let (shared, cache) = (Arc::clone(&job), self.0.settings.cache.clone());
+        let compiled = interrupt::abandonable(move || shared.compile(&cache))??;
+        Ok(Loaded { executable: job.load(self.device(), compiled.variant)?, sizes })
+    }
+
+    fn find(&self, problem: &Problem, needed: Exactness) -> Option<Executable> {
+        let serves = |Loaded { executable, sizes }: &&Loaded| {
+            sizes.exactness() >= needed && sizes.include(&problem.extents) && executable.variant(problem).is_some()
+        };
+        self.with_variants(|variants| variants.iter().find(serves).map(|loaded| loaded.executable.clone()))
+    }
+
+    fn with_variants<T>(&self, read: impl FnOnce(&[Loaded]) -> T) -> T {
+        let _postponed = fork::postpone();
+        read(&self.0.variants.read().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn job(&self, problem: Problem) -> Job {
+        let Settings { program, destination, schedule, tunings, .. } = &self.0.settings;
+        Job::new(program, destination, problem).scheduled(schedule.as_ref()).tuned(tunings)
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Kernel({} on {})", self.signature(), self.device().info().id)
+    }
+}

@@ -1,0 +1,22 @@
+//! The Rust API, and what stands behind it: sources, the kernel cache, tuning files and kernel libraries.
+
+pub(crate) mod cache;
+mod compiler;
+pub(crate) mod device;
+pub(crate) mod error;
+pub(crate) mod files;
+pub(crate) mod job;
+mod kernel;
+pub(crate) mod library;
+pub(crate) mod problem;
+pub(crate) mod source;
+mod stages;
+pub(crate) mod tunings;
+pub(crate) mod warning;
+
+pub use compiler::Compiler;
+pub use device::open_device;
+pub use error::{Error, ScheduleError};
+pub use kernel::Kernel;
+pub use library::LibraryBuilder;
+pub use stages::Stages;

@@ -1,0 +1,57 @@
+//! Finding contractions in texts and files.
+
+use super::{Error, files};
+use einsmith_compiler::program::check;
+use einsmith_compiler::program::{Einsum, EinsumOperand, Program, Source};
+use einsmith_runtime::Element;
+use itertools::Itertools;
+use std::path::Path;
+
+pub(crate) fn read(path: &Path) -> Result<Source, Error> {
+    Ok(Source::new(path.display().to_string(), files::read_text(path)?))
+}
+
+/// The file of `FILE` or `FILE:NAME`, and the name.
+pub(crate) fn split(place: &Path) -> (&Path, Option<&str>) {
+    let parts = place.to_str().filter(|_| !place.exists()).and_then(|text| text.rsplit_once(':'));
+    parts.map_or((place, None), |(file, name)| (Path::new(file), Some(name)))
+}
+
+/// The contractions of `FILE`, or the one of `FILE:NAME`. There is at least one.
+pub(crate) fn programs_at(place: &Path) -> Result<Vec<Program>, Error> {
+    let (file, name) = split(place);
+    let source = read(file)?;
+    let programs = check(&source)?;
+    match name {
+        None if !programs.is_empty() => Ok(programs),
+        _ => Ok(vec![choose(&source.name, programs, name)?]),
+    }
+}
+
+/// The contraction of `FILE:NAME`, or the only one of `FILE`.
+pub(crate) fn program_at(place: &Path) -> Result<Program, Error> {
+    choose(&place.display().to_string(), programs_at(place)?, None)
+}
+
+/// The contraction called `name`, or with no name the only one.
+pub(crate) fn choose(file: &str, programs: Vec<Program>, name: Option<&str>) -> Result<Program, Error> {
+    let count = programs.len();
+    let known =
+        if count == 0 { "none".into() } else { programs.iter().map(|program| &program.signature().name).join(", ") };
+    let mut named = programs.into_iter().filter(|program| name.is_none_or(|name| program.signature().name == name));
+    match (named.next(), name) {
+        (Some(program), _) if name.is_some() || count == 1 => Ok(program),
+        (_, Some(name)) => Err(Error::UnknownContraction { file: file.into(), name: name.into(), known }),
+        (_, None) => Err(Error::WhichContraction { file: file.into(), count, known }),
+    }
+}
+
+/// The contraction that `numpy.einsum` would compute. With no `result` type, NumPy's promotion gives it.
+pub(crate) fn einsum(
+    subscripts: &Einsum,
+    operands: &[EinsumOperand],
+    result: Option<Element>,
+) -> Result<Program, Error> {
+    let source = subscripts.write(operands, result)?;
+    choose(&source.name, check(&source)?, None)
+}

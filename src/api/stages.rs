@@ -1,0 +1,63 @@
+//! The output of each stage of the compiler.
+
+use super::Error;
+use super::error::contain_for;
+use super::job::{Job, Origin};
+use einsmith_compiler::{Code, ProgramPlan};
+use itertools::Itertools;
+
+/// One problem on its way from a schedule to machine code.
+///
+/// The texts are for people and for snapshots. They are the same from run to run, and may change between releases.
+pub struct Stages {
+    plan: ProgramPlan,
+    origin: Origin,
+    code: Code,
+}
+
+impl Stages {
+    pub(crate) fn of(job: &Job) -> Result<Stages, Error> {
+        let (plan, origin) = job.plan()?;
+        Ok(Stages { plan, origin, code: job.destination.code })
+    }
+
+    /// The complete schedule, in source syntax.
+    pub fn schedule(&self) -> String {
+        self.plan.schedules().to_string()
+    }
+
+    /// What was chosen and why, and what it costs.
+    pub fn explanation(&self) -> String {
+        match self.origin {
+            Origin::Compiler | Origin::Given => self.plan.explain(),
+            origin => format!("The schedule is from {origin}.\n{}", self.plan.explain()),
+        }
+    }
+
+    /// The kernel IR, on tiles.
+    pub fn tile_ir(&self) -> Result<String, Error> {
+        contain_for(&self.plan, || Ok(self.plan.tile_ir()))
+    }
+
+    /// The kernel IR, on threads: what LLVM and the simulator are given.
+    pub fn thread_ir(&self) -> Result<String, Error> {
+        contain_for(&self.plan, || Ok(self.plan.kernels()?.iter().join("\n")))
+    }
+
+    /// The LLVM IR.
+    pub fn llvm_ir(&self) -> Result<String, Error> {
+        contain_for(&self.plan, || self.plan.llvm_ir())
+    }
+
+    /// PTX or assembly.
+    pub fn assembly(&self) -> Result<String, Error> {
+        contain_for(&self.plan, || self.plan.assembly())
+    }
+
+    /// What the device loads for each launch, in order: PTX, an AMD code object or a host object.
+    pub fn objects(&self) -> Result<Vec<Vec<u8>>, Error> {
+        contain_for(&self.plan, || {
+            Ok(self.plan.variant(self.code)?.launches.into_iter().map(|launch| launch.code).collect())
+        })
+    }
+}
