@@ -1,5 +1,6 @@
-//! The choices that change how fast a contraction runs: their record, and its syntax.
+//! The choices that change how fast a contraction runs: their record, its syntax, and how two combine.
 
+mod overlay;
 pub mod syntax;
 
 /// Numbers by the name of an index or tensor, in the order written.
@@ -8,6 +9,10 @@ pub type Named<T> = Vec<(String, T)>;
 /// The choices that change a contraction's speed and never its meaning. What is left out, the compiler chooses.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Schedule {
+    /// `include(scale, Y_1)`: the other statements that this statement's kernel computes.
+    pub include: Vec<String>,
+    /// `keep(H)`: statements that are stored by a kernel of their own, and fused into no other.
+    pub keep: Vec<String>,
     /// `fuse(b, s)`, repeatable: indices, outermost first, that are contiguous in every tensor and act as the last.
     pub fuse: Vec<Vec<String>>,
     /// `tile(m=128, n=256, k=64)`: the extent of a work-group's tile. A printed schedule names every index.
@@ -52,38 +57,6 @@ pub struct Schedule {
     pub stagger: Option<u32>,
     /// `multiple_of(k=8)`: extents, by index, that the kernel may assume; other problems are refused.
     pub multiple_of: Named<u32>,
-}
-
-impl Schedule {
-    /// Whether it has the values of `given` in the items that a search varies.
-    pub(crate) fn obeys(&self, given: &Schedule) -> bool {
-        fn includes<T: PartialEq>(list: &[T], given: &[T]) -> bool {
-            given.iter().all(|item| list.contains(item))
-        }
-        fn equals<T: PartialEq>(item: &Option<T>, given: &Option<T>) -> bool {
-            given.is_none() || item == given
-        }
-        let counts = [
-            (&self.tile, &given.tile),
-            (&self.threads, &given.threads),
-            (&self.waves, &given.waves),
-            (&self.cluster, &given.cluster),
-        ];
-        let numbers = [
-            (self.stages, given.stages),
-            (self.producers, given.producers),
-            (self.persistent, given.persistent),
-            (self.band, given.band),
-        ];
-        let shape = |schedule: &Schedule| schedule.instruction.and_then(|instruction| instruction.shape);
-        counts.into_iter().all(|(list, given)| includes(list, given))
-            && numbers.iter().all(|(number, given)| equals(number, given))
-            && equals(&shape(self), &shape(given))
-            && equals(&self.split_k, &given.split_k)
-            && equals(&self.store, &given.store)
-            && includes(&self.load, &given.load)
-            && self.order.starts_with(&given.order)
-    }
 }
 
 /// A family of instructions, and optionally one shape `[m, n, k]` of it.

@@ -41,6 +41,8 @@ macro_rules! items {
 }
 
 items! {
+    include: "scale, Y_1",
+    keep: "H",
     fuse: "b, s",
     tile: "m=128, n=256, k=64",
     threads: "m=16, n=16",
@@ -186,7 +188,7 @@ impl Word for u32 {
     }
 }
 
-/// The name of an index or a tensor.
+/// The name of an index, a tensor or a statement.
 impl Word for String {
     fn read(word: &Name, item: &Item) -> Result<String, SourceError> {
         if word.text.contains(['-', '.']) || word.text.starts_with(|c: char| c.is_ascii_digit()) {

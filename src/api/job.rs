@@ -1,7 +1,5 @@
 //! One kernel to compile: where its schedule comes from, and its way through the cache.
 
-mod items;
-
 use super::cache::{Cache, Key};
 use super::device::Destination;
 use super::error::{self, Error, ScheduleError};
@@ -144,7 +142,7 @@ impl Job {
 
     /// The items that people gave.
     pub(crate) fn given(&self) -> Schedules {
-        self.written.iter().rfold(Schedules::default(), |lower, upper| items::overlay(&self.resolve(upper), &lower))
+        self.written.iter().rfold(Schedules::default(), |lower, upper| self.resolve(upper).overlay(&lower))
     }
 
     /// The items of `written`, with those of the costliest statement under no name, as complete schedules have them.
@@ -152,12 +150,12 @@ impl Job {
         if written.schedules.0.iter().all(|(statement, _)| statement.is_none()) {
             return written.schedules.clone();
         }
-        items::without_name(&written.schedules, &einsmith_compiler::costliest(&self.request(&written.schedules)))
+        written.schedules.without_name(&einsmith_compiler::costliest(&self.request(&written.schedules)))
     }
 
     /// Whether the complete `schedules` obey the items given.
     pub(crate) fn admits(&self, schedules: &Schedules) -> bool {
-        items::obeys(schedules, &self.given())
+        schedules.obeys(&self.given())
     }
 
     /// Whether the complete `schedules` are legal here.
@@ -267,7 +265,7 @@ impl Job {
             let refusal = self.locate(error);
             let [strongest, weaker @ ..] = &self.written[..] else { return refusal };
             let own = self.resolve(strongest);
-            let rest = items::remainder(&own, &given);
+            let rest = own.remainder(&given);
             if rest.to_string().is_empty() || own.to_string().is_empty() || self.plan_with(&own).is_err() {
                 return refusal;
             }
