@@ -11,15 +11,15 @@ pub struct Name {
     pub span: Span,
 }
 
-/// `contraction name(inputs) -> result where definitions { … }`.
+/// `contraction name(inputs) -> results where definitions { … }`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Contraction {
     /// Its name.
     pub name: Name,
     /// The parameters before the arrow.
     pub inputs: Vec<Parameter>,
-    /// The parameter after it.
-    pub result: Parameter,
+    /// The parameters after it, of which there is at least one.
+    pub results: Vec<Parameter>,
     /// What follows `where`.
     pub definitions: Vec<Definition>,
     /// The `let`s and assignments, in order.

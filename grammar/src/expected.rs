@@ -47,6 +47,7 @@ fn describe(rules: &[Rule]) -> String {
             Rule::name | Rule::number | Rule::prefix | Rule::open_paren if in_expression => "an expression",
             Rule::name if in_body => "a statement",
             Rule::name | Rule::parameter | Rule::definition | Rule::strides | Rule::strides_word => "a name",
+            Rule::results => "a result",
             Rule::file | Rule::contraction | Rule::contraction_word => "`contraction`",
             Rule::schedules | Rule::item | Rule::group => "a schedule item",
             Rule::argument | Rule::word => "a name or a number",
@@ -92,7 +93,10 @@ fn unclosed<'a>(before: &[Token<'a>], found: &str) -> Option<Token<'a>> {
         }
     }
     open.pop().filter(|open| {
-        matches!((open.text, found), (_, "") | ("(", "]" | "}" | "->" | "sizes" | "schedule") | ("[", ")" | "}" | "="))
+        matches!(
+            (open.text, found),
+            (_, "") | ("(", "]" | "{" | "}" | "->" | "where" | "sizes" | "schedule") | ("[", ")" | "}" | "=")
+        )
     })
 }
 
@@ -108,6 +112,9 @@ fn advice(previous: &str, found: &str, rules: &[Rule]) -> Option<String> {
         (_, "@") => "a matrix product is written `sum[k](A[m, k] * B[k, n])`",
         ("]", "[") => "subscripts share one pair of brackets, as in `A[m, k]`",
         (_, "=") if rules.contains(&Rule::operator) => "a comparison is written `==`",
+        (_, ",") if rules.contains(&Rule::where_word) => {
+            "several results stand in parentheses, as in `-> (low: f32[m], high: f32[m])`"
+        }
         _ if rules.contains(&Rule::arrow) => "the result follows the inputs, as in `-> C: f32[m, n]`",
         _ if rules == [Rule::colon] => "a parameter is written `A: f32[m, k]`, or `alpha: f32` for a scalar",
         _ if !found.is_ascii() => "outside comments, only ASCII is used",

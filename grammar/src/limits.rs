@@ -17,6 +17,8 @@ pub const PARTS: usize = 100_000;
 pub const RANK: usize = 64;
 /// Inputs of a contraction, and operands of an einsum.
 pub const OPERANDS: usize = 1000;
+/// Results of a contraction.
+pub const RESULTS: usize = 1000;
 /// Extents of a contraction.
 pub const EXTENTS: usize = 4096;
 /// `let` statements of a contraction, and its `where` definitions.

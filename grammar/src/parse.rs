@@ -69,12 +69,12 @@ fn subscripts(pair: &Pair) -> Result<Option<Vec<Expr>>, SourceError> {
 }
 
 fn contraction(pair: Pair) -> Result<Contraction, SourceError> {
-    let mut inputs = children(&pair, Rule::parameter).map(parameter).collect::<Result<Vec<_>, _>>()?;
+    let parameters = |list: &Pair| children(list, Rule::parameter).map(parameter).collect::<Result<_, _>>();
     let is_statement = |part: &Pair| matches!(part.as_rule(), Rule::intermediate | Rule::assignment);
     Ok(Contraction {
         name: name(child(&pair, Rule::name)),
-        result: inputs.pop().expect("the grammar requires a result"),
-        inputs,
+        inputs: parameters(&pair)?,
+        results: parameters(&child(&pair, Rule::results))?,
         definitions: children(&pair, Rule::definition).map(definition).collect::<Result<_, _>>()?,
         statements: pair.clone().into_inner().filter(is_statement).map(statement).collect::<Result<_, _>>()?,
         settings: children(&pair, Rule::setting).map(setting).collect(),

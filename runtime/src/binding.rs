@@ -32,7 +32,7 @@ pub struct Workspace {
 
 struct Bound {
     executable: Executable,
-    /// `None` when the result is empty, and there is nothing to do.
+    /// `None` when every result is empty, and there is nothing to do.
     variant: Option<usize>,
     /// For each parameter that is a tensor with elements, its bytes and the alignment that it needs.
     tensors: Vec<Option<(Footprint, u32)>>,
@@ -69,7 +69,7 @@ impl Binding {
         Ok(Binding(Arc::new(bound)))
     }
 
-    /// The schedule of the chosen variant, in source syntax; empty if the result is.
+    /// The schedule of the chosen variant, in source syntax; empty if every result is.
     pub fn schedule(&self) -> &str {
         self.0.variant.map_or("", |variant| &self.0.executable.manifest().variants[variant].schedule)
     }
@@ -147,19 +147,29 @@ impl Binding {
 
     fn check_tensors(&self, addresses: &[u64]) -> Result<(), CallError> {
         let signature = self.executable().signature();
-        let (expected, result) = (signature.parameters.len(), signature.result_position());
+        let expected = signature.parameters.len();
         if addresses.len() != expected {
             return Err(CallError::Count { expected, given: addresses.len(), signature: signature.to_string() });
         }
-        let Some(Some((written, _))) = self.0.tensors.last() else { return Ok(()) };
-        for (position, footprint, needed) in self.tensors() {
-            let (parameter, address) = (&signature.parameters[position], addresses[position]);
-            check_address(address, needed, || format!("`{}`", parameter.name))?;
-            let is_result = position == result
-                || parameter.may_be_result && address == addresses[result] && footprint.matches(written);
-            if !is_result && written.overlaps(addresses[result], footprint, address) {
-                let written = format!("the result `{}`", signature.result().name);
-                return Err(CallError::Overlap { written, other: parameter.name.clone() });
+        for (position, _, needed) in self.tensors() {
+            check_address(addresses[position], needed, || format!("`{}`", signature.parameters[position].name))?;
+        }
+        // Results that overlap each other are reported first: a copy of an input mends every other overlap.
+        self.check_apart(addresses, signature.result_positions())?;
+        self.check_apart(addresses, 0..signature.result_position())
+    }
+
+    /// Refuses a result that shares memory with one of the parameters `others`.
+    fn check_apart(&self, addresses: &[u64], others: Range<usize>) -> Result<(), CallError> {
+        let signature = self.executable().signature();
+        for (result, written, _) in self.tensors().filter(|(at, ..)| signature.result_positions().contains(at)) {
+            for (position, footprint, _) in self.tensors().filter(|(at, ..)| others.contains(at) && *at != result) {
+                let (other, address) = (&signature.parameters[position], addresses[position]);
+                let is_in_place = other.may_be_result && address == addresses[result] && footprint.matches(written);
+                if !is_in_place && written.overlaps(addresses[result], footprint, address) {
+                    let written = format!("the result `{}`", signature.parameters[result].name);
+                    return Err(CallError::Overlap { written, other: other.name.clone() });
+                }
             }
         }
         Ok(())
@@ -228,7 +238,7 @@ impl Resolver<'_> {
             let (parameter, shape) =
                 (&self.signature.parameters[position], self.problem.shape(self.signature, position));
             let footprint = Footprint::new(parameter.element.bytes(), &shape, strides);
-            if position == self.signature.result_position() && footprint.overlaps_itself() {
+            if self.signature.result_positions().contains(&position) && footprint.overlaps_itself() {
                 return Err(CallError::SelfOverlap { name: parameter.name.clone(), shape, strides: strides.clone() });
             }
             Ok((!footprint.is_empty()).then_some((footprint, *alignment)))

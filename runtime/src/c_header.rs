@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 /// A C header with two typed functions for each contraction of `library`, written over those of `einsmith.h`.
 ///
-/// `run_NAME` computes the result and waits, and `prepare_NAME` makes a call for `einsmith_launch`. Both take the
+/// `run_NAME` computes the results and waits, and `prepare_NAME` makes a call for `einsmith_launch`. Both take the
 /// kernel, the extents in the order in which the parameters first name them, then the parameters. A tensor is its
 /// address and its strides, which are null if it is dense.
 pub fn c_header(library: &Library) -> String {
@@ -22,7 +22,8 @@ fn functions(signature: &Signature) -> String {
     let mut declarations: Vec<_> = sizes.map(|&extent| format!("int64_t {}", size(signature, extent))).collect();
     let (mut shapes, mut arguments) = (String::new(), String::new());
     for (position, parameter) in signature.parameters.iter().enumerate() {
-        let (declaration, shape, argument) = pass(signature, parameter, position == signature.result_position());
+        let (declaration, shape, argument) =
+            pass(signature, parameter, signature.result_positions().contains(&position));
         declarations.push(declaration);
         shapes += &shape;
         arguments += &format!("        {{{argument}}},\n");

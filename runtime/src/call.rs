@@ -20,7 +20,7 @@ impl Call {
     ///
     /// # Safety
     /// `stream` belongs to the call's device. Until the work ends, the call's tensors and workspace stay valid,
-    /// nothing else writes them, and nothing else reads its result. A call that has a workspace is therefore not
+    /// nothing else writes them, and nothing else reads its results. A call that has a workspace is therefore not
     /// running on two streams at once.
     pub unsafe fn launch(&self, stream: Stream) -> Result<(), CallError> {
         // SAFETY: the caller vouches for the memory.

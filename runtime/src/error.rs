@@ -86,17 +86,17 @@ pub enum CallError {
     #[diagnostic(code(call::read_only), help("make it with `view_mut` or `of_slice_mut`"))]
     ReadOnly(String),
 
-    /// Two of the result's elements share an address.
+    /// Two of a result's elements share an address.
     #[error("the result `{name}`, with shape {shape:?} and strides {strides:?}, overlaps itself")]
     #[diagnostic(code(call::self_overlap), help("give each of its elements an address of its own"))]
     SelfOverlap { name: String, shape: Vec<i64>, strides: Vec<i64> },
 
-    /// The result or the workspace shares memory with another argument.
+    /// A result or the workspace shares memory with another argument.
     #[error("{written} overlaps `{other}`")]
     #[diagnostic(
         code(call::overlap),
         help(
-            "the result may be the very same view as an input that is read only at the result's own indices; nothing else that is written may share memory"
+            "a contraction's only result may be the very same view as an input that is read only at the result's own indices; nothing else that is written may share memory"
         )
     )]
     Overlap { written: String, other: String },

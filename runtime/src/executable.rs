@@ -55,7 +55,7 @@ impl Executable {
         self.choose(problem).map(|variant| &self.0.manifest.variants[variant])
     }
 
-    /// Computes the result, the last of `arguments`, and waits for it.
+    /// Computes the results, which are the last of `arguments`, and waits for them.
     pub fn run(&self, arguments: &[Argument]) -> Result<(), CallError> {
         let call = self.prepare(arguments)?;
         // SAFETY: the views keep their memory borrowed until the wait ends, which happens after a failed launch too.
@@ -69,7 +69,7 @@ impl Executable {
         let problem = signature.problem_of(arguments)?;
         for (position, (parameter, argument)) in signature.parameters.iter().zip(arguments).enumerate() {
             if let Argument::Tensor(view) = argument {
-                view.check_access(&parameter.name, &**self.device(), position == signature.result_position())?;
+                view.check_access(&parameter.name, &**self.device(), signature.result_positions().contains(&position))?;
             }
         }
         self.bind(&problem)?.prepare(&arguments.iter().map(Argument::address).collect::<Vec<_>>(), None)
@@ -77,16 +77,15 @@ impl Executable {
 
     /// Does all the work of a call that does not depend on addresses. `problem` comes from this signature.
     pub fn bind(&self, problem: &Problem) -> Result<Binding, CallError> {
-        let variant = self.choose(problem);
-        let result_is_empty = problem.shape(self.signature(), self.signature().result_position()).contains(&0);
-        if variant.is_none() && !result_is_empty {
+        let (variant, is_empty) = (self.choose(problem), problem.is_empty(self.signature()));
+        if variant.is_none() && !is_empty {
             return Err(CallError::NoVariant {
                 contraction: self.signature().name.clone(),
                 variants: self.0.manifest.variants.len(),
                 sizes: problem.sizes(self.signature()),
             });
         }
-        Binding::new(self.clone(), variant.filter(|_| !result_is_empty), problem)
+        Binding::new(self.clone(), variant.filter(|_| !is_empty), problem)
     }
 
     fn choose(&self, problem: &Problem) -> Option<usize> {

@@ -101,7 +101,7 @@ pub struct TensorMapSpec {
 impl Manifest {
     /// Refuses a manifest that refers to an extent, a parameter or a temporary that it lacks.
     pub(crate) fn check(&self) -> Result<(), CallError> {
-        let Signature { name, extents, parameters, equalities, .. } = &self.signature;
+        let Signature { name, extents, parameters, result_count, equalities, .. } = &self.signature;
         let axes = parameters.iter().flat_map(|parameter| parameter.shape.iter().flatten());
         let mut named = axes.chain(equalities.iter().flat_map(|equality| &equality.extents));
         let is_tensor = |position: usize| parameters.get(position).map(|parameter| parameter.shape.is_some());
@@ -113,8 +113,10 @@ impl Manifest {
         };
         let is_whole =
             |variant: &Variant| variant.launches.iter().flat_map(|launch| &launch.args).all(|arg| exists(variant, arg));
-        let reason = if parameters.last().is_none_or(|result| result.shape.is_none()) {
-            "it has no result"
+        let reason = if !(1..=parameters.len()).contains(result_count) {
+            "it lacks a result"
+        } else if self.signature.results().iter().any(|result| result.shape.is_none()) {
+            "a result is no tensor"
         } else if named.any(|&extent| extent >= extents.len()) {
             "it refers to an extent that it lacks"
         } else if !self.variants.iter().all(is_whole) {

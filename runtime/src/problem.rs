@@ -58,6 +58,11 @@ impl Problem {
         strided::span(&self.shape(signature, parameter), self.strides(parameter))
     }
 
+    /// Whether no result has an element, so that a call has nothing to do.
+    pub fn is_empty(&self, signature: &Signature) -> bool {
+        signature.result_positions().all(|result| self.shape(signature, result).contains(&0))
+    }
+
     /// The extents that no formula gives, as `--size` takes them: `m=8,n=9`.
     pub fn sizes(&self, signature: &Signature) -> String {
         let free = signature.extents.iter().zip(&self.extents).filter(|(extent, _)| extent.formula.is_none());

@@ -35,7 +35,7 @@ impl Signature {
         }
     }
 
-    /// The problem that `arguments` pose: one for each parameter, the result last.
+    /// The problem that `arguments` pose: one for each parameter, the results last.
     pub fn problem_of(&self, arguments: &[Argument]) -> Result<Problem, CallError> {
         let expected = self.parameters.len();
         if arguments.len() != expected {

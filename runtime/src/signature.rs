@@ -3,6 +3,7 @@
 use crate::{Element, HostExpr};
 use serde::{Deserialize, Serialize};
 use std::fmt;
+use std::ops::Range;
 
 /// The parameters of a contraction and the relations between their extents.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -11,8 +12,11 @@ pub struct Signature {
     pub name: String,
     /// Every named extent. A formula uses only extents that have none.
     pub extents: Vec<Extent>,
-    /// The inputs in their declared order, then the result.
+    /// The inputs in their declared order, then the results in theirs.
     pub parameters: Vec<Parameter>,
+    /// How many of the parameters are results: at least one.
+    #[doc(hidden)]
+    pub result_count: usize,
     /// Extents with different names that the body needs to be equal.
     #[doc(hidden)]
     pub equalities: Vec<Equality>,
@@ -63,7 +67,7 @@ pub struct Reach {
     pub loops: Vec<HostExpr>,
 }
 
-/// A tensor or scalar parameter, or the result.
+/// A tensor or scalar parameter, or a result.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Parameter {
     /// Its name in the source.
@@ -74,7 +78,7 @@ pub struct Parameter {
     pub shape: Option<Vec<usize>>,
     /// The layout that is allocated for it when the caller gives no strides.
     pub order: Order,
-    /// Whether the result may be the very same view as this input.
+    /// Whether the result may be the very same view as this input. Of several results, none may.
     #[doc(hidden)]
     pub may_be_result: bool,
 }
@@ -89,19 +93,29 @@ pub enum Order {
 }
 
 impl Signature {
-    /// The parameters before the result.
+    /// The parameters before the results.
     pub fn inputs(&self) -> &[Parameter] {
         &self.parameters[..self.result_position()]
     }
 
-    /// The result.
+    /// The results, in their declared order.
+    pub fn results(&self) -> &[Parameter] {
+        &self.parameters[self.result_positions()]
+    }
+
+    /// The results' entries in [`Signature::parameters`].
+    pub fn result_positions(&self) -> Range<usize> {
+        self.result_position()..self.parameters.len()
+    }
+
+    /// The result, or the first of several.
     pub fn result(&self) -> &Parameter {
         &self.parameters[self.result_position()]
     }
 
-    /// The result's entry in [`Signature::parameters`].
+    /// The entry of [`Signature::result`] in [`Signature::parameters`].
     pub fn result_position(&self) -> usize {
-        self.parameters.len() - 1
+        self.parameters.len() - self.result_count
     }
 
     /// The entry of [`Signature::parameters`] called `name`.
@@ -127,8 +141,12 @@ impl Signature {
 /// Prints as the source declares it: `name(A: f32[m, k], x: f32[k]) -> y: f32[m]`.
 impl fmt::Display for Signature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let inputs: Vec<_> = self.inputs().iter().map(|input| self.declaration(input)).collect();
-        write!(f, "{}({}) -> {}", self.name, inputs.join(", "), self.declaration(self.result()))
+        let [inputs, results] = [self.inputs(), self.results()]
+            .map(|list| list.iter().map(|parameter| self.declaration(parameter)).collect::<Vec<_>>().join(", "));
+        match self.result_count {
+            1 => write!(f, "{}({inputs}) -> {results}", self.name),
+            _ => write!(f, "{}({inputs}) -> ({results})", self.name),
+        }
     }
 }
 

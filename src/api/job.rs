@@ -245,7 +245,7 @@ impl Job {
         manifest(&self.program, &self.destination, variants)
     }
 
-    /// Makes a variant of this job callable. An empty result needs none.
+    /// Makes a variant of this job callable. A problem whose results are all empty needs none.
     pub(crate) fn load(
         &self,
         device: &Arc<dyn Device>,

@@ -181,10 +181,10 @@ pub(super) struct Run {
     /// Run the kernel of this library instead of compiling one
     #[arg(long, value_name = "FILE", conflicts_with_all = ["schedule", "target"])]
     pub(super) library: Option<PathBuf>,
-    /// Write the result to a .npy file, or add it to a .npz or .safetensors file
-    #[arg(long, value_name = "FILE[:KEY]")]
-    pub(super) out: Option<TensorFile>,
-    /// Compare the result with the reference evaluator's, and fail on a mismatch
+    /// Write a result to a .npy file, or add it to a .npz or .safetensors file; once for each result
+    #[arg(long, value_name = "[NAME=]FILE[:KEY]")]
+    pub(super) out: Vec<String>,
+    /// Compare each result with the reference evaluator's, and fail on a mismatch
     #[arg(long)]
     pub(super) check: bool,
 }

@@ -6,6 +6,7 @@ mod claims;
 mod compile;
 mod options;
 pub(crate) mod output;
+mod result_files;
 mod run;
 mod signals;
 mod sources;

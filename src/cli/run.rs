@@ -5,6 +5,7 @@ use super::arguments::Run;
 use super::claims::Claims;
 use super::options::complete;
 use super::output::{note, say};
+use super::result_files::ResultFile;
 use crate::api::Error;
 use crate::api::cache::Cache;
 use crate::api::device::{self, Destination};
@@ -12,7 +13,7 @@ use crate::api::job::{self, Job};
 use crate::api::problem::describe;
 use crate::measure::bench::table::duration;
 use crate::measure::harness::{Data, Harness};
-use crate::measure::tensor::{Dense, TensorFile};
+use crate::measure::tensor::Dense;
 use einsmith_compiler::program::Program;
 use einsmith_compiler::reference::Coverage;
 use einsmith_runtime::{CallError, Device, Element, Executable, Kind, Library, Number, Problem};
@@ -53,8 +54,8 @@ enum RunError {
     #[error("the strides of `{name}` overlap where {} has different values", path.display())]
     #[diagnostic(code(input::overlap), help("leave out `--stride {name}=…`, or give a file that repeats in that way"))]
     Overlap { path: PathBuf, name: String },
-    #[error("`--in` cannot give `{0}`, which is the result or is given twice")]
-    #[diagnostic(code(input::name), help("give each input once; `--out` writes the result"))]
+    #[error("`--in` cannot give `{0}`, which is a result or is given twice")]
+    #[diagnostic(code(input::name), help("give each input once; `--out` writes a result"))]
     Name(String),
     #[error("{} has `{found}`, but the program is `{expected}`", path.display())]
     #[diagnostic(code(library::signature), help("compile the library again from this program"))]
@@ -69,9 +70,8 @@ pub(super) fn run(options: &Run, invocation: &Invocation) -> miette::Result<()> 
     let inputs: Vec<_> = inputs.try_collect()?;
     let program = options.program.program(&inputs.iter().map(|input| (input.name, &input.tensor)).collect_vec())?;
     let problem = problem(options, &program, &inputs)?;
-    let result = program.signature().result();
-    options.out.iter().try_for_each(|file| claim(options, &inputs, file, &result.name))?;
-    let stored = options.out.as_ref().map(|file| file.stored_as(result.element, result.order)).transpose()?;
+    let files = ResultFile::all(&options.out, program.signature())?;
+    claim(options, &inputs, &files)?;
 
     let device = invocation.open_device(options.device.device.as_deref())?;
     let mut data = Data::random(&program, &problem, options.seed);
@@ -98,44 +98,48 @@ pub(super) fn run(options: &Run, invocation: &Invocation) -> miette::Result<()> 
     let seconds = harness.rough_time(&kernel, harness.run(&kernel)?)?;
     say(format!("time:     {}{}", duration(seconds), if device::is_simulator(info) { " to simulate" } else { "" }))?;
     if options.check {
-        let expected = data.expected(Coverage::Sample)?;
-        harness.check(&expected)?.map_err(|mismatch| *mismatch)?;
+        check(&harness, &data)?;
+    }
+    Ok(files.iter().try_for_each(|file| file.write(&harness))?)
+}
+
+/// Compares every result with the reference, and says how much that shows of each.
+fn check(harness: &Harness, data: &Data) -> miette::Result<()> {
+    let (all, results) = (data.expected(Coverage::Sample)?, data.signature().results());
+    harness.check(&all)?.map_err(|mismatch| *mismatch)?;
+    for (expected, result) in all.iter().zip(results) {
+        let name = if results.len() > 1 { format!(" `{}`", result.name) } else { String::new() };
         let sample = if expected.is_complete() { "all" } else { "a sample of" };
         let tolerance = expected.tolerance();
         let within = if tolerance == 0.0 { "exactly".into() } else { format!("within {tolerance:.1e} of their size") };
-        say(format!("check:    passed, on {sample} {} elements, {within}", expected.len()))?;
+        say(format!("check:   {name} passed, on {sample} {} elements, {within}", expected.len()))?;
         let overflows = !expected.is_empty() && expected.elements().all(|(_, value, _)| !value.real().is_finite());
         if overflows || tolerance >= 0.5 {
-            note("this check shows little, since rounding or overflow swamps the result: try smaller sizes");
-        }
-    }
-    if let Some((file, (element, order))) = options.out.as_ref().zip(stored) {
-        if element != result.element {
             note(format!(
-                "{} holds the {} result as {element}, since the format has no such type",
-                file.path.display(),
-                result.element
+                "this check shows little, since rounding or overflow swamps the result{name}: try smaller sizes"
             ));
         }
-        file.write(&harness.result(element, order)?, &result.name)?;
     }
     Ok(())
 }
 
-/// Refuses to write the result called `name` over an input. A file of several tensors loses only the one of that key.
-fn claim(options: &Run, inputs: &[Input], out: &TensorFile, name: &str) -> miette::Result<()> {
-    let mut claims = Claims::of_programs(&options.program.file);
-    claims.read_tunings(options.problem.tunings.as_deref());
-    claims.read("the library", &options.library);
-    for input in inputs {
-        let role = match (input.key.as_deref(), out.key_for(name)) {
-            (Some(read), Some(written)) if read != written => continue,
-            (Some(read), _) => format!("where `{}` is read from, as `{read}`", input.name),
-            (None, _) => format!("where `{}` is read from", input.name),
-        };
-        claims.read(&role, [input.path]);
+/// Refuses to write a result over an input or another result. A file of several tensors loses only the keys written.
+fn claim(options: &Run, inputs: &[Input], files: &[ResultFile]) -> miette::Result<()> {
+    for file in files {
+        let mut claims = Claims::of_programs(&options.program.file);
+        claims.read_tunings(options.problem.tunings.as_deref());
+        claims.read("the library", &options.library);
+        for input in inputs {
+            let role = match &input.key {
+                Some(key) if file.keeps(key) => continue,
+                Some(key) => format!("where `{}` is read from, as `{key}`", input.name),
+                None => format!("where `{}` is read from", input.name),
+            };
+            claims.read(&role, [input.path]);
+        }
+        claims.check("`--out`", [file.path()])?;
     }
-    claims.replace("`--out`", [&out.path])
+    Claims::default().replace("`--out`", files.iter().map(ResultFile::path))
 }
 
 /// With files or `--size`, the `sizes` block lends only the extents that they leave open.
@@ -144,7 +148,8 @@ fn problem(options: &Run, program: &Program, inputs: &[Input]) -> miette::Result
     if let Some(block) = program.sizes().first().filter(|_| given.sizes.is_empty() && inputs.is_empty()) {
         given = given.over(block.into());
     }
-    if let Some(name) = inputs.iter().map(|input| input.name).chain([&*signature.result().name]).duplicates().next() {
+    let results = signature.results().iter().map(|result| &*result.name);
+    if let Some(name) = inputs.iter().map(|input| input.name).chain(results).duplicates().next() {
         return Err(RunError::Name(name.to_owned()).into());
     }
     let mut builder = given.builder(signature)?;
@@ -220,7 +225,7 @@ fn from_library(path: &Path, device: &Arc<dyn Device>, program: &Program) -> mie
     // SAFETY: naming a library to run is trusting it, as with any program.
     let executable = unsafe { Library::read(path)?.load(device, &expected.name) }?;
     let found = executable.signature();
-    if (&found.parameters, &found.extents) != (&expected.parameters, &expected.extents) {
+    if (found.inputs(), found.results(), &found.extents) != (expected.inputs(), expected.results(), &expected.extents) {
         return Err(RunError::Signature {
             path: path.into(),
             found: found.to_string(),

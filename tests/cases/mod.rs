@@ -183,7 +183,7 @@ fn a_result_may_have_more_than_2_to_the_31_elements() {
     for device in real_gpus() {
         let mut trial = Trial::new(&case, &device).unwrap();
         let variant = device.compile(&trial.plan(&Default::default()).unwrap()).unwrap();
-        let memory = trial.execute(variant).unwrap();
+        let memory = trial.execute(variant).unwrap().remove(0);
         let sixty_four = half::bf16::from_f32(64.0).to_le_bytes();
         assert_eq!(memory.as_chunks().0.iter().filter(|bytes| **bytes == sixty_four).count(), 46341 * 46341);
     }

@@ -4,6 +4,7 @@ mod bench;
 mod cache;
 mod compile;
 mod outputs;
+mod results;
 mod run;
 mod tensor_files;
 mod usage;

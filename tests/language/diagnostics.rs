@@ -107,6 +107,29 @@ fn types() {
 }
 
 #[test]
+fn results() {
+    const RANGE: &str = "contraction range(X: f32[n]) -> (low: f32[], width: f32[]) {
+    low[] = min[n](X[n])
+    width[] = max[n](X[n]) - low[]
+}
+";
+    let mistakes = [
+        ("no parentheses", "(low: f32[], width: f32[])", "low: f32[], width: f32[]"),
+        ("a parenthesis left open", "f32[]) {", "f32[] {"),
+        ("no result in the parentheses", "low: f32[], width: f32[]", ""),
+        ("nothing after the arrow", "(low: f32[], width: f32[]) ", ""),
+        ("two results of one name", "width: f32", "low: f32"),
+        ("a result that is never assigned", "    low[] =", "    let low[] ="),
+        ("a result that is assigned twice", "    width[] =", "    low[] ="),
+        ("a misspelt result", "    width[] =", "    widht[] ="),
+        ("reading a later result", "min[n](X[n])", "max[n](X[n]) - width[]"),
+        ("a result that reads itself", "- low[]", "- width[]"),
+        ("a let after the last result", "\n}", "\n    let half = width / 2\n}"),
+    ];
+    snapshot("results", mistakes.map(|(name, right, wrong)| (name, RANGE.replacen(right, wrong, 1), CHECK)));
+}
+
+#[test]
 fn sizes() {
     edits(
         "sizes",

@@ -73,8 +73,9 @@ fn five_hundred_strings_mean_what_they_do_to_numpy() {
         let shape = problem.shape(signature, signature.result_position());
         assert_eq!((signature.result().element, &shape), (result.element, &result.shape), "{described}");
         let inputs = call.operands.iter().map(Array::numbers).collect_vec();
-        let expected =
-            evaluate(&program, &problem, &|input, offset| inputs[input][offset as usize], Coverage::All).unwrap();
+        let expected = evaluate(&program, &problem, &|input, offset| inputs[input][offset as usize], Coverage::All)
+            .unwrap()
+            .remove(0);
         assert!(result.holds(&expected.elements().map(|(_, value, _)| value).collect_vec()), "{described}");
     }
 }

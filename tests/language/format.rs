@@ -43,6 +43,20 @@ fn an_untidy_file_is_tidied_with_every_comment_kept() {
 }
 
 #[test]
+fn several_results_are_laid_out_as_inputs_are() {
+    let body = "    a[] = X\n    b[] = a\n}\n";
+    for (untidy, tidy) in [
+        ("->( a:f32[],b:f32[] )where n=1", "-> (a: f32[], b: f32[]) where n = 1"),
+        ("->(a:f32[],\nb:f32[])", "-> (a: f32[],\n                            b: f32[])"),
+        ("->(\na:f32[],\nb:f32[],\n  )", "-> (\n    a: f32[],\n    b: f32[],\n)"),
+    ] {
+        let [untidy, tidy] = [untidy, tidy].map(|results| format!("contraction f(X: f32[]) {results} {{\n{body}"));
+        assert_eq!([format(&untidy), format(&tidy)], [tidy.as_str(); 2]);
+        assert_eq!(program(&untidy).definition(), program(&tidy).definition());
+    }
+}
+
+#[test]
 fn a_file_means_the_same_however_it_was_saved() {
     for saved in [
         TIDY.replace('\n', "\r\n"),

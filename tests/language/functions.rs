@@ -39,7 +39,7 @@ fn the_check_refuses_a_function_that_is_50_ulp_off() {
         let body = format!("Y[i] = {expression}  sizes {{ i = 1 }}");
         let program = program(&source(&format!("(X: {element}[i]) -> Y: {element}[i]"), &body));
         let problem = program.sizes()[0].problem(program.signature()).unwrap();
-        let expected = evaluate(&program, &problem, &|_, _| x.into(), Coverage::All).unwrap();
+        let expected = evaluate(&program, &problem, &|_, _| x.into(), Coverage::All).unwrap().remove(0);
         let admits = |steps| expected.compare(|_| moved(element, wanted, steps)).is_ok();
         assert_eq!([admits(2), admits(50)], [true, false], "{expression} at {x}");
     }

@@ -4,7 +4,7 @@ use super::{Literal, case, devices, program, source};
 use crate::sandbox::{PRODUCT, Sandbox, assert_mentions, texts};
 use crate::support::Case;
 use einsmith_grammar::limits::{
-    DEFINITIONS, EXTENTS, FORMULA, NAME_LENGTH, NESTING, OPERANDS, OPERATORS, PARTS, RANK, SIZES, SOURCE_BYTES,
+    DEFINITIONS, EXTENTS, FORMULA, NAME_LENGTH, NESTING, OPERANDS, OPERATORS, PARTS, RANK, RESULTS, SIZES, SOURCE_BYTES,
 };
 use itertools::Itertools;
 
@@ -36,7 +36,7 @@ fn tree(count: usize) -> String {
 /// A limit, and a source that has about so many of what it counts.
 type Limit = (usize, fn(usize) -> String);
 
-const LIMITS: [Limit; 13] = [
+const LIMITS: [Limit; 14] = [
     (SOURCE_BYTES, |n| "#".repeat(n)),
     (NAME_LENGTH, |n| PRODUCT.replace("product", &"p".repeat(n))),
     (NESTING, |n| of_x(&format!("{}X[i]{}", "exp(".repeat(n - 2), ")".repeat(n - 2)))),
@@ -45,6 +45,9 @@ const LIMITS: [Limit; 13] = [
     (PARTS, |n| of_x(&tree(n / 2))),
     (RANK, |n| source(&format!("(X: f32[{}]) -> Y: f32[]", names("i", n)), "Y[] = 1")),
     (OPERANDS, |n| source(&format!("({}) -> Y: f32[]", list(n, ", ", |n| format!("s{n}: f32"))), "Y[] = 1")),
+    (RESULTS, |n| {
+        source(&format!("() -> ({})", list(n, ", ", |n| format!("Y{n}: f32"))), &list(n, "\n", |n| format!("Y{n} = 1")))
+    }),
     (EXTENTS, |n| {
         let parameters = list(n / RANK, ", ", |n| format!("T{n}: f32[{}]", names(&format!("t{n}_"), RANK)));
         source(&format!("({parameters}) -> Y: f32[]"), "Y[] = 1")

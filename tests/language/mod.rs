@@ -15,6 +15,7 @@ mod long_sums;
 mod memory;
 mod padding;
 mod reference;
+mod results;
 mod schedules;
 mod statements;
 
@@ -74,7 +75,7 @@ trait Literal: Sized {
         self.tensor(name, &[values.len() as i64], values)
     }
 
-    /// Requires this result, in row-major order, of each device. The reference must allow it too.
+    /// Requires these elements, result after result in row-major order, of each device. The reference must allow it too.
     #[track_caller]
     fn gives<N: Into<Number> + Copy>(&self, expected: &[N]);
 }

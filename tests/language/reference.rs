@@ -16,7 +16,9 @@ fn expected(signature: &str, body: &str, data: &Data, coverage: Coverage) -> Exp
     let program = program(&source(signature, body));
     let problem = program.sizes()[0].problem(program.signature()).unwrap();
     let element = |input: usize| program.signature().parameters[input].element;
-    evaluate(&program, &problem, &|input, offset| element(input).round(data(input, offset).into()), coverage).unwrap()
+    evaluate(&program, &problem, &|input, offset| element(input).round(data(input, offset).into()), coverage)
+        .unwrap()
+        .remove(0)
 }
 
 /// Between -1 and 1.
@@ -183,7 +185,7 @@ fn a_partial_product_of_an_einsum_that_overflows_fails() {
         let mut problem = program.signature().problem();
         problem.shape("A", &[3, 64]).unwrap().shape("C", &[2, 3]).unwrap();
         let data = |input: usize, _| Number::Float(values[input]);
-        let expected = evaluate(&program, &problem.build().unwrap(), &data, Coverage::All).unwrap();
+        let expected = evaluate(&program, &problem.build().unwrap(), &data, Coverage::All).unwrap().remove(0);
         assert!(admits(&expected, |_| right) && !admits(&expected, |_| wrong), "{element}");
     }
 }

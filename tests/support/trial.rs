@@ -16,17 +16,17 @@ use itertools::Itertools;
 use std::error::Error;
 use std::sync::Arc;
 
-/// A run whose result matched the reference.
+/// A run whose results matched the reference.
 pub struct Outcome {
     pub plan: ProgramPlan,
-    /// The result's elements, in row-major order.
+    /// The elements of each result in turn, in row-major order.
     pub values: Vec<Number>,
     /// Whether the reference's bounds are small beside the elements, so that matching it means something.
     pub is_sharp: bool,
 }
 
 impl Outcome {
-    /// The real parts of the result.
+    /// The real parts of the values.
     pub fn reals(&self) -> Vec<f64> {
         self.values.iter().map(|value| value.real()).collect()
     }
@@ -43,8 +43,8 @@ pub struct Trial<'a> {
     typical: Option<Problem>,
     /// For each parameter, its memory; `None` for a scalar, and for a result that is in place.
     tensors: Vec<Option<Tensor>>,
-    /// The parameter whose memory the result is in.
-    written: usize,
+    /// The input whose memory the result is in.
+    in_place: Option<usize>,
 }
 
 /// An error with its causes.
@@ -57,30 +57,35 @@ impl<'a> Trial<'a> {
         let program = check(&Source::new("case", &case.source)).map_err(describe)?.swap_remove(0);
         let (signature, device) = (program.signature(), on.open());
         let problem = pose(case, &program).map_err(describe)?;
-        let result = signature.result_position();
-        let written = case.in_place.as_ref().map_or(result, |input| signature.parameter(input).unwrap());
+        let is_input = |position| position < signature.inputs().len();
+        let in_place = case.in_place.as_ref().map(|input| signature.parameter(input).unwrap());
         let mut rng = Rng::with_seed(case.seed);
         let tensors = signature.parameters.iter().enumerate().map(|(position, parameter)| {
-            parameter.shape.as_ref().filter(|_| position != result || written == result)?;
+            parameter.shape.as_ref().filter(|_| position != signature.result_position() || in_place.is_none())?;
             let usual = if rng.u8(..4) == 0 { Placement::After(0) } else { Placement::AtEnd };
             let placement = case.offsets.get(&parameter.name).map_or(usual, |offset| Placement::After(*offset));
             let (shape, strides) = (problem.shape(signature, position), problem.strides(position).to_vec());
             let mut tensor = Tensor::new(&device, parameter.element, shape, strides, placement);
-            let usual = (position != result).then(|| small_integers(parameter.element));
+            let usual = is_input(position).then(|| small_integers(parameter.element));
             case.fillers.get(&parameter.name).or(usual.as_ref()).inspect(|filler| tensor.fill(filler, &mut rng));
             Some(tensor)
         });
         let tensors = tensors.collect();
-        let mut trial = Trial { case, on, device, program, problem, typical: None, tensors, written };
+        let mut trial = Trial { case, on, device, program, problem, typical: None, tensors, in_place };
         trial.problem = trial.program.signature().problem_of(&trial.arguments()).map_err(describe)?;
         Ok(trial)
     }
 
-    fn tensor(&self, parameter: usize) -> Option<&Tensor> {
-        self.tensors[if parameter + 1 == self.tensors.len() { self.written } else { parameter }].as_ref()
+    /// The parameter whose memory `parameter` is in.
+    fn home(&self, parameter: usize) -> usize {
+        self.in_place.filter(|_| parameter == self.program.signature().result_position()).unwrap_or(parameter)
     }
 
-    /// One for each parameter, the result last.
+    fn tensor(&self, parameter: usize) -> Option<&Tensor> {
+        self.tensors[self.home(parameter)].as_ref()
+    }
+
+    /// One for each parameter, the results last.
     pub fn arguments(&self) -> Vec<Argument<'_>> {
         let argument = |position| match self.tensor(position) {
             Some(tensor) => tensor.view().into(),
@@ -146,42 +151,45 @@ impl<'a> Trial<'a> {
         .map_err(describe)
     }
 
-    /// The result's memory after a call that wrote nothing else.
-    pub fn execute(&mut self, variant: Variant) -> Result<Vec<u8>, String> {
+    /// Each result's memory after a call that wrote nothing else.
+    pub fn execute(&mut self, variant: Variant) -> Result<Vec<Vec<u8>>, String> {
         self.load(variant)?.run(&self.arguments()).map_err(describe)?;
         self.download(true)
     }
 
-    /// The result's memory, if all other memory is as it was, and the result too unless it `may_be_written`.
-    pub fn download(&self, may_be_written: bool) -> Result<Vec<u8>, String> {
-        let mut result = Vec::new();
-        for (position, (tensor, parameter)) in self.tensors.iter().zip(&self.program.signature().parameters).enumerate()
-        {
+    /// Each result's memory, if all other memory is as it was, and the results too unless they `may_be_written`.
+    pub fn download(&self, may_be_written: bool) -> Result<Vec<Vec<u8>>, String> {
+        let (signature, mut results) = (self.program.signature(), Vec::new());
+        for (position, (tensor, parameter)) in self.tensors.iter().zip(&signature.parameters).enumerate() {
             let Some(tensor) = tensor else { continue };
-            let memory = tensor.download(may_be_written && position == self.written);
+            let is_result = signature.result_positions().any(|result| self.home(result) == position);
+            let memory = tensor.download(may_be_written && is_result);
             let memory = memory.map_err(|problem| format!("{problem} of `{}`", parameter.name))?;
-            if position == self.written {
-                result = memory;
-            }
+            results.extend(is_result.then_some(memory));
         }
-        Ok(result)
+        Ok(results)
     }
 
-    fn compare(&self, memory: &[u8]) -> Result<(Vec<Number>, bool), String> {
+    fn compare(&self, memories: &[Vec<u8>]) -> Result<(Vec<Number>, bool), String> {
         let tensor = |parameter| self.tensor(parameter).expect("only tensors are read");
-        let (input, result) = (|parameter, offset| tensor(parameter).initial(offset), tensor(self.written));
-        let expected = reference::evaluate(&self.program, &self.problem, &input, Coverage::All).map_err(describe)?;
-        expected.compare(|offset| result.read(memory, offset)).map_err(describe)?;
-        for (at, wanted, _) in expected.elements().filter(|_| !self.case.is_approximate) {
-            let (wanted, found) = (result.element.round(wanted), result.read(memory, result.offset(&at)));
-            if wanted != found && wanted.to_string() != found.to_string() {
-                return Err(format!("element {at:?} is {found}, and should be exactly {wanted}"));
+        let input = |parameter, offset| tensor(parameter).initial(offset);
+        let all = reference::evaluate(&self.program, &self.problem, &input, Coverage::All).map_err(describe)?;
+        let (mut values, mut is_sharp) = (Vec::new(), true);
+        for (expected, memory) in all.iter().zip_eq(memories) {
+            let result = tensor(expected.parameter());
+            expected.compare(|offset| result.read(memory, offset)).map_err(describe)?;
+            for (at, wanted, _) in expected.elements().filter(|_| !self.case.is_approximate) {
+                let (wanted, found) = (result.element.round(wanted), result.read(memory, result.offset(&at)));
+                if wanted != found && wanted.to_string() != found.to_string() {
+                    let name = &self.program.signature().parameters[expected.parameter()].name;
+                    return Err(format!("{name}{at:?} is {found}, and should be exactly {wanted}"));
+                }
             }
+            result.for_each(|_, offset| values.push(result.read(memory, offset)));
+            let bounded = expected.elements().filter(|(.., bound)| bound.is_finite()).count();
+            is_sharp &= 2 * bounded >= expected.len() && expected.tolerance() < 0.1;
         }
-        let mut values = Vec::new();
-        result.for_each(|_, offset| values.push(result.read(memory, offset)));
-        let bounded = expected.elements().filter(|(.., bound)| bound.is_finite()).count();
-        Ok((values, 2 * bounded >= expected.len() && expected.tolerance() < 0.1))
+        Ok((values, is_sharp))
     }
 }
 

@@ -10,7 +10,7 @@ use std::sync::Arc;
 /// The contractions that compute a program, and the memory between them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sequence {
-    /// In the order in which they run. The last writes the result, and no other does.
+    /// In the order in which they run. One writes each result, and later ones may read it.
     pub contractions: Vec<Contraction>,
     /// The dense tensor in each entry of the workspace, from entry 0.
     pub temporaries: Vec<Arc<Tensor>>,

@@ -24,7 +24,7 @@ pub struct Program {
     pub(crate) span: Span,
     pub(crate) definition: String,
     pub(crate) signature: Signature,
-    /// The `let`s, each stored in the workspace entry of its own position, and then the result's statement.
+    /// In the order written, which ends with a result's. The nth `let` is stored in the workspace's nth entry.
     pub(crate) statements: Vec<Statement>,
     pub(crate) precision: Precision,
     /// The type that partial products may be narrowed to.

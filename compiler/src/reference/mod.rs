@@ -23,12 +23,12 @@ use miette::Diagnostic;
 use plan::Plan;
 use thiserror::Error;
 
-/// Gives an element of a tensor parameter, from the parameter's position and the element's offset.
+/// Gives an element of an input, from the parameter's position and the element's offset.
 ///
 /// The offset counts elements from the one whose coordinates are all 0, so negative strides make it negative.
 pub type Inputs<'a> = &'a (dyn Fn(usize, i64) -> Number + Sync);
 
-/// Which elements of the result to work out.
+/// Which elements of each result to work out.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Coverage {
     /// Every one.
@@ -46,6 +46,7 @@ pub enum Coverage {
 #[derive(Clone, Debug)]
 pub struct Expected {
     name: String,
+    parameter: usize,
     shape: Vec<i64>,
     strides: Vec<i64>,
     /// By position in row-major order, ascending.
@@ -84,18 +85,31 @@ pub struct TooLargeToCheck {
     bytes: f64,
 }
 
-/// Works out the elements of `program`'s result that `coverage` chooses. `problem` is one of its signature.
+/// Works out the elements that `coverage` chooses of each of `program`'s results. `problem` is one of its signature.
+///
+/// Where one result reads another, it reads the reference's own value, and never what a kernel stored.
 pub fn evaluate(
     program: &Program,
     problem: &Problem,
     inputs: Inputs,
     coverage: Coverage,
+) -> Result<Vec<Expected>, TooLargeToCheck> {
+    let results = program.signature().result_positions();
+    results.map(|result| evaluate_result(program, problem, result, inputs, coverage.clone())).collect()
+}
+
+fn evaluate_result(
+    program: &Program,
+    problem: &Problem,
+    result: usize,
+    inputs: Inputs,
+    coverage: Coverage,
 ) -> Result<Expected, TooLargeToCheck> {
     let signature = program.signature();
-    let shape = problem.shape(signature, signature.result_position());
+    let shape = problem.shape(signature, result);
     let mut elements = Vec::new();
-    for grid in sample::grids(&shape, coverage, &|grid| Plan::new(program, problem, grid).cost()) {
-        let values = Plan::new(program, problem, &grid).run(inputs)?;
+    for grid in sample::grids(&shape, coverage, &|grid| Plan::new(program, problem, result, grid).cost()) {
+        let values = Plan::new(program, problem, result, &grid).run(inputs)?;
         let positions = grid.iter().zip(&shape).fold(vec![0], |outer, (axis, extent)| {
             let inner = |outer: i64| (0..axis.len()).map(move |place| outer * extent + axis.coordinate(place));
             outer.into_iter().flat_map(inner).collect()
@@ -104,11 +118,16 @@ pub fn evaluate(
     }
     elements.sort_by_key(|(position, _)| *position);
     elements.dedup_by_key(|(position, _)| *position);
-    let strides = problem.strides(signature.result_position()).to_vec();
-    Ok(Expected { name: signature.result().name.clone(), shape, strides, elements })
+    let strides = problem.strides(result).to_vec();
+    Ok(Expected { name: signature.parameters[result].name.clone(), parameter: result, shape, strides, elements })
 }
 
 impl Expected {
+    /// The result's position among the parameters.
+    pub fn parameter(&self) -> usize {
+        self.parameter
+    }
+
     /// How many elements it has.
     pub fn len(&self) -> usize {
         self.elements.len()

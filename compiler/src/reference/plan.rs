@@ -1,6 +1,6 @@
-//! From a program's statements to the tables that a grid of its result needs.
+//! From a program's statements to the tables that a grid of one result needs.
 //!
-//! Every `let` and every reduction is one table, over only the indices that it uses, so nothing is worked out twice.
+//! Every statement and every reduction is one table, over only the indices that it uses, so nothing is worked out twice.
 
 use super::bounded::Bounded;
 use super::node::{Coordinate, Memory, Node, Position, Table};
@@ -19,21 +19,23 @@ pub struct Plan<'a> {
     pub program: &'a Program,
     problem: &'a Problem,
     steps: Vec<Step>,
-    /// The step of each `let` that is planned.
-    lets: BTreeMap<usize, usize>,
+    /// The step of each statement that is planned, by the memory of its tensor.
+    stored: BTreeMap<Storage, usize>,
     /// The values that each index of the current statement takes.
     axes: Vec<Axis>,
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(program: &'a Program, problem: &'a Problem, grid: &[Axis]) -> Plan<'a> {
-        let mut plan = Plan { program, problem, steps: Vec::new(), lets: BTreeMap::new(), axes: Vec::new() };
-        for (position, grid) in plan.needs(grid) {
-            let statement = &program.statements[position];
+    /// The plan for `grid` of the parameter at `result`.
+    pub fn new(program: &'a Program, problem: &'a Problem, result: usize, grid: &[Axis]) -> Plan<'a> {
+        let mut plan = Plan { program, problem, steps: Vec::new(), stored: BTreeMap::new(), axes: Vec::new() };
+        let mut needs = plan.needs(result, grid);
+        for statement in &program.statements {
+            let Some(grid) = needs.remove(&statement.tensor.storage) else { continue };
             plan.axes = plan.axes_of(statement, &grid);
             let node = plan.node(&statement.value);
             plan.table((0..grid.len()).collect(), &Indices::new(), Work::Map(node));
-            plan.lets.insert(position, plan.steps.len() - 1);
+            plan.stored.insert(statement.tensor.storage, plan.steps.len() - 1);
         }
         plan
     }
@@ -57,22 +59,26 @@ impl<'a> Plan<'a> {
         Ok(tables.pop().map(|result| result.values).unwrap_or_default())
     }
 
-    /// The part of each statement's tensor that `grid` of the result depends on.
-    fn needs(&self, grid: &[Axis]) -> BTreeMap<usize, Vec<Axis>> {
-        let mut needs = BTreeMap::from([(self.program.statements.len() - 1, grid.to_vec())]);
-        for (position, statement) in self.program.statements.iter().enumerate().rev() {
-            let Some(axes) = needs.get(&position).map(|grid| self.axes_of(statement, grid)) else { continue };
+    /// The part of each statement's tensor that `grid` of the parameter at `result` depends on.
+    fn needs(&self, result: usize, grid: &[Axis]) -> BTreeMap<Storage, Vec<Axis>> {
+        let inputs = self.program.signature().inputs().len();
+        let mut needs = BTreeMap::from([(Storage::Parameter(result), grid.to_vec())]);
+        for statement in self.program.statements.iter().rev() {
+            let Some(grid) = needs.get(&statement.tensor.storage) else { continue };
+            let axes = self.axes_of(statement, grid);
             for Access { tensor, subscripts } in statement.value.reads() {
-                let Storage::Workspace(earlier) = tensor.storage else { continue };
+                if matches!(tensor.storage, Storage::Parameter(position) if position < inputs) {
+                    continue;
+                }
                 let needed = subscripts.iter().zip(&tensor.shape).map(|(subscript, extent)| match subscript {
                     Subscript::Index(index) => axes[*index].clone(),
                     _ => Axis::All(self.fixed(extent)),
                 });
-                let grid = match needs.get(&earlier) {
+                let grid = match needs.get(&tensor.storage) {
                     Some(known) => needed.zip(known).map(|(a, b)| a.union(b)).collect(),
                     None => needed.collect(),
                 };
-                needs.insert(earlier, grid);
+                needs.insert(tensor.storage, grid);
             }
         }
         needs
@@ -141,10 +147,10 @@ impl<'a> Plan<'a> {
         let axes = subscripts.iter().zip(&tensor.shape);
         let coordinates = axes.map(|(subscript, extent)| Coordinate(self.position(subscript), self.fixed(extent)));
         match tensor.storage {
-            Storage::Workspace(position) => Node::Table(self.lets[&position], zero, coordinates.collect()),
-            Storage::Parameter(position) => {
+            Storage::Parameter(position) if position < self.program.signature().inputs().len() => {
                 Node::Input(position, zero, coordinates.zip(self.problem.strides(position).iter().copied()).collect())
             }
+            storage => Node::Table(self.stored[&storage], zero, coordinates.collect()),
         }
     }
 

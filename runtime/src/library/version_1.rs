@@ -1,4 +1,4 @@
-//! The parts of a version 1 library that differ from today's: a signature had no `reaches`.
+//! The parts of a version 1 library that differ from today's: a signature had one result, and no `reaches`.
 
 use crate::manifest::{self, Variant};
 use crate::{Equality, Extent, HostExpr, Parameter};
@@ -24,7 +24,15 @@ struct Signature {
 impl From<Manifest> for manifest::Manifest {
     fn from(Manifest { target, signature, variants, definition }: Manifest) -> manifest::Manifest {
         let Signature { name, extents, parameters, equalities, subscript_bounds } = signature;
-        let signature = crate::Signature { name, extents, parameters, equalities, subscript_bounds, reaches: vec![] };
+        let signature = crate::Signature {
+            name,
+            extents,
+            parameters,
+            result_count: 1,
+            equalities,
+            subscript_bounds,
+            reaches: vec![],
+        };
         manifest::Manifest { target, signature, variants, definition }
     }
 }

@@ -62,6 +62,32 @@ fn only_harmless_overlaps_with_the_result_are_accepted() {
 }
 
 #[test]
+fn several_results_share_memory_with_nothing() {
+    let mut manifest = manifest();
+    manifest.signature.result_count = 2;
+    manifest.signature.parameters[3].may_be_result = false;
+    let device = Recorder::new();
+    let executable = device.executable(manifest);
+    let square = |address| tensor(address, &[4, 4], &[8, 1]);
+    let cases = [
+        ([square(A), square(D + 16), square(D)], None),
+        ([square(A), square(D), square(D)], Some("the result `C` overlaps `D`")),
+        ([square(D), square(D + 12), square(D)], Some("the result `C` overlaps `D`")),
+        ([square(C), square(C), square(D)], Some("the result `C` overlaps `A`")),
+        ([square(D), square(C), square(D)], Some("the result `D` overlaps `A`")),
+        (
+            [square(A), tensor(C, &[4, 4], &[1, 0]), square(D)],
+            Some("the result `C`, with shape [4, 4] and strides [1, 0], overlaps itself"),
+        ),
+    ];
+    for ([a, c, d], refusal) in cases {
+        let outcome = executable.run(&[2.0.into(), a, square(B), c, d]);
+        assert_eq!(outcome.err().map(|error| error.to_string()).as_deref(), refusal);
+        assert_eq!(device.take().is_empty(), refusal.is_some());
+    }
+}
+
+#[test]
 fn new_addresses_are_checked_as_the_first_were() -> Result<(), CallError> {
     let device = Recorder::new();
     let binding = device.executable(manifest()).prepare(&arguments(20, 3, 6))?.binding().clone();

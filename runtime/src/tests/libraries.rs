@@ -42,11 +42,13 @@ fn every_truncation_and_every_changed_bit_is_refused() {
 
 #[test]
 fn a_malformed_manifest_is_refused_though_its_checksum_matches() {
-    let mut malformed = [manifest(), manifest(), manifest(), manifest()];
+    let mut malformed = [(); 6].map(|()| manifest());
     malformed[0].signature.parameters.clear();
     malformed[1].signature.extents.pop();
     malformed[2].variants[0].workspace.pop();
     malformed[3].variants[0].workspace[0] = (0..1001).fold(HostExpr::Units, |sum, _| sum + HostExpr::Units);
+    malformed[4].signature.result_count = 0;
+    malformed[5].signature.result_count = 5;
     for manifest in malformed {
         assert!(matches!(Library::from_bytes(&Library::new(vec![manifest]).to_bytes()), Err(LibraryError::Damaged(_))));
     }

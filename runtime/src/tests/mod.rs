@@ -24,6 +24,7 @@ fn gemm() -> Signature {
         name: "gemm".to_owned(),
         extents: ["m", "n", "k"].map(|name| Extent { name: name.to_owned(), formula: None }).to_vec(),
         parameters: shapes.map(|(name, shape)| parameter(name, shape)).to_vec(),
+        result_count: 1,
         equalities: vec![],
         subscript_bounds: vec![],
         reaches: vec![],

@@ -69,7 +69,7 @@ impl Kernel {
         &self.0.settings.device
     }
 
-    /// Computes the result, the last of `arguments`, and waits for it.
+    /// Computes the results, which are the last of `arguments`, and waits for them.
     pub fn run(&self, arguments: &[Argument]) -> Result<(), Error> {
         Ok(self.executable(&self.signature().problem_of(arguments)?)?.run(arguments)?)
     }
@@ -100,7 +100,7 @@ impl Kernel {
         if let Some(executable) = self.find(problem, needed) {
             return Ok(executable);
         }
-        if problem.shape(self.signature(), self.signature().result_position()).contains(&0) {
+        if problem.is_empty(self.signature()) {
             return self.job(problem.clone()).load(self.device(), None);
         }
         let _turn = self.0.compiling.wait()?;

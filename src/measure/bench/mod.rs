@@ -55,7 +55,7 @@ pub(crate) struct Prepared {
     device: Arc<dyn Device>,
     data: Data,
     /// None if the problem is too large for the device, since the reference evaluator might then take hours.
-    expected: Option<Result<Expected, TooLargeToCheck>>,
+    expected: Option<Result<Vec<Expected>, TooLargeToCheck>>,
     pub(crate) kernels: Vec<Result<(Binding, Summary), Error>>,
 }
 

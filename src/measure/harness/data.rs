@@ -67,12 +67,12 @@ impl Data {
     }
 
     /// As [`Data::expected`], for few enough elements that checking them costs less than timing the kernel.
-    pub(crate) fn expected_sample(&self) -> Result<Expected, TooLargeToCheck> {
+    pub(crate) fn expected_sample(&self) -> Result<Vec<Expected>, TooLargeToCheck> {
         self.expected(Coverage::AtMost(SAMPLE))
     }
 
-    /// What the reference evaluator makes of these inputs.
-    pub(crate) fn expected(&self, coverage: Coverage) -> Result<Expected, TooLargeToCheck> {
+    /// What the reference evaluator makes of these inputs, for each result.
+    pub(crate) fn expected(&self, coverage: Coverage) -> Result<Vec<Expected>, TooLargeToCheck> {
         let placements: Vec<_> = (0..self.patterns.len()).map(|position| self.placement(position)).collect();
         let read = |position: usize, offset: i64| {
             let (Placement { element, origin, .. }, pattern) = (&placements[position], &self.patterns[position]);

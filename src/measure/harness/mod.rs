@@ -21,7 +21,7 @@ const ALIGNMENT: usize = 256;
 /// Downloading this many bytes costs as much as starting another download.
 const NEGLIGIBLE_BYTES: usize = 32 << 10;
 
-/// Copies of a problem's inputs, and room for its result.
+/// Copies of a problem's inputs, and room for its results.
 pub(crate) struct Harness<'a> {
     device: Arc<dyn Device>,
     data: &'a Data,
@@ -39,14 +39,15 @@ struct Calls {
 impl<'a> Harness<'a> {
     /// Uploads `data`, as many times as it takes to fill `rotated_megabytes`.
     pub(crate) fn new(device: &Arc<dyn Device>, data: &'a Data, rotated_megabytes: u32) -> Result<Harness<'a>, Error> {
-        let result = data.patterns.len();
+        let inputs = data.patterns.len();
         let wanted =
             if crate::api::device::is_simulator(device.info()) { 0 } else { rotated_megabytes as usize * 1_000_000 };
         let copies = wanted.div_ceil(data.input_bytes().max(1)).clamp(1, MOST_LAUNCHES);
         Harness::check_room(device.info(), data, copies)?;
         let size =
-            |position| data.bytes(position) + if position < result { pitch(data, position) * (copies - 1) } else { 0 };
-        let buffers = (0..=result).map(|position| Buffer::new(device, size(position))).try_collect()?;
+            |position| data.bytes(position) + if position < inputs { pitch(data, position) * (copies - 1) } else { 0 };
+        let buffers =
+            (0..data.signature().parameters.len()).map(|position| Buffer::new(device, size(position))).try_collect()?;
         let harness = Harness { device: Arc::clone(device), data, buffers, copies };
         harness.upload_inputs()?;
         Ok(harness)
@@ -54,7 +55,8 @@ impl<'a> Harness<'a> {
 
     /// Refuses a problem that is too large for the device, with what its tensors need together.
     pub(crate) fn check_room(device: &DeviceInfo, data: &Data, copies: usize) -> Result<(), DeviceError> {
-        let needed = data.input_bytes().saturating_mul(copies).saturating_add(data.bytes(data.patterns.len())) as u64;
+        let results = data.signature().result_positions().map(|result| data.bytes(result));
+        let needed = results.fold(data.input_bytes().saturating_mul(copies), usize::saturating_add) as u64;
         if needed > device.memory {
             return Err(DeviceError::OutOfMemory { device: device.id.clone(), needed, available: device.memory });
         }
@@ -71,11 +73,13 @@ impl<'a> Harness<'a> {
         Ok(())
     }
 
-    /// Poisons the result, so that what the kernel leaves out shows, and runs it once. Gives the host's seconds.
+    /// Poisons the results, so that what the kernel leaves out shows, and runs it once. Gives the host's seconds.
     pub(crate) fn run(&self, kernel: &Binding) -> Result<f64, Error> {
-        let result = self.result_buffer();
-        let poison = data::poison(self.data.signature().result().element);
-        self.fill(result, &poison.repeat(result.len().min(1 << 20) / poison.len()), result.len())?;
+        for position in self.data.signature().result_positions() {
+            let result = &self.buffers[position];
+            let poison = data::poison(self.data.signature().parameters[position].element);
+            self.fill(result, &poison.repeat(result.len().min(1 << 20) / poison.len()), result.len())?;
+        }
         let calls = self.calls(kernel, 1)?;
         self.device.synchronize(Stream::default())?;
         let start = Instant::now();
@@ -85,8 +89,8 @@ impl<'a> Harness<'a> {
         Ok(start.elapsed().as_secs_f64())
     }
 
-    /// Runs a kernel and gives its rough time if its result is right. The inputs are whole afterwards either way.
-    pub(crate) fn verify(&self, kernel: &Binding, expected: &Expected) -> Result<Result<f64, Box<Mismatch>>, Error> {
+    /// Runs a kernel and gives its rough time if its results are right. The inputs are whole afterwards either way.
+    pub(crate) fn verify(&self, kernel: &Binding, expected: &[Expected]) -> Result<Result<f64, Box<Mismatch>>, Error> {
         let first = self.run(kernel)?;
         match self.check(expected)? {
             Ok(()) => self.rough_time(kernel, first).map(Ok),
@@ -94,16 +98,22 @@ impl<'a> Harness<'a> {
         }
     }
 
-    /// Compares the result with `expected`, and downloads little more than the elements that it covers.
-    pub(crate) fn check(&self, expected: &Expected) -> Result<Result<(), Box<Mismatch>>, Error> {
-        let placement = self.data.placement(self.data.patterns.len());
+    /// Compares each result with what is `expected` of it, up to the first that is wrong.
+    pub(crate) fn check(&self, expected: &[Expected]) -> Result<Result<(), Box<Mismatch>>, Error> {
+        expected.iter().map(|expected| self.check_result(expected)).collect()
+    }
+
+    /// Downloads little more than the elements that `expected` covers.
+    fn check_result(&self, expected: &Expected) -> Result<Result<(), Box<Mismatch>>, Error> {
+        let (placement, buffer) = (self.data.placement(expected.parameter()), &self.buffers[expected.parameter()]);
         let size = placement.element.bytes() as usize;
         let byte_of = |offset: i64| (placement.origin + offset) as usize * size;
         let elements = expected.offsets().map(byte_of).sorted_unstable().map(|start| start..start + size);
         let runs =
             elements.coalesce(|a, b| if b.start < a.end + NEGLIGIBLE_BYTES { Ok(a.start..b.end) } else { Err((a, b)) });
-        let runs: Vec<_> =
-            runs.map(|run| self.download(run.start, run.len()).map(|bytes| (run.start, bytes))).try_collect()?;
+        let runs: Vec<_> = runs
+            .map(|run| self.download(buffer, run.start, run.len()).map(|bytes| (run.start, bytes)))
+            .try_collect()?;
         Ok(expected.compare(|offset| {
             let byte = byte_of(offset);
             let (start, bytes) = &runs[runs.partition_point(|(start, _)| *start <= byte) - 1];
@@ -111,10 +121,10 @@ impl<'a> Harness<'a> {
         }))
     }
 
-    /// The whole result, in this type and order.
-    pub(crate) fn result(&self, element: Element, order: Order) -> Result<Dense, Error> {
-        let position = self.data.patterns.len();
-        let (from, bytes) = (self.data.placement(position), self.download(0, self.result_buffer().len())?);
+    /// The whole of the result at `position`, in this type and order.
+    pub(crate) fn result(&self, position: usize, element: Element, order: Order) -> Result<Dense, Error> {
+        let buffer = &self.buffers[position];
+        let (from, bytes) = (self.data.placement(position), self.download(buffer, 0, buffer.len())?);
         let mut dense =
             Dense { element, shape: self.data.problem.shape(self.data.signature(), position), order, bytes };
         let to = dense.placement();
@@ -141,12 +151,8 @@ impl<'a> Harness<'a> {
         Ok(Calls { calls: (0..copies as u64).map(call).try_collect()?, _workspace: buffer })
     }
 
-    fn result_buffer(&self) -> &Buffer {
-        &self.buffers[self.data.patterns.len()]
-    }
-
-    fn download(&self, start: usize, length: usize) -> Result<Vec<u8>, DeviceError> {
-        let (result, mut bytes) = (self.result_buffer(), vec![0; length]);
+    fn download(&self, result: &Buffer, start: usize, length: usize) -> Result<Vec<u8>, DeviceError> {
+        let mut bytes = vec![0; length];
         assert!(start + length <= result.len(), "the elements lie in the result");
         // SAFETY: the bytes lie in the buffer.
         unsafe { self.device.download(result.address() + start as u64, &mut bytes) }?;

@@ -183,16 +183,23 @@ impl TensorFile {
         (self.format != Format::Npy).then(|| self.key.as_deref().unwrap_or(name))
     }
 
-    /// Writes a tensor that is as [`TensorFile::stored_as`] says. A file of several keeps its others.
-    pub(crate) fn write(&self, tensor: &Dense, name: &str) -> Result<(), Error> {
-        match (self.key_for(name), self.format) {
-            (None, _) => files::write_with(&self.path, |file| write_npy(file, tensor)),
-            (Some(key), Format::Safetensors) => files::rewrite(&self.path, |old, new| {
-                archive::put_in_safetensors(old, new, key, (safetensors_type(tensor.element)?, tensor))
+    /// Whether it names a file of several tensors, and none of them.
+    pub(crate) fn is_whole_archive(&self) -> bool {
+        self.format != Format::Npy && self.key.is_none()
+    }
+
+    /// Writes tensors that are as [`TensorFile::stored_as`] says, in one step. A file of several puts each under the
+    /// key beside it, and keeps its others.
+    pub(crate) fn write(&self, tensors: &[(&str, Dense)]) -> Result<(), Error> {
+        match self.format {
+            Format::Npy => {
+                files::write_with(&self.path, |file| tensors.iter().try_for_each(|(_, tensor)| write_npy(file, tensor)))
+            }
+            Format::Safetensors => files::rewrite(&self.path, |old, new| {
+                let typed = tensors.iter().map(|(key, tensor)| Ok((*key, safetensors_type(tensor.element)?, tensor)));
+                archive::put_in_safetensors(old, new, &typed.collect::<io::Result<Vec<_>>>()?)
             }),
-            (Some(key), _) => files::rewrite(&self.path, |old, new| {
-                archive::put_in_zip(old, new, &format!("{key}.npy"), |member| write_npy(member, tensor))
-            }),
+            Format::Npz => files::rewrite(&self.path, |old, new| archive::put_in_zip(old, new, tensors, write_npy)),
         }
     }
 }

@@ -29,7 +29,7 @@ struct Server {
 struct Solved {
     job: Job,
     data: Data,
-    expected: Expected,
+    expected: Vec<Expected>,
 }
 
 /// The problem that has begun, on the device.

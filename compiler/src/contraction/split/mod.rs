@@ -13,6 +13,7 @@ mod product;
 use super::{Contraction, Reduction, Sequence};
 use crate::expression::{Access, IndexId, ReduceOp, Subscript, Tensor, Value};
 use crate::program::{Program, Statement};
+use einsmith_runtime::manifest::Storage;
 use einsmith_runtime::{Element, Problem};
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -21,10 +22,11 @@ type Indices = BTreeSet<IndexId>;
 
 /// Splits `program` into contractions of one reduction each. The outcome is right for every problem, and cheap for this.
 pub fn split(program: &Program, problem: &Problem) -> Sequence {
-    let lets = &program.statements[..program.statements.len() - 1];
-    let temporaries: Vec<_> = lets.iter().map(|statement| statement.tensor.clone()).collect();
+    let tensors = program.statements.iter().map(|statement| &statement.tensor);
+    let temporaries =
+        tensors.clone().filter(|tensor| matches!(tensor.storage, Storage::Workspace(_))).cloned().collect();
     let parameters = program.signature.parameters.iter().map(|parameter| parameter.name.as_str());
-    let names = parameters.chain(lets.iter().map(|statement| statement.tensor.name.as_str())).collect();
+    let names = parameters.chain(tensors.map(|tensor| tensor.name.as_str())).collect();
     let mut sequence = Sequence { contractions: Vec::new(), temporaries };
     for statement in &program.statements {
         let extents = statement.indices.iter().map(|index| index.extent.evaluate(problem, 0).unwrap_or(1).max(1));

@@ -3,6 +3,7 @@
 mod bounds;
 mod comparison;
 mod functions;
+mod order;
 mod padding;
 mod range;
 mod scope;
@@ -38,8 +39,8 @@ pub fn check(source: &Source) -> Result<Vec<Program>, SourceError> {
 }
 
 fn program(source: &Arc<Source>, contraction: &ast::Contraction) -> Checked<Program> {
-    check_order(contraction)?;
     let mut scope = Scope::new(&source.text, contraction)?;
+    order::check(contraction)?;
     let mut statements: Vec<Statement> =
         contraction.statements.iter().map(|written| statement::check(&mut scope, written)).collect::<Checked<_>>()?;
     widen::on_the_way_to_floats(&mut statements, &contraction.statements);
@@ -60,32 +61,6 @@ fn program(source: &Arc<Source>, contraction: &ast::Contraction) -> Checked<Prog
         sizes,
         schedules: schedules(source, contraction)?,
     })
-}
-
-/// Requires `let`s, and then one assignment to the result.
-fn check_order(contraction: &ast::Contraction) -> Checked<()> {
-    let (result, statements) = (&contraction.result.name, &contraction.statements);
-    let misplaced = |message: String| SourceError::new(ErrorKind::Statement, message);
-    let Some(position) = statements.iter().position(|statement| !statement.is_let) else {
-        return Err(misplaced(format!("the result `{}` is never assigned", result.text))
-            .at(result.span, "declared here")
-            .advise(format!("end the body with `{}[…] = …`, without `let`", result.text)));
-    };
-    let assigned = &statements[position];
-    limits::enforce(position, limits::DEFINITIONS, "`let` statements", assigned.left)?;
-    if assigned.name.text != result.text {
-        return Err(misplaced(format!("`{}` is assigned, but the result is `{}`", assigned.name.text, result.text))
-            .at(assigned.name.span, "not the result")
-            .at(result.span, "the result")
-            .advise("an intermediate tensor is introduced with `let`, and inputs never change"));
-    }
-    match statements.get(position + 1) {
-        None => Ok(()),
-        Some(late) => Err(misplaced(format!("a statement follows the one that assigns the result `{}`", result.text))
-            .at(late.left, "too late")
-            .at(assigned.left, "the result is assigned here")
-            .advise("the result is assigned once, last; name earlier steps with `let`")),
-    }
 }
 
 fn settings(contraction: &ast::Contraction, statements: &[Statement]) -> Checked<(Precision, Option<Element>)> {
@@ -151,6 +126,10 @@ fn schedules(source: &Arc<Source>, contraction: &ast::Contraction) -> Checked<Ve
 
 /// Marks the inputs that are read only at the result's own indices.
 fn allow_aliases(signature: &mut Signature, statements: &[Statement]) {
+    // One of several results could be stored before another has read the input.
+    if signature.results().len() > 1 {
+        return;
+    }
     let last = &statements[statements.len() - 1];
     let own = &last.indices[..last.tensor.shape.len()];
     let inputs = signature.result_position();

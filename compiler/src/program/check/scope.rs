@@ -19,6 +19,8 @@ pub struct Scope<'a> {
     pub text: &'a str,
     pub signature: Signature,
     pub tensors: HashMap<String, Declared>,
+    /// The results that no statement so far has assigned.
+    pub unassigned: HashSet<String>,
     /// The positions of the scalar parameters.
     pub scalars: HashMap<String, usize>,
     pub extents: HashMap<String, ExtentId>,
@@ -42,6 +44,7 @@ pub struct Declared {
 impl<'a> Scope<'a> {
     pub fn new(text: &'a str, contraction: &ast::Contraction) -> Checked<Scope<'a>> {
         limits::enforce(contraction.inputs.len(), limits::OPERANDS, "inputs", contraction.name.span)?;
+        limits::enforce(contraction.results.len(), limits::RESULTS, "results", contraction.name.span)?;
         limits::enforce(contraction.definitions.len(), limits::DEFINITIONS, "definitions", contraction.name.span)?;
         let name = contraction.name.text.clone();
         let mut scope = Scope {
@@ -50,11 +53,13 @@ impl<'a> Scope<'a> {
                 name,
                 extents: Vec::new(),
                 parameters: Vec::new(),
+                result_count: contraction.results.len(),
                 equalities: Vec::new(),
                 subscript_bounds: Vec::new(),
                 reaches: Vec::new(),
             },
             tensors: HashMap::new(),
+            unassigned: contraction.results.iter().map(|result| result.name.text.clone()).collect(),
             scalars: HashMap::new(),
             extents: HashMap::new(),
             names: HashMap::new(),
@@ -63,9 +68,11 @@ impl<'a> Scope<'a> {
             equal: HashSet::new(),
         };
         contraction.inputs.iter().try_for_each(|input| scope.declare(input, input.shape.as_deref()))?;
-        scope.declare(&contraction.result, Some(contraction.result.shape.as_deref().unwrap_or_default()))?;
+        for result in &contraction.results {
+            scope.declare(result, Some(result.shape.as_deref().unwrap_or_default()))?;
+        }
         scope.define_extents(&contraction.definitions)?;
-        for (position, written) in contraction.inputs.iter().chain([&contraction.result]).enumerate() {
+        for (position, written) in contraction.inputs.iter().chain(&contraction.results).enumerate() {
             scope.view(position, written.span);
         }
         Ok(scope)

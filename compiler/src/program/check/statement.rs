@@ -9,17 +9,16 @@ use crate::expression::{Access, Index, IndexId, ReduceOp, Subscript, Tensor, Una
 use crate::program::Statement;
 use einsmith_grammar::ast::{self, Expr, ExprKind, Name, Operator};
 use einsmith_grammar::{ErrorKind, SourceError, Span, limits, nearest};
-use einsmith_runtime::manifest::Storage;
 use einsmith_runtime::{Element, HostExpr, Kind};
 use itertools::Itertools;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-/// Checks `written`, and brings the tensor of a `let` into `scope`.
+/// Checks `written`, and lets later statements of `scope` read its tensor.
 pub fn check(scope: &mut Scope, written: &ast::Statement) -> Checked<Statement> {
     let left = written.indices.iter().map(plain_index).collect::<Checked<Vec<_>>>()?;
     limits::enforce(left.len(), limits::RANK, "axes", written.left)?;
-    let rules = Rules::of(&scope.signature);
+    let rules = Rules::of(&scope.signature, &written.name.text);
     let mut body = Body { scope, rules, indices: Vec::new(), extents: Vec::new(), bound: HashMap::new() };
     let (tensor, value) =
         if written.is_let { body.intermediate(written, &left)? } else { body.result(written, &left)? };
@@ -54,6 +53,7 @@ impl Body<'_, '_> {
         }
         self.rules = self.rules.storing(result.tensor.element);
         let value = self.expression(&written.value)?.convert(result.tensor.element)?;
+        self.scope.unassigned.remove(&written.name.text);
         Ok((result.tensor, value))
     }
 
@@ -192,12 +192,16 @@ impl Body<'_, '_> {
 
     fn tensor(&self, name: &Name) -> Checked<&Declared> {
         let (text, tensors) = (&name.text, &self.scope.tensors);
-        let result = Storage::Parameter(self.scope.signature.result_position());
         match tensors.get(text) {
-            Some(declared) if declared.tensor.storage != result => Ok(declared),
-            Some(_) => Err(SourceError::new(ErrorKind::Statement, format!("the result `{text}` cannot be read"))
-                .at(name.span, "read here")
-                .advise("to update in place, add an input of the same shape and pass the same memory for both")),
+            Some(_) if self.scope.unassigned.contains(text) => {
+                let help = match self.scope.signature.results() {
+                    [_] => "to update in place, add an input of the same shape and pass the same memory for both",
+                    _ => "only the statements after its own can read a result",
+                };
+                let message = format!("the result `{text}` is read before it is assigned");
+                Err(SourceError::new(ErrorKind::Statement, message).at(name.span, "read here").advise(help))
+            }
+            Some(declared) => Ok(declared),
             None if self.scope.scalars.contains_key(text) => {
                 Err(SourceError::new(ErrorKind::Rank, format!("`{text}` is a scalar, and takes no subscripts"))
                     .at(name.span, "subscripted here")
@@ -207,8 +211,8 @@ impl Body<'_, '_> {
                 Err(unknown("tensor", name).advise(format!("a reduction's body is in parentheses: `{text}[k](…)`")))
             }
             None => {
-                let readable = tensors.iter().filter(|(_, declared)| declared.tensor.storage != result);
-                Err(unknown("tensor", name).suggest(text, "tensors here", readable.map(|(name, _)| name).sorted()))
+                let readable = tensors.keys().filter(|name| !self.scope.unassigned.contains(*name));
+                Err(unknown("tensor", name).suggest(text, "tensors here", readable.sorted()))
             }
         }
     }

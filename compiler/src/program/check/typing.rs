@@ -127,12 +127,17 @@ pub struct Rules {
 }
 
 impl Rules {
-    /// The rules for the statements of a contraction, before their results are known.
-    pub fn of(signature: &Signature) -> Rules {
+    /// The rules for the statement that defines `tensor`, before the type that it stores is known.
+    ///
+    /// A `let` may feed any of the results, so it follows the one that needs it most exact.
+    pub fn of(signature: &Signature, tensor: &str) -> Rules {
+        let own = signature.results().iter().find(|result| result.name == tensor);
+        let results = own.map_or(signature.results(), std::slice::from_ref);
+        let is_float = |parameter: &Parameter| parameter.element.kind() >= Kind::Float;
         let is_double = |parameter: &Parameter| parameter.element.real() == Element::F64;
-        let floats = signature.parameters.iter().filter(|parameter| parameter.element.kind() >= Kind::Float);
-        let prefers_double = is_double(signature.result()) || floats.map(is_double).min().unwrap_or(false);
-        Rules { result: None, ends_in_float: signature.result().element.kind() >= Kind::Float, prefers_double }
+        let floats = signature.parameters.iter().filter(|parameter| is_float(parameter));
+        let prefers_double = results.iter().any(is_double) || floats.map(is_double).min().unwrap_or(false);
+        Rules { result: None, ends_in_float: results.iter().all(is_float), prefers_double }
     }
 
     /// The rules for a statement that stores `result`.

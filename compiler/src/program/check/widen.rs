@@ -30,7 +30,8 @@ pub fn on_the_way_to_floats(statements: &mut [Statement], written: &[ast::Statem
     for (position, statement) in statements.iter_mut().enumerate().rev() {
         let Tensor { storage, element, .. } = *statement.tensor;
         let is_told_to_wrap = element.kind() == Kind::Integer && element.bytes() < 8;
-        let is_wide = needed.contains(&storage) && (is_open(position) || !is_told_to_wrap);
+        // A result has the same value whether or not a later statement reads it.
+        let is_wide = written[position].is_let && needed.contains(&storage) && (is_open(position) || !is_told_to_wrap);
         let mut walker = Walker { lets: &lets, indices: &statement.indices, needed: &mut needed };
         statement.value = match lets.get(&storage).and_then(|known| known.wide.as_ref()).filter(|_| is_wide) {
             Some(wide) => {
