@@ -41,7 +41,7 @@ fn split_and_evaluate(program: &Program) {
     let signature = program.signature();
     let Some(problem) = small_problem(signature) else { return };
     let mut terms = 0.0;
-    for contraction in einsmith_compiler::contraction::split(&program, &problem).contractions {
+    for contraction in einsmith_compiler::contraction::split(program, &problem).contractions {
         black_box(contraction.describe(signature));
         let extents = contraction.indices.iter().map(|index| index.extent.evaluate(&problem, 0).unwrap_or(i64::MAX));
         terms += extents.map(|extent| extent.max(1) as f64).product::<f64>();
@@ -118,11 +118,11 @@ pub fn schedule(text: &str) {
     black_box(einsmith_compiler::plan(&request).map(|plan| plan.explain())).ok();
 }
 
-/// Reads `bytes` as a library, and also as the body of one whose checksum is right. No code is loaded.
+/// Reads `bytes` as a library, and also as the body of one of each version whose checksum is right. No code is loaded.
 pub fn library(bytes: &[u8]) {
     black_box(Library::from_bytes(bytes)).ok();
-    let Ok(library) = Library::from_bytes(&sealed(bytes)) else { return };
-    for manifest in library.manifests() {
+    let libraries = Vec::from_iter([1, 2].into_iter().flat_map(|version| Library::from_bytes(&sealed(version, bytes))));
+    for manifest in libraries.iter().flat_map(Library::manifests) {
         black_box(manifest.signature.to_string());
         let Some(problem) = small_problem(&manifest.signature) else { continue };
         for variant in &manifest.variants {
@@ -133,10 +133,10 @@ pub fn library(bytes: &[u8]) {
 }
 
 /// A file with `body` in one uncompressed Deflate block.
-fn sealed(body: &[u8]) -> Vec<u8> {
+fn sealed(version: u32, body: &[u8]) -> Vec<u8> {
     let length = u16::try_from(body.len()).unwrap_or(u16::MAX);
     let packed = [&[1][..], &length.to_le_bytes(), &(!length).to_le_bytes(), &body[..length.into()]].concat();
-    [&b"EINSMITH\x01\0\0\0"[..], blake3::hash(&packed).as_bytes(), &packed].concat()
+    [&b"EINSMITH"[..], &version.to_le_bytes(), blake3::hash(&packed).as_bytes(), &packed].concat()
 }
 
 /// Reads a tuning file, and looks a problem up in it.
@@ -171,6 +171,6 @@ mod tests {
             files(folder).for_each(|bytes| target(str::from_utf8(&bytes).unwrap()));
         }
         files("fuzz/seeds/library").for_each(|bytes| library(&bytes));
-        assert!(files("fuzz/seeds/library").any(|bytes| Library::from_bytes(&sealed(&bytes)).is_ok()));
+        assert!(files("fuzz/seeds/library").any(|bytes| Library::from_bytes(&sealed(1, &bytes)).is_ok()));
     }
 }

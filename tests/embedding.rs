@@ -1,7 +1,7 @@
 //! The Rust interface.
 
 use crate::sandbox::PRODUCT;
-use einsmith::runtime::{Buffer, CallError, Element, Stream, View, Workspace};
+use einsmith::runtime::{Buffer, CallError, Element, Library, Stream, View, Workspace};
 use einsmith::{Compiler, Error, Kernel, LibraryBuilder, open_device};
 use std::thread;
 use std::time::Duration;
@@ -157,6 +157,38 @@ fn a_sum_of_several_laps_between_polls_takes_each_term_once() {
         assert!(stages.llvm_ir().unwrap().contains("einsmith.poll"), "{schedule}");
         assert_eq!(total, [count * (count - 1) / 2], "{schedule}");
     }
+}
+
+#[test]
+fn several_results_come_last_from_a_kernel_and_from_a_library() {
+    const MARGINS: &str = "contraction margins(A: i32[m, n]) -> (rows: i32[m], columns: i32[n]) {
+        columns[n] = sum[m](A[m, n]) + 1
+        rows[m] = sum[n](A[m, n] * columns[n]) + 1
+    }";
+    let kernel = compiler("cpu").compile("margins", MARGINS).unwrap().remove(0);
+    let library = LibraryBuilder::new().source("margins", MARGINS).unwrap().target("cpu").unwrap().build().unwrap();
+    // SAFETY: the library has just come from the compiler.
+    let loaded = unsafe { Library::from_bytes(&library.to_bytes()).unwrap().load(kernel.device(), "margins") }.unwrap();
+    assert_eq!(loaded.signature(), kernel.signature());
+    let cases: [(&[i32], &[i32], &[i32]); 4] =
+        [(&[], &[], &[]), (&[], &[], &[1, 1, 1]), (&[1, 2, 3, 4, 5, 6], &[53, 125], &[6, 8, 10]), (&[], &[1, 1], &[])];
+    for ((a, rows, columns), is_compiled) in cases.into_iter().flat_map(|case| [(case, true), (case, false)]) {
+        let (m, n) = (rows.len() as i64, columns.len() as i64);
+        let (mut first, mut second) = (vec![-1; rows.len()], vec![-1; columns.len()]);
+        let views =
+            [View::of_slice(a, &[m, n]), View::of_slice_mut(&mut first, &[m]), View::of_slice_mut(&mut second, &[n])];
+        let arguments = views.map(|view| view.unwrap().into());
+        if is_compiled {
+            kernel.run(&arguments).unwrap()
+        } else {
+            loaded.run(&arguments).unwrap()
+        }
+        assert_eq!((&first[..], &second[..]), (rows, columns));
+    }
+    let mut columns = [0];
+    let views = [View::of_slice(&[1], &[1, 1]), View::of_slice(&[0], &[1]), View::of_slice_mut(&mut columns, &[1])];
+    let refusal = loaded.run(&views.map(|view| view.unwrap().into()));
+    assert!(matches!(refusal, Err(CallError::ReadOnly(name)) if name == "rows"));
 }
 
 #[test]

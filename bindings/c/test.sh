@@ -21,8 +21,11 @@ done
 "$c/install.sh" prefix "$built"
 export PKG_CONFIG_PATH=prefix/lib/pkgconfig LD_LIBRARY_PATH=prefix/lib EINSMITH_CACHE=$work/cache
 # Valgrind hides the newest instructions, so the kernels are for the oldest level.
-"$built/einsmith" compile "$c/examples/affine.contraction" --target "$(uname -m | tr _ -)" --emit library \
-    -o affine.kernels --header affine.h
+for source in "$c/examples/affine.contraction" "$c/../../examples/moments.contraction"; do
+    name=$(basename "$source" .contraction)
+    "$built/einsmith" compile "$source" --target "$(uname -m | tr _ -)" --emit library \
+        -o "$name.kernels" --header "$name.h"
+done
 
 # Builds SOURCE against the pkg-config PACKAGE.
 build() {
@@ -32,6 +35,7 @@ build() {
 build examples/launch einsmith
 build examples/einsum einsmith-compile
 build tests/interface einsmith-compile
+build tests/results einsmith
 build tests/forking einsmith-compile
 for library in libeinsmith_{launch,compile}.so; do
     [[ $(objdump --private-headers "prefix/lib/$library" | awk '$1 == "SONAME" { print $2 }') == "$library" ]]
@@ -41,5 +45,6 @@ echo '#include "affine.h"' | g++ -x c++ -Wall -Wextra -Werror -fsyntax-only -I. 
 valgrind --quiet --error-exitcode=1 --leak-check=full ./launch affine.kernels cpu
 [[ $(./einsum) == "321 654" ]]
 ./interface affine.kernels
+./results moments.kernels
 ./forking
 echo "the C libraries pass"

@@ -6,7 +6,7 @@ use std::{cell::Cell, marker::PhantomData, ops::Range};
 /// A tensor in memory that someone else owns.
 ///
 /// Like a `&Cell`, a view can be cloned but not sent to another thread, so a writable one may be both an input and
-/// the result of a call.
+/// a result of a call.
 ///
 /// ```
 /// use einsmith_runtime::View;
@@ -90,7 +90,7 @@ impl<'a> View<'a> {
     ///
     /// # Safety
     /// For `'a`, every element of this view, and of any made from it, is memory of the device that it is passed to.
-    /// Nothing else writes it during a call, and where it is the result it is writable and nothing else reads it.
+    /// Nothing else writes it during a call, and where it is a result it is writable and nothing else reads it.
     ///
     /// # Panics
     /// If `shape` and `strides` differ in length.

@@ -182,7 +182,7 @@ pub(super) struct Run {
     #[arg(long, value_name = "FILE", conflicts_with_all = ["schedule", "target"])]
     pub(super) library: Option<PathBuf>,
     /// Write a result to a .npy file, or add it to a .npz or .safetensors file; once for each result
-    #[arg(long, value_name = "[NAME=]FILE[:KEY]")]
+    #[arg(long, value_name = "[NAME=]FILE[:KEY]", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pub(super) out: Vec<String>,
     /// Compare each result with the reference evaluator's, and fail on a mismatch
     #[arg(long)]

@@ -75,7 +75,7 @@ trait Literal: Sized {
         self.tensor(name, &[values.len() as i64], values)
     }
 
-    /// Requires these elements, result after result in row-major order, of each device. The reference must allow it too.
+    /// Requires these results, one after another in row-major order, of each device. The reference must allow them.
     #[track_caller]
     fn gives<N: Into<Number> + Copy>(&self, expected: &[N]);
 }

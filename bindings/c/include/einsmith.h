@@ -70,7 +70,7 @@ typedef struct einsmith_kernel einsmith_kernel;
 // The contents of a file that `einsmith compile --emit library` wrote.
 typedef struct einsmith_library einsmith_library;
 
-// What a call passes for one parameter. The result comes last.
+// What a call passes for one parameter. The results come last, in their declared order.
 typedef struct einsmith_argument {
     // An `einsmith_element`. A scalar is converted to its parameter's type; a tensor must have it.
     int32_t element;
@@ -142,7 +142,7 @@ enum einsmith_status einsmith_kernel_load(const struct einsmith_library *library
 // Frees a kernel. The calls prepared from it keep working.
 void einsmith_kernel_free(struct einsmith_kernel *kernel);
 
-// Computes the result, the last of `count` arguments, on the default stream, and waits for it.
+// Computes the results, which are the last of `count` arguments, on the default stream, and waits for them.
 enum einsmith_status einsmith_run(const struct einsmith_kernel *kernel,
                                   const struct einsmith_argument *arguments,
                                   size_t count);

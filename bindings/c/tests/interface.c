@@ -56,6 +56,21 @@ static void source_runs_in_the_callers_workspace(const einsmith_device *device) 
     einsmith_kernel_free(kernel);
 }
 
+static void an_empty_result_leaves_the_others_to_be_computed(const einsmith_device *device) {
+    const char *source = "contraction both(a: i32[n]) -> (count: i32[], twice: i32[n]) {"
+                         "    twice[n] = 2 * a[n]    count[] = 1 + sum[n](twice[n] > 0) }";
+    int32_t a[] = {4, -2, 6}, twice[3], count;
+    int64_t n = 3;
+    const einsmith_argument arguments[] = {
+        {EINSMITH_I32, 1, a, &n, NULL}, {EINSMITH_I32, 0, &count, NULL, NULL}, {EINSMITH_I32, 1, twice, &n, NULL}};
+    einsmith_kernel *kernel;
+    assert(!einsmith_compile(device, source, "both", &kernel));
+    assert(!einsmith_run(kernel, arguments, 3) && count == 3 && twice[2] == 12);
+    n = 0;
+    assert(!einsmith_run(kernel, arguments, 3) && count == 1);
+    einsmith_kernel_free(kernel);
+}
+
 static void failures_have_a_status_and_a_message(const einsmith_device *device) {
     einsmith_device *gpu;
     einsmith_library *library;
@@ -77,6 +92,7 @@ int main(int argc, char **argv) {
     assert(argc == 2 && !einsmith_device_open("cpu", &device));
     prepared_calls_keep_their_arguments(device, argv[1]);
     source_runs_in_the_callers_workspace(device);
+    an_empty_result_leaves_the_others_to_be_computed(device);
     failures_have_a_status_and_a_message(device);
     einsmith_device_free(device);
     return 0;

@@ -45,7 +45,7 @@ struct Plan {
     kernel: Kernel,
     binding: Binding,
     /// The framework's functions that allocate, where something must be.
-    new_result: Option<Py<PyAny>>,
+    new_results: Vec<Option<Py<PyAny>>>,
     new_workspace: Option<Py<PyAny>>,
     /// The key holds its address, which must not be reused.
     _source: Option<Arc<Source>>,
@@ -57,31 +57,36 @@ fn plans() -> MutexGuard<'static, HashMap<Key, Arc<Plan>>> {
     PLANS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Computes `origin` of `inputs` into `out`, or into a new array of the framework, and returns that array.
+/// Computes `origin` of `inputs`, and returns the array of each result: its entry of `out`, or a new one for `None`.
 pub fn run<'py>(
     framework: &Bound<'py, PyAny>,
     origin: Origin,
     inputs: &[Operand<'py>],
-    out: Option<Bound<'py, PyAny>>,
-) -> Result<Bound<'py, PyAny>, Failure> {
+    out: &[Option<Bound<'py, PyAny>>],
+) -> Result<Vec<Bound<'py, PyAny>>, Failure> {
     let py = framework.py();
-    let given = out.as_ref().map(|out| result_array(framework, out)).transpose()?;
-    let place = common_place(inputs.iter().filter_map(Operand::as_array).chain(&given))?;
-    let request = Request { framework, origin, place, inputs, out: given.as_ref() };
+    let given = out.iter().map(|out| out.as_ref().map(|out| result_array(framework, out)).transpose());
+    let given = given.collect::<PyResult<Vec<_>>>()?;
+    let place = common_place(inputs.iter().filter_map(Operand::as_array).chain(given.iter().flatten()))?;
+    let request = Request { framework, origin, place, inputs, out: &given };
     let plan = request.plan()?;
-    let made;
-    let (result, written) = match out.zip(request.out) {
-        Some(given) => given,
-        None => {
-            made = allocate(framework, plan.new_result.as_ref().expect("a plan without `out` allocates").bind(py))?;
-            (made.0.clone(), &made.1)
+    let mut addresses = Vec::with_capacity(inputs.len() + out.len());
+    addresses.extend(inputs.iter().map(|input| input.as_array().map_or(0, |array| array.address)));
+    let (mut results, mut made) = (Vec::with_capacity(out.len()), Vec::new());
+    for ((out, given), new) in out.iter().zip(&given).zip(&plan.new_results) {
+        if let Some((out, given)) = out.as_ref().zip(given.as_ref()) {
+            results.push(out.clone());
+            addresses.push(given.address);
+        } else {
+            let (object, array) = allocate(framework, new.as_ref().expect("what `out` lacks is allocated").bind(py))?;
+            results.push(object);
+            addresses.push(array.address);
+            made.push(array);
         }
-    };
+    }
     let scratch = plan.new_workspace.as_ref().map(|new| allocate(framework, new.bind(py))).transpose()?;
     let address = scratch.as_ref().map_or(0, |(_, array)| array.address.next_multiple_of(WORKSPACE_ALIGNMENT as u64));
     let workspace = Workspace { address, bytes: plan.binding.workspace_bytes() };
-    let addresses = inputs.iter().map(|input| input.as_array().map_or(0, |array| array.address));
-    let addresses: Vec<_> = addresses.chain([written.address]).collect();
     let stream = match place.ordinal() {
         Some(ordinal) => framework.call_method1(&names(py).stream, (ordinal,))?.extract::<Option<usize>>()?,
         None => None,
@@ -93,14 +98,23 @@ pub fn run<'py>(
         let ended = if stream.is_none() { plan.kernel.device().synchronize(Stream::default()) } else { Ok(()) };
         launched.and(ended.map_err(Into::into))
     })?;
-    if request.out.is_some() && matches!(outcome, Err(CallError::Overlap { .. })) {
-        // Nothing was written. As in NumPy, the inputs are read as they were before the call.
-        let apart = request.allocator(written.element, &written.shape, Order::RowMajor)?.call0()?;
-        result.set_item(py.Ellipsis(), run(framework, origin, inputs, Some(apart))?)?;
-    } else {
-        outcome?;
+    match outcome {
+        Ok(()) => Ok(results),
+        Err(CallError::Overlap { other, .. })
+            if given.iter().any(Option::is_some)
+                && plan.kernel.signature().inputs().iter().any(|input| input.name == other) =>
+        {
+            // Nothing was written. As in NumPy, the inputs are read as they were before the call.
+            let like = |array: &Array| request.allocator(array.element, &array.shape, Order::RowMajor)?.call0();
+            let apart = given.iter().map(|given| given.as_ref().map(like).transpose()).collect::<PyResult<Vec<_>>>()?;
+            let deliver = |(out, computed): (&Option<Bound<'py, PyAny>>, Bound<'py, PyAny>)| match out {
+                Some(out) => Ok(out.set_item(py.Ellipsis(), computed).map(|()| out.clone())?),
+                None => Ok(computed),
+            };
+            out.iter().zip(run(framework, origin, inputs, &apart)?).map(deliver).collect()
+        }
+        Err(error) => Err(error.into()),
     }
-    Ok(result)
 }
 
 fn result_array<'py>(framework: &Bound<'py, PyAny>, result: &Bound<'py, PyAny>) -> PyResult<Array<'py>> {
@@ -161,7 +175,8 @@ struct Request<'a, 'py> {
     origin: Origin<'a>,
     place: Place,
     inputs: &'a [Operand<'py>],
-    out: Option<&'a Array<'py>>,
+    /// One entry for each result.
+    out: &'a [Option<Array<'py>>],
 }
 
 impl<'py> Request<'_, 'py> {
@@ -197,7 +212,12 @@ impl<'py> Request<'_, 'py> {
                 }
             }
         }
-        self.out.inspect(|out| out.describe(&mut numbers));
+        for out in self.out {
+            match out {
+                Some(out) => out.describe(&mut numbers),
+                None => numbers.push(-1),
+            }
+        }
         Key { text, numbers }
     }
 
@@ -211,7 +231,6 @@ impl<'py> Request<'_, 'py> {
         };
         let kernel = signals::detach(py, || kernels::kernel(place, &source, name))??;
         let signature = kernel.signature();
-        let result = signature.result();
         let mut builder = signature.problem();
         for (extent, value) in sizes {
             builder.size(extent, *value)?;
@@ -219,16 +238,19 @@ impl<'py> Request<'_, 'py> {
         for (parameter, input) in signature.inputs().iter().zip(self.inputs) {
             builder.argument(&parameter.name, &input.outline())?;
         }
-        let new_result = match self.out {
-            Some(out) => builder.argument(&result.name, &out.outline()).map(|_| None)?,
-            None => {
-                let shape = builder.build()?.shape(signature, signature.result_position());
-                let new = self.allocator(result.element, &shape, result.order)?;
+        for (result, out) in signature.results().iter().zip(self.out) {
+            out.iter().try_for_each(|out| builder.argument(&result.name, &out.outline()).map(drop))?;
+        }
+        let (sized, mut new_results) = (builder.build()?, Vec::new());
+        for (position, out) in signature.result_positions().zip(self.out) {
+            let (result, shape) = (&signature.parameters[position], sized.shape(signature, position));
+            let new = out.is_none().then(|| self.allocator(result.element, &shape, result.order)).transpose()?;
+            if let Some(new) = &new {
                 // The framework has the last word on the strides.
-                builder.argument(&result.name, &allocate(self.framework, &new)?.1.outline())?;
-                Some(new.unbind())
+                builder.argument(&result.name, &allocate(self.framework, new)?.1.outline())?;
             }
-        };
+            new_results.push(new.map(Bound::unbind));
+        }
         let problem = builder.build()?;
         let binding = signals::detach(py, || kernel.bind(&problem))??;
         let bytes = binding.workspace_bytes();
@@ -236,7 +258,7 @@ impl<'py> Request<'_, 'py> {
             (bytes > 0).then(|| self.allocator(Element::U8, &[(bytes + WORKSPACE_ALIGNMENT) as i64], Order::RowMajor));
         let new_workspace = new_workspace.transpose()?.map(Bound::unbind);
         let _source = matches!(self.origin, Origin::Source { .. }).then_some(source);
-        Ok(Plan { kernel, binding, new_result, new_workspace, _source })
+        Ok(Plan { kernel, binding, new_results, new_workspace, _source })
     }
 
     fn einsum_source(&self, subscripts: &str, element: Option<Element>) -> Result<Source, Failure> {
@@ -246,7 +268,7 @@ impl<'py> Request<'_, 'py> {
             subscripts,
             &arrays.map(operand).collect::<Vec<_>>(),
             element,
-            self.out.map(|out| out.element),
+            self.out[0].as_ref().map(|out| out.element),
         )
     }
 

@@ -14,6 +14,7 @@ use call::{Operand, Origin};
 use einsmith_compiler::program::{Einsum, EinsumOperand, Source};
 use einsmith_runtime::{Element, Number, Signature, interrupt};
 use error::Failure;
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyComplex, PyComplexMethods, PyTuple};
 use std::ffi::OsString;
@@ -39,24 +40,38 @@ impl Contraction {
         self.signature.inputs().iter().map(|input| (input.name.as_str(), input.shape.is_some())).collect()
     }
 
+    /// Each result's name.
+    #[getter]
+    fn results(&self) -> Vec<&str> {
+        self.signature.results().iter().map(|result| result.name.as_str()).collect()
+    }
+
     fn __str__(&self) -> String {
         self.signature.to_string()
     }
 
     /// Runs it on one argument for each input, a scalar being an `int` or a `complex`.
+    ///
+    /// `out` has an array or `None` for each result, and the array of each is returned.
     fn call<'py>(
         &self,
         framework: &Bound<'py, PyAny>,
         arguments: Vec<Bound<'py, PyAny>>,
         sizes: Vec<(String, i64)>,
-        out: Option<Bound<'py, PyAny>>,
-    ) -> Result<Bound<'py, PyAny>, Failure> {
+        out: Vec<Option<Bound<'py, PyAny>>>,
+    ) -> Result<Vec<Bound<'py, PyAny>>, Failure> {
+        if out.len() != self.signature.results().len() {
+            let (needed, given) = (self.signature.results().len(), out.len());
+            let message =
+                format!("`out` needs one entry for each result of `{}`: {needed}, not {given}", self.signature);
+            return Err(PyValueError::new_err(message).into());
+        }
         let inputs = self.signature.inputs().iter().zip(&arguments).map(|(input, argument)| match input.shape {
             Some(_) => Operand::array(framework, argument),
             None => number(argument).map(Operand::Scalar),
         });
         let origin = Origin::Source { source: &self.source, name: &self.signature.name, sizes: &sizes };
-        call::run(framework, origin, &inputs.collect::<PyResult<Vec<_>>>()?, out)
+        call::run(framework, origin, &inputs.collect::<PyResult<Vec<_>>>()?, &out)
     }
 }
 
@@ -91,7 +106,7 @@ fn einsum<'py>(
 ) -> Result<Bound<'py, PyAny>, Failure> {
     let element = element.map(element_named).transpose()?;
     let inputs = operands.iter().map(|operand| Operand::array(framework, &operand)).collect::<PyResult<Vec<_>>>()?;
-    call::run(framework, Origin::Einsum { subscripts, element }, &inputs, out)
+    Ok(call::run(framework, Origin::Einsum { subscripts, element }, &inputs, &[out])?.remove(0))
 }
 
 /// The element type that `einsum` gives for operands of these element types and ranks.

@@ -124,7 +124,8 @@ def test_the_command_runs_and_reports() -> None:
 
 
 def test_the_examples_are_right() -> None:
-    runpy.run_path(str(Path(__file__).parents[1] / "examples/attention.py"))
+    for name in "attention", "moments":
+        runpy.run_path(str(Path(__file__).parents[1] / f"examples/{name}.py"))
     for module in einsmith, _einsum, _module, _subscripts:
         outcome = doctest.testmod(module)
         assert outcome.attempted and not outcome.failed

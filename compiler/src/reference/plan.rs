@@ -1,6 +1,6 @@
 //! From a program's statements to the tables that a grid of one result needs.
 //!
-//! Every statement and every reduction is one table, over only the indices that it uses, so nothing is worked out twice.
+//! Each statement and each reduction is one table, over only the indices that it uses, so nothing is worked out twice.
 
 use super::bounded::Bounded;
 use super::node::{Coordinate, Memory, Node, Position, Table};

@@ -49,7 +49,7 @@ pub struct einsmith_c128 {
 /// The `rank` of an argument that is a scalar.
 pub const EINSMITH_SCALAR: i32 = -1;
 
-/// What a call passes for one parameter. The result comes last.
+/// What a call passes for one parameter. The results come last, in their declared order.
 #[repr(C)]
 pub struct einsmith_argument {
     /// An `einsmith_element`. A scalar is converted to its parameter's type; a tensor must have it.

@@ -98,7 +98,7 @@ pub unsafe extern "C" fn einsmith_kernel_free(kernel: *mut einsmith_kernel) {
     unsafe { destroy(kernel) }
 }
 
-/// Computes the result, the last of `count` arguments, on the default stream, and waits for it.
+/// Computes the results, which are the last of `count` arguments, on the default stream, and waits for them.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn einsmith_run(
     kernel: *const einsmith_kernel,

@@ -1,7 +1,7 @@
 """What the native part needs of an array library."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import _native
@@ -75,8 +75,10 @@ class Framework(ABC):
     def check_scalar(self, value: Any) -> None:  # noqa: B027
         """Refuses an array that would lose something by being passed as a plain number."""
 
-    def call(self, contraction: _native.Contraction, values: list[Any], sizes: list[tuple[str, int]], out: Any) -> Any:
-        """Runs a contraction on this library's arrays."""
+    def call(
+        self, contraction: _native.Contraction, values: list[Any], sizes: list[tuple[str, int]], out: Sequence[Any]
+    ) -> list[Any]:
+        """Runs a contraction on this library's arrays. `out` has an array or None for each result."""
         return contraction.call(self, values, sizes, out)
 
 

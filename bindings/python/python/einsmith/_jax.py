@@ -1,6 +1,6 @@
 """JAX's arrays. JAX tells nobody its streams, so a call waits for its inputs and for its result."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -50,8 +50,10 @@ class Jax(Framework):
         arrays = tuple([array.astype(dtype) if array.weak_type else array for array in arrays])
         return _native.einsum(WEAK_JAX if is_weak else JAX, subscripts, arrays, _refuse(out), ELEMENTS.get(dtype.name))
 
-    def call(self, contraction: _native.Contraction, values: list[Any], sizes: list[tuple[str, int]], out: Any) -> Any:
-        return super().call(contraction, values, sizes, _refuse(out))
+    def call(
+        self, contraction: _native.Contraction, values: list[Any], sizes: list[tuple[str, int]], out: Sequence[Any]
+    ) -> list[Any]:
+        return super().call(contraction, values, sizes, [_refuse(array) for array in out])
 
 
 def _refuse(out: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import operator
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -18,19 +18,33 @@ class Contraction:
         self._native = native
         self._source = origin, text
         self._inputs = dict(native.inputs)
+        self._results = native.results
 
     def __call__(self, /, *arguments: Any, out: Any = None, **named: Any) -> Any:
         """Computes the result, into `out` or into a new array of the arguments' kind, on their device.
 
-        Inputs go by position or by name. Any other name gives an extent, such as one that only the result has.
+        Inputs go by position or by name. Any other name gives an extent, such as one that only a result has.
+
+        Several results come as a tuple. `out` is then a tuple too, in which None asks for a new array.
         """
         if named or len(arguments) != len(self._inputs):
             arguments = self._in_order(arguments, named)
+        outs = self._one_for_each_result(out)
         pairs = list(zip(arguments, self._inputs.values(), strict=True))
-        framework = framework_of([argument for argument, is_tensor in pairs if is_tensor] or [out])
+        framework = framework_of([argument for argument, is_tensor in pairs if is_tensor] or outs)
         values = [argument if is_tensor else _scalar(argument) for argument, is_tensor in pairs]
         sizes = [(name, operator.index(value)) for name, value in named.items() if name not in self._inputs]
-        return framework.call(self._native, values, sizes, out)
+        results = framework.call(self._native, values, sizes, outs)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _one_for_each_result(self, out: Any) -> Sequence[Any]:
+        if out is None:
+            return (None,) * len(self._results)
+        if len(self._results) == 1:
+            return out if isinstance(out, tuple) and len(out) == 1 else (out,)
+        if not isinstance(out, tuple | list):
+            raise TypeError(f"`out` must be a tuple ({', '.join(self._results)}), not {type(out).__name__}")
+        return out
 
     def _in_order(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
         if len(arguments) > len(self._inputs):

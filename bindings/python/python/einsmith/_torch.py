@@ -57,7 +57,7 @@ class Torch(Framework):
 
     def compute(self, subscripts: str, operands: tuple[Any, ...], out: Any) -> Any:
         if out is not None:
-            return _write(out, operands, "`out`", partial(_launch, subscripts, operands, out))
+            return _write([out], operands, "`out`", partial(_launch, subscripts, operands, out))
         if torch.compiler.is_compiling() or _is_observed(operands):
             return torch.ops.einsmith.einsum(subscripts, list(operands))
         if _needs_gradient(operands):
@@ -68,7 +68,9 @@ class Torch(Framework):
         if _needs_gradient([value]):
             raise NotImplementedError("a scalar parameter has no gradient: detach the tensor, or use no_grad()")
 
-    def call(self, contraction: _native.Contraction, values: list[Any], sizes: list[tuple[str, int]], out: Any) -> Any:
+    def call(
+        self, contraction: _native.Contraction, values: list[Any], sizes: list[tuple[str, int]], out: Sequence[Any]
+    ) -> list[Any]:
         return _write(out, values, f"`{contraction.name}`", partial(contraction.call, self, values, sizes, out))
 
 
@@ -90,16 +92,17 @@ def _needs_gradient(values: Sequence[Any]) -> bool:
     return torch._C._any_requires_grad(*values) and torch.is_grad_enabled()
 
 
-def _write(out: Any, values: Sequence[Any], feature: str, compute: Callable[[], Any]) -> Any:
-    """Computes a result that PyTorch does not see being made, and tells autograd that `out` has changed."""
-    values = [*values, out]
+def _write(out: Sequence[Any], values: Sequence[Any], feature: str, compute: Callable[[], Any]) -> Any:
+    """Computes what PyTorch does not see being made, and tells autograd that the tensors in `out` have changed."""
+    values = [*values, *out]
     if _needs_gradient(values):
         raise NotImplementedError(f"{feature} has no gradient: detach the tensors, or use no_grad()")
     if _is_observed(values):
         raise NotImplementedError(f"{feature} takes plain tensors, outside any tracing or dispatch mode")
     result = compute()
-    if out is not None and not out.is_inference():
-        torch.autograd.graph.increment_version(out)
+    for tensor in out:
+        if tensor is not None and not tensor.is_inference():
+            torch.autograd.graph.increment_version(tensor)
     return result
 
 
