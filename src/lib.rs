@@ -30,6 +30,8 @@ pub use api::{Compiler, Error, Kernel, LibraryBuilder, ScheduleError, Stages, op
 #[doc(hidden)]
 pub use cli::run_command_line;
 pub use einsmith_runtime as runtime;
+#[doc(hidden)]
+pub use measure::harness;
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/embedding.md")]

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 const USEFUL_MULTIPLE: i64 = 16;
 
 /// Ranges of extents, strides, alignments and scalars. With none, a kernel serves every call.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Facts {
     known: BTreeMap<HostExpr, Range>,
 }

@@ -1,24 +1,27 @@
 //! One kernel to compile: where its schedule comes from, and its way through the cache.
 
-use super::cache::{Cache, Key};
+use super::cache::{self, Cache, Key};
 use super::device::Destination;
 use super::error::{self, Error, ScheduleError};
 use super::problem::NamedProblem;
+use super::source;
 use super::tunings::{self, Tuning};
 use einsmith_compiler::PlanError;
 use einsmith_compiler::facts::Facts;
-use einsmith_compiler::program::{Program, Source};
+use einsmith_compiler::program::{Program, Source, check};
 use einsmith_compiler::schedule::Schedules;
 use einsmith_compiler::schedule::syntax::{self, WrittenSchedules};
 use einsmith_compiler::{Candidate, Code, CompileRequest, ProgramPlan};
 use einsmith_runtime::manifest::{Manifest, Variant};
-use einsmith_runtime::{Device, Executable, Problem};
+use einsmith_runtime::{Device, DeviceInfo, Executable, Problem};
 use itertools::Itertools;
 use miette::NamedSource;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::sync::Arc;
 
+/// The stack of each thread that compiles.
+pub(crate) const STACK_BYTES: usize = 64 << 20;
 /// The schedule of another tuned problem is passed over if its estimate is this many times the default's.
 const TOLERANCE: f64 = 1.15;
 /// How many legal schedules of other tuned problems are considered.
@@ -35,8 +38,23 @@ pub(crate) struct Job {
     pub(crate) facts: Facts,
     /// The items that people gave, the strongest first.
     written: Vec<WrittenSchedules>,
-    /// The schedules of tuned problems, nearest first, each with whether its problem is this one.
-    tuned: Vec<(Schedules, bool)>,
+    /// The schedules of tuned problems, nearest first.
+    tuned: Vec<Tuned>,
+}
+
+#[derive(Clone)]
+struct Tuned {
+    schedules: Schedules,
+    /// Whether its problem is the job's.
+    is_own: bool,
+}
+
+/// The code of one schedule that a search tries.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct CompiledCandidate {
+    pub(crate) variant: Variant,
+    /// The cost model's seconds.
+    pub(crate) estimate: f64,
 }
 
 /// A compiled [`Job`].
@@ -137,7 +155,22 @@ impl Job {
     pub(crate) fn tuned(self, tunings: &[Tuning]) -> Job {
         let named = NamedProblem::of(self.program.signature(), &self.problem);
         let nearest = tunings::by_distance(tunings, &named, &self.given().to_string());
-        Job { tuned: nearest.map(|tuning| (tuning.schedule.clone(), tuning.is_for(&named))).collect(), ..self }
+        let tuned = nearest.map(|tuning| Tuned { schedules: tuning.schedule.clone(), is_own: tuning.is_for(&named) });
+        Job { tuned: tuned.collect(), ..self }
+    }
+
+    /// What another process needs to compile and run candidates: the source, the target, the problem and the facts.
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        cache::encode(&(self.program.text(), self.destination.target.name, &self.problem, &self.facts))
+    }
+
+    /// The job that [`Job::encode`] was given, for `device`.
+    pub(crate) fn decode(bytes: &[u8], device: &DeviceInfo) -> Result<Job, Error> {
+        let (text, target, problem, facts): (&str, &str, _, _) =
+            postcard::from_bytes(bytes).map_err(|error| Error::Internal(format!("a job is damaged: {error}")))?;
+        let source = Source::new("the request", text);
+        let program = source::choose(&source.name, check(&source)?, None)?;
+        Ok(Job::new(&program, &Destination::of_device(device, Some(target))?, problem).assuming(facts))
     }
 
     /// The items that people gave.
@@ -179,15 +212,14 @@ impl Job {
     /// The plan, and what chose its schedule.
     pub(crate) fn plan(&self) -> Result<(ProgramPlan, Origin), Error> {
         error::contain(|| {
-            let admitted = self.tuned.iter().filter(|(schedules, _)| self.admits(schedules));
-            let legal =
-                admitted.clone().filter_map(|(schedules, is_own)| Some((self.plan_stored(schedules)?, *is_own)));
+            let admitted = self.tuned.iter().filter(|tuned| self.admits(&tuned.schedules));
+            let legal = admitted.clone().filter_map(|tuned| Some((self.plan_stored(&tuned.schedules)?, tuned.is_own)));
             let mut legal = legal.take(MOST_NEARBY).peekable();
             if let Some((plan, _)) = legal.next_if(|(_, is_own)| *is_own) {
                 return Ok((plan, Origin::Tuned));
             }
             let origin = match legal.peek() {
-                _ if admitted.clone().any(|(_, is_own)| *is_own) => Origin::Unfit,
+                _ if admitted.clone().any(|tuned| tuned.is_own) => Origin::Unfit,
                 Some(_) => Origin::PassedOver,
                 None if self.given().to_string().is_empty() => Origin::Compiler,
                 None => Origin::Given,
@@ -209,7 +241,7 @@ impl Job {
         let target = (target.name, target.mma.len());
         let common = (self.program.definition(), target, code == Code::Simulated, self.facts.guard());
         let written: Vec<_> = self.written.iter().map(|written| written.schedules.to_string()).collect();
-        let tuned: Vec<_> = self.tuned.iter().map(|(schedules, is_own)| (schedules.to_string(), is_own)).collect();
+        let tuned: Vec<_> = self.tuned.iter().map(|tuned| (tuned.schedules.to_string(), tuned.is_own)).collect();
         let job_key = Key::of(&("job", &common, &self.problem, units, written, tuned));
         if let Some((code_key, summary)) = cache.get(job_key)
             && let Some(variant) = cache.get(code_key)
@@ -232,12 +264,15 @@ impl Job {
         Ok(Compiled { variant, summary, was_cached: false })
     }
 
-    /// The variant with exactly these schedules, and its estimate. It passes the cache by, which a search would fill.
-    pub(crate) fn compile_candidate(&self, schedules: &Schedules) -> Result<(Variant, f64), Error> {
-        error::contain(|| {
-            let plan = self.plan_with(schedules).map_err(|error| ScheduleError::new(error, None))?;
-            Ok((self.generate(&plan)?, plan.estimate()))
-        })
+    /// The plan under `schedules`, in place of the items given and the tunings.
+    pub(crate) fn plan_candidate(&self, schedules: &Schedules) -> Result<ProgramPlan, Error> {
+        error::contain(|| Ok(self.plan_with(schedules).map_err(|error| ScheduleError::new(error, None))?))
+    }
+
+    /// The code of [`Job::plan_candidate`]. It passes the cache by, which a search would fill.
+    pub(crate) fn compile_candidate(&self, schedules: &Schedules) -> Result<CompiledCandidate, Error> {
+        let plan = self.plan_candidate(schedules)?;
+        Ok(CompiledCandidate { variant: self.generate(&plan)?, estimate: plan.estimate() })
     }
 
     /// The contraction for this job's target, with these variants.
@@ -278,7 +313,7 @@ impl Job {
 
     /// The plan for a schedule of the tuning file, which another release may have written.
     fn plan_stored(&self, schedules: &Schedules) -> Option<ProgramPlan> {
-        error::contain(|| Ok::<_, Error>(self.plan_with(schedules))).ok()?.ok()
+        self.plan_candidate(schedules).ok()
     }
 
     fn locate(&self, error: PlanError) -> ScheduleError {

@@ -5,7 +5,7 @@ mod bench;
 mod claims;
 mod compile;
 mod options;
-pub(crate) mod output;
+mod output;
 mod result_files;
 mod run;
 mod signals;
@@ -17,7 +17,9 @@ mod values;
 use crate::api::cache::{self, Cache};
 use crate::api::device;
 use crate::api::error::contain;
-use crate::measure::worker::{self, Launcher};
+use crate::api::job::STACK_BYTES;
+use crate::measure::worker::{self, Launcher, RandomInputs};
+use crate::tensile::Client;
 use arguments::{Command, CommandLine};
 use clap::{CommandFactory, Parser};
 use einsmith_runtime::{Device, DeviceInfo};
@@ -29,8 +31,6 @@ use std::{panic, thread};
 const SUCCESS: u8 = 0;
 const FAILURE: u8 = 1;
 const WRONG_USAGE: u8 = 2;
-/// The stack of each thread that compiles.
-pub(crate) const STACK_BYTES: usize = 64 << 20;
 
 /// How the command was started.
 struct Invocation {
@@ -41,8 +41,9 @@ struct Invocation {
 
 /// Runs the `einsmith` command on `arguments`, which begin with the subcommand, and gives its exit status.
 ///
-/// `launcher` is the program, with any first arguments, that runs this command again: `tune` starts its workers and its
-/// Slurm jobs so. The command sets the process's panic hook, signal handlers and thread pool, and is meant to be all that it does.
+/// `launcher` is the program, with any first arguments, that runs this command again: worker processes and Slurm
+/// jobs are started so. The command sets the process's panic hook, signal handlers and thread pool, and is meant to be
+/// all that it does.
 ///
 /// # Panics
 /// If `launcher` is empty.
@@ -100,7 +101,10 @@ impl Invocation {
             Command::Devices => self.list_devices()?,
             Command::Cache { clear } => show_cache(clear)?,
             Command::Completions { shell } => output::write(&completions(shell))?,
-            Command::Worker { device } => worker::serve(self.open_device(Some(&device))?),
+            Command::Worker { device, tensile: false } => {
+                worker::serve::<RandomInputs>(self.open_device(Some(&device))?)
+            }
+            Command::Worker { device, tensile: true } => worker::serve::<Client>(self.open_device(Some(&device))?),
         }
         Ok(true)
     }

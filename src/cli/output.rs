@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 static IS_CLOSED: AtomicBool = AtomicBool::new(false);
 
 /// Writes to standard output. A closed pipe is no error, so that the command still writes its files.
-pub(crate) fn write(bytes: &[u8]) -> Result<(), Error> {
+pub(super) fn write(bytes: &[u8]) -> Result<(), Error> {
     let mut output = io::stdout().lock();
     match output.write_all(bytes).and_then(|()| output.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => {
@@ -21,7 +21,7 @@ pub(crate) fn write(bytes: &[u8]) -> Result<(), Error> {
 }
 
 /// Writes a line to standard output.
-pub(crate) fn say(line: impl Display) -> Result<(), Error> {
+pub(super) fn say(line: impl Display) -> Result<(), Error> {
     write(format!("{line}\n").as_bytes())
 }
 
@@ -31,7 +31,7 @@ pub(super) fn is_closed() -> bool {
 }
 
 /// Writes a remark to standard error.
-pub(crate) fn note(line: impl Display) {
+pub(super) fn note(line: impl Display) {
     let _ = writeln!(io::stderr(), "note: {line}");
 }
 

@@ -94,6 +94,7 @@ pub(super) fn run(options: &Run, invocation: &Invocation) -> miette::Result<()> 
     say(format!("schedule: {}", kernel.schedule()))?;
     say(format!("from:     {origin}"))?;
 
+    let data = Arc::new(data);
     let harness = Harness::new(&device, &data, 0)?;
     let seconds = harness.rough_time(&kernel, harness.run(&kernel)?)?;
     say(format!("time:     {}{}", duration(seconds), if device::is_simulator(info) { " to simulate" } else { "" }))?;

@@ -1,20 +1,19 @@
 //! `tensile` and `import`.
 
+use super::Invocation;
+use super::arguments::{FileOptions, Import, Tensile};
 use super::claims::Claims;
 use super::options::read_tunings;
 use super::output::{self, note};
-use super::{Invocation, values};
 use crate::api::cache::Cache;
 use crate::api::device::Destination;
 use crate::api::tunings::Tunings;
 use crate::api::{Error, files};
 use crate::tensile::{self, File, Session};
-use clap::Args;
 use einsmith_compiler::target::Target;
 use einsmith_runtime::Device;
 use itertools::Itertools;
 use std::fs;
-use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,62 +24,6 @@ const USUAL_TARGETS: [&str; 2] = ["gfx942", "sm_90a"];
 /// Where in its folder `tensile` writes, and how far down from there.
 const RESULT_FOLDERS: [&str; 4] = ["1_BenchmarkProblems", "2_BenchmarkData", "3_LibraryLogic", "4_LibraryClient"];
 const RESULT_DEPTH: usize = 3;
-
-/// A Tensile file, and what changes its meaning.
-#[derive(Args)]
-struct FileOptions {
-    /// A Tensile configuration, or a logic file
-    #[arg(value_name = "CONFIG.yaml")]
-    config: PathBuf,
-    /// Take the sizes from this list of ProblemSizes
-    #[arg(long, value_name = "SIZES.yaml")]
-    sizes: Option<PathBuf>,
-    /// Keep only this many sizes of each group, the smallest
-    #[arg(long, value_name = "N")]
-    max_sizes: Option<NonZeroUsize>,
-    /// Override the file's GlobalParameters
-    #[arg(long, value_name = "K=V", num_args = 1.., value_parser = assignment)]
-    global_parameters: Vec<(String, String)>,
-}
-
-#[derive(Args)]
-pub(super) struct Tensile {
-    #[command(flatten)]
-    file: FileOptions,
-    /// The folder for the results
-    #[arg(value_name = "OUTDIR", required_unless_present = "describe")]
-    folder: Option<PathBuf>,
-    /// Print what each group means, as JSON, and run nothing
-    #[arg(long)]
-    describe: bool,
-    /// cuda[:N], hip[:N], cpu or sim:TARGET [default: the first GPU, else cpu]
-    #[arg(long)]
-    device: Option<String>,
-    /// The number of the GPU [default: the global parameter Device]
-    #[arg(short = 'd', value_name = "N")]
-    device_number: Option<u16>,
-    /// Run only this many candidates of each group, the best by the cost model
-    #[arg(long, value_name = "N")]
-    max_candidates: Option<usize>,
-    /// Start no more candidates after this long
-    #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
-    budget: Option<f64>,
-    /// The tuning file for einsmith's own choice [default: tunings.jsonl in the cache folder]
-    #[arg(long, value_name = "FILE")]
-    tunings: Option<PathBuf>,
-}
-
-#[derive(Args)]
-pub(super) struct Import {
-    #[command(flatten)]
-    file: FileOptions,
-    /// What to write schedules for [default: the file's architecture, gfx942 and sm_90a]
-    #[arg(long, value_delimiter = ',')]
-    target: Vec<String>,
-    /// Also add the table of a logic file to this tuning file
-    #[arg(long, value_name = "FILE")]
-    tunings: Option<PathBuf>,
-}
 
 pub(super) fn tensile(options: &Tensile, invocation: &Invocation) -> miette::Result<bool> {
     let file = options.file.read()?;
@@ -94,13 +37,16 @@ pub(super) fn tensile(options: &Tensile, invocation: &Invocation) -> miette::Res
     let device = options.open_device(&file, invocation)?;
     let session = Session {
         destination: Destination::of_device(device.info(), None)?,
+        launcher: invocation.workers_for(device.info()),
         device,
         tunings: read_tunings(options.tunings.as_deref(), &Cache::of_user())?,
         max_candidates: options.max_candidates,
         max_sizes: options.file.max_sizes.map(usize::from),
         budget: options.budget.map(Duration::from_secs_f64),
+        print: output::say,
+        report: output::complain,
     };
-    tensile::run(&file, &session, folder, output::complain)
+    tensile::run(&file, &session, folder)
 }
 
 pub(super) fn import(options: &Import) -> miette::Result<()> {
@@ -181,9 +127,4 @@ impl Tensile {
         };
         invocation.open_device(Some(&chosen))
     }
-}
-
-fn assignment(text: &str) -> Result<(String, String), String> {
-    let (key, value) = text.split_once('=').ok_or("expected a name and a value, such as NumElementsToValidate=-1")?;
-    Ok((key.trim().into(), value.trim().into()))
 }

@@ -12,7 +12,7 @@ use crate::api::tunings::Tunings;
 use crate::api::{Error, device};
 use crate::measure::bench::table::duration;
 use crate::measure::workload::Workload;
-use crate::tune::slurm::{self, Sweep};
+use crate::tune::slurm::{self, JobArray};
 use crate::tune::{Budget, Observer, Search, Trial, Tuner};
 use indicatif::{ProgressBar, ProgressStyle};
 use itertools::Itertools;
@@ -59,7 +59,7 @@ pub(super) fn tune(options: &Tune, invocation: &Invocation) -> miette::Result<bo
 fn submit(options: &Tune, invocation: &Invocation, shards: u32, tunings: &Path) -> miette::Result<bool> {
     options.schedule.parse()?;
     let (Invocation { launcher, arguments, .. }, wait) = (invocation, options.slurm.wait);
-    let jobs = Sweep { launcher, arguments, shards, tunings, options: &options.slurm.sbatch, wait }.submit()?;
+    let jobs = JobArray { launcher, arguments, shards, tunings, options: &options.slurm.sbatch, wait }.submit()?;
     say(format!(
         "job array {} tunes {shards} shards, and job {} merges them into {}",
         jobs.array,

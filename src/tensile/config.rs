@@ -6,7 +6,7 @@ use super::fork::Fork;
 use super::globals::Globals;
 use super::node::{Node, Value};
 use super::problem::ProblemType;
-use super::sizes::{self, Size, Sizes};
+use super::sizes::{self, ProblemSizes, Size};
 use itertools::Itertools;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -44,7 +44,7 @@ pub struct Group {
     pub name: String,
     pub problem: Arc<ProblemType>,
     pub fork: Fork,
-    pub sizes: Sizes,
+    pub sizes: ProblemSizes,
     /// From a logic file, the candidate that is best for each size.
     pub winners: Option<Vec<u64>>,
     dialect: Dialect,
@@ -127,9 +127,9 @@ impl Config {
         }
         let last_stage = group.get("BenchmarkFinalParameters").map(Node::list).transpose()?;
         let sizes = match last_stage.and_then(<[Node]>::first) {
-            Some(first) if first.entry("ProblemSizes").is_some_and(Node::is_null) => Sizes::default(),
-            Some(first) => Sizes::read(problem, first.require("ProblemSizes")?)?,
-            None => Sizes::fallback(problem),
+            Some(first) if first.entry("ProblemSizes").is_some_and(Node::is_null) => ProblemSizes::default(),
+            Some(first) => ProblemSizes::read(problem, first.require("ProblemSizes")?)?,
+            None => ProblemSizes::fallback(problem),
         };
         self.size_count += sizes.count();
         sizes::check_count(self.size_count, group)?;
@@ -150,11 +150,11 @@ impl Config {
             _ => Err(row.expected("[size, [solution, speed]]")),
         };
         let (sizes, winners) = table.list()?.iter().map(row).process_results(|rows| rows.unzip())?;
-        self.push(&problem, fork, Sizes::exact(sizes), Some(winners));
+        self.push(&problem, fork, ProblemSizes::exact(sizes), Some(winners));
         Ok(())
     }
 
-    fn push(&mut self, problem: &Arc<ProblemType>, fork: Fork, sizes: Sizes, winners: Option<Vec<u64>>) {
+    fn push(&mut self, problem: &Arc<ProblemType>, fork: Fork, sizes: ProblemSizes, winners: Option<Vec<u64>>) {
         let number = self.counts.entry(problem.name()).or_default();
         let name = format!("{}_{number:02}", problem.name());
         *number += 1;
@@ -165,7 +165,7 @@ impl Config {
     pub fn replace_sizes(&mut self, list: &Node) -> Read<()> {
         self.size_count = 0;
         for group in &mut self.groups {
-            (group.sizes, group.winners) = (Sizes::read(&group.problem, list)?, None);
+            (group.sizes, group.winners) = (ProblemSizes::read(&group.problem, list)?, None);
             // A later report would point into the wrong file.
             group.sizes.refusal.take().map_or(Ok(()), Err)?;
             self.size_count += group.sizes.count();

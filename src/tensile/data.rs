@@ -2,16 +2,18 @@
 
 use super::error::Read;
 use super::node::Node;
+use crate::measure::harness::Contents;
 use einsmith_runtime::{Element, Kind, Number};
 use num_complex::Complex64;
-use std::borrow::Cow;
-use std::ops::Range;
+use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock, Mutex};
 
 /// Constant and random data repeat after this many elements. It is prime, so no likely mistake in an address is a
 /// multiple of it.
 pub const PERIOD: usize = 65521;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Fill {
     Zero,
     One,
@@ -102,9 +104,8 @@ fn fraction_mask(element: Element) -> u128 {
 }
 
 /// The contents of one tensor.
-#[derive(Clone, Debug)]
-pub struct Data {
-    pub element: Element,
+pub struct Values {
+    element: Element,
     fill: Fill,
     /// One period of the values, if they repeat.
     pool: Vec<Complex64>,
@@ -112,19 +113,28 @@ pub struct Data {
     bytes: Vec<u8>,
 }
 
-impl Data {
-    pub fn new(fill: Fill, element: Element, seed: u64) -> Data {
+impl Values {
+    /// They are made once, since each of many sizes needs the same.
+    pub fn shared(fill: Fill, element: Element, seed: u64) -> Arc<Values> {
+        type Key = (Fill, Element, u64);
+        static MADE: LazyLock<Mutex<HashMap<Key, Arc<Values>>>> = LazyLock::new(Mutex::default);
+        let mut made = MADE.lock().expect("no thread panics while it makes values");
+        Arc::clone(made.entry((fill, element, seed)).or_insert_with(|| Arc::new(Values::new(fill, element, seed))))
+    }
+
+    fn new(fill: Fill, element: Element, seed: u64) -> Values {
         let mut random = fastrand::Rng::with_seed(seed);
         let count = if fill.repeats() { PERIOD } else { 0 };
         let pool: Vec<_> = (0..count).map(|_| complex(fill.draw(element, &mut random))).collect();
-        Data { element, fill, bytes: encode(pool.iter().copied(), element), pool }
+        Values { element, fill, bytes: encode(pool.iter().copied(), element), pool }
     }
 
-    /// The memory of the elements at `offsets`.
-    pub fn encoded(&self, offsets: Range<usize>, axes: &[(i64, i64); 2]) -> Cow<'_, [u8]> {
-        let width = self.element.bytes() as usize;
-        let computed = || encode(offsets.clone().map(|offset| self.at(offset, axes)), self.element).into();
-        self.bytes.get(offsets.start * width..offsets.end * width).map_or_else(computed, Cow::Borrowed)
+    /// The memory of a tensor whose first two axes have these extents and strides.
+    pub fn contents(self: Arc<Values>, axes: [(i64, i64); 2]) -> Contents {
+        if self.repeats() {
+            return Contents::Repeated(self.bytes.clone());
+        }
+        Contents::Computed(Box::new(move |offsets| encode(offsets.map(|offset| self.at(offset, &axes)), self.element)))
     }
 
     pub fn repeats(&self) -> bool {
@@ -194,7 +204,7 @@ mod tests {
     #[test]
     fn patterns_follow_the_strides() {
         let column =
-            |fill| [20, 21, 22].map(|offset| Data::new(fill, Element::F32, 0).at(offset, &[(3, 1), (4, 10)]).re);
+            |fill| [20, 21, 22].map(|offset| Values::new(fill, Element::F32, 0).at(offset, &[(3, 1), (4, 10)]).re);
         assert_eq!(column(Fill::Coordinate(0)), [0.0, 1.0, 2.0]);
         assert_eq!(column(Fill::Coordinate(1)), [2.0; 3]);
         assert_eq!(column(Fill::Identity), [0.0, 0.0, 1.0]);

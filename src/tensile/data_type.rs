@@ -1,6 +1,7 @@
 //! Tensile's element types.
 
 use einsmith_runtime::Element;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// A row of Tensile's table of types.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,5 +75,18 @@ impl DataType {
 
     pub fn bytes(self) -> i64 {
         i64::from(self.element().bytes()) * self.packed
+    }
+}
+
+/// As its number.
+impl Serialize for DataType {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_i64(self.number() as i64)
+    }
+}
+
+impl<'de> Deserialize<'de> for DataType {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<DataType, D::Error> {
+        DataType::numbered(i64::deserialize(deserializer)?).ok_or_else(|| de::Error::custom("no type has this number"))
     }
 }

@@ -3,7 +3,7 @@
 //! This reads flat memory through Tensile's strides and shares nothing with the translation into source, so a run
 //! checks the translation as well as the kernel.
 
-use super::data::{Data, PERIOD, complex, number};
+use super::data::{PERIOD, Values, complex, number};
 use super::globals::Globals;
 use super::problem::{Operand, ProblemType};
 use super::sizes::Size;
@@ -12,6 +12,7 @@ use itertools::iproduct;
 use num_complex::Complex64;
 use rayon::prelude::*;
 use std::ops::Range;
+use std::sync::Arc;
 
 /// The most results that are compared for one size.
 pub const MOST_VALIDATED: u64 = 1 << 24;
@@ -27,7 +28,7 @@ pub struct Sample {
 }
 
 /// The results to compare, in the order of memory. `data` is that of A, B and C.
-pub fn samples(problem: &ProblemType, size: &Size, globals: &Globals, data: &[Data]) -> Vec<Sample> {
+pub fn samples(problem: &ProblemType, size: &Size, globals: &Globals, data: &[Arc<Values>]) -> Vec<Sample> {
     let extents = &size.extents[..problem.result_rank];
     let ordinals = ordinals(extents.iter().product::<i64>() as u64, globals.elements_to_validate);
     if ordinals.is_empty() {
@@ -124,7 +125,7 @@ pub fn is_close(found: Complex64, expected: Complex64, problem: &ProblemType) ->
 
 /// How the terms of a sum read one operand.
 struct Walk<'a> {
-    data: &'a Data,
+    data: &'a Values,
     axes: [(i64, i64); 2],
     operand: &'a Operand,
     size: &'a Size,
@@ -136,7 +137,7 @@ struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    fn new(problem: &'a ProblemType, size: &'a Size, tensor: usize, data: &'a Data) -> Walk<'a> {
+    fn new(problem: &'a ProblemType, size: &'a Size, tensor: usize, data: &'a Values) -> Walk<'a> {
         let (operand, extents, packed) = (&problem.operands[tensor], &size.extents, problem.data.packed);
         let stride = |index| size.strides[tensor].get(operand.position(index)).copied().unwrap_or(0);
         let windows = operand.padding.iter().zip(&size.padding[tensor]).map(|(pad, &[start, end])| {

@@ -1,7 +1,7 @@
 //! The entry point of the fuzz target.
 
 use super::candidate::Candidate;
-use super::subject::Subject;
+use super::sweep::Sweep;
 use super::{File, import, solution};
 use crate::api::device::Destination;
 
@@ -22,15 +22,15 @@ pub fn read(text: &str) {
     let supported = file.config.groups.iter().filter(|group| group.check_supported().is_ok());
     for group in supported.filter(|group| group.sizes.count() <= MOST_SIZES).take(FEW) {
         group.sizes.ends(&group.problem, file.config.globals.sort_problems);
-        let subject = match Subject::new(group, &file.config.globals, &destination, Some(FEW)) {
-            Ok(subject) => subject,
+        let sweep = match Sweep::new(group, &file.config.globals, &destination, Some(FEW)) {
+            Ok(sweep) => sweep,
             Err(report) if report.is::<einsmith_runtime::CallError>() => continue,
             Err(report) => panic!("{report:?}"),
         };
-        import::formatted(&subject, Vec::new()).expect("the translation is valid source");
+        import::formatted(&sweep, Vec::new()).expect("the translation is valid source");
         for ordinal in (0..group.fork.count()).rev().take(FEW) {
-            let Ok(Candidate { conditions, .. }) = subject.candidate(ordinal) else { continue };
-            subject.largest(&conditions);
+            let Ok(Candidate { conditions, .. }) = sweep.candidate(ordinal) else { continue };
+            sweep.largest(&conditions);
             solution::name(group, ordinal);
         }
     }

@@ -4,8 +4,8 @@ use super::data::Fill;
 use super::error::{Note, Read};
 use super::node::Node;
 use super::problem::ProblemType;
-use super::sizes::MAX_EXTENT;
-use einsmith_runtime::Number;
+use einsmith_runtime::{LARGEST_EXTENT, Number};
+use serde::{Deserialize, Serialize};
 
 /// Those that are obeyed, then those for Tensile's build, its clocks and its printing, which change nothing here.
 const KEYS: &str = "NumElementsToValidate ValidationMaxToPrint ValidationPrintValids NumBenchmarks SyncsPerBenchmark
@@ -26,7 +26,7 @@ const KEYS: &str = "NumElementsToValidate ValidationMaxToPrint ValidationPrintVa
     PrintTiming PristineOnGPU RuntimeLanguage SeparateArchitectures ShortNames ShowProgressBar SleepPercent
     SolutionSelectionAlg ValidateLibrary WavefrontWidth";
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Globals {
     /// How many results to compare; `None` for all.
     pub elements_to_validate: Option<u64>,
@@ -105,7 +105,7 @@ impl Globals {
     fn set(&mut self, name: &str, value: &Node) -> Read<()> {
         let count = |least| Ok(value.integer_in(0..=1_000_000)?.max(least) as u32);
         let operand_fill = || if value.integer()? == -1 { Ok(None) } else { Fill::read(value).map(Some) };
-        let offset = || value.integer_in(0..=MAX_EXTENT);
+        let offset = || value.integer_in(0..=LARGEST_EXTENT);
         match name {
             "NumElementsToValidate" => self.elements_to_validate = value.integer_in(-1..=i64::MAX)?.try_into().ok(),
             "ValidationMaxToPrint" => self.mismatches_to_print = value.integer()?.try_into().unwrap_or(usize::MAX),

@@ -5,7 +5,7 @@ use super::candidate::Candidate;
 use super::config::Group;
 use super::rank::Ranking;
 use super::source::{Translation, sizes_block};
-use super::subject::{Case, Subject};
+use super::sweep::{Case, Sweep};
 use crate::api::device::Destination;
 use crate::api::tunings::Tuning;
 use einsmith_compiler::ProgramPlan;
@@ -22,8 +22,8 @@ const SHOWN: usize = 4;
 /// One contraction for each group, with a `schedule` block for each of `targets` that a candidate fits.
 pub fn import(file: &File, targets: &[Destination], max_sizes: Option<usize>) -> miette::Result<String> {
     let contraction = |group: &Group| {
-        let subjects: Vec<_> = targets.iter().map(|target| subject(file, group, target, max_sizes)).try_collect()?;
-        formatted(&subjects[0], subjects.iter().flat_map(schedule_blocks).collect())
+        let sweeps: Vec<_> = targets.iter().map(|target| sweep(file, group, target, max_sizes)).try_collect()?;
+        formatted(&sweeps[0], sweeps.iter().flat_map(schedule_blocks).collect())
     };
     file.config.groups.iter().map(contraction).process_results(|mut contractions| contractions.join("\n"))
 }
@@ -36,30 +36,30 @@ pub fn tunings(file: &File, targets: &[Destination], max_sizes: Option<usize>) -
     };
     let mut tunings = Vec::new();
     for target in targets {
-        let subject = subject(file, group, target, max_sizes)?;
+        let sweep = sweep(file, group, target, max_sizes)?;
         tunings.extend(
-            tuned(&subject)
+            tuned(&sweep)
                 .into_iter()
-                .map(|(case, plan)| Tuning::new(&subject.program, target, &case.problem, plan.schedules(), None)),
+                .map(|(case, plan)| Tuning::new(&sweep.program, target, &case.problem, plan.schedules(), None)),
         );
     }
     Ok(tunings)
 }
 
-fn subject<'a>(
+fn sweep<'a>(
     file: &'a File,
     group: &'a Group,
     target: &'a Destination,
     max_sizes: Option<usize>,
-) -> miette::Result<Subject<'a>> {
+) -> miette::Result<Sweep<'a>> {
     group.check_supported().map_err(|refusal| file.locate(refusal))?;
-    Subject::new(group, &file.config.globals, target, max_sizes)
+    Sweep::new(group, &file.config.globals, target, max_sizes)
 }
 
 /// The source of a group, with `schedules` after its sizes.
-pub fn formatted(subject: &Subject, schedules: Vec<String>) -> miette::Result<String> {
-    let (group, translation) = (subject.group, Translation::new(subject.group));
-    let blocks = subject.cases.iter().map(|case| sizes_block(&translation.call(&case.size, subject.globals))).unique();
+pub fn formatted(sweep: &Sweep, schedules: Vec<String>) -> miette::Result<String> {
+    let (group, translation) = (sweep.group, Translation::new(sweep.group));
+    let blocks = sweep.cases.iter().map(|case| sizes_block(&translation.call(&case.size, sweep.globals))).unique();
     let mut blocks = blocks.collect_vec();
     let hidden = blocks.drain(MOST_SIZES.min(blocks.len())..).count();
     blocks.extend((hidden > 0).then(|| format!("# {hidden} more sizes are left out.")));
@@ -78,14 +78,14 @@ pub fn formatted(subject: &Subject, schedules: Vec<String>) -> miette::Result<St
 }
 
 /// A logic file's sizes, each with the schedule that it records as the best, where the target accepts that.
-fn tuned<'a>(subject: &'a Subject) -> Vec<(&'a Case, ProgramPlan)> {
-    let (group, Some(winners)) = (subject.group, &subject.group.winners) else { return Vec::new() };
+fn tuned<'a>(sweep: &'a Sweep) -> Vec<(&'a Case, ProgramPlan)> {
+    let (group, Some(winners)) = (sweep.group, &sweep.group.winners) else { return Vec::new() };
     let winners: HashMap<_, _> = group.sizes.iter(&group.problem).zip(winners).collect();
     let tuned = |case: &'a Case| {
-        let schedules = lenient(subject.candidate(*winners[&case.size]).ok()?).schedules();
-        Some((case, subject.plan(case, &schedules).ok()?))
+        let schedules = lenient(sweep.candidate(*winners[&case.size]).ok()?).schedules();
+        Some((case, sweep.job(case).plan_candidate(&schedules).ok()?))
     };
-    subject.cases.par_iter().filter_map(tuned).collect()
+    sweep.cases.par_iter().filter_map(tuned).collect()
 }
 
 /// The candidate without its demands on sizes, which the compiler finds out for itself in a call.
@@ -94,10 +94,10 @@ fn lenient(mut candidate: Candidate) -> Candidate {
     candidate
 }
 
-fn schedule_blocks(subject: &Subject) -> Vec<String> {
-    let (target, mut ranking) = (subject.destination.target.name, Ranking::new(subject));
-    let candidates = ranking.take(subject, SHOWN).into_iter().map(|(_, candidate)| {
-        let is_for_all = subject.cases.iter().all(|case| subject.admits(&candidate.conditions, case));
+fn schedule_blocks(sweep: &Sweep) -> Vec<String> {
+    let (target, mut ranking) = (sweep.destination.target.name, Ranking::new(sweep));
+    let candidates = ranking.take(sweep, SHOWN).into_iter().map(|(_, candidate)| {
+        let is_for_all = sweep.cases.iter().all(|case| sweep.admits(&candidate.conditions, case));
         if is_for_all { candidate } else { lenient(candidate) }.schedule
     });
     let mut lines = candidates.unique().map(|schedule| format!("schedule {target} {{ {schedule} }}"));
@@ -107,12 +107,12 @@ fn schedule_blocks(subject: &Subject) -> Vec<String> {
         return vec![format!("\n# No candidate fits {target}: {reason}.")];
     };
     let heading =
-        format!("\n# By the cost model, the best of {} candidates on {target}.", subject.group.fork.permutations);
-    let tuned = tuned(subject)
+        format!("\n# By the cost model, the best of {} candidates on {target}.", sweep.group.fork.permutations);
+    let tuned = tuned(sweep)
         .into_iter()
         .take(MOST_SIZES)
         .map(|(case, plan)| format!("# Tuned for {:?}: {}", case.size.extents, plan.schedules()));
-    let others = if subject.group.winners.is_some() {
+    let others = if sweep.group.winners.is_some() {
         tuned.collect_vec()
     } else {
         lines.map(|line| format!("# {line}")).collect()

@@ -1,17 +1,17 @@
 //! What a run prints: Tensile's line for each kernel and size, and comments that start with `#`.
 
 use super::Session;
-use super::benchmark::{Benchmark, Kernel};
+use super::benchmark::Benchmark;
+use super::client::{Outcome, Validation};
 use super::config::Config;
 use super::expected::MOST_VALIDATED;
 use super::globals::Globals;
 use super::problem::letter;
 use super::rank::Ranking;
-use super::subject::{Case, Subject};
-use super::trial::{Outcome, Validation};
+use super::sweep::{Case, Sweep};
 use crate::api::Error;
 use crate::api::device::is_simulator;
-use crate::cli::output::say;
+use crate::api::job::CompiledCandidate;
 use einsmith_compiler::target::Backend;
 use itertools::Itertools;
 
@@ -22,11 +22,12 @@ const MAIN_REASONS: usize = 5;
 
 pub struct Log<'a> {
     pub globals: &'a Globals,
+    pub print: fn(String) -> Result<(), Error>,
 }
 
 impl Log<'_> {
     pub fn comment(&self, text: impl AsRef<str>) -> Result<(), Error> {
-        text.as_ref().lines().try_for_each(|line| say(format!("# {line}")))
+        text.as_ref().lines().try_for_each(|line| (self.print)(format!("# {line}")))
     }
 
     /// Says once what becomes of each parameter in the file.
@@ -48,25 +49,25 @@ impl Log<'_> {
             .try_for_each(|(heading, names)| self.comment(format!("{heading}: {names}")))
     }
 
-    pub fn group(&self, subject: &Subject) -> Result<(), Error> {
-        let (group, rank) = (subject.group, subject.group.problem.result_rank);
-        let (kept, all) = (subject.cases.len(), group.sizes.count());
+    pub fn group(&self, sweep: &Sweep) -> Result<(), Error> {
+        let (group, rank) = (sweep.group, sweep.group.problem.result_rank);
+        let (kept, all) = (sweep.cases.len(), group.sizes.count());
         self.comment(format!("Group {}: {}, {kept} of {all} sizes", group.name, group.problem.einsum()))?;
         let wanted = self.globals.elements_to_validate.unwrap_or(u64::MAX);
         let results = |case: &Case| case.size.extents[..rank].iter().product::<i64>() as u64;
-        if subject.cases.iter().any(|case| results(case).min(wanted) / 2 >= MOST_VALIDATED) {
+        if sweep.cases.iter().any(|case| results(case).min(wanted) / 2 >= MOST_VALIDATED) {
             self.comment(format!("About {MOST_VALIDATED} results are validated for each of the largest sizes"))?;
         }
-        say(COLUMNS)
+        (self.print)(COLUMNS.to_owned())
     }
 
-    /// `entrant` is its number and how many are planned.
+    /// `solution` is its number and how many are planned.
     pub fn run(
         &self,
         benchmark: &Benchmark,
-        [entrant, planned]: [usize; 2],
+        [solution, planned]: [usize; 2],
         case: usize,
-        kernel: Option<&Kernel>,
+        kernel: Option<&CompiledCandidate>,
         outcome: &Outcome,
         is_best: bool,
     ) -> Result<(), Error> {
@@ -74,24 +75,24 @@ impl Log<'_> {
         if !is_wanted && outcome.validation != Validation::Failed {
             return Ok(());
         }
-        let (subject, name) = (&benchmark.subject, &benchmark.entrants[entrant].name);
-        let progress = format!("{case}/{},{entrant}/{}", subject.cases.len() - 1, planned - 1);
-        let (operation, extents) = (operation(subject), extents(&subject.cases[case]));
+        let (sweep, name) = (&benchmark.sweep, &benchmark.solutions[solution].name);
+        let progress = format!("{case}/{},{solution}/{}", sweep.cases.len() - 1, planned - 1);
+        let (operation, extents) = (operation(sweep), extents(&sweep.cases[case]));
         let common = format!("{progress},{operation},\"{extents}\",{name},{}", word(outcome.validation));
-        let schedule = kernel.map_or("", |kernel| &kernel.variant().schedule);
+        let schedule = kernel.map_or("", |kernel| &kernel.variant.schedule);
         if outcome.seconds.is_empty() {
-            say(format!("0,{common},-1,-1,-1,\"{schedule}\""))?;
+            (self.print)(format!("0,{common},-1,-1,-1,\"{schedule}\""))?;
         }
         for (pass, seconds) in outcome.seconds.iter().enumerate() {
-            let (gflops, of_floor) = (gflops(subject, case, *seconds), benchmark.floors[case] / seconds);
-            say(format!("{pass},{common},{:.3},{gflops},{of_floor:.3},\"{schedule}\"", seconds * 1e6))?;
+            let (gflops, of_floor) = (gflops(sweep, case, *seconds), benchmark.floors[case] / seconds);
+            (self.print)(format!("{pass},{common},{:.3},{gflops},{of_floor:.3},\"{schedule}\"", seconds * 1e6))?;
         }
         outcome.remarks.iter().try_for_each(|remark| self.comment(remark))
     }
 
     /// Accounts for every candidate of the file, and names the winners.
     pub fn ranking(&self, benchmark: &Benchmark, ranking: &Ranking, limit: &str) -> Result<(), Error> {
-        let (kept, forked) = (benchmark.entrants.len() - 1, benchmark.subject.group.fork.permutations);
+        let (kept, forked) = (benchmark.solutions.len() - 1, benchmark.sweep.group.fork.permutations);
         let (merged, rejected) = (forked - u128::from(ranking.distinct), ranking.rejections.values().sum::<u64>());
         let left = ranking.distinct - rejected - kept as u64;
         let left = if left > 0 { format!(", {left} left out by {limit}") } else { String::new() };
@@ -110,11 +111,11 @@ impl Log<'_> {
             let Some(winner) = winner else { continue };
             self.comment(format!(
                 "Winner {}: {}, {:.3} us, {:.3} of the floor: {}",
-                extents(&benchmark.subject.cases[case]),
-                benchmark.entrants[winner.entrant].name,
+                extents(&benchmark.sweep.cases[case]),
+                benchmark.solutions[winner.solution].name,
                 winner.seconds * 1e6,
                 benchmark.floors[case] / winner.seconds,
-                winner.kernel.variant().schedule
+                winner.kernel.variant.schedule
             ))?;
         }
         let mut tally = benchmark.tally.iter().map(|(validation, count)| format!("{count} {}", word(*validation)));
@@ -122,19 +123,19 @@ impl Log<'_> {
         self.exit(benchmark.failures())
     }
 
-    pub fn rerun(&self, subject: &Subject, case: &Case, outcome: &Outcome) -> Result<(), Error> {
-        self.comment(format!("Library {} {}: {}", subject.group.name, extents(case), word(outcome.validation)))?;
+    pub fn rerun(&self, sweep: &Sweep, case: &Case, outcome: &Outcome) -> Result<(), Error> {
+        self.comment(format!("Library {} {}: {}", sweep.group.name, extents(case), word(outcome.validation)))?;
         outcome.remarks.iter().try_for_each(|remark| self.comment(remark))
     }
 
     pub fn exit(&self, failures: usize) -> Result<(), Error> {
-        say(format!("clientExit={failures} ({})", if failures == 0 { "PASS" } else { "ERROR" }))
+        (self.print)(format!("clientExit={failures} ({})", if failures == 0 { "PASS" } else { "ERROR" }))
     }
 }
 
 /// The speed of a run, in digits that every reader of CSV or YAML takes for a number.
-pub fn gflops(subject: &Subject, case: usize, seconds: f64) -> String {
-    format!("{:.3}", subject.flops(&subject.cases[case]) / seconds.max(1e-9) / 1e9)
+pub fn gflops(sweep: &Sweep, case: usize, seconds: f64) -> String {
+    format!("{:.3}", sweep.flops(&sweep.cases[case]) / seconds.max(1e-9) / 1e9)
 }
 
 fn extents(case: &Case) -> String {
@@ -142,8 +143,8 @@ fn extents(case: &Case) -> String {
 }
 
 /// Such as `Contraction_l_Ailk_Bljk_Cijk_Dijk`.
-fn operation(subject: &Subject) -> String {
-    let problem = &subject.group.problem;
+fn operation(sweep: &Sweep) -> String {
+    let problem = &sweep.group.problem;
     let [a, b, c, d] = problem.tensor_indices().map(|indices| indices.into_iter().map(letter).join(""));
     format!("Contraction_{}_A{a}_B{b}_C{c}_D{d}", problem.summed().map(letter).join(""))
 }

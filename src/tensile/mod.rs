@@ -2,13 +2,14 @@
 //!
 //! A file is read into groups (`config`). A group's problem type becomes source text (`source`) and each combination
 //! of its parameters a schedule (`candidate`), so nothing here is lower than the language. A run ranks the candidates
-//! (`rank`), tries them (`benchmark`), and writes Tensile's files and a library (`run`).
+//! (`rank`), has the tuner's worker processes try them (`trials`) in Tensile's way (`client`), and writes Tensile's
+//! files and a library (`run`).
 
 mod benchmark;
 mod candidate;
+mod client;
 mod conditions;
 mod config;
-mod convolution;
 mod data;
 mod data_type;
 mod describe;
@@ -31,15 +32,18 @@ mod run;
 mod sizes;
 mod solution;
 mod source;
-mod subject;
-mod trial;
+mod sweep;
+mod trials;
 mod yaml;
 
+pub(crate) use client::Client;
 pub(crate) use import::{import, tunings};
 pub(crate) use run::run;
 
+use crate::api::Error;
 use crate::api::device::Destination;
 use crate::api::tunings::Tunings;
+use crate::measure::worker::Launcher;
 use config::Config;
 use einsmith_runtime::Device;
 use error::{MOST_NOTES, Note, Read, ReadError};
@@ -103,12 +107,17 @@ impl File {
 /// Where and how much to run.
 pub(crate) struct Session {
     pub device: Arc<dyn Device>,
+    pub launcher: Launcher,
     pub destination: Destination,
     /// What `tune` has found, from which the compiler takes its own choice.
     pub tunings: Tunings,
     pub max_candidates: Option<usize>,
     pub max_sizes: Option<usize>,
     pub budget: Option<Duration>,
+    /// Takes each line of the log.
+    pub print: fn(String) -> Result<(), Error>,
+    /// Takes each failure after which the run goes on.
+    pub report: fn(Report),
 }
 
 fn source(name: &str, text: &str) -> NamedSource<Arc<str>> {

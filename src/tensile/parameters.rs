@@ -2,8 +2,8 @@
 
 use super::error::Read;
 use super::node::Node;
-use super::sizes::MAX_EXTENT;
 use einsmith_compiler::schedule::Schedule;
+use einsmith_runtime::LARGEST_EXTENT;
 use itertools::Itertools;
 
 /// The values that a parameter takes.
@@ -26,8 +26,8 @@ const MULTIPLE: Legal = Legal::Between(1, 1024);
 /// These become schedule items, or choose the sizes and tiles that a candidate is for. `Schedule` is einsmith's
 /// own, and stands in place of the other schedule items.
 const MAPPED: [(&str, Legal); 39] = [
-    ("AssertAIGreaterThanEqual", Legal::Between(-1, MAX_EXTENT)),
-    ("AssertAILessThanEqual", Legal::Between(-1, MAX_EXTENT)),
+    ("AssertAIGreaterThanEqual", Legal::Between(-1, LARGEST_EXTENT)),
+    ("AssertAILessThanEqual", Legal::Between(-1, LARGEST_EXTENT)),
     ("AssertAlphaValue", Legal::Between(-1, 1)),
     ("AssertBetaValue", Legal::Between(-1, 1)),
     ("AssertCEqualsD", SWITCH),
@@ -156,7 +156,7 @@ fn read_map(value: &Node) -> Read<Vec<(usize, i64)>> {
         }
         _ => {
             let entry =
-                |(at, to): &(Node, Node)| Ok((at.integer_in(0..=64)? as usize, to.integer_in(-1..=MAX_EXTENT)?));
+                |(at, to): &(Node, Node)| Ok((at.integer_in(0..=64)? as usize, to.integer_in(-1..=LARGEST_EXTENT)?));
             value.map()?.iter().map(entry).collect::<Read<_>>()?
         }
     };

@@ -1,7 +1,7 @@
 //! Merges, prunes and orders a group's candidates, keeping a few words of each.
 
 use super::candidate::Candidate;
-use super::subject::Subject;
+use super::sweep::Sweep;
 use itertools::Itertools;
 use rayon::prelude::*;
 use std::cmp::Reverse;
@@ -30,12 +30,12 @@ struct Entry {
 }
 
 impl Ranking {
-    pub fn new(subject: &Subject) -> Ranking {
+    pub fn new(sweep: &Sweep) -> Ranking {
         let mut ranking = Ranking { queue: VecDeque::new(), distinct: 0, rejections: BTreeMap::new() };
-        let entries = ranking.distinct_entries(subject);
+        let entries = ranking.distinct_entries(sweep);
         let families = entries.chunk_by(|a, b| a.family == b.family).collect_vec();
         let promise = |members: &&[Entry]| {
-            promise(subject, &family(subject.candidate(members[0].ordinal).map_err(|why| why.to_string())?))
+            promise(sweep, &family(sweep.candidate(members[0].ordinal).map_err(|why| why.to_string())?))
         };
         let promises: Vec<_> = families.par_iter().map(promise).collect();
         let mut ranked = Vec::new();
@@ -55,12 +55,12 @@ impl Ranking {
     }
 
     /// One entry for each distinct candidate, with the members of a family together.
-    fn distinct_entries(&mut self, subject: &Subject) -> Vec<Entry> {
+    fn distinct_entries(&mut self, sweep: &Sweep) -> Vec<Entry> {
         let digest = |candidate: &Candidate| BuildHasherDefault::<DefaultHasher>::default().hash_one(candidate);
-        let (mut entries, rejected): (Vec<_>, Vec<_>) = (0..subject.group.fork.count())
+        let (mut entries, rejected): (Vec<_>, Vec<_>) = (0..sweep.group.fork.count())
             .into_par_iter()
             .map(|ordinal| {
-                subject.candidate(ordinal).map(|it| Entry { digest: digest(&it), family: digest(&family(it)), ordinal })
+                sweep.candidate(ordinal).map(|it| Entry { digest: digest(&it), family: digest(&family(it)), ordinal })
             })
             .partition_map(|entry| entry.map_or_else(rayon::iter::Either::Right, rayon::iter::Either::Left));
         entries.sort_unstable();
@@ -75,13 +75,13 @@ impl Ranking {
     }
 
     /// The next `count` candidates that the compiler accepts, or as many as there are.
-    pub fn take(&mut self, subject: &Subject, count: usize) -> Vec<(u64, Candidate)> {
+    pub fn take(&mut self, sweep: &Sweep, count: usize) -> Vec<(u64, Candidate)> {
         let mut taken = Vec::new();
         while taken.len() < count && !self.queue.is_empty() {
             let ordinals = self.queue.drain(..self.queue.len().min(count - taken.len())).collect_vec();
             let check = |ordinal| {
-                let candidate = subject.candidate(ordinal).map_err(|why| why.to_string())?;
-                promise(subject, &candidate).map(|_| (ordinal, candidate))
+                let candidate = sweep.candidate(ordinal).map_err(|why| why.to_string())?;
+                promise(sweep, &candidate).map(|_| (ordinal, candidate))
             };
             for checked in ordinals.into_par_iter().map(check).collect::<Vec<_>>() {
                 match checked {
@@ -110,9 +110,9 @@ fn family(mut candidate: Candidate) -> Candidate {
 }
 
 /// How many sizes a candidate is for, and its estimate on the largest of them as a multiple of that size's floor.
-fn promise(subject: &Subject, candidate: &Candidate) -> Result<(usize, f64), String> {
-    let case = subject.largest(&candidate.conditions).ok_or("no size satisfies its Assert parameters")?;
-    let plan = subject.plan(case, &candidate.schedules()).map_err(|error| error.to_string())?;
-    let sizes = subject.cases.iter().filter(|case| subject.admits(&candidate.conditions, case)).count();
+fn promise(sweep: &Sweep, candidate: &Candidate) -> Result<(usize, f64), String> {
+    let case = sweep.largest(&candidate.conditions).ok_or("no size satisfies its Assert parameters")?;
+    let plan = sweep.job(case).plan_candidate(&candidate.schedules()).map_err(|error| error.to_string())?;
+    let sizes = sweep.cases.iter().filter(|case| sweep.admits(&candidate.conditions, case)).count();
     Ok((sizes, plan.estimate() / plan.floor().seconds.max(f64::MIN_POSITIVE)))
 }

@@ -4,7 +4,8 @@ use super::benchmark::Benchmark;
 use super::config::Group;
 use super::log::Log;
 use super::source::Translation;
-use super::subject::Subject;
+use super::sweep::Sweep;
+use super::trials::Trials;
 use super::{File, Session, import, library, output};
 use crate::api::{Error, files};
 use einsmith_runtime::{Executable, Library};
@@ -14,13 +15,14 @@ use std::time::Instant;
 
 const LIBRARY: &str = "4_LibraryClient/TensileLibrary.einlib";
 
-/// Runs `file` and writes the results under `folder`. A group that cannot run is given to `report`, and the others go
-/// on. Returns whether the run counts as a success.
-pub fn run(file: &File, session: &Session, folder: &Path, report: fn(miette::Report)) -> miette::Result<bool> {
-    let (start, config) = (Instant::now(), &file.config);
+/// Runs `file` and writes the results under `folder`. A group that cannot run is reported, and the others go on.
+/// Returns whether the run counts as a success.
+pub fn run(file: &File, session: &Session, folder: &Path) -> miette::Result<bool> {
+    let (start, config, report) = (Instant::now(), &file.config, session.report);
     std::fs::create_dir_all(folder).map_err(Error::writing(folder))?;
-    let log = Log { globals: &config.globals };
+    let log = Log { globals: &config.globals, print: session.print };
     log.start(config, session)?;
+    let mut trials = Trials::new(session, &log);
     let (mut benchmarks, mut refusals, mut all_ran) = (Vec::new(), Vec::new(), true);
     for (position, group) in config.groups.iter().enumerate() {
         if let Err(refusal) = group.check_supported() {
@@ -32,7 +34,7 @@ pub fn run(file: &File, session: &Session, folder: &Path, report: fn(miette::Rep
         let groups_left = (config.groups.len() - position) as u32;
         let deadline =
             session.budget.map(|budget| Instant::now() + budget.saturating_sub(start.elapsed()) / groups_left);
-        match run_group(file, group, session, deadline, folder, &log) {
+        match run_group(file, group, session, deadline, folder, &log, &mut trials) {
             Ok(benchmark) => benchmarks.push(benchmark),
             Err(error) => {
                 log.exit(1)?;
@@ -44,8 +46,8 @@ pub fn run(file: &File, session: &Session, folder: &Path, report: fn(miette::Rep
             return Ok(false);
         }
     }
-    let failures =
-        benchmarks.iter().map(Benchmark::failures).sum::<usize>() + finish(file, &benchmarks, session, folder, &log)?;
+    let failures = benchmarks.iter().map(Benchmark::failures).sum::<usize>()
+        + finish(file, &benchmarks, session, folder, &mut trials)?;
     refusals.iter().unique_by(ToString::to_string).for_each(|refusal| report(file.locate(refusal.clone())));
     if failures > 0 {
         report(miette::miette!(code = "tensile::failed", "{failures} runs failed; the log has each under FAILED"));
@@ -60,13 +62,14 @@ fn run_group<'a>(
     deadline: Option<Instant>,
     folder: &Path,
     log: &Log,
+    trials: &mut Trials,
 ) -> miette::Result<Benchmark<'a>> {
     let globals = &file.config.globals;
-    let subject = Subject::new(group, globals, &session.destination, session.max_sizes)?;
-    let source = import::formatted(&subject, Vec::new())?;
+    let sweep = Sweep::new(group, globals, &session.destination, session.max_sizes)?;
+    let source = import::formatted(&sweep, Vec::new())?;
     write(folder, &format!("1_BenchmarkProblems/{0}/00_Final/{0}.contraction", group.name), source.as_bytes())?;
-    log.group(&subject)?;
-    let benchmark = Benchmark::run(subject, session, deadline, log)?;
+    log.group(&sweep)?;
+    let benchmark = trials.run(sweep, deadline)?;
     let stem = format!("2_BenchmarkData/{}{}", group.name, if globals.csv_winner { "_CSVWinner" } else { "" });
     write(folder, &format!("{stem}.csv"), output::csv(&benchmark).as_bytes())?;
     write(folder, &format!("{stem}.yaml"), output::solutions(&benchmark).as_bytes())?;
@@ -74,7 +77,13 @@ fn run_group<'a>(
 }
 
 /// Writes the logic files and the library, and returns how many of the library's reruns fail.
-fn finish(file: &File, benchmarks: &[Benchmark], session: &Session, folder: &Path, log: &Log) -> miette::Result<usize> {
+fn finish(
+    file: &File,
+    benchmarks: &[Benchmark],
+    session: &Session,
+    folder: &Path,
+    trials: &mut Trials,
+) -> miette::Result<usize> {
     let (mut manifests, mut failures) = (Vec::new(), 0);
     for (name, members) in by_contraction(benchmarks) {
         if let Some(logic) = &file.config.logic {
@@ -87,7 +96,7 @@ fn finish(file: &File, benchmarks: &[Benchmark], session: &Session, folder: &Pat
             // SAFETY: the compiler made every variant.
             let executable = unsafe { Executable::new(&session.device, manifest.clone()) }?;
             for benchmark in members {
-                failures += benchmark.rerun(&executable, session, log)?;
+                failures += trials.rerun(benchmark, &executable)?;
             }
         }
         manifests.push(manifest);
@@ -103,7 +112,7 @@ fn finish(file: &File, benchmarks: &[Benchmark], session: &Session, folder: &Pat
 fn by_contraction<'a>(benchmarks: &'a [Benchmark<'a>]) -> Vec<(String, Vec<&'a Benchmark<'a>>)> {
     let mut found: Vec<(String, String, Vec<_>)> = Vec::new();
     for benchmark in benchmarks {
-        let (group, name) = (benchmark.subject.group, benchmark.subject.group.problem.name());
+        let (group, name) = (benchmark.sweep.group, benchmark.sweep.group.problem.name());
         let text = Translation::new(group).contraction(&name, &[]);
         match found.iter().position(|(_, other, _)| *other == text) {
             Some(position) => found[position].2.push(benchmark),

@@ -2,11 +2,11 @@
 
 use super::error::{Read, ReadError};
 use super::node::{Node, Value};
-use super::problem::{ProblemType, grouping};
+use super::problem::{ConvSize, ProblemType, grouping};
+use einsmith_runtime::LARGEST_EXTENT;
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
-/// The largest extent, stride or padding.
-pub const MAX_EXTENT: i64 = einsmith_runtime::LARGEST_EXTENT;
 /// The most sizes in one file.
 const MAX_SIZES: u64 = 2_000_000;
 /// The names of the tensors, in the order of [`Size::strides`].
@@ -15,7 +15,7 @@ pub const TENSORS: [&str; 4] = ["A", "B", "C", "D"];
 const LEADING_ORDER: [usize; 4] = [3, 2, 0, 1];
 
 /// One problem to run. Everything counts Tensile's elements, so a `4xi8` is one.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Size {
     /// By index.
     pub extents: Vec<i64>,
@@ -45,6 +45,12 @@ impl Size {
             .each_ref()
             .map(|operand| operand.padding.iter().map(|padding| padding.ends.map(Option::unwrap_or_default)).collect());
         Size { extents, strides, padding }
+    }
+
+    fn of_convolution(problem: &ProblemType, ConvSize { extents, strides, padding }: ConvSize) -> Size {
+        let mut size = Size::new(problem, extents, &Default::default());
+        (size.strides[0], size.padding[0]) = (strides, padding);
+        size
     }
 
     /// The size that a list of extents, and for a GEMM perhaps of leading dimensions, stands for.
@@ -86,13 +92,13 @@ impl Size {
         let mut given: [Vec<i64>; 4] = Default::default();
         for (tensor, name) in TENSORS.into_iter().enumerate() {
             let Some(strides) = node.get(&format!("strides{name}")) else { continue };
-            given[tensor] = strides.integers_in(-1..=MAX_EXTENT)?;
+            given[tensor] = strides.integers_in(-1..=LARGEST_EXTENT)?;
         }
         let mut size = Size::new(problem, extents, &given);
         for (tensor, end) in (0..2).cartesian_product(0..2) {
             let key = format!("pad{}{}", ["Start", "End"][end], TENSORS[tensor]);
             let Some(pads) = node.get(&key) else { continue };
-            let (values, declared) = (pads.integers_in(0..=MAX_EXTENT)?, &problem.operands[tensor].padding);
+            let (values, declared) = (pads.integers_in(0..=LARGEST_EXTENT)?, &problem.operands[tensor].padding);
             let agrees =
                 values.iter().zip(declared).all(|(value, pad)| pad.ends[end].is_none_or(|fixed| fixed == *value));
             if values.len() != declared.len() || !agrees {
@@ -111,7 +117,11 @@ fn read_numbers(problem: &ProblemType, node: &Node, may_lead: bool) -> Read<Vec<
         let leading = if may_lead { ", and perhaps 4 leading dimensions" } else { "" };
         return Err(node.expected(format!("{count} extents{leading}")));
     }
-    items.iter().enumerate().map(|(at, item)| item.integer_in(if at < count { 0 } else { -1 }..=MAX_EXTENT)).collect()
+    items
+        .iter()
+        .enumerate()
+        .map(|(at, item)| item.integer_in(if at < count { 0 } else { -1 }..=LARGEST_EXTENT))
+        .collect()
 }
 
 /// Fails if `size`, an entry of `ProblemSizes`, leaves out padding that the problem type leaves to it.
@@ -129,25 +139,25 @@ fn check_padding_given(problem: &ProblemType, size: &Node) -> Read<()> {
 
 /// One entry of a `Range`.
 #[derive(Clone, Debug)]
-enum Axis {
+enum Series {
     /// `count` values from `first`, with a step that grows by `growth` each time.
     Steps { first: i64, step: i64, growth: i64, count: u64 },
     /// The value of an earlier entry.
     Copy(usize),
 }
 
-impl Axis {
-    fn single(value: i64) -> Axis {
-        Axis::Steps { first: value, step: 1, growth: 0, count: 1 }
+impl Series {
+    fn single(value: i64) -> Series {
+        Series::Steps { first: value, step: 1, growth: 0, count: 1 }
     }
 
-    fn read(node: &Node, position: usize) -> Read<Axis> {
+    fn read(node: &Node, position: usize) -> Read<Series> {
         if !matches!(node.value, Value::List(_)) {
             let earlier = node.integer().ok().and_then(|at| usize::try_from(at).ok()).filter(|&at| at < position);
             let expected = || node.expected("a list such as [64], or the number of an earlier index to copy");
-            return earlier.map(Axis::Copy).ok_or_else(expected);
+            return earlier.map(Series::Copy).ok_or_else(expected);
         }
-        let [first, step, growth, last] = match node.integers_in(0..=MAX_EXTENT)?[..] {
+        let [first, step, growth, last] = match node.integers_in(0..=LARGEST_EXTENT)?[..] {
             [only] => [only, 1, 0, only],
             [first, last] => [first, first, 0, last],
             [first, step, last] => [first, step, 0, last],
@@ -161,12 +171,12 @@ impl Axis {
         let (mut count, mut beyond) = (1, 1 << 32);
         while count < beyond {
             let middle = (count + beyond) / 2;
-            match Axis::value(first, step, growth, middle) <= i128::from(last) {
+            match Series::value(first, step, growth, middle) <= i128::from(last) {
                 true => count = middle + 1,
                 false => beyond = middle,
             }
         }
-        Ok(Axis::Steps { first, step, growth, count })
+        Ok(Series::Steps { first, step, growth, count })
     }
 
     fn value(first: i64, step: i64, growth: i64, position: u64) -> i128 {
@@ -176,24 +186,24 @@ impl Axis {
 }
 
 #[derive(Clone, Debug)]
-struct Range(Vec<Axis>);
+struct Range(Vec<Series>);
 
 impl Range {
     fn read(problem: &ProblemType, node: &Node) -> Read<Range> {
         let items = node.list()?;
         let axis = |position: usize| match items.get(position) {
             // A leading dimension of -1 is the least one.
-            Some(item) if position >= problem.index_count && item.integers_in(-1..=-1).is_ok() => Ok(Axis::single(0)),
-            Some(item) => Axis::read(item, position),
+            Some(item) if position >= problem.index_count && item.integers_in(-1..=-1).is_ok() => Ok(Series::single(0)),
+            Some(item) => Series::read(item, position),
             None if position == 0 => Err(node.expected("an entry for each index")),
-            None if position < problem.index_count => Ok(Axis::Copy(0)),
-            None => Ok(Axis::single(0)),
+            None if position < problem.index_count => Ok(Series::Copy(0)),
+            None => Ok(Series::single(0)),
         };
         Ok(Range((0..problem.index_count + if problem.is_gemm() { 4 } else { 0 }).map(axis).try_collect()?))
     }
 
     fn count(&self) -> u64 {
-        let count = |axis: &Axis| if let Axis::Steps { count, .. } = axis { *count } else { 1 };
+        let count = |axis: &Series| if let Series::Steps { count, .. } = axis { *count } else { 1 };
         self.0.iter().map(count).fold(1, u64::saturating_mul)
     }
 
@@ -202,11 +212,11 @@ impl Range {
         let mut numbers = Vec::with_capacity(self.0.len());
         for axis in &self.0 {
             numbers.push(match *axis {
-                Axis::Copy(earlier) => numbers[earlier],
-                Axis::Steps { first, step, growth, count } => {
+                Series::Copy(earlier) => numbers[earlier],
+                Series::Steps { first, step, growth, count } => {
                     let position = ordinal % count;
                     ordinal /= count;
-                    Axis::value(first, step, growth, position) as i64
+                    Series::value(first, step, growth, position) as i64
                 }
             });
         }
@@ -216,28 +226,28 @@ impl Range {
 
 /// The sizes of a group: those of its ranges, then the exact ones. Duplicates are kept.
 #[derive(Clone, Debug, Default)]
-pub struct Sizes {
+pub struct ProblemSizes {
     ranges: Vec<Range>,
     exact: Vec<Size>,
     /// Why they cannot run: one asks for a feature that einsmith lacks.
     pub refusal: Option<ReadError>,
 }
 
-impl Sizes {
-    pub fn exact(exact: Vec<Size>) -> Sizes {
-        Sizes { exact, ..Sizes::default() }
+impl ProblemSizes {
+    pub fn exact(exact: Vec<Size>) -> ProblemSizes {
+        ProblemSizes { exact, ..ProblemSizes::default() }
     }
 
     /// What a group with no `BenchmarkFinalParameters` runs: 64 to 512 a side, with one batch if it is `Batched`.
-    pub fn fallback(problem: &ProblemType) -> Sizes {
+    pub fn fallback(problem: &ProblemType) -> ProblemSizes {
         let rest = (1..problem.index_count)
-            .map(|index| if problem.batched && index == 2 { Axis::single(1) } else { Axis::Copy(0) });
-        let first = Axis::Steps { first: 64, step: 64, growth: 64, count: 4 };
-        Sizes { ranges: vec![Range(std::iter::once(first).chain(rest).collect())], ..Sizes::default() }
+            .map(|index| if problem.batched && index == 2 { Series::single(1) } else { Series::Copy(0) });
+        let first = Series::Steps { first: 64, step: 64, growth: 64, count: 4 };
+        ProblemSizes { ranges: vec![Range(std::iter::once(first).chain(rest).collect())], ..ProblemSizes::default() }
     }
 
-    pub fn read(problem: &ProblemType, node: &Node) -> Read<Sizes> {
-        let mut sizes = Sizes::default();
+    pub fn read(problem: &ProblemType, node: &Node) -> Read<ProblemSizes> {
+        let mut sizes = ProblemSizes::default();
         for (key, value) in node.listed_entries()? {
             let kind = key.one_of("a kind of size", &["Exact", "Range", "Conv", "MinStride"])?;
             if kind == "Exact" || kind == "Range" {
@@ -246,7 +256,9 @@ impl Sizes {
             match (kind, &problem.convolution) {
                 ("Exact", _) => sizes.exact.push(Size::read(problem, value)?),
                 ("Range", _) => sizes.ranges.push(Range::read(problem, value)?),
-                ("Conv", Some(convolution)) => sizes.exact.push(convolution.size(problem, value)?),
+                ("Conv", Some(convolution)) => {
+                    sizes.exact.push(Size::of_convolution(problem, convolution.size(value)?))
+                }
                 ("Conv", None) => return Err(key.invalid("a Conv size needs a convolution as its OperationType")),
                 _ => {}
             }

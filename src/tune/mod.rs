@@ -4,16 +4,16 @@
 //! neither the device nor the cores wait between problems.
 
 mod queue;
-mod referee;
+mod runner;
 mod search;
 pub(crate) mod slurm;
 
+use crate::api::job::{CompiledCandidate, STACK_BYTES};
 use crate::api::{Error, device};
-use crate::cli;
-use crate::measure::worker::{Launcher, Worker};
+use crate::measure::worker::{COMPILE_LIMIT, Launcher, Worker};
 use einsmith_runtime::manifest::Variant;
 use queue::Queue;
-use referee::Referee;
+use runner::Runner;
 pub(crate) use search::{Budget, Search, Trial};
 use std::path::Path;
 use std::sync::mpsc::{self, Sender};
@@ -39,7 +39,10 @@ pub(crate) trait Observer {
 }
 
 /// A candidate with its code, or why it has none.
-type Built = (Trial, Result<Variant, String>);
+struct Built {
+    trial: Trial,
+    variant: Result<Variant, String>,
+}
 
 /// Shared by all that keeps the host busy, and held alone while the host itself is timed.
 type Cores = Arc<RwLock<()>>;
@@ -65,7 +68,7 @@ impl Tuner<'_> {
         queues.iter().take(LISTED_AHEAD).for_each(list);
 
         // It comes first, since a GPU may admit one process only.
-        let mut referee = Referee::new(self, &cores);
+        let mut runner = Runner::new(self, &cores);
         let (outboxes, inboxes): (Vec<_>, Vec<_>) = queues.iter().map(|_| mpsc::channel()).unzip();
         for number in 0..builders {
             let work: Vec<_> = queues.iter().cloned().zip(outboxes.clone()).collect();
@@ -76,10 +79,10 @@ impl Tuner<'_> {
         drop(outboxes);
         for (position, (search, built)) in open.into_iter().zip(inboxes).enumerate() {
             queues.get(position + LISTED_AHEAD).into_iter().for_each(list);
-            referee.settle(
+            runner.search(
                 search,
                 &queues[position],
-                queues.get(position + 1).map(|next| &next.subject),
+                queues.get(position + 1).map(|next| &next.job),
                 built,
                 observer,
             )?;
@@ -96,7 +99,7 @@ impl Tuner<'_> {
 }
 
 fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) {
-    thread::Builder::new().stack_size(cli::STACK_BYTES).spawn(work).expect("a thread starts");
+    thread::Builder::new().stack_size(STACK_BYTES).spawn(work).expect("a thread starts");
 }
 
 /// Compiles candidates, one at a time.
@@ -112,7 +115,7 @@ impl Builder {
         for (queue, outbox) in work {
             while let Some(schedule) = queue.take() {
                 let mut built = self.build(&queue, schedule.clone());
-                if built.1.is_err() && !self.worker.is_running() && queue.forgives(&schedule) {
+                if built.variant.is_err() && !self.worker.is_running() && queue.forgives(&schedule) {
                     built = self.build(&queue, schedule);
                 }
                 let _ = outbox.send(built);
@@ -123,10 +126,12 @@ impl Builder {
     fn build(&mut self, queue: &Queue, schedule: String) -> Built {
         let (_shared, start) = (self.cores.read(), Instant::now());
         let mut trial = Trial { schedule, ..Trial::default() };
-        let variant = self.worker.compile(&queue.subject, &trial.schedule).and_then(|(variant, estimate)| {
-            trial.estimate = Some(estimate);
-            if self.preloads { self.worker.preload(&variant).map(|()| variant) } else { Ok(variant) }
-        });
-        (Trial { compiling: start.elapsed().as_secs_f64(), ..trial }, variant)
+        let compiled = self.worker.compile(&queue.job, &trial.schedule, COMPILE_LIMIT);
+        let variant =
+            compiled.map_err(|failure| failure.to_string()).and_then(|CompiledCandidate { variant, estimate }| {
+                trial.estimate = Some(estimate);
+                if self.preloads { self.worker.preload(&variant).map(|()| variant) } else { Ok(variant) }
+            });
+        Built { trial: Trial { compiling: start.elapsed().as_secs_f64(), ..trial }, variant }
     }
 }

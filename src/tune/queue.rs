@@ -1,13 +1,12 @@
 //! Which candidate of a problem is compiled next, and when to stop.
 //!
 //! Earlier winners come first, so that all the times that are compared come from one run. The cost model's ranking
-//! follows. Once some of that has been timed, most turns go to small variations of the fastest so far, and then to
-//! those of its rivals with other tiles.
+//! follows. Once some of that has been timed, most candidates are small variations of the fastest so far, and then
+//! of its rivals with other tiles.
 
 use super::search::{Budget, Search, Trial};
 use crate::api::Error;
 use crate::api::job::Job;
-use crate::measure::worker::Subject;
 use einsmith_compiler::Candidate;
 use einsmith_compiler::schedule::{Named, Schedules};
 use itertools::Itertools;
@@ -26,8 +25,7 @@ const RIVALRY: f64 = 1.25;
 
 /// One problem's candidates, shared by the threads that compile them and the one that times them.
 pub(super) struct Queue {
-    job: Job,
-    pub(super) subject: Subject,
+    pub(super) job: Job,
     /// The most candidates that may be on their way at once.
     depth: usize,
     listing: Once,
@@ -79,8 +77,8 @@ impl Queue {
         let seen = search.tried().into_iter().chain(contenders.iter().cloned()).collect();
         let forgiven = contenders.iter().cloned().collect();
         let state = Mutex::new(State { contenders, forgiven, seen, most: budget.candidates, ..State::default() });
-        let (job, subject) = (search.job.clone(), Subject::from(&search.job));
-        Queue { job, subject, depth, listing: Once::new(), failure: OnceLock::new(), state, changed: Condvar::new() }
+        let job = search.job.clone();
+        Queue { job, depth, listing: Once::new(), failure: OnceLock::new(), state, changed: Condvar::new() }
     }
 
     /// Ranks the candidates, unless that has been done.
@@ -184,7 +182,7 @@ impl State {
         self.ranked.is_empty() || self.seen.len() >= CLIMB_AFTER && self.timed.len() >= CLIMB_AFTER / 3
     }
 
-    /// The schedules to vary, in turn: the fastest, and then their rivals.
+    /// The schedules to vary, in order: the fastest, and then their rivals.
     fn leaders(&self) -> Vec<String> {
         let Some(best) = self.timed.first().filter(|_| self.is_climbing()) else { return Vec::new() };
         let close = self.timed.iter().take_while(|timed| timed.seconds <= RIVALRY * best.seconds);
@@ -207,7 +205,7 @@ impl State {
         let mut fresh = |list: &mut VecDeque<String>| {
             std::iter::from_fn(|| list.pop_front()).find(|schedule| seen.insert(schedule.clone()))
         };
-        // Every third turn stays with the ranking, which may hold a better kind of kernel.
+        // Every third candidate comes from the ranking, which may hold a better kind of kernel.
         let from_ranking = if taken.is_multiple_of(3) { fresh(ranked) } else { None };
         from_ranking
             .or_else(|| leaders.iter().find_map(|leader| fresh(variations.get_mut(leader)?)))

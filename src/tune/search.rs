@@ -48,9 +48,15 @@ pub(crate) struct Winner {
 /// A line of the journal.
 #[derive(Serialize, Deserialize)]
 enum Entry {
-    /// A trial, and the seconds spent on the problem when it ended.
-    Tried(Trial, f64),
-    Finished(Budget, Winner),
+    Tried {
+        trial: Trial,
+        /// The seconds spent on the problem when the trial ended.
+        spent: f64,
+    },
+    Finished {
+        budget: Budget,
+        winner: Winner,
+    },
 }
 
 /// One problem to tune.
@@ -90,16 +96,16 @@ impl Search {
         let text = self.journal.as_ref().and_then(|path| files::read_text(path).ok()).unwrap_or_default();
         for entry in text.lines().flat_map(serde_json::from_str) {
             match entry {
-                Entry::Tried(trial, spent) => {
+                Entry::Tried { trial, spent } => {
                     self.trials.push(trial);
                     self.spent_before = self.spent_before.max(spent);
                 }
-                Entry::Finished(done, winner)
+                Entry::Finished { budget: done, winner }
                     if done.seconds >= budget.seconds && done.candidates >= budget.candidates =>
                 {
                     (self.outcome, self.was_finished) = (Some(Ok(winner)), true);
                 }
-                Entry::Finished(..) => {}
+                Entry::Finished { .. } => {}
             }
         }
     }
@@ -149,7 +155,7 @@ impl Search {
         if let Some(seconds) = trial.seconds.filter(|&seconds| seconds < before) {
             self.record(&Winner { schedule: trial.schedule.clone(), seconds }, tunings)?;
         }
-        self.append(&Entry::Tried(trial, self.spent()));
+        self.append(&Entry::Tried { trial, spent: self.spent() });
         Ok(())
     }
 
@@ -161,7 +167,7 @@ impl Search {
             return Ok(());
         };
         self.record(&winner, tunings)?;
-        self.append(&Entry::Finished(budget, winner.clone()));
+        self.append(&Entry::Finished { budget, winner: winner.clone() });
         self.outcome = Some(Ok(winner));
         Ok(())
     }

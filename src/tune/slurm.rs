@@ -12,7 +12,7 @@ use std::process::{Command, Stdio};
 const QUOTED_LINES: usize = 20;
 
 /// A sweep to submit.
-pub(crate) struct Sweep<'a> {
+pub(crate) struct JobArray<'a> {
     /// The words that start einsmith.
     pub(crate) launcher: &'a [OsString],
     /// The arguments of the `tune` command that asks for it.
@@ -79,7 +79,7 @@ fn failure(job: String, log: PathBuf) -> SlurmError {
     SlurmError::Job { job, ending, log }
 }
 
-impl Sweep<'_> {
+impl JobArray<'_> {
     pub(crate) fn submit(&self) -> Result<Submitted, SlurmError> {
         let beside = std::path::absolute(files::folder_of(self.tunings)).map_err(Error::writing(self.tunings))?;
         let folder = std::fs::create_dir_all(&beside)

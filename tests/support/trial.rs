@@ -1,12 +1,13 @@
 //! A [`Case`] set up on one device, for any number of schedules.
 
 use super::case::Filler;
-use super::memory::{Placement, Tensor};
+use super::memory::{self, Placement};
 use super::{Case, TestDevice};
+use einsmith::harness::{Data, Harness};
 use einsmith_compiler::PlanError;
 use einsmith_compiler::facts::Facts;
 use einsmith_compiler::program::{Program, Source, check};
-use einsmith_compiler::reference::{self, Coverage};
+use einsmith_compiler::reference::Coverage;
 use einsmith_compiler::schedule::Schedules;
 use einsmith_compiler::{CompileRequest, ProgramPlan};
 use einsmith_runtime::manifest::{Manifest, Variant};
@@ -41,10 +42,7 @@ pub struct Trial<'a> {
     pub problem: Problem,
     /// The call that guides the schedule, where that is another than `problem`.
     typical: Option<Problem>,
-    /// For each parameter, its memory; `None` for a scalar, and for a result that is in place.
-    tensors: Vec<Option<Tensor>>,
-    /// The input whose memory the result is in.
-    in_place: Option<usize>,
+    harness: Harness,
 }
 
 /// An error with its causes.
@@ -56,42 +54,34 @@ impl<'a> Trial<'a> {
     pub fn new(case: &'a Case, on: &'a TestDevice) -> Result<Trial<'a>, String> {
         let program = check(&Source::new("case", &case.source)).map_err(describe)?.swap_remove(0);
         let (signature, device) = (program.signature(), on.open());
-        let problem = pose(case, &program).map_err(describe)?;
-        let is_input = |position| position < signature.inputs().len();
+        let mut problem = pose(case, &program).map_err(describe)?;
         let in_place = case.in_place.as_ref().map(|input| signature.parameter(input).unwrap());
-        let mut rng = Rng::with_seed(case.seed);
-        let tensors = signature.parameters.iter().enumerate().map(|(position, parameter)| {
-            parameter.shape.as_ref().filter(|_| position != signature.result_position() || in_place.is_none())?;
+        if let Some(input) = in_place {
+            problem.arguments[signature.result_position()] = problem.arguments[input].clone();
+        }
+        let (mut rng, inputs) = (Rng::with_seed(case.seed), signature.inputs().len());
+        let data = Data::new(&program, &problem, in_place, |position, tensor| {
+            // A result that is in place starts as its input.
+            let position = in_place.filter(|_| position >= inputs).unwrap_or(position);
+            let name = &signature.parameters[position].name;
             let usual = if rng.u8(..4) == 0 { Placement::After(0) } else { Placement::AtEnd };
-            let placement = case.offsets.get(&parameter.name).map_or(usual, |offset| Placement::After(*offset));
-            let (shape, strides) = (problem.shape(signature, position), problem.strides(position).to_vec());
-            let mut tensor = Tensor::new(&device, parameter.element, shape, strides, placement);
-            let usual = is_input(position).then(|| small_integers(parameter.element));
-            case.fillers.get(&parameter.name).or(usual.as_ref()).inspect(|filler| tensor.fill(filler, &mut rng));
-            Some(tensor)
+            memory::surround(
+                tensor,
+                &*device,
+                case.offsets.get(name).map_or(usual, |offset| Placement::After(*offset)),
+            );
+            let usual = (position < inputs).then(|| small_integers(tensor.element));
+            case.fillers.get(name).or(usual.as_ref()).inspect(|filler| memory::fill(tensor, filler, &mut rng));
         });
-        let tensors = tensors.collect();
-        let mut trial = Trial { case, on, device, program, problem, typical: None, tensors, in_place };
-        trial.problem = trial.program.signature().problem_of(&trial.arguments()).map_err(describe)?;
-        Ok(trial)
-    }
-
-    /// The parameter whose memory `parameter` is in.
-    fn home(&self, parameter: usize) -> usize {
-        self.in_place.filter(|_| parameter == self.program.signature().result_position()).unwrap_or(parameter)
-    }
-
-    fn tensor(&self, parameter: usize) -> Option<&Tensor> {
-        self.tensors[self.home(parameter)].as_ref()
+        let harness = Harness::with_memory(&device, &Arc::new(data), 1, |len| memory::allocate(&device, len));
+        let harness = harness.map_err(describe)?;
+        let problem = signature.problem_of(&harness.arguments()).map_err(describe)?;
+        Ok(Trial { case, on, device, program, problem, typical: None, harness })
     }
 
     /// One for each parameter, the results last.
     pub fn arguments(&self) -> Vec<Argument<'_>> {
-        let argument = |position| match self.tensor(position) {
-            Some(tensor) => tensor.view().into(),
-            None => self.problem.scalar(position).unwrap().into(),
-        };
-        (0..self.tensors.len()).map(argument).collect()
+        self.harness.arguments()
     }
 
     /// The case's schedule, or else the source's.
@@ -142,7 +132,7 @@ impl<'a> Trial<'a> {
 
     /// Makes compiled code callable, and puts the case's data in place.
     pub fn load(&mut self, variant: Variant) -> Result<Executable, String> {
-        self.tensors.iter_mut().flatten().for_each(Tensor::upload);
+        self.harness.restore().map_err(describe)?;
         let (target, signature) = (self.on.target.name.to_owned(), self.program.signature().clone());
         // SAFETY: the variant came from the compiler, or else is simulated.
         unsafe {
@@ -151,41 +141,46 @@ impl<'a> Trial<'a> {
         .map_err(describe)
     }
 
-    /// Each result's memory after a call that wrote nothing else.
+    /// Each result's span after a call that wrote nothing else.
     pub fn execute(&mut self, variant: Variant) -> Result<Vec<Vec<u8>>, String> {
-        self.load(variant)?.run(&self.arguments()).map_err(describe)?;
+        let kernel = self.load(variant)?.bind(&self.problem).map_err(describe)?;
+        self.harness.run(&kernel).map_err(describe)?;
         self.download(true)
     }
 
-    /// Each result's memory, if all other memory is as it was, and the results too unless they `may_be_written`.
+    /// Each result's span, if all other memory is as it was, and the results too unless they `may_be_written`.
     pub fn download(&self, may_be_written: bool) -> Result<Vec<Vec<u8>>, String> {
-        let (signature, mut results) = (self.program.signature(), Vec::new());
-        for (position, (tensor, parameter)) in self.tensors.iter().zip(&signature.parameters).enumerate() {
-            let Some(tensor) = tensor else { continue };
-            let is_result = signature.result_positions().any(|result| self.home(result) == position);
-            let memory = tensor.download(may_be_written && is_result);
-            let memory = memory.map_err(|problem| format!("{problem} of `{}`", parameter.name))?;
-            results.extend(is_result.then_some(memory));
+        let (data, mut results) = (self.harness.data(), Vec::new());
+        for position in data.stored() {
+            let (span, is_result) = (self.harness.download(position).map_err(describe)?, data.is_result(position));
+            let in_guards = self.harness.stray_write(position).map_err(describe)?;
+            let in_span = memory::stray_write(data.tensor(position), &span, may_be_written && is_result);
+            if let Some(distance) = in_guards.or(in_span) {
+                let name = &data.signature().parameters[position].name;
+                return Err(format!("a stray write {distance} bytes from element 0 of `{name}`"));
+            }
+            results.extend(is_result.then_some(span));
         }
         Ok(results)
     }
 
-    fn compare(&self, memories: &[Vec<u8>]) -> Result<(Vec<Number>, bool), String> {
-        let tensor = |parameter| self.tensor(parameter).expect("only tensors are read");
-        let input = |parameter, offset| tensor(parameter).initial(offset);
-        let all = reference::evaluate(&self.program, &self.problem, &input, Coverage::All).map_err(describe)?;
+    fn compare(&self, spans: &[Vec<u8>]) -> Result<(Vec<Number>, bool), String> {
+        let data = self.harness.data();
+        let all = data.expected(Coverage::All).map_err(describe)?;
+        self.harness.check(&all).map_err(describe)?.map_err(describe)?;
         let (mut values, mut is_sharp) = (Vec::new(), true);
-        for (expected, memory) in all.iter().zip_eq(memories) {
-            let result = tensor(expected.parameter());
-            expected.compare(|offset| result.read(memory, offset)).map_err(describe)?;
-            for (at, wanted, _) in expected.elements().filter(|_| !self.case.is_approximate) {
-                let (wanted, found) = (result.element.round(wanted), result.read(memory, result.offset(&at)));
+        for (expected, span) in all.iter().zip_eq(spans) {
+            let result = data.tensor(expected.parameter());
+            let read = |offset| result.element.read(&span[result.locate(offset)]);
+            let elements = expected.elements().zip(expected.offsets());
+            for ((at, wanted, _), offset) in elements.filter(|_| !self.case.is_approximate) {
+                let (wanted, found) = (result.element.round(wanted), read(offset));
                 if wanted != found && wanted.to_string() != found.to_string() {
-                    let name = &self.program.signature().parameters[expected.parameter()].name;
+                    let name = &data.signature().parameters[expected.parameter()].name;
                     return Err(format!("{name}{at:?} is {found}, and should be exactly {wanted}"));
                 }
             }
-            result.for_each(|_, offset| values.push(result.read(memory, offset)));
+            memory::for_each_element(result, |_, offset| values.push(read(offset)));
             let bounded = expected.elements().filter(|(.., bound)| bound.is_finite()).count();
             is_sharp &= 2 * bounded >= expected.len() && expected.tolerance() < 0.1;
         }

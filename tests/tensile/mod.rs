@@ -1,5 +1,6 @@
 //! `einsmith tensile` and `einsmith import`.
 
+mod faults;
 mod lite;
 mod reading;
 mod running;

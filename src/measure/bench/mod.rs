@@ -5,18 +5,16 @@ pub(crate) mod plot;
 pub(crate) mod table;
 
 use super::harness::{Data, Effort, Harness, Timing};
-use super::worker::{Launcher, Worker};
+use super::worker::{Launcher, Pool};
 use crate::api::cache::Cache;
 use crate::api::error::{self, Error};
 use crate::api::job::{Job, Summary};
 use einsmith_compiler::reference::{Expected, TooLargeToCheck};
+use einsmith_runtime::manifest::Variant;
 use einsmith_runtime::{Binding, Device, Stream};
 use itertools::Itertools;
 use rayon::prelude::*;
-use std::sync::{Arc, Mutex};
-
-/// Starting a process that preloads kernels takes about as long as loading this many.
-const KERNELS_PER_LOADER: usize = 6;
+use std::sync::Arc;
 
 /// What became of one kernel on one workload.
 pub(crate) struct Record {
@@ -53,7 +51,7 @@ impl Measurement {
 /// A problem with all done that does not keep the device busy: its kernels loaded, and its result worked out.
 pub(crate) struct Prepared {
     device: Arc<dyn Device>,
-    data: Data,
+    data: Arc<Data>,
     /// None if the problem is too large for the device, since the reference evaluator might then take hours.
     expected: Option<Result<Vec<Expected>, TooLargeToCheck>>,
     pub(crate) kernels: Vec<Result<(Binding, Summary), Error>>,
@@ -67,26 +65,19 @@ impl Prepared {
         cache: &Cache,
         launcher: &Launcher,
     ) -> Vec<Prepared> {
-        let loaders = launcher.most_loaders().min(problems.iter().map(Vec::len).sum::<usize>() / KERNELS_PER_LOADER);
-        let loaders =
-            (0..loaders.min(rayon::current_num_threads())).map(|_| Mutex::new(launcher.worker())).collect_vec();
-        let prepared =
-            problems.par_iter().with_max_len(1).map(|jobs| Prepared::new(device, jobs, cache, &loaders)).collect();
-        // Each takes a while to let go of the GPU.
-        loaders.into_par_iter().for_each(drop);
-        prepared
+        let (pool, kernels) = (Pool::new(launcher), problems.iter().map(Vec::len).sum());
+        let preload = |variant: &Variant| pool.preload(variant, kernels);
+        problems.par_iter().with_max_len(1).map(|jobs| Prepared::new(device, jobs, cache, preload)).collect()
     }
 
-    fn new(device: &Arc<dyn Device>, jobs: &[Job], cache: &Cache, loaders: &[Mutex<Worker>]) -> Prepared {
-        let data = Data::random(&jobs[0].program, &jobs[0].problem, 0);
+    fn new(device: &Arc<dyn Device>, jobs: &[Job], cache: &Cache, preload: impl Fn(&Variant) + Sync) -> Prepared {
+        let data = Arc::new(Data::random(&jobs[0].program, &jobs[0].problem, 0));
         let room = || Harness::check_room(device.info(), &data, 1);
         let load = |job: &Job| {
             room()?;
             let compiled = job.compile(cache)?;
-            if loaders.len() > 1 && !compiled.was_cached {
-                let loader = &loaders[rayon::current_thread_index().unwrap_or(0) % loaders.len()];
-                // A failure comes up again below.
-                let _ = loader.lock().map(|mut loader| loader.preload(&compiled.variant));
+            if !compiled.was_cached {
+                preload(&compiled.variant);
             }
             Ok((job.load(device, compiled.variant)?.bind(&job.problem)?, compiled.summary))
         };

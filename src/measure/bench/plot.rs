@@ -12,15 +12,15 @@ const COLOURS: [&str; 7] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00
 const MOST_LABELS: usize = 12;
 
 /// A logarithmic axis over whole decades.
-struct Axis {
+struct LogScale {
     decades: (i32, i32),
     pixels: (f64, f64),
 }
 
-impl Axis {
-    fn covering(values: impl Iterator<Item = f64>, pixels: (f64, f64)) -> Axis {
+impl LogScale {
+    fn covering(values: impl Iterator<Item = f64>, pixels: (f64, f64)) -> LogScale {
         let (low, high) = values.map(f64::log10).minmax().into_option().unwrap_or_default();
-        Axis { decades: ((low - 0.05).floor() as i32, (high + 0.05).ceil() as i32), pixels }
+        LogScale { decades: ((low - 0.05).floor() as i32, (high + 0.05).ceil() as i32), pixels }
     }
 
     fn place(&self, value: f64) -> f64 {
@@ -39,15 +39,15 @@ pub(crate) fn roofline(records: &[Record], device: &str, bandwidth: f64) -> Stri
     let points =
         points.filter(|(_, point)| point.teraflops().is_normal() && intensity(point).is_normal()).collect_vec();
     let slope = bandwidth / 1e12;
-    let x = Axis::covering(points.iter().map(|(_, point)| intensity(point)), (MARGIN, WIDTH - MARGIN / 2.0));
+    let x = LogScale::covering(points.iter().map(|(_, point)| intensity(point)), (MARGIN, WIDTH - MARGIN / 2.0));
     let speeds = points.iter().flat_map(|(_, point)| [point.teraflops(), roof(point)]);
-    let y = Axis::covering(speeds, (HEIGHT - MARGIN, MARGIN));
+    let y = LogScale::covering(speeds, (HEIGHT - MARGIN, MARGIN));
 
     let mut svg = frame(&x, &y, device);
     let peaks = points.iter().filter(|(_, point)| roof(point) < 0.99 * slope * intensity(point));
     let peaks =
         peaks.map(|(_, point)| roof(point)).sorted_by(f64::total_cmp).dedup_by(|a, b| b / a < 1.01).collect_vec();
-    let corner = |axis: &Axis| (10f64.powi(axis.decades.0), 10f64.powi(axis.decades.1));
+    let corner = |axis: &LogScale| (10f64.powi(axis.decades.0), 10f64.powi(axis.decades.1));
     let ((left, right), (bottom, top)) = (corner(&x), corner(&y));
     let line = |from: (f64, f64), to: (f64, f64)| {
         line((x.place(from.0), y.place(from.1)), (x.place(to.0), y.place(to.1)), "#444")
@@ -84,7 +84,7 @@ fn roof(point: &Measurement) -> f64 {
 }
 
 /// The opening tag, the grid and the captions.
-fn frame(x: &Axis, y: &Axis, device: &str) -> Vec<String> {
+fn frame(x: &LogScale, y: &LogScale, device: &str) -> Vec<String> {
     let mut svg = vec![
         format!(
             r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" font-family="sans-serif" font-size="12">"#

@@ -1,12 +1,11 @@
-//! The inputs of one problem, on the host.
+//! The tensors of one problem, on the host.
 
-use super::ALIGNMENT;
+use super::host::{Contents, HostTensor};
 use crate::measure::tensor::{self, Dense, Placement};
 use einsmith_compiler::program::Program;
 use einsmith_compiler::reference::{self, Coverage, Expected, TooLargeToCheck};
 use einsmith_runtime::{Element, Kind, Number, Problem, Signature};
 use rayon::prelude::*;
-use std::ops::Range;
 
 /// Random tensors repeat after a prime number of elements just below this.
 const PERIOD: usize = 1 << 18;
@@ -15,29 +14,51 @@ const CHUNK: usize = 1 << 13;
 /// Elements that are checked before a kernel is timed. Far apart, each costs a download.
 const SAMPLE: usize = 1 << 12;
 
-/// Each input's memory, as bytes that repeat until it is full.
-///
-/// A random tensor of gigabytes is then made in milliseconds, and the device does the repeating. Each has its own prime
-/// period, so that no mistake in an index lands on an equal value.
-pub(crate) struct Data {
-    pub(crate) program: Program,
-    pub(crate) problem: Problem,
-    /// For each input, the bytes from its lowest address on; none for a scalar or an empty tensor.
-    pub(crate) patterns: Vec<Vec<u8>>,
+/// What each tensor of a problem holds before a call.
+pub struct Data {
+    pub program: Program,
+    pub problem: Problem,
+    /// One for each parameter; none for a scalar, or for the input that is in place.
+    pub(super) tensors: Vec<Option<HostTensor>>,
+    /// The input that is the very same view as the result.
+    in_place: Option<usize>,
 }
 
 impl Data {
-    /// Normal random floats, small integers, and booleans that are seldom true.
-    pub(crate) fn random(program: &Program, problem: &Problem, seed: u64) -> Data {
+    /// Tensors that are [poisoned](HostTensor::poisoned), and then given to `prepare` with their positions.
+    ///
+    /// An input that is `in_place` has no memory of its own, and is read from the result's.
+    pub fn new(
+        program: &Program,
+        problem: &Problem,
+        in_place: Option<usize>,
+        mut prepare: impl FnMut(usize, &mut HostTensor),
+    ) -> Data {
         let signature = program.signature();
-        let primes = (2..PERIOD).rev().filter(|number| (2..=number.isqrt()).all(|factor| number % factor != 0));
-        let mut seeds = fastrand::Rng::with_seed(seed);
-        let pattern = |((position, input), period): ((usize, &einsmith_runtime::Parameter), usize)| {
-            let span = span(signature, problem, position);
-            random_bytes(input.element, period.min((span.end - span.start) as usize), seeds.u64(..))
+        let tensor = |position: usize| {
+            signature.parameters[position].shape.as_ref().filter(|_| in_place != Some(position))?;
+            let mut tensor = HostTensor::poisoned(signature, problem, position);
+            prepare(position, &mut tensor);
+            Some(tensor)
         };
-        let patterns = signature.inputs().iter().enumerate().zip(primes.cycle()).map(pattern).collect();
-        Data { program: program.clone(), problem: problem.clone(), patterns }
+        let tensors = (0..signature.parameters.len()).map(tensor).collect();
+        Data { program: program.clone(), problem: problem.clone(), tensors, in_place }
+    }
+
+    /// Inputs of normal random floats, small integers, and booleans that are seldom true.
+    ///
+    /// They repeat, so that a tensor of gigabytes is made in milliseconds. Each has its own prime period, so that no
+    /// mistake in an index lands on an equal value.
+    pub(crate) fn random(program: &Program, problem: &Problem, seed: u64) -> Data {
+        let primes = (2..PERIOD).rev().filter(|number| (2..=number.isqrt()).all(|factor| number % factor != 0));
+        let (mut data, mut seeds) = (Data::new(program, problem, None, |_, _| {}), fastrand::Rng::with_seed(seed));
+        for (input, period) in data.tensors[..program.signature().inputs().len()].iter_mut().zip(primes.cycle()) {
+            let seed = seeds.u64(..);
+            if let Some(input) = input {
+                input.contents = Contents::Repeated(random_bytes(input.element, period.min(input.span_len()), seed));
+            }
+        }
+        data
     }
 
     /// Gives the input at `position` the values of `tensor`, which has its shape. Its padding is poisoned.
@@ -45,12 +66,13 @@ impl Data {
     /// Tells whether it holds them all, which it cannot if its strides put two different values in one place.
     #[must_use]
     pub(crate) fn set(&mut self, position: usize, tensor: Dense) -> bool {
-        let (from, to) = (tensor.placement(), self.placement(position));
+        let input = self.tensors[position].as_mut().expect("only a tensor has a shape");
+        let (from, to) = (tensor.placement(), input.placement());
         if (from.element, &from.strides) == (to.element, &to.strides) {
-            self.patterns[position] = tensor.bytes;
+            input.contents = Contents::Repeated(tensor.bytes);
             return true;
         }
-        let mut bytes = poison(to.element).repeat(self.bytes(position) / to.element.bytes() as usize);
+        let mut bytes = input.padding.repeat(input.span_len());
         tensor::copy(&tensor.shape, (&from, &tensor.bytes), (&to, &mut bytes));
         let dense = |source: (&Placement, &[u8])| {
             let mut values = vec![0; tensor.bytes.len() / from.element.bytes() as usize * to.element.bytes() as usize];
@@ -62,7 +84,7 @@ impl Data {
             values
         };
         let is_whole = from.strides == to.strides || dense((&to, &bytes)) == dense((&from, &tensor.bytes));
-        self.patterns[position] = bytes;
+        input.contents = Contents::Repeated(bytes);
         is_whole
     }
 
@@ -72,57 +94,45 @@ impl Data {
     }
 
     /// What the reference evaluator makes of these inputs, for each result.
-    pub(crate) fn expected(&self, coverage: Coverage) -> Result<Vec<Expected>, TooLargeToCheck> {
-        let placements: Vec<_> = (0..self.patterns.len()).map(|position| self.placement(position)).collect();
-        let read = |position: usize, offset: i64| {
-            let (Placement { element, origin, .. }, pattern) = (&placements[position], &self.patterns[position]);
-            let start = (origin + offset) as usize * element.bytes() as usize;
-            element.read(&pattern[if start < pattern.len() { start } else { start % pattern.len() }..])
-        };
+    pub fn expected(&self, coverage: Coverage) -> Result<Vec<Expected>, TooLargeToCheck> {
+        let read = |position: usize, offset: i64| self.tensor(position).initial(offset);
         reference::evaluate(&self.program, &self.problem, &read, coverage)
     }
 
-    pub(crate) fn signature(&self) -> &Signature {
+    pub fn signature(&self) -> &Signature {
         self.program.signature()
     }
 
-    /// Where the elements of a parameter lie in its memory.
-    pub(crate) fn placement(&self, position: usize) -> Placement {
-        let element = self.signature().parameters[position].element;
-        Placement {
-            element,
-            origin: -span(self.signature(), &self.problem, position).start,
-            strides: self.problem.strides(position).to_vec(),
-        }
+    /// The tensor of a parameter that is no scalar.
+    pub fn tensor(&self, position: usize) -> &HostTensor {
+        self.tensors[self.home(position)].as_ref().expect("the parameter is a tensor")
     }
 
-    /// The size of a parameter's memory; 0 for a scalar.
-    pub(crate) fn bytes(&self, position: usize) -> usize {
-        let span = span(self.signature(), &self.problem, position);
-        (span.end - span.start) as usize * self.signature().parameters[position].element.bytes() as usize
+    /// The parameters that have memory of their own.
+    pub fn stored(&self) -> impl Iterator<Item = usize> {
+        (0..self.tensors.len()).filter(|&position| self.tensors[position].is_some())
     }
 
-    /// The size of all the inputs' memory.
+    pub fn is_result(&self, position: usize) -> bool {
+        self.signature().result_positions().contains(&position)
+    }
+
+    /// The parameter in whose memory that at `position` lies.
+    pub(super) fn home(&self, position: usize) -> usize {
+        if self.in_place == Some(position) { self.signature().result_position() } else { position }
+    }
+
     pub(super) fn input_bytes(&self) -> usize {
-        (0..self.patterns.len()).fold(0, |sum, position| sum.saturating_add(self.bytes(position)))
+        bytes(&self.tensors[..self.signature().inputs().len()])
+    }
+
+    pub(super) fn result_bytes(&self) -> usize {
+        bytes(&self.tensors[self.signature().result_positions()])
     }
 }
 
-/// The offsets of a parameter's memory. It starts early enough for element 0 to be as aligned as an allocation.
-fn span(signature: &Signature, problem: &Problem, position: usize) -> Range<i64> {
-    let parameter = &signature.parameters[position];
-    let span = parameter.shape.as_ref().map_or(0..0, |_| problem.span(signature, position));
-    let step = ALIGNMENT as i64 / i64::from(parameter.element.bytes());
-    if span.is_empty() { 0..0 } else { span.start.div_euclid(step) * step..span.end }
-}
-
-/// One element that a right result is unlikely to hold.
-pub(super) fn poison(element: Element) -> Vec<u8> {
-    let mut bytes = vec![0xa5; element.bytes() as usize];
-    if element.kind() >= Kind::Float {
-        element.write(Number::Complex(f64::NAN, f64::NAN), &mut bytes);
-    }
-    bytes
+fn bytes(tensors: &[Option<HostTensor>]) -> usize {
+    tensors.iter().flatten().map(HostTensor::allocation_bytes).fold(0, usize::saturating_add)
 }
 
 fn random_bytes(element: Element, count: usize, seed: u64) -> Vec<u8> {

@@ -1,4 +1,4 @@
-//! Timing kernels: the median over replays of several launches, each on other copies of the inputs.
+//! Timing kernels: the median of replays whose launches rotate through copies of the inputs, or the fastest batch.
 
 use super::{Harness, MOST_LAUNCHES};
 use crate::api::Error;
@@ -6,13 +6,15 @@ use crate::api::device::is_simulator;
 use einsmith_runtime::{Binding, Timer};
 use itertools::Itertools;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-/// A launch this long hides the host's costs, and is not worth repeating for a rough time.
+/// A launch this long hides the host's costs, and is not worth repeating for a rough time or in batches.
 const LONG_LAUNCH: f64 = 0.25;
 /// A launch this short is easily disturbed, so its rough time is the better of two.
 const SHORT_LAUNCH: f64 = 1e-3;
 const SHORTEST_PAUSE: f64 = 1e-3;
+/// A recording is slow the first time, and a device that has been idle is slow for a little longer.
+const FEWEST_BATCHES: u32 = 5;
 
 /// How much time to spend on a measurement.
 #[derive(Clone, Copy)]
@@ -42,7 +44,7 @@ pub(crate) struct Timing {
     pub(crate) seconds: f64,
     /// The range of the middle half of the replays, as a share of the median.
     pub(crate) spread: f64,
-    /// The copies of the inputs that the launches took in turn.
+    /// The copies of the inputs that the launches rotated through.
     pub(crate) copies: usize,
     /// The launches in a replay.
     pub(crate) launches: usize,
@@ -55,7 +57,35 @@ impl Timing {
     }
 }
 
-impl Harness<'_> {
+/// Launches that are timed in batches, on warm caches.
+#[derive(Clone, Copy)]
+pub(crate) struct Batches {
+    /// The launches in a batch, unless that would take long.
+    pub(crate) launches: u32,
+    /// The batches that are timed.
+    pub(crate) count: u32,
+    /// Launches that add to those batches.
+    pub(crate) warmups: u32,
+}
+
+impl Harness {
+    /// The mean seconds of a launch in the fastest of `batches`, given the host's seconds for the first launch.
+    pub(crate) fn fastest_batch(&self, kernel: &Binding, first: f64, batches: Batches) -> Result<f64, Error> {
+        if first > LONG_LAUNCH {
+            return Ok(first);
+        }
+        let (calls, launches) = (self.calls(kernel, 1)?, batches.launches.min((LONG_LAUNCH / first) as u32).max(1));
+        let mut timer = Timer::new(std::iter::repeat_n(&calls.calls[0], launches as usize))?;
+        let (start, mut best) = (Instant::now(), f64::INFINITY);
+        for _ in 0..(batches.warmups.div_ceil(launches) + batches.count).max(FEWEST_BATCHES) {
+            best = best.min(replay(&mut timer)?);
+            if start.elapsed().as_secs_f64() > LONG_LAUNCH {
+                break;
+            }
+        }
+        Ok(best)
+    }
+
     /// The seconds of one launch on warm caches, given the host's seconds for the first, which [`Harness::run`] made.
     pub(crate) fn rough_time(&self, kernel: &Binding, first: f64) -> Result<f64, Error> {
         if first > LONG_LAUNCH || is_simulator(self.device.info()) {
@@ -67,7 +97,7 @@ impl Harness<'_> {
         Ok(if second < SHORT_LAUNCH { second.min(replay(&mut timer)?) } else { second })
     }
 
-    /// Times `kernels`, each with its rough time. They take turns, so that a drifting clock favours none.
+    /// Times `kernels`, each with its rough time. Their replays are interleaved, so that a drifting clock favours none.
     pub(crate) fn time(&self, kernels: &[(&Binding, f64)], effort: Effort) -> Result<Vec<Timing>, Error> {
         if is_simulator(self.device.info()) {
             return Ok(kernels.iter().map(|&(_, rough)| Timing::of_one_launch(rough)).collect());

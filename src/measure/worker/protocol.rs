@@ -1,37 +1,31 @@
 //! What a worker is asked and what it answers. Each message is its length and then postcard's encoding of it.
 
-use crate::api::job::Job;
-use einsmith_runtime::Problem;
+use super::method::Method;
 use einsmith_runtime::manifest::Variant;
 use serde::{Deserialize, Serialize};
 use std::io::{self, Read, Write};
 
-/// A problem, as another process needs it.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Subject {
-    /// The source of its contraction alone.
-    pub(super) text: String,
-    pub(super) target: String,
-    pub(super) problem: Problem,
-}
-
-impl From<&Job> for Subject {
-    fn from(job: &Job) -> Subject {
-        let (text, target) = (job.program.text().to_owned(), job.destination.target.name.to_owned());
-        Subject { text, target, problem: job.problem.clone() }
-    }
-}
-
 /// One for each method of [`Worker`](super::Worker), which says what it does and gives.
+///
+/// A `job` is what [`Job::encode`](crate::api::job::Job::encode) gives.
 #[derive(Serialize, Deserialize)]
-pub(super) enum Request {
+#[serde(bound = "")]
+pub(super) enum Request<M: Method> {
     OpenDevice,
-    Compile(Subject, String),
+    Compile { job: Vec<u8>, schedule: String },
     Preload(Variant),
-    Anticipate(Subject),
-    Begin(Subject),
-    Measure(Variant, f64),
-    Compare(Vec<(Variant, f64)>),
+    Anticipate { job: Vec<u8>, method: M },
+    Begin { job: Vec<u8>, method: M },
+    Measure { variant: Variant, options: M::Options },
+    Compare(Vec<Finalist>),
+}
+
+/// A kernel whose result was right, and that is to be timed with care.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Finalist {
+    pub(crate) variant: Variant,
+    /// The time of a single launch.
+    pub(crate) rough: f64,
 }
 
 /// Why a request has no answer.
@@ -40,15 +34,6 @@ pub(super) struct Refusal {
     pub(super) reason: String,
     /// Whether the process is of no more use. After a fault on a GPU, only a new one gets a working context.
     pub(super) is_fatal: bool,
-}
-
-/// The time of a kernel whose result was right.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Measured {
-    /// One launch, on warm caches.
-    pub(crate) rough: f64,
-    /// The median of several on rotated inputs, unless the kernel was too slow to be worth that.
-    pub(crate) seconds: Option<f64>,
 }
 
 pub(super) fn send(pipe: &mut impl Write, message: &[u8]) -> io::Result<()> {

@@ -1,79 +1,63 @@
 //! The worker's side: answers the requests on standard input.
 
-use super::protocol::{self, Measured, Refusal, Request, Subject};
+use super::method::Method;
+use super::protocol::{self, Finalist, Refusal, Request};
 use crate::api::cache::encode;
-use crate::api::device::Destination;
 use crate::api::error::{self, Error};
-use crate::api::job::Job;
-use crate::api::source;
-use crate::measure::harness::{Data, Effort, Harness, ROTATED_MEGABYTES};
-use einsmith_compiler::program::Source;
-use einsmith_compiler::program::check;
-use einsmith_compiler::reference::{Expected, Mismatch};
+use crate::api::job::{CompiledCandidate, Job};
+use crate::measure::harness::{Data, Effort, Harness};
 use einsmith_runtime::manifest::Variant;
-use einsmith_runtime::{Binding, Device, Stream};
+use einsmith_runtime::{Binding, Device, Executable, Stream};
 use itertools::Itertools;
 use serde::Serialize;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 use std::{io, thread};
 
-struct Server {
+/// The kernels that stay loaded, since a sweep runs each of a few hundred on many sizes.
+const MOST_LOADED: usize = 512;
+
+struct Server<M: Method> {
     device: Arc<dyn Device>,
-    requests: Receiver<Request>,
-    /// The problem that is to begin next, and where its answer will arrive.
-    anticipated: Option<(Subject, Receiver<Result<Solved, Error>>)>,
+    /// The problem that has begun.
+    current: Option<Current<M>>,
+    /// The problem that is to begin next.
+    anticipated: Option<Anticipated<M>>,
+    /// By a digest of the program and the variant.
+    loaded: HashMap<blake3::Hash, Executable>,
 }
 
-/// A problem with its inputs and its right result.
-struct Solved {
+/// A problem with its inputs and its right results.
+struct Solved<M: Method> {
     job: Job,
-    data: Data,
-    expected: Vec<Expected>,
+    method: M,
+    data: Arc<Data>,
+    oracle: M::Oracle,
 }
 
-/// The problem that has begun, on the device.
-struct Stand<'a> {
-    device: Arc<dyn Device>,
-    solved: &'a Solved,
-    harness: Harness<'a>,
+struct Current<M: Method> {
+    solved: Solved<M>,
+    harness: Harness,
 }
 
-/// Why a request fails.
-#[derive(Debug, thiserror::Error)]
-enum Failure {
-    #[error(transparent)]
-    Error(#[from] Error),
-    #[error(transparent)]
-    Mismatch(#[from] Box<Mismatch>),
-    #[error("no problem has begun")]
-    NoProblem,
+struct Anticipated<M: Method> {
+    /// The encoding of the job and the method.
+    key: Vec<u8>,
+    answer: Receiver<Result<Solved<M>, Error>>,
 }
 
 /// Answers requests until standard input ends, even in the middle of one.
-pub(crate) fn serve(device: Arc<dyn Device>) -> ! {
+pub(crate) fn serve<M: Method>(device: Arc<dyn Device>) -> ! {
     let (sender, requests) = mpsc::channel();
     thread::spawn(move || {
-        let next = || postcard::from_bytes::<Request>(&protocol::receive(&mut io::stdin()).ok()?).ok();
+        let next = || postcard::from_bytes::<Request<M>>(&protocol::receive(&mut io::stdin()).ok()?).ok();
         std::iter::from_fn(next).for_each(|request| drop(sender.send(request)));
         leave()
     });
-    let mut server = Server { device, requests, anticipated: None };
-    let mut subject = server.answer_until_begin(None);
-    loop {
-        let device = Arc::clone(&server.device);
-        let next = error::contain(|| {
-            let solved = server.solved(&subject)?;
-            let stand =
-                Stand { harness: Harness::new(&device, &solved.data, ROTATED_MEGABYTES)?, device, solved: &solved };
-            server.reply(|| Ok(()));
-            Ok(server.answer_until_begin(Some(&stand)))
-        });
-        subject = next.unwrap_or_else(|failure| {
-            server.reply::<()>(|| Err(failure));
-            server.answer_until_begin(None)
-        });
-    }
+    let mut server = Server { device, current: None, anticipated: None, loaded: HashMap::new() };
+    requests.into_iter().for_each(|request| server.answer(request));
+    leave()
 }
 
 /// Ends the process without the destructors of LLVM and the driver, which another thread may be using.
@@ -82,88 +66,99 @@ fn leave() -> ! {
     unsafe { libc::_exit(0) }
 }
 
-impl Server {
-    /// Gives the problem that is to begin, and leaves the reply to that request to the caller.
-    fn answer_until_begin(&mut self, stand: Option<&Stand>) -> Subject {
-        let (device, stand) = (&Arc::clone(&self.device), || stand.ok_or(Failure::NoProblem));
-        loop {
-            match self.requests.recv().unwrap_or_else(|_| leave()) {
-                Request::Begin(subject) => return subject,
-                Request::OpenDevice => self.reply(|| Ok(device.synchronize(Stream::default()).map_err(Error::from)?)),
-                Request::Compile(subject, schedule) => self.reply(|| Ok(compile(&subject.job(device)?, &schedule)?)),
-                Request::Preload(variant) => self.reply(|| Ok(preload(device, &variant)?)),
-                Request::Measure(variant, slow) => self.reply(|| stand()?.measure(variant, slow)),
-                Request::Compare(kernels) => self.reply(|| Ok(stand()?.compare(kernels)?)),
-                Request::Anticipate(subject) => {
-                    let ((sender, answer), device) = (mpsc::channel(), Arc::clone(device));
-                    self.anticipated = Some((subject.clone(), answer));
-                    rayon::spawn(move || drop(sender.send(subject.solve(&device))));
-                    self.reply(|| Ok(()));
-                }
+impl<M: Method> Server<M> {
+    fn answer(&mut self, request: Request<M>) {
+        match request {
+            Request::OpenDevice => self.reply(|server| Ok(server.device.synchronize(Stream::default())?)),
+            Request::Compile { job, schedule } => self.reply(|server| server.compile(&job, &schedule)),
+            Request::Preload(variant) => self.reply(|server| server.preload(&variant)),
+            Request::Anticipate { job, method } => {
+                self.anticipate(job, method);
+                self.reply(|_| Ok(()));
             }
+            Request::Begin { job, method } => self.reply(|server| server.begin(&job, method)),
+            Request::Measure { variant, options } => self.reply(|server| server.measure(variant, options)),
+            Request::Compare(finalists) => self.reply(|server| server.compare(finalists)),
         }
     }
 
-    fn solved(&mut self, subject: &Subject) -> Result<Solved, Error> {
-        let anticipated = self.anticipated.take().filter(|(other, _)| other == subject);
-        anticipated.and_then(|(_, answer)| answer.recv().ok()).unwrap_or_else(|| subject.solve(&self.device))
-    }
-
-    fn reply<T: Serialize>(&self, work: impl FnOnce() -> Result<T, Failure>) {
-        let reply = error::contain(work).map_err(|failure| {
+    fn reply<T: Serialize>(&mut self, work: impl FnOnce(&mut Self) -> Result<T, Error>) {
+        let reply = error::contain(|| work(self)).map_err(|error| {
             let is_fatal = self.device.synchronize(Stream::default()).is_err();
-            Refusal { reason: error::one_line(&failure), is_fatal }
+            Refusal { reason: error::one_line(&error), is_fatal }
         });
         protocol::send(&mut io::stdout(), &encode(&reply)).unwrap_or_else(|_| leave());
     }
-}
 
-impl Subject {
-    fn job(&self, device: &Arc<dyn Device>) -> Result<Job, Error> {
-        let source = Source::new("the request", &*self.text);
-        let program = source::choose(&source.name, check(&source)?, None)?;
-        Ok(Job::new(&program, &Destination::of_device(device.info(), Some(&self.target))?, self.problem.clone()))
+    /// The kernel, or why the planner refuses its schedule.
+    fn compile(&self, job: &[u8], schedule: &str) -> Result<Result<CompiledCandidate, String>, Error> {
+        match Job::decode(job, self.device.info())?.compile_candidate(&schedule.parse()?) {
+            Err(Error::Schedule(refusal)) => Ok(Err(refusal.to_string())),
+            compiled => compiled.map(Ok),
+        }
     }
 
-    fn solve(&self, device: &Arc<dyn Device>) -> Result<Solved, Error> {
-        error::contain(|| {
-            let job = self.job(device)?;
-            let data = Data::random(&job.program, &job.problem, 0);
-            Harness::check_room(device.info(), &data, 1)?;
-            Ok(Solved { expected: data.expected_sample()?, job, data })
-        })
-    }
-}
-
-fn compile(job: &Job, schedule: &str) -> Result<(Variant, f64), Error> {
-    job.compile_candidate(&schedule.parse()?)
-}
-
-fn preload(device: &Arc<dyn Device>, variant: &Variant) -> Result<(), Error> {
-    for launch in &variant.launches {
-        // SAFETY: the code is the compiler's, for this device.
-        unsafe { device.load(&launch.code, &launch.entry) }?;
-    }
-    Ok(())
-}
-
-impl Stand<'_> {
-    fn bind(&self, variant: Variant) -> Result<Binding, Error> {
-        let job = &self.solved.job;
-        Ok(job.load(&self.device, variant)?.bind(&job.problem)?)
+    fn preload(&self, variant: &Variant) -> Result<(), Error> {
+        for launch in &variant.launches {
+            // SAFETY: the code is the compiler's, for this device.
+            unsafe { self.device.load(&launch.code, &launch.entry) }?;
+        }
+        Ok(())
     }
 
-    fn measure(&self, variant: Variant, slow: f64) -> Result<Measured, Failure> {
+    fn anticipate(&mut self, job: Vec<u8>, method: M) {
+        let ((sender, answer), device) = (mpsc::channel(), Arc::clone(&self.device));
+        self.anticipated = Some(Anticipated { key: encode(&(&job, &method)), answer });
+        rayon::spawn(move || drop(sender.send(solve(&*device, &job, method))));
+    }
+
+    fn begin(&mut self, job: &[u8], method: M) -> Result<(), Error> {
+        // The device may not have room for two problems.
+        self.current = None;
+        let anticipated = self.anticipated.take().filter(|next| next.key == encode(&(job, &method)));
+        let solved = anticipated.and_then(|next| next.answer.recv().ok());
+        let solved = solved.unwrap_or_else(|| solve(&*self.device, job, method))?;
+        self.current =
+            Some(Current { harness: Harness::new(&self.device, &solved.data, M::ROTATED_MEGABYTES)?, solved });
+        Ok(())
+    }
+
+    fn measure(&mut self, variant: Variant, options: M::Options) -> Result<M::Outcome, Error> {
         let kernel = self.bind(variant)?;
-        let rough = self.harness.verify(&kernel, &self.solved.expected)??;
-        let timings = (rough <= slow).then(|| self.harness.time(&[(&kernel, rough)], Effort::QUICK)).transpose()?;
-        Ok(Measured { rough, seconds: timings.map(|timings| timings[0].seconds) })
+        let Current { solved, harness } = self.current()?;
+        solved.method.measure(harness, &solved.oracle, &kernel, options)
     }
 
-    fn compare(&self, kernels: Vec<(Variant, f64)>) -> Result<Vec<f64>, Error> {
-        let (variants, roughs): (Vec<_>, Vec<_>) = kernels.into_iter().unzip();
-        let kernels: Vec<_> = variants.into_iter().map(|variant| self.bind(variant)).try_collect()?;
-        let timings = self.harness.time(&kernels.iter().zip(roughs).collect_vec(), Effort::FULL)?;
+    fn compare(&mut self, finalists: Vec<Finalist>) -> Result<Vec<f64>, Error> {
+        let roughs = finalists.iter().map(|finalist| finalist.rough).collect_vec();
+        let kernels: Vec<_> = finalists.into_iter().map(|finalist| self.bind(finalist.variant)).try_collect()?;
+        let timings = self.current()?.harness.time(&kernels.iter().zip(roughs).collect_vec(), Effort::FULL)?;
         Ok(timings.iter().map(|timing| timing.seconds).collect())
     }
+
+    fn bind(&mut self, variant: Variant) -> Result<Binding, Error> {
+        let job = &self.current()?.solved.job;
+        let key = blake3::hash(&encode(&(job.program.text(), &variant)));
+        let executable = self.loaded.get(&key).cloned().map_or_else(|| job.load(&self.device, variant), Ok)?;
+        let binding = executable.bind(&job.problem)?;
+        if self.loaded.len() >= MOST_LOADED {
+            self.loaded.clear();
+        }
+        self.loaded.insert(key, executable);
+        Ok(binding)
+    }
+
+    fn current(&self) -> Result<&Current<M>, Error> {
+        self.current.as_ref().ok_or_else(|| Error::Internal("no problem has begun".into()))
+    }
+}
+
+fn solve<M: Method>(device: &dyn Device, job: &[u8], method: M) -> Result<Solved<M>, Error> {
+    error::contain(|| {
+        let job = Job::decode(job, device.info())?;
+        let data = Arc::new(method.data(&job));
+        // An oracle might take hours over a problem that cannot run anyway.
+        Harness::check_room(device.info(), &data, 1)?;
+        Ok(Solved { oracle: method.oracle(&data)?, job, method, data })
+    })
 }

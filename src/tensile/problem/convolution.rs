@@ -1,9 +1,8 @@
 //! Convolutions, which Tensile treats as shorthand for contractions with overlapping strides.
 
-use super::error::Read;
-use super::node::Node;
-use super::problem::{Padding, ProblemType};
-use super::sizes::Size;
+use super::{Padding, ProblemType};
+use crate::tensile::error::Read;
+use crate::tensile::node::Node;
 use itertools::Itertools;
 
 const ACTIVATION_FORMATS: [&str; 8] = ["NCHW", "NHWC", "CNHW", "CHWN", "NCDHW", "NDHWC", "CNDHW", "CDHWN"];
@@ -75,6 +74,16 @@ pub struct Convolution {
     dims: Vec<Dim>,
     result_rank: usize,
     operands: [Vec<Dim>; 2],
+}
+
+/// A `Conv` size in the terms of a contraction.
+pub struct ConvSize {
+    /// By index.
+    pub extents: Vec<i64>,
+    /// Those of A, the one tensor that is not dense.
+    pub strides: Vec<i64>,
+    /// The start and end of each of A's [`Padding`]s.
+    pub padding: Vec<[i64; 2]>,
 }
 
 impl Convolution {
@@ -182,7 +191,7 @@ impl Convolution {
     }
 
     /// Reads a `Conv: {n: 64, c: 256, …}` size.
-    pub fn size(&self, problem: &ProblemType, node: &Node) -> Read<Size> {
+    pub fn size(&self, node: &Node) -> Read<ConvSize> {
         let fields = MEASURES.iter().flat_map(|measure| measure.2).chain(["n", "c", "k", "g", "count"]).collect_vec();
         node.map()?.iter().try_for_each(|(key, _)| key.one_of("a field of a Conv size", &fields).map(drop))?;
         let directions: Vec<_> = (0..self.measures.len()).map(|at| self.direction(node, at)).try_collect()?;
@@ -214,10 +223,11 @@ impl Convolution {
             let beyond = d.output() * d.stride + (d.filter - 1) * d.dilation - d.pads[0] - d.input;
             [d.pads[0], beyond].map(|elements| elements.saturating_mul(unit(Dim::Position(at))))
         };
-        let mut size = Size::new(problem, self.dims.iter().map(extent).collect(), &Default::default());
-        size.strides[0] = self.operands[0].iter().map(stride).collect();
-        size.padding[0] = self.padded().map(ends).collect();
-        Ok(size)
+        Ok(ConvSize {
+            extents: self.dims.iter().map(extent).collect(),
+            strides: self.operands[0].iter().map(stride).collect(),
+            padding: self.padded().map(ends).collect(),
+        })
     }
 
     fn direction(&self, node: &Node, at: usize) -> Read<Direction<i64>> {

@@ -8,20 +8,16 @@ use super::problem::letter;
 use super::sizes::{Size, TENSORS};
 use super::source::Translation;
 use crate::api::device::Destination;
-use crate::api::error::{Error, ScheduleError, contain};
 use crate::api::job::Job;
 use crate::api::problem::NamedProblem;
-use crate::api::tunings::Tuning;
 use einsmith_compiler::facts::Facts;
-use einsmith_compiler::program::{Program, Sizes, Source};
+use einsmith_compiler::program::{Program, Sizes, Source, check};
 use einsmith_compiler::schedule::{Schedule, Schedules};
-use einsmith_compiler::{CompileRequest, ProgramPlan, program::check};
-use einsmith_runtime::manifest::{Manifest, Variant};
 use einsmith_runtime::{ArgumentLayout, CallError, Problem, Signature};
 use itertools::Itertools;
 use std::collections::HashMap;
 
-pub struct Subject<'a> {
+pub struct Sweep<'a> {
     pub group: &'a Group,
     pub globals: &'a Globals,
     pub program: Program,
@@ -40,13 +36,13 @@ pub struct Case {
     pub class: usize,
 }
 
-impl<'a> Subject<'a> {
+impl<'a> Sweep<'a> {
     pub fn new(
         group: &'a Group,
         globals: &'a Globals,
         destination: &'a Destination,
         max_sizes: Option<usize>,
-    ) -> miette::Result<Subject<'a>> {
+    ) -> miette::Result<Sweep<'a>> {
         let translation = Translation::new(group);
         let source = Source::new(format!("{}.contraction", group.name), translation.contraction(&group.name, &[]));
         let program = check(&source)?.remove(0);
@@ -66,14 +62,14 @@ impl<'a> Subject<'a> {
             Case { size, problem, class }
         });
         let cases = cases.collect();
-        let mut subject = Subject { group, globals, program, destination, cases, classes, has_matrix: false };
-        if let Some(case) = subject.cases.first().filter(|_| group.fork.mapped().contains("MatrixInstruction")) {
+        let mut sweep = Sweep { group, globals, program, destination, cases, classes, has_matrix: false };
+        if let Some(case) = sweep.cases.first().filter(|_| group.fork.mapped().contains("MatrixInstruction")) {
             // Only matrix instructions have waves.
             let waves = vec![(letter(group.problem.unrolled()).into(), 1)];
             let schedules = Schedules(vec![(None, Schedule { waves, ..Schedule::default() })]);
-            subject.has_matrix = subject.plan(case, &schedules).is_ok();
+            sweep.has_matrix = sweep.job(case).plan_candidate(&schedules).is_ok();
         }
-        Ok(subject)
+        Ok(sweep)
     }
 
     pub fn candidate(&self, ordinal: u64) -> Result<Candidate, Rejection> {
@@ -95,34 +91,9 @@ impl<'a> Subject<'a> {
         admitted.max_by(|a, b| self.flops(a).total_cmp(&self.flops(b)))
     }
 
-    /// Plans the kernel of a size and of the others of its class.
-    pub fn plan(&self, case: &Case, schedules: &Schedules) -> Result<ProgramPlan, Error> {
-        self.plan_with(case, self.classes[case.class].clone(), schedules)
-    }
-
-    /// The plan of a size when nothing is given: that of the nearest of `tunings`, or else the cost model's.
-    pub fn choose(&self, case: &Case, tunings: &[Tuning]) -> Result<ProgramPlan, Error> {
-        let job = Job::new(&self.program, self.destination, case.problem.clone());
-        Ok(job.assuming(self.classes[case.class].clone()).tuned(tunings).plan()?.0)
-    }
-
-    /// Plans a kernel that serves every call, and suits `case`.
-    pub fn plan_general(&self, case: &Case) -> Result<ProgramPlan, Error> {
-        self.plan_with(case, Facts::default(), &Schedules::default())
-    }
-
-    fn plan_with(&self, case: &Case, facts: Facts, schedules: &Schedules) -> Result<ProgramPlan, Error> {
-        let (program, problem, Destination { target, units, .. }) = (&self.program, &case.problem, self.destination);
-        let request = CompileRequest { program, target, problem, facts, schedules, units: *units };
-        contain(|| einsmith_compiler::plan(&request).map_err(|error| ScheduleError::new(error, None).into()))
-    }
-
-    pub fn compile(&self, plan: &ProgramPlan) -> Result<Variant, Error> {
-        contain(|| Ok(plan.variant(self.destination.code)?))
-    }
-
-    pub fn manifest(&self, variants: Vec<Variant>) -> Manifest {
-        crate::api::job::manifest(&self.program, self.destination, variants)
+    /// The kernel of a size and of the others of its class.
+    pub fn job(&self, case: &Case) -> Job {
+        Job::new(&self.program, self.destination, case.problem.clone()).assuming(self.classes[case.class].clone())
     }
 }
 

@@ -3,9 +3,9 @@
 use super::queue::{FEWEST_CANDIDATES, Queue};
 use super::search::{Search, Trial, Winner};
 use super::{Built, Cores, Observer, Tuner};
+use crate::api::job::Job;
 use crate::api::{Error, device};
-use crate::measure::worker::{GENERAL_LIMIT, Subject, Worker};
-use einsmith_runtime::manifest::Variant;
+use crate::measure::worker::{Finalist, GENERAL_LIMIT, RandomInputs, Worker};
 use itertools::Itertools;
 use std::iter;
 use std::sync::mpsc::Receiver;
@@ -19,49 +19,47 @@ const HOPELESS: f64 = 1.1;
 /// The seconds by which a short launch may be off, at least and at most, since warm caches help some kernels more.
 const DOUBT: (f64, f64) = (5e-6, 60e-6);
 
-/// Judges candidates through a worker of its own.
-pub(super) struct Referee<'a> {
+/// Checks and times candidates through a worker of its own.
+pub(super) struct Runner<'a> {
     tuner: &'a Tuner<'a>,
     cores: &'a Cores,
     worker: Worker,
     /// The current problem's fastest candidates, the best first.
-    finalists: Vec<Finalist>,
+    finalists: Vec<Timed>,
 }
 
-struct Finalist {
-    variant: Variant,
+struct Timed {
+    kernel: Finalist,
     seconds: f64,
-    /// The time of a single launch.
-    rough: f64,
     /// The host's seconds for checking and timing it.
     cost: f64,
 }
 
-impl<'a> Referee<'a> {
-    pub(super) fn new(tuner: &'a Tuner<'a>, cores: &'a Cores) -> Referee<'a> {
+impl<'a> Runner<'a> {
+    pub(super) fn new(tuner: &'a Tuner<'a>, cores: &'a Cores) -> Runner<'a> {
         let mut worker = tuner.launcher.worker();
         // A failure comes up again with the first problem, and is reported there.
         let _ = worker.open_device();
-        Referee { tuner, cores, worker, finalists: vec![] }
+        Runner { tuner, cores, worker, finalists: vec![] }
     }
 
     /// Brings `search` to its outcome with the candidates that are `built`. The `next` problem is prepared meanwhile.
-    pub(super) fn settle(
+    pub(super) fn search(
         &mut self,
         search: &mut Search,
         queue: &Queue,
-        next: Option<&Subject>,
+        next: Option<&Job>,
         built: Receiver<Built>,
         observer: &mut dyn Observer,
     ) -> Result<(), Error> {
         self.finalists.clear();
-        if let Err(reason) = self.worker.begin(&queue.subject) {
+        if let Err(reason) = self.worker.begin(&queue.job, RandomInputs, GENERAL_LIMIT) {
             queue.close();
             search.outcome = Some(Err(reason));
             return Ok(());
         }
         if let Some(next) = next.filter(|_| !self.times_host()) {
-            let _ = self.worker.anticipate(next);
+            let _ = self.worker.anticipate(next, RandomInputs);
         }
         let mut arrived = built.recv().ok();
         let seconds = search.start(self.tuner.budget);
@@ -69,55 +67,56 @@ impl<'a> Referee<'a> {
         let deadline = end - Duration::from_secs_f64((seconds * 0.1).min(0.5));
         queue.end_at(deadline);
 
-        let (cores, mut judged) = (self.cores, 0);
+        let (cores, mut measured) = (self.cores, 0);
         while let Some(first) = arrived {
             let alone = self.times_host().then(|| cores.write());
             for candidate in iter::once(first).chain(built.try_iter()) {
-                let trial = self.judge(queue, candidate);
+                let trial = self.measure(queue, candidate);
                 queue.report(&trial);
                 search.add(trial.clone(), self.tuner.tunings)?;
                 observer.tried(search, &trial)?;
-                judged += 1;
-                if self.patience(deadline, judged).is_none() {
+                measured += 1;
+                if self.patience(deadline, measured).is_none() {
                     break;
                 }
             }
             drop(alone);
-            arrived = self.patience(deadline, judged).and_then(|patience| built.recv_timeout(patience).ok());
+            arrived = self.patience(deadline, measured).and_then(|patience| built.recv_timeout(patience).ok());
         }
         queue.close();
         if let Some(reason) = queue.failure() {
             search.outcome = Some(Err(reason.to_owned()));
             return Ok(());
         }
-        let winner = self.run_off(&queue.subject, end);
+        let winner = self.compare_finalists(end);
         search.finish(winner, self.tuner.budget, self.tuner.tunings)
     }
 
     /// How long to wait for another candidate, if at all.
-    fn patience(&self, deadline: Instant, judged: usize) -> Option<Duration> {
+    fn patience(&self, deadline: Instant, measured: usize) -> Option<Duration> {
         let cost = match self.finalists.first() {
             Some(best) => best.cost,
-            None if judged < FEWEST_CANDIDATES => return Some(Duration::MAX),
+            None if measured < FEWEST_CANDIDATES => return Some(Duration::MAX),
             None => 0.0,
         };
         deadline.checked_duration_since(Instant::now() + Duration::from_secs_f64(cost))
     }
 
-    fn judge(&mut self, queue: &Queue, (mut trial, variant): Built) -> Trial {
+    fn measure(&mut self, queue: &Queue, Built { mut trial, variant }: Built) -> Trial {
         let best = self.finalists.first();
-        let pace = best.map_or(f64::INFINITY, |best| best.rough.max(best.seconds));
+        let pace = best.map_or(f64::INFINITY, |best| best.kernel.rough.max(best.seconds));
         // The host's launches are all in doubt, since it has other work.
         let slow = HOPELESS * pace + if self.times_host() { pace / 2.0 } else { (pace / 3.0).clamp(DOUBT.0, DOUBT.1) };
-        let limit = self.limit(best.map_or(10.0 * trial.estimate.unwrap_or(0.0) + 0.1, |best| best.cost));
+        let usual = best.map_or(10.0 * trial.estimate.unwrap_or(0.0) + 0.1, |best| best.cost);
+        let limit = self.tuner.launcher.hang_limit(usual);
         let measured = variant.and_then(|variant| {
             loop {
-                self.resume(&queue.subject)?;
+                self.worker.resume()?;
                 let start = Instant::now();
                 let measured = self.worker.measure(&variant, slow, limit);
                 trial.measuring = start.elapsed().as_secs_f64();
                 if self.worker.is_running() || !queue.forgives(&trial.schedule) {
-                    return Ok((variant, measured?));
+                    return Ok((variant, measured??));
                 }
             }
         });
@@ -128,7 +127,8 @@ impl<'a> Referee<'a> {
         // The time that a simulation takes says nothing of the device that is simulated.
         let seconds = if self.simulates() { trial.estimate } else { measured.seconds };
         (trial.rough, trial.seconds) = (seconds.is_none(), seconds.or(Some(measured.rough)));
-        let finalist = |seconds| Finalist { variant, seconds, rough: measured.rough, cost: trial.measuring };
+        let finalist =
+            |seconds| Timed { kernel: Finalist { variant, rough: measured.rough }, seconds, cost: trial.measuring };
         self.finalists.extend(seconds.map(finalist));
         self.finalists.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
         self.finalists.truncate(MOST_FINALISTS);
@@ -136,32 +136,19 @@ impl<'a> Referee<'a> {
     }
 
     /// The fastest finalist, after those that are close have been timed with care for as long as `end` allows.
-    fn run_off(&mut self, subject: &Subject, end: Instant) -> Option<Winner> {
+    fn compare_finalists(&mut self, end: Instant) -> Option<Winner> {
         let best = self.finalists.first()?;
         let affordable = end.saturating_duration_since(Instant::now()).as_secs_f64() / (3.0 * best.cost);
         let close = self.finalists.iter().take_while(|finalist| finalist.seconds < CLOSE * best.seconds);
-        let kernels = close.take(affordable as usize).map(|it| (it.variant.clone(), it.rough)).collect_vec();
-        let (mut times, limit) = (vec![best.seconds], self.limit(MOST_FINALISTS as f64 * best.cost));
+        let kernels = close.take(affordable as usize).map(|it| it.kernel.clone()).collect_vec();
+        let (mut times, limit) =
+            (vec![best.seconds], self.tuner.launcher.hang_limit(MOST_FINALISTS as f64 * best.cost));
         if kernels.len() > 1 && !self.simulates() {
             let _alone = self.times_host().then(|| self.cores.write());
-            times = self.resume(subject).and_then(|()| self.worker.compare(kernels, limit)).unwrap_or(times);
+            times = self.worker.compare(kernels, limit).unwrap_or(times);
         }
         let (seconds, fastest) = times.into_iter().zip(&self.finalists).min_by(|a, b| a.0.total_cmp(&b.0))?;
-        Some(Winner { schedule: fastest.variant.schedule.clone(), seconds })
-    }
-
-    /// Gives the problem to a new process if the last one is gone.
-    fn resume(&mut self, subject: &Subject) -> Result<(), String> {
-        if self.worker.is_running() { Ok(()) } else { self.worker.begin(subject) }
-    }
-
-    /// The seconds after which work that should take `usual` counts as hung. Other programs can hold up the host.
-    fn limit(&self, usual: f64) -> f64 {
-        match device::is_gpu(&self.tuner.launcher.device) {
-            true => 2.0 + 20.0 * usual,
-            false if self.simulates() => GENERAL_LIMIT,
-            false => 30.0 + 20.0 * usual,
-        }
+        Some(Winner { schedule: fastest.kernel.variant.schedule.clone(), seconds })
     }
 
     fn simulates(&self) -> bool {

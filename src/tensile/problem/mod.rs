@@ -1,13 +1,16 @@
 //! A `ProblemType`: which indices each tensor has, in what types.
 
-use super::convolution::Convolution;
+mod convolution;
+
 use super::data_type::DataType;
 use super::dialect::Dialect;
 use super::error::{Read, ReadError};
 use super::node::Node;
-use super::sizes::MAX_EXTENT;
-use einsmith_runtime::Kind;
+pub use convolution::ConvSize;
+use convolution::Convolution;
+use einsmith_runtime::{Kind, LARGEST_EXTENT};
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 /// The name of each index.
 const LETTERS: &str = "ijklmnopqrstuvwxyz";
@@ -28,8 +31,11 @@ const DERIVED_KEYS: &str = "AssignedDerivedParameters Index0 Index01A Index01B I
     Tensor0 Tensor1 TileA TileB TotalIndices";
 
 /// `D = alpha * sum(A * B) + beta * C`, where C and D have the indices `0..result_rank`.
-#[derive(Clone, Debug)]
+///
+/// A worker process is sent the fields that decide the result, and not those that only reading and naming need.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ProblemType {
+    #[serde(skip)]
     pub operation: &'static str,
     pub data: DataType,
     pub dest: DataType,
@@ -44,14 +50,17 @@ pub struct ProblemType {
     pub index_count: usize,
     /// Whether the first strides of A and B, and of C and D, may differ from 1. Only the name depends on it.
     pub initial_strides: [bool; 2],
+    #[serde(skip)]
     pub convolution: Option<Convolution>,
     /// Why it cannot run: the first feature asked for that einsmith lacks, or types that do not go together.
+    #[serde(skip)]
     pub refusal: Option<ReadError>,
     /// The end of the name, for the features that have no field here.
+    #[serde(skip)]
     suffixes: [String; 2],
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Operand {
     /// Fastest first.
     pub indices: Vec<usize>,
@@ -64,7 +73,7 @@ pub struct Operand {
 }
 
 /// Two indices that walk one dimension with zeros at its ends, as a convolution's position and filter do.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Padding {
     pub free: usize,
     pub summed: usize,
@@ -226,10 +235,10 @@ impl Operand {
         let items = |key: &str| get(key).map_or(Ok(&[][..]), Node::list);
         let index = |node: &Node| Ok(node.integer_in(0..=LAST_INDEX)? as usize);
         let constant_stride = |pair: &Node| match pair.list()? {
-            [at, stride] => Ok((index(at)?, stride.integer_in(0..=MAX_EXTENT)?)),
+            [at, stride] => Ok((index(at)?, stride.integer_in(0..=LARGEST_EXTENT)?)),
             _ => Err(pair.expected("[index, stride]")),
         };
-        let end = |node: &Node| Ok(Some(node.integer_in(-1..=MAX_EXTENT)?).filter(|&elements| elements >= 0));
+        let end = |node: &Node| Ok(Some(node.integer_in(-1..=LARGEST_EXTENT)?).filter(|&elements| elements >= 0));
         let padding = |entry: &Node| match entry.list()? {
             [free, summed, first, last] => {
                 Ok(Padding { free: index(free)?, summed: index(summed)?, ends: [end(first)?, end(last)?] })

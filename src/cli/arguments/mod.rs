@@ -1,6 +1,7 @@
 //! The commands and their options.
 
-use super::tensile::{Import, Tensile};
+mod tensile;
+
 use super::values::{self, Assignments, Shard, Threads};
 use crate::api::problem::Scalar;
 use crate::measure::tensor::TensorFile;
@@ -8,6 +9,7 @@ use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use einsmith_runtime::Element;
 use regex_lite::Regex;
 use std::path::PathBuf;
+pub(super) use tensile::{FileOptions, Import, Tensile};
 
 /// A compiler for tensor contractions on NVIDIA and AMD GPUs and on CPUs.
 #[derive(Parser)]
@@ -90,7 +92,12 @@ pub(super) enum Command {
     },
     /// Compile and time the kernels that another command sends to standard input
     #[command(hide = true)]
-    Worker { device: String },
+    Worker {
+        device: String,
+        /// Check and time them as Tensile does
+        #[arg(long)]
+        tensile: bool,
+    },
 }
 
 /// A contraction, from a file or from an einsum string.
@@ -262,7 +269,7 @@ pub(super) struct Bench {
     /// Schedule items; given several times, each is timed on the same data, and '' is the compiler's choice
     #[arg(long, value_name = "ITEMS")]
     pub(super) schedule: Vec<String>,
-    /// Megabytes of inputs that launches take in turn, so that no cache holds them; 0 times warm caches
+    /// Megabytes of inputs that launches rotate through, so that no cache holds them; 0 times warm caches
     #[arg(long, value_name = "MB", default_value_t = crate::measure::harness::ROTATED_MEGABYTES)]
     pub(super) rotate: u32,
     /// Write the results in Google Benchmark's format
