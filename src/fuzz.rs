@@ -2,9 +2,9 @@
 
 use crate::api::Error;
 use crate::api::device::Destination;
-use crate::api::problem::NamedProblem;
 use crate::api::tunings::{self, Tunings};
 use einsmith_compiler::facts::Facts;
+use einsmith_compiler::program::NamedProblem;
 use einsmith_compiler::program::{Einsum, EinsumOperand, ErrorKind, Program, Source, SourceError, check};
 use einsmith_compiler::reference::{self, Coverage};
 use einsmith_compiler::schedule::Schedules;
@@ -34,7 +34,7 @@ fn report(error: SourceError) {
 fn small_problem(signature: &Signature) -> Option<Problem> {
     let mut named = NamedProblem::typical(signature);
     named.sizes.values_mut().for_each(|size| *size = 2);
-    named.build(signature).ok()
+    named.problem(signature).ok()
 }
 
 fn split_and_evaluate(program: &Program) {
@@ -143,9 +143,9 @@ fn sealed(version: u32, body: &[u8]) -> Vec<u8> {
 pub fn tunings(text: &str) {
     let Ok(file) = Tunings::parse(text) else { return };
     let found = file.of(&PROGRAMS[0], &Destination::of_target("sm_90a").expect("it is a target"));
-    let problem = NamedProblem::from(&PROGRAMS[0].sizes()[0]);
+    let problem = &PROGRAMS[0].sizes()[0];
     for tuning in tunings::by_distance(&found, &problem, "") {
-        black_box((tuning.is_for(&problem), tuning.problem.build(PROGRAMS[0].signature()).is_ok()));
+        black_box((tuning.is_for(problem), tuning.problem.problem(PROGRAMS[0].signature()).is_ok()));
     }
 }
 

@@ -56,6 +56,7 @@ pub use {
     cpu::POLL_SYMBOL,
     device::{LaunchArg, Module, Prepared, Recording, ResolvedLaunch, ResolvedTensorMap},
     host_expr::{HostExpr, HostOp},
+    number::NarrowFloat,
     problem::ArgumentLayout,
     replace::{
         PARTIAL_PREFIX, behind_links, create_file, folder_of, remove_partial_files, replace_file, standard_stream,

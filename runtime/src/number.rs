@@ -141,24 +141,30 @@ fn power_of_two(exponent: i32) -> f64 {
 
 /// A float of 16 bits or fewer. Magnitudes are bits without the sign.
 #[derive(Clone, Copy)]
-struct NarrowFloat {
-    sign: u32,
-    fraction_bits: i32,
-    bias: i32,
-    largest: u32,
-    infinity: Option<u32>,
-    /// Equal to `sign` in the formats that spend their negative zero on it.
-    nan: u32,
+pub struct NarrowFloat {
+    /// The sign bit alone.
+    pub sign: u32,
+    /// The bits after the implicit one.
+    pub fraction_bits: i32,
+    /// What is added to the exponent.
+    pub bias: i32,
+    /// The largest finite magnitude.
+    pub largest: u32,
+    /// The magnitude of an infinity, in the formats that have one.
+    pub infinity: Option<u32>,
+    /// The bits of a NaN. Equal to `sign` in the formats that spend their negative zero on it.
+    pub nan: u32,
 }
 
 impl NarrowFloat {
+    /// The format of `element`, if it is such a float.
     #[inline]
-    fn of(element: Element) -> Option<NarrowFloat> {
+    pub fn of(element: Element) -> Option<NarrowFloat> {
         let (sign, fraction_bits, bias, largest, infinity, nan) = match element {
             Element::F16 => (0x8000, 10, 15, 0x7bff, Some(0x7c00), 0x7e00),
             Element::BF16 => (0x8000, 7, 127, 0x7f7f, Some(0x7f80), 0x7fc0),
             Element::F8E4M3 => (0x80, 3, 7, 0x7e, None, 0x7f),
-            Element::F8E5M2 => (0x80, 2, 15, 0x7b, Some(0x7c), 0x7f),
+            Element::F8E5M2 => (0x80, 2, 15, 0x7b, Some(0x7c), 0x7e),
             Element::F8E4M3Fnuz => (0x80, 3, 8, 0x7f, None, 0x80),
             Element::F8E5M2Fnuz => (0x80, 2, 16, 0x7f, None, 0x80),
             _ => return None,

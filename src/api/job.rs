@@ -3,11 +3,11 @@
 use super::cache::{self, Cache, Key};
 use super::device::Destination;
 use super::error::{self, Error, ScheduleError};
-use super::problem::NamedProblem;
 use super::source;
 use super::tunings::{self, Tuning};
 use einsmith_compiler::PlanError;
 use einsmith_compiler::facts::Facts;
+use einsmith_compiler::program::NamedProblem;
 use einsmith_compiler::program::{Program, Source, check};
 use einsmith_compiler::schedule::Schedules;
 use einsmith_compiler::schedule::syntax::{self, WrittenSchedules};

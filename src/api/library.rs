@@ -3,10 +3,10 @@
 use super::cache::Cache;
 use super::device::Destination;
 use super::job::Job;
-use super::problem::NamedProblem;
 use super::tunings::{Tuning, Tunings};
 use super::{Error, source};
 use einsmith_compiler::facts::Facts;
+use einsmith_compiler::program::NamedProblem;
 use einsmith_compiler::program::check;
 use einsmith_compiler::program::{Program, Source};
 use einsmith_runtime::manifest::{Condition, Manifest, Variant};
@@ -111,7 +111,7 @@ fn manifest(
     job: &(dyn Fn(Problem) -> Job + Sync),
 ) -> Result<Manifest, Error> {
     let signature = program.signature();
-    let tuned = tunings.iter().flat_map(|tuning| tuning.problem.build(signature)).collect_vec();
+    let tuned = tunings.iter().flat_map(|tuning| tuning.problem.problem(signature)).collect_vec();
     let sized = tuned
         .iter()
         .chain(problems)
@@ -154,7 +154,7 @@ pub(crate) fn large_like(program: &Program, example: Option<&Problem>) -> Result
     let dense = NamedProblem { strides: Default::default(), ..NamedProblem::of(signature, example) };
     let mut rounded = dense.clone();
     rounded.sizes.values_mut().filter(|extent| **extent > 8).for_each(|extent| *extent = (*extent + 15) / 16 * 16);
-    Ok(rounded.build(signature).or_else(|_| dense.build(signature))?)
+    Ok(rounded.problem(signature).or_else(|_| dense.problem(signature))?)
 }
 
 /// For any size in the declared layout that is as aligned as the job's problem.

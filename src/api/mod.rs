@@ -8,7 +8,6 @@ pub(crate) mod files;
 pub(crate) mod job;
 mod kernel;
 pub(crate) mod library;
-pub(crate) mod problem;
 pub(crate) mod source;
 mod stages;
 pub(crate) mod tunings;

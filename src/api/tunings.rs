@@ -7,9 +7,9 @@ use super::cache::Cache;
 use super::device::Destination;
 use super::error::one_line;
 use super::job::Job;
-use super::problem::NamedProblem;
 use super::warning::warn;
 use super::{Error, files};
+use einsmith_compiler::program::NamedProblem;
 use einsmith_compiler::program::check;
 use einsmith_compiler::program::{Program, Source};
 use einsmith_compiler::schedule::Schedules;
@@ -104,7 +104,7 @@ impl Tuning {
     fn fits(&self) -> bool {
         let job = || {
             let program = check(&Source::new("tuning", &self.contraction)).ok()?.pop()?;
-            let problem = self.problem.build(program.signature()).ok()?;
+            let problem = self.problem.problem(program.signature()).ok()?;
             Some(Job::new(&program, &Destination::of_target(&self.target).ok()?, problem))
         };
         job().is_some_and(|job| job.fits(&self.schedule))

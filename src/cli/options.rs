@@ -6,11 +6,11 @@ use super::output::note;
 use crate::api::cache::Cache;
 use crate::api::device::Destination;
 use crate::api::job::{self, Job};
-use crate::api::problem::{self, NamedProblem};
 use crate::api::tunings::Tunings;
 use crate::api::{Error, source};
 use crate::measure::tensor::Dense;
 use crate::measure::workload::{self, Workload};
+use einsmith_compiler::program::problem::{self, NamedProblem};
 use einsmith_compiler::program::{Einsum, EinsumOperand, Program};
 use einsmith_compiler::schedule::syntax::WrittenSchedules;
 use einsmith_runtime::{CallError, DeviceInfo, Element, Problem, ProblemBuilder};
@@ -124,7 +124,7 @@ impl ProblemOptions {
             let given = given.known_to(signature);
             if given.sizes.is_empty() {
                 for block in program.sizes() {
-                    problems.push(given.over(block.into()).build(signature)?);
+                    problems.push(given.over(block.clone()).problem(signature)?);
                 }
             } else {
                 problems.push(complete(program, given.builder(signature)?)?);
@@ -158,7 +158,7 @@ pub(super) fn read_tunings(named: Option<&Path>, cache: &Cache) -> Result<Tuning
 /// The problem, with the extents that `builder` still lacks taken from the first `sizes` block.
 pub(super) fn complete(program: &Program, mut builder: ProblemBuilder) -> Result<Problem, CallError> {
     let signature = program.signature();
-    for (name, value) in program.sizes().first().iter().flat_map(|block| &block.extents) {
+    for (name, value) in program.sizes().first().iter().flat_map(|block| &block.sizes) {
         let is_free = signature.extent(name).is_some_and(|extent| signature.extents[extent].formula.is_none());
         if is_free && !builder.has_size(name) {
             builder.size(name, *value)?;
@@ -188,7 +188,7 @@ impl WorkloadOptions {
             for program in &programs {
                 let mut own = problems.problems(program, &programs)?;
                 if own.is_empty() {
-                    own.push(problems.one()?.known_to(program.signature()).build(program.signature())?);
+                    own.push(problems.one()?.known_to(program.signature()).problem(program.signature())?);
                 }
                 let named = own.into_iter().map(|problem| (problem::describe(program.signature(), &problem), problem));
                 for (name, problem) in named.unique_by(|(name, _)| name.clone()).filter(|(name, _)| wanted(name)) {

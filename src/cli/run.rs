@@ -10,11 +10,11 @@ use crate::api::Error;
 use crate::api::cache::Cache;
 use crate::api::device::{self, Destination};
 use crate::api::job::{self, Job};
-use crate::api::problem::describe;
 use crate::measure::bench::table::duration;
 use crate::measure::harness::{Data, Harness};
 use crate::measure::tensor::Dense;
 use einsmith_compiler::program::Program;
+use einsmith_compiler::program::problem::describe;
 use einsmith_compiler::reference::Coverage;
 use einsmith_runtime::{CallError, Device, Element, Executable, Kind, Library, Number, Problem};
 use itertools::Itertools;
@@ -147,7 +147,7 @@ fn claim(options: &Run, inputs: &[Input], files: &[ResultFile]) -> miette::Resul
 fn problem(options: &Run, program: &Program, inputs: &[Input]) -> miette::Result<Problem> {
     let (signature, mut given) = (program.signature(), options.problem.one()?);
     if let Some(block) = program.sizes().first().filter(|_| given.sizes.is_empty() && inputs.is_empty()) {
-        given = given.over(block.into());
+        given = given.over(block.clone());
     }
     let results = signature.results().iter().map(|result| &*result.name);
     if let Some(name) = inputs.iter().map(|input| input.name).chain(results).duplicates().next() {

@@ -5,7 +5,7 @@ use crate::api::device::Destination;
 use crate::api::job::Job;
 use crate::api::{Error, files, source};
 use einsmith_compiler::program;
-use einsmith_compiler::program::{Program, Sizes};
+use einsmith_compiler::program::{NamedProblem, Program};
 use einsmith_compiler::target::Target;
 use itertools::Itertools;
 use std::path::{Path, PathBuf};
@@ -21,7 +21,7 @@ pub(super) fn check(paths: &[PathBuf]) -> miette::Result<bool> {
 fn check_schedules(program: &Program) -> Result<(), Error> {
     let scheduled = Target::all().iter().filter(|target| program.written_schedules(target).is_some());
     for (_, targets) in &scheduled.chunk_by(|target| target.level().map_or(target.name, |_| "cpu")) {
-        let plan = |(target, block): (&Target, &Sizes)| {
+        let plan = |(target, block): (&Target, &NamedProblem)| {
             Job::new(program, &Destination::of_target(target.name)?, block.problem(program.signature())?).plan()
         };
         targets.cartesian_product(program.sizes()).map(plan).find_or_first(Result::is_ok).transpose()?;

@@ -1,7 +1,7 @@
 //! The values of options, as people type them.
 
-use crate::api::problem::{self, Scalar, Whole};
 use crate::measure::tensor::TensorFile;
+use einsmith_compiler::program::problem::{self, Scalar, Whole};
 use einsmith_runtime::Element;
 use itertools::Itertools;
 use std::ffi::OsString;

@@ -1,7 +1,7 @@
 //! The problems that `bench` and `tune` go through, and the JSON files that list them.
 
-use crate::api::problem::NamedProblem;
 use crate::api::{Error, files, job, source};
+use einsmith_compiler::program::NamedProblem;
 use einsmith_compiler::program::{Einsum, EinsumOperand, Program};
 use einsmith_compiler::schedule::syntax::WrittenSchedules;
 use einsmith_runtime::{Element, Problem};
@@ -130,7 +130,7 @@ impl Entry {
             }
         };
         let signature = program.signature();
-        let problem = changes.known_to(signature).over(self.problem).build(signature)?;
+        let problem = changes.known_to(signature).over(self.problem).problem(signature)?;
         let schedule = self.schedule.map(|items| job::parse_schedule(&self.name, &items)).transpose()?;
         Ok(Workload { name: self.name, suite: self.suite, program, problem, schedule, target: self.target })
     }

@@ -59,8 +59,8 @@ fn sweep<'a>(
 /// The source of a group, with `schedules` after its sizes.
 pub fn formatted(sweep: &Sweep, schedules: Vec<String>) -> miette::Result<String> {
     let (group, translation) = (sweep.group, Translation::new(sweep.group));
-    let blocks = sweep.cases.iter().map(|case| sizes_block(&translation.call(&case.size, sweep.globals))).unique();
-    let mut blocks = blocks.collect_vec();
+    let calls = sweep.cases.iter().map(|case| translation.call(&case.size, sweep.globals));
+    let mut blocks = calls.map(|call| sizes_block(&call, sweep.program.signature())).unique().collect_vec();
     let hidden = blocks.drain(MOST_SIZES.min(blocks.len())..).count();
     blocks.extend((hidden > 0).then(|| format!("# {hidden} more sizes are left out.")));
     blocks.extend(schedules);

@@ -4,8 +4,8 @@ use super::config::Group;
 use super::globals::Globals;
 use super::problem::{Operand, ProblemType, letter};
 use super::sizes::{Size, TENSORS};
-use einsmith_compiler::program::Sizes;
-use einsmith_runtime::{Kind, Number, Order};
+use einsmith_compiler::program::problem::{NamedProblem, Scalar};
+use einsmith_runtime::{Kind, Number, Order, Signature};
 use itertools::Itertools;
 
 /// The index that walks the four bytes of a `4xi8`.
@@ -89,7 +89,7 @@ impl<'a> Translation<'a> {
     }
 
     /// The extents, scalars and strides of a call. Strides that the declaration implies are left out.
-    pub fn call(&self, size: &Size, globals: &Globals) -> Sizes {
+    pub fn call(&self, size: &Size, globals: &Globals) -> NamedProblem {
         let problem = self.problem;
         let window = |tensor: usize, at| Window::of(&problem.operands[tensor], tensor, at, size);
         let shown = (0..problem.index_count).filter(|index| !self.hidden_indices().contains(index));
@@ -118,7 +118,8 @@ impl<'a> Translation<'a> {
             let (shape, steps): (Vec<_>, Vec<_>) = self.axes(tensor).into_iter().map(&mut measure).unzip();
             strides.extend((steps != Order::ColumnMajor.strides(&shape)).then(|| (TENSORS[tensor].into(), steps)));
         }
-        Sizes { extents, scalars, strides }
+        let scalars = scalars.into_iter().map(|(name, value)| (name, Scalar(value))).collect();
+        NamedProblem { sizes: extents.into_iter().collect(), scalars, strides: strides.into_iter().collect() }
     }
 
     fn axes(&self, tensor: usize) -> Vec<Axis> {
@@ -199,10 +200,13 @@ impl<'a> Translation<'a> {
 }
 
 /// A call as a `sizes` block. Scalars of 1 are left out, that being their default.
-pub fn sizes_block(call: &Sizes) -> String {
-    let extents = call.extents.iter().map(|(name, extent)| format!("{name} = {extent}"));
-    let scalars = call.scalars.iter().filter(|(_, value)| (value.real(), value.imaginary()) != (1.0, 0.0));
-    let scalars = scalars.map(|(name, value)| match *value {
+pub fn sizes_block(call: &NamedProblem, signature: &Signature) -> String {
+    // Tensile's indices come first, in the order of their letters. All else is in the order of declaration.
+    let extents = call.sizes.iter().sorted_by_key(|(name, _)| signature.extent(name).filter(|_| name.len() > 1));
+    let extents = extents.map(|(name, extent)| format!("{name} = {extent}"));
+    let scalars = call.scalars.iter().sorted_by_key(|(name, _)| signature.parameter(name));
+    let scalars = scalars.filter(|(_, Scalar(value))| (value.real(), value.imaginary()) != (1.0, 0.0));
+    let scalars = scalars.map(|(name, Scalar(value))| match *value {
         Number::Complex(real, 0.0) => format!("{name} = {}", Number::Float(real)),
         value => format!("{name} = {value}"),
     });

@@ -9,9 +9,8 @@ use super::sizes::{Size, TENSORS};
 use super::source::Translation;
 use crate::api::device::Destination;
 use crate::api::job::Job;
-use crate::api::problem::NamedProblem;
 use einsmith_compiler::facts::Facts;
-use einsmith_compiler::program::{Program, Sizes, Source, check};
+use einsmith_compiler::program::{NamedProblem, Program, Source, check};
 use einsmith_compiler::schedule::{Schedule, Schedules};
 use einsmith_runtime::{ArgumentLayout, CallError, Problem, Signature};
 use itertools::Itertools;
@@ -98,8 +97,8 @@ impl<'a> Sweep<'a> {
 }
 
 /// The problem of a call whose tensors start at their `BufferOffset`s.
-fn pose(signature: &Signature, call: &Sizes, globals: &Globals) -> Result<Problem, CallError> {
-    let mut problem = NamedProblem::from(call).build(signature)?;
+fn pose(signature: &Signature, call: &NamedProblem, globals: &Globals) -> Result<Problem, CallError> {
+    let mut problem = call.problem(signature)?;
     for (tensor, name) in TENSORS.into_iter().enumerate() {
         let Some(position) = signature.parameter(name) else { continue };
         let bytes = globals.offset(tensor) * i64::from(signature.parameters[position].element.bytes());

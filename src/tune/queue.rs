@@ -218,14 +218,14 @@ mod tests {
     use super::*;
     use crate::api::cache::Cache;
     use crate::api::device::Destination;
-    use crate::api::problem::NamedProblem;
     use crate::api::tunings::Tunings;
+    use einsmith_compiler::program::NamedProblem;
     use einsmith_compiler::program::{Source, check};
 
     fn queue() -> Queue {
         let text = "contraction p(A: f32[m, k], B: f32[k, n]) -> C: f32[m, n] { C[m, n] = sum[k](A[m, k] * B[k, n]) }";
         let program = check(&Source::new("test", text)).unwrap().remove(0);
-        let problem = NamedProblem::typical(program.signature()).build(program.signature()).unwrap();
+        let problem = NamedProblem::typical(program.signature()).problem(program.signature()).unwrap();
         let job = Job::new(&program, &Destination::of_target("sm_80").unwrap(), problem);
         let search = Search::new("test".into(), job, &Tunings::default(), &Cache::default());
         Queue::new(&search, Budget { seconds: 1.0, candidates: 40 }, 8)

@@ -2,9 +2,9 @@
 
 use crate::api::cache::{self, Cache, Key};
 use crate::api::job::Job;
-use crate::api::problem::NamedProblem;
 use crate::api::tunings::{self, Tuning, Tunings};
 use crate::api::{Error, files};
+use einsmith_compiler::program::NamedProblem;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use std::collections::HashSet;

@@ -6,6 +6,7 @@ use super::{Case, TestDevice};
 use einsmith::harness::{Data, Harness};
 use einsmith_compiler::PlanError;
 use einsmith_compiler::facts::Facts;
+use einsmith_compiler::program::problem::Scalar;
 use einsmith_compiler::program::{Program, Source, check};
 use einsmith_compiler::reference::Coverage;
 use einsmith_compiler::schedule::Schedules;
@@ -189,20 +190,15 @@ impl<'a> Trial<'a> {
 }
 
 fn pose(case: &Case, program: &Program) -> Result<Problem, einsmith_runtime::CallError> {
-    let mut problem = program.signature().problem();
-    let block = program.sizes().first().filter(|_| case.sizes.is_empty());
-    for (name, size) in block.iter().flat_map(|block| &block.extents).chain(&case.sizes) {
+    let mut named = program.sizes().first().filter(|_| case.sizes.is_empty()).cloned().unwrap_or_default();
+    named.scalars.extend(case.scalars.iter().map(|(name, value)| (name.clone(), Scalar(*value))));
+    named.strides.extend(case.strides.clone());
+    let mut problem = named.builder(program.signature())?;
+    for (name, size) in &case.sizes {
         problem.size(name, *size)?;
     }
     for (name, shape) in &case.shapes {
         problem.shape(name, shape)?;
-    }
-    for (name, value) in block.iter().flat_map(|block| &block.scalars).chain(&case.scalars) {
-        problem.scalar(name, *value)?;
-    }
-    let listed = block.iter().flat_map(|block| &block.strides).map(|(name, strides)| (name, strides));
-    for (name, strides) in listed.chain(&case.strides) {
-        problem.strides(name, strides)?;
     }
     problem.build()
 }

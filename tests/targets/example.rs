@@ -1,7 +1,7 @@
 //! The files of `examples/`, planned at the sizes that they give.
 
 use einsmith_compiler::facts::Facts;
-use einsmith_compiler::program::{Program, Sizes, Source, check};
+use einsmith_compiler::program::{NamedProblem, Program, Source, check};
 use einsmith_compiler::schedule::Schedules;
 use einsmith_compiler::target::Target;
 use einsmith_compiler::{CompileRequest, ProgramPlan};
@@ -35,10 +35,10 @@ impl Example {
         self.plan(target, self.program.sizes().last().unwrap(), &self.program.schedules(target))
     }
 
-    pub fn plan(&self, target: &'static Target, sizes: &Sizes, schedules: &Schedules) -> ProgramPlan {
+    pub fn plan(&self, target: &'static Target, sizes: &NamedProblem, schedules: &Schedules) -> ProgramPlan {
         let (program, mut builder) = (&self.program, self.program.signature().problem());
-        sizes.extents.iter().for_each(|(name, size)| _ = builder.size(name, *size).unwrap());
-        sizes.scalars.iter().for_each(|(name, value)| _ = builder.scalar(name, *value).unwrap());
+        sizes.sizes.iter().for_each(|(name, size)| _ = builder.size(name, *size).unwrap());
+        sizes.scalars.iter().for_each(|(name, value)| _ = builder.scalar(name, value.0).unwrap());
         sizes.strides.iter().for_each(|(name, strides)| _ = builder.strides(name, strides).unwrap());
         let problem = &builder.build().unwrap();
         let (facts, units) = (Facts::of(program.signature(), problem, &[]), target.speeds.units);

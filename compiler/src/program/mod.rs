@@ -5,6 +5,7 @@
 
 mod check;
 mod einsum;
+pub mod problem;
 
 use crate::expression::{Index, Precision, Tensor, Value};
 use crate::schedule::Schedules;
@@ -13,8 +14,9 @@ use crate::target::{Backend, Target};
 pub use check::check;
 use einsmith_grammar::Span;
 pub use einsmith_grammar::{ErrorKind, Source, SourceError};
-use einsmith_runtime::{Element, Number, Signature};
+use einsmith_runtime::{Element, Signature};
 pub use einsum::{Einsum, EinsumOperand};
+pub use problem::NamedProblem;
 use std::sync::Arc;
 
 /// One `contraction` of a source text, with its names resolved and its types settled.
@@ -29,7 +31,7 @@ pub struct Program {
     pub(crate) precision: Precision,
     /// The type that partial products may be narrowed to.
     pub(crate) temporaries: Option<Element>,
-    pub(crate) sizes: Vec<Sizes>,
+    pub(crate) sizes: Vec<NamedProblem>,
     /// By the name of the target.
     pub(crate) schedules: Vec<(String, WrittenSchedules)>,
 }
@@ -42,17 +44,6 @@ pub(crate) struct Statement {
     pub indices: Vec<Index>,
     /// It has the tensor's type.
     pub value: Value,
-}
-
-/// A `sizes` block.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Sizes {
-    /// Extents by name.
-    pub extents: Vec<(String, i64)>,
-    /// Scalar parameters by name.
-    pub scalars: Vec<(String, Number)>,
-    /// Strides in elements, by the name of the tensor.
-    pub strides: Vec<(String, Vec<i64>)>,
 }
 
 impl Program {
@@ -77,7 +68,7 @@ impl Program {
     }
 
     /// Its `sizes` blocks, in order.
-    pub fn sizes(&self) -> &[Sizes] {
+    pub fn sizes(&self) -> &[NamedProblem] {
         &self.sizes
     }
 

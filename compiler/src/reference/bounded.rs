@@ -1,7 +1,7 @@
 //! Arithmetic on numbers that carry a bound on their error.
 
 use crate::expression::BinaryOp;
-use einsmith_runtime::{Element, Kind, Number};
+use einsmith_runtime::{Element, Kind, NarrowFloat, Number};
 use num_complex::Complex64;
 use std::cmp::Ordering;
 
@@ -20,11 +20,7 @@ pub struct Bounded {
 pub fn unit(element: Element) -> f64 {
     let bits = match element.real() {
         Element::F64 => 52,
-        Element::F16 => 11,
-        Element::BF16 => 8,
-        Element::F8E4M3 | Element::F8E4M3Fnuz => 4,
-        Element::F8E5M2 | Element::F8E5M2Fnuz => 3,
-        _ => 24,
+        narrow => NarrowFloat::of(narrow).map_or(24, |format| format.fraction_bits + 1),
     };
     1.0 / (1u64 << bits) as f64
 }

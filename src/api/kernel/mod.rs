@@ -53,7 +53,7 @@ struct Loaded {
 
 impl Kernel {
     pub(crate) fn new(settings: Settings) -> Kernel {
-        let problems = settings.tunings.iter().flat_map(|tuning| tuning.problem.build(settings.program.signature()));
+        let problems = settings.tunings.iter().flat_map(|tuning| tuning.problem.problem(settings.program.signature()));
         let tuned = problems.collect();
         let (variants, history, compiling) = Default::default();
         Kernel(Arc::new(Shared { settings, tuned, variants, history, compiling }))

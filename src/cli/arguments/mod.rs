@@ -3,9 +3,9 @@
 mod tensile;
 
 use super::values::{self, Assignments, Shard, Threads};
-use crate::api::problem::Scalar;
 use crate::measure::tensor::TensorFile;
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use einsmith_compiler::program::problem::Scalar;
 use einsmith_runtime::Element;
 use regex_lite::Regex;
 use std::path::PathBuf;

@@ -3,7 +3,7 @@
 use super::lanes::{Lanes, Like};
 use super::{Arithmetic, Val, register_type};
 use crate::kernel::{Half, Op, ScalarType};
-use einsmith_runtime::{Element, Kind};
+use einsmith_runtime::{Element, Kind, NarrowFloat};
 
 impl<'b> Arithmetic<'b> {
     /// `value` as `to`. A complex value gives a real type its real part, and `bool` is whether a value is not zero.
@@ -57,7 +57,7 @@ fn to_odd_single(x: Lanes, from: Element, to: Element) -> Lanes {
     (truncated | back.differs(double).convert(ScalarType::I32)).to_float()
 }
 
-/// A float format of 8 or 16 bits.
+/// A [`NarrowFloat`], in the integers that lanes take.
 #[derive(Clone, Copy)]
 struct Format {
     element: Element,
@@ -71,16 +71,14 @@ struct Format {
 
 impl Format {
     fn of(element: Element) -> Option<Format> {
-        let (fraction_bits, bias, largest, nan) = match element {
-            Element::F16 => (10, 15, 0x7bff, 0x7e00),
-            Element::BF16 => (7, 127, 0x7f7f, 0x7fc0),
-            Element::F8E4M3 => (3, 7, 0x7e, 0x7f),
-            Element::F8E5M2 => (2, 15, 0x7b, 0x7e),
-            Element::F8E4M3Fnuz => (3, 8, 0x7f, 0x80),
-            Element::F8E5M2Fnuz => (2, 16, 0x7f, 0x80),
-            _ => return None,
-        };
-        Some(Format { element, fraction_bits, bias, largest, nan })
+        let NarrowFloat { fraction_bits, bias, largest, nan, .. } = NarrowFloat::of(element)?;
+        Some(Format {
+            element,
+            fraction_bits: fraction_bits.into(),
+            bias: bias.into(),
+            largest: largest.into(),
+            nan: nan.into(),
+        })
     }
 
     fn sign_bit(self) -> i64 {

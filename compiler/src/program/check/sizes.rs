@@ -3,21 +3,21 @@
 use super::scope::Scope;
 use super::typing::literal;
 use super::{Checked, count, declare_once, subscript, unknown};
-use crate::program::Sizes;
+use crate::program::problem::{NamedProblem, Scalar};
 use einsmith_grammar::ast::{self, Expr, Name};
 use einsmith_grammar::{ErrorKind, SourceError, Span};
-use einsmith_runtime::{CallError, Number, Problem, Signature};
+use einsmith_runtime::{CallError, Number};
 use itertools::Itertools;
 use std::collections::HashMap;
 
-pub fn check(scope: &Scope, block: &ast::Sizes) -> Checked<Sizes> {
-    let (mut sizes, mut names, mut given) = (Sizes::default(), HashMap::new(), HashMap::new());
+pub fn check(scope: &Scope, block: &ast::Sizes) -> Checked<NamedProblem> {
+    let (mut named, mut names, mut given) = (NamedProblem::default(), HashMap::new(), HashMap::new());
     for ast::Definition { name, value } in &block.values {
         declare_once(&mut names, name)?;
         if scope.scalars.contains_key(&name.text) {
             let number = literal(value)?;
             scope.signature.problem().scalar(&name.text, number).map_err(refusal(ErrorKind::Type, value.span))?;
-            sizes.scalars.push((name.text.clone(), number));
+            named.scalars.insert(name.text.clone(), Scalar(number));
         } else {
             let (extent, number) = (extent(scope, name)?, whole(value)?);
             if number < 0 {
@@ -25,32 +25,21 @@ pub fn check(scope: &Scope, block: &ast::Sizes) -> Checked<Sizes> {
                 return Err(SourceError::new(ErrorKind::Extent, message).at(value.span, "negative"));
             }
             given.insert(extent, (number, name.span.to(value.span)));
-            sizes.extents.push((name.text.clone(), number));
+            named.sizes.insert(name.text.clone(), number);
         }
     }
     let mut tensors = HashMap::new();
     for (name, written) in &block.strides {
         declare_once(&mut tensors, name)?;
-        sizes.strides.push((name.text.clone(), strides(scope, name, written)?));
+        named.strides.insert(name.text.clone(), strides(scope, name, written)?);
     }
     check_equalities(scope, &given)?;
-    match sizes.problem(&scope.signature) {
-        Ok(_) => Ok(sizes),
+    match named.problem(&scope.signature) {
+        Ok(_) => Ok(named),
         Err(error @ CallError::MissingSize { .. }) => Err(SourceError::new(ErrorKind::Extent, error.to_string())
             .at(block.span, "incomplete")
             .advise("a `sizes` block gives every extent that `where` does not")),
         Err(error) => Err(refusal(ErrorKind::Extent, block.span)(error)),
-    }
-}
-
-impl Sizes {
-    /// The problem that this block describes, with dense strides and scalars of 1 where it gives none.
-    pub fn problem(&self, signature: &Signature) -> Result<Problem, CallError> {
-        let mut builder = signature.problem();
-        self.extents.iter().try_for_each(|(name, value)| builder.size(name, *value).map(drop))?;
-        self.scalars.iter().try_for_each(|(name, value)| builder.scalar(name, *value).map(drop))?;
-        self.strides.iter().try_for_each(|(name, strides)| builder.strides(name, strides).map(drop))?;
-        builder.build()
     }
 }
 

@@ -1,6 +1,6 @@
-//! Problems by name, as people and files give them.
+//! Problems by name, as `sizes` blocks, the command line and files give them.
 
-use einsmith_compiler::program::{Einsum, Sizes};
+use super::Einsum;
 use einsmith_runtime::{CallError, Number, Problem, ProblemBuilder, Signature};
 use itertools::Itertools;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -10,18 +10,21 @@ use std::str::FromStr;
 
 /// Extents, strides and scalars, each under its name. Strides that are left out are dense, and scalars are 1.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct NamedProblem {
+pub struct NamedProblem {
+    /// The extents.
     #[serde(default, deserialize_with = "read_sizes")]
-    pub(crate) sizes: BTreeMap<String, i64>,
+    pub sizes: BTreeMap<String, i64>,
+    /// In elements, by the name of the tensor.
     #[serde(default, deserialize_with = "read_strides", skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) strides: BTreeMap<String, Vec<i64>>,
+    pub strides: BTreeMap<String, Vec<i64>>,
+    /// The scalar parameters.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) scalars: BTreeMap<String, Scalar>,
+    pub scalars: BTreeMap<String, Scalar>,
 }
 
 impl NamedProblem {
     /// The least that describes `problem`.
-    pub(crate) fn of(signature: &Signature, problem: &Problem) -> NamedProblem {
+    pub fn of(signature: &Signature, problem: &Problem) -> NamedProblem {
         let free = signature.extents.iter().zip(&problem.extents).filter(|(extent, _)| extent.formula.is_none());
         let sizes = free.map(|(extent, &value)| (extent.name.clone(), value)).collect();
         let mut named = NamedProblem { sizes, ..NamedProblem::default() };
@@ -38,7 +41,7 @@ impl NamedProblem {
     }
 
     /// Large extents, for a contraction that is compiled with none given.
-    pub(crate) fn typical(signature: &Signature) -> NamedProblem {
+    pub fn typical(signature: &Signature) -> NamedProblem {
         let rank = signature.parameters.iter().flat_map(|parameter| &parameter.shape).map(Vec::len).fold(2, usize::max);
         let free = signature.extents.iter().filter(|extent| extent.formula.is_none());
         let sizes = free.map(|extent| (extent.name.clone(), 1 << (24 / rank))).collect();
@@ -47,12 +50,12 @@ impl NamedProblem {
 
     /// These values, and large extents for the rest. It guides a schedule and is never run, so its reads may leave
     /// their tensors.
-    pub(crate) fn guide(&self, signature: &Signature) -> Result<Problem, CallError> {
-        self.over(NamedProblem::typical(signature)).build(&Signature { reaches: Vec::new(), ..signature.clone() })
+    pub fn guide(&self, signature: &Signature) -> Result<Problem, CallError> {
+        self.over(NamedProblem::typical(signature)).problem(&Signature { reaches: Vec::new(), ..signature.clone() })
     }
 
     /// These values, and those of `other` for the names that these lack.
-    pub(crate) fn over(&self, mut other: NamedProblem) -> NamedProblem {
+    pub fn over(&self, mut other: NamedProblem) -> NamedProblem {
         other.sizes.extend(self.sizes.clone());
         other.strides.extend(self.strides.clone());
         other.scalars.extend(self.scalars.clone());
@@ -60,7 +63,7 @@ impl NamedProblem {
     }
 
     /// The values whose names `signature` has.
-    pub(crate) fn known_to(&self, signature: &Signature) -> NamedProblem {
+    pub fn known_to(&self, signature: &Signature) -> NamedProblem {
         let mut known = self.clone();
         known.sizes.retain(|name, _| signature.extent(name).is_some());
         known.strides.retain(|name, _| signature.parameter(name).is_some());
@@ -69,7 +72,7 @@ impl NamedProblem {
     }
 
     /// Refuses a name that none of `signatures` has.
-    pub(crate) fn check_names<'a>(&self, signatures: impl Iterator<Item = &'a Signature>) -> Result<(), CallError> {
+    pub fn check_names<'a>(&self, signatures: impl Iterator<Item = &'a Signature>) -> Result<(), CallError> {
         let (mut unknown, mut first) = (self.clone(), None);
         for signature in signatures {
             first.get_or_insert(signature);
@@ -80,7 +83,8 @@ impl NamedProblem {
         first.map_or(Ok(()), |signature| unknown.builder(signature).map(drop))
     }
 
-    pub(crate) fn builder<'a>(&self, signature: &'a Signature) -> Result<ProblemBuilder<'a>, CallError> {
+    /// A builder that has these values, and can be given more.
+    pub fn builder<'a>(&self, signature: &'a Signature) -> Result<ProblemBuilder<'a>, CallError> {
         let mut builder = signature.problem();
         self.sizes.iter().try_for_each(|(name, &value)| builder.size(name, value).map(drop))?;
         self.strides.iter().try_for_each(|(name, strides)| builder.strides(name, strides).map(drop))?;
@@ -88,30 +92,21 @@ impl NamedProblem {
         Ok(builder)
     }
 
-    pub(crate) fn build(&self, signature: &Signature) -> Result<Problem, CallError> {
+    /// The problem of `signature` that has these values.
+    pub fn problem(&self, signature: &Signature) -> Result<Problem, CallError> {
         self.builder(signature)?.build()
     }
 }
 
-impl From<&Sizes> for NamedProblem {
-    fn from(block: &Sizes) -> NamedProblem {
-        NamedProblem {
-            sizes: block.extents.iter().cloned().collect(),
-            strides: block.strides.iter().cloned().collect(),
-            scalars: block.scalars.iter().map(|(name, value)| (name.clone(), Scalar(*value))).collect(),
-        }
-    }
-}
-
 /// The extent that `name` stands for. A label of an einsum string may be a character that source has no name for.
-pub(crate) fn extent_name(name: String) -> String {
+pub fn extent_name(name: String) -> String {
     name.chars().exactly_one().ok().map(Einsum::index_name).unwrap_or(name)
 }
 
 /// An extent or a stride. A script may have worked it out in floats, and then writes `2.0` or `1e3`.
 #[derive(Deserialize)]
 #[serde(try_from = "serde_json::Number")]
-pub(crate) struct Whole(pub(crate) i64);
+pub struct Whole(pub i64);
 
 impl FromStr for Whole {
     type Err = String;
@@ -143,7 +138,7 @@ fn read_strides<'de, D: Deserializer<'de>>(json: D) -> Result<BTreeMap<String, V
 }
 
 /// A problem's name, such as `gemm/m=8,n=9,k=7/beta=0/A=[1,16]`.
-pub(crate) fn describe(signature: &Signature, problem: &Problem) -> String {
+pub fn describe(signature: &Signature, problem: &Problem) -> String {
     let named = NamedProblem::of(signature, problem);
     let scalars = named.scalars.iter().map(|(name, value)| format!("{name}={value}"));
     let strides = named.strides.iter().map(|(name, strides)| format!("{name}=[{}]", strides.iter().join(",")));
@@ -154,7 +149,7 @@ pub(crate) fn describe(signature: &Signature, problem: &Problem) -> String {
 /// A number that is written as text, since JSON has no complex numbers, infinities or 64-bit integers.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(try_from = "serde_json::Value", into = "String")]
-pub(crate) struct Scalar(pub(crate) Number);
+pub struct Scalar(pub Number);
 
 impl FromStr for Scalar {
     type Err = String;
