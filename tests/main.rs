@@ -6,6 +6,7 @@ mod cost_model;
 mod cpu;
 mod docs;
 mod embedding;
+mod imports;
 mod language;
 mod latency;
 mod mutation;

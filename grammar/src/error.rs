@@ -3,6 +3,9 @@
 use miette::{Diagnostic, LabeledSpan, NamedSource, SourceCode, SourceSpan};
 use std::fmt::Display;
 
+/// No likeness is looked for to a longer name, since comparing two takes the product of their lengths.
+const LONGEST_COMPARED: usize = 255;
+
 /// A text with the name that errors call it by.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Source {
@@ -171,7 +174,7 @@ pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
     let allowed = (name.len() / 3).min(4);
     known
         .into_iter()
-        .filter(|candidate| candidate.len().abs_diff(name.len()) <= allowed && name.len() <= crate::limits::NAME_LENGTH)
+        .filter(|candidate| candidate.len().abs_diff(name.len()) <= allowed && name.len() <= LONGEST_COMPARED)
         .map(|candidate| (strsim::osa_distance(&name, &candidate.to_lowercase()), candidate))
         .filter(|(distance, _)| *distance <= allowed)
         .min_by_key(|(distance, candidate)| (*distance, !candidate.starts_with(&name)))

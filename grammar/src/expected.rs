@@ -1,6 +1,6 @@
 //! A parser's failure in the words of the language.
 
-use crate::parse::Rule;
+use crate::rules::Rule;
 use crate::token::{Token, tokens};
 use crate::{ErrorKind, SourceError, Span, nearest};
 use pest::error::{Error, ErrorVariant, InputLocation};

@@ -1,7 +1,7 @@
 //! From a flat run of operands and operators to a tree, by precedence.
 
 use crate::ast::{Expr, ExprKind, Name, Operator};
-use crate::parse::{Pair, Rule, is, name, span};
+use crate::rules::{Pair, Rule, is, name, span};
 use crate::{ErrorKind, SourceError, limits};
 use pest::iterators::Pairs;
 use std::iter::Peekable;

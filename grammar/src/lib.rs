@@ -9,6 +9,7 @@ mod expression;
 mod format;
 pub mod limits;
 mod parse;
+mod rules;
 mod token;
 
 pub use error::{ErrorKind, Source, SourceError, Span, nearest};

@@ -5,19 +5,10 @@ use crate::ast::{
 };
 use crate::expected::syntax_error;
 use crate::expression::{expression, list};
-use crate::{Source, SourceError, Span, limits};
+use crate::rules::{Grammar, Pair, Rule, is, name, span};
+use crate::{Source, SourceError, limits};
 use pest::Parser;
 use pest::iterators::Pairs;
-use rules::Grammar;
-pub(crate) use rules::Rule;
-
-mod rules {
-    #[derive(pest_derive::Parser)]
-    #[grammar = "einsmith.pest"]
-    pub struct Grammar;
-}
-
-pub(crate) type Pair<'a> = pest::iterators::Pair<'a, Rule>;
 
 /// The contractions of a file.
 pub fn parse(source: &Source) -> Result<Vec<Contraction>, SourceError> {
@@ -33,23 +24,6 @@ pub fn parse_schedules(source: &Source) -> Result<Vec<ItemGroup>, SourceError> {
 fn pairs(rule: Rule, source: &Source) -> Result<Pairs<'_, Rule>, SourceError> {
     limits::enforce_before_parsing(source)?;
     Grammar::parse(rule, &source.text).map_err(|error| syntax_error(&error, &source.text))
-}
-
-/// A pair's place. Pest's own can run on over the spaces and comments before an optional part that is absent.
-pub(crate) fn span(pair: &Pair) -> Span {
-    let mut last = pair.clone();
-    while let Some(inner) = last.clone().into_inner().next_back() {
-        last = inner;
-    }
-    Span { start: pair.as_span().start(), end: last.as_span().end() }
-}
-
-pub(crate) fn name(pair: Pair) -> Name {
-    Name { text: pair.as_str().to_owned(), span: span(&pair) }
-}
-
-pub(crate) fn is(rule: Rule) -> impl Fn(&Pair) -> bool {
-    move |pair| pair.as_rule() == rule
 }
 
 fn children<'a>(pair: &Pair<'a>, rule: Rule) -> impl Iterator<Item = Pair<'a>> + use<'a> {

@@ -1,6 +1,5 @@
 //! Integer arithmetic over a call's extents, strides and scalars, evaluated on the host before a launch.
 
-use crate::{ArgumentLayout, Number, Problem};
 use serde::{Deserialize, Deserializer, Serialize, de};
 use std::cell::Cell;
 
@@ -89,28 +88,6 @@ impl HostExpr {
     /// `self / divisor`, rounded up.
     pub fn div_ceil(self, divisor: i64) -> HostExpr {
         (self + (divisor - 1)).apply(HostOp::Div, divisor)
-    }
-
-    /// The value for `problem` on a device of `units`, or `None` on overflow or a reference to something absent.
-    pub fn evaluate(&self, problem: &Problem, units: u32) -> Option<i64> {
-        match self {
-            HostExpr::Const(value) => Some(*value),
-            HostExpr::Extent(extent) => problem.extents.get(*extent).copied(),
-            HostExpr::Stride(parameter, axis) => match problem.arguments.get(*parameter)? {
-                ArgumentLayout::Tensor { strides, .. } => strides.get(*axis).copied(),
-                ArgumentLayout::Scalar(_) => None,
-            },
-            HostExpr::Alignment(parameter) => match problem.arguments.get(*parameter)? {
-                ArgumentLayout::Tensor { alignment, .. } => Some((*alignment).into()),
-                ArgumentLayout::Scalar(_) => None,
-            },
-            HostExpr::Scalar(parameter) => match problem.arguments.get(*parameter)? {
-                ArgumentLayout::Scalar(Number::Integer(value)) => i64::try_from(*value).ok(),
-                _ => None,
-            },
-            HostExpr::Units => Some(units.into()),
-            HostExpr::Binary(op, a, b) => op.apply(a.evaluate(problem, units)?, b.evaluate(problem, units)?),
-        }
     }
 }
 

@@ -3,10 +3,8 @@
 //! What these pages show is kept in every later release, which may add fields to structs. Hidden items serve the
 //! compiler, and may change.
 
-mod binding;
 mod buffer;
 mod c_header;
-mod call;
 mod cpu;
 mod cuda;
 mod device;
@@ -34,14 +32,12 @@ mod tests;
 mod vendor;
 mod view;
 
-pub use binding::{Binding, Workspace};
 pub use buffer::Buffer;
-pub use call::Call;
 pub use cpu::Cpu;
 pub use device::{Device, DeviceError, DeviceInfo, Stream};
 pub use element::{Element, Kind, Number};
 pub use error::CallError;
-pub use executable::Executable;
+pub use executable::{Binding, Call, Executable, Workspace};
 pub use library::{Library, LibraryError};
 pub use number::HostElement;
 pub use open::{default_device, device_names, open_device};
@@ -52,9 +48,9 @@ pub use view::{Argument, View};
 #[doc(hidden)]
 pub use {
     c_header::c_header,
-    call::Timer,
     cpu::POLL_SYMBOL,
     device::{LaunchArg, Module, Prepared, Recording, ResolvedLaunch, ResolvedTensorMap},
+    executable::Timer,
     host_expr::{HostExpr, HostOp},
     number::NarrowFloat,
     problem::ArgumentLayout,

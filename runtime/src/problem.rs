@@ -1,6 +1,6 @@
 //! A call with its addresses and data left out.
 
-use crate::{Number, Signature, strided};
+use crate::{HostExpr, Number, Signature, strided};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
@@ -67,5 +67,29 @@ impl Problem {
     pub fn sizes(&self, signature: &Signature) -> String {
         let free = signature.extents.iter().zip(&self.extents).filter(|(extent, _)| extent.formula.is_none());
         free.map(|(extent, value)| format!("{}={value}", extent.name)).collect::<Vec<_>>().join(",")
+    }
+}
+
+impl HostExpr {
+    /// The value for `problem` on a device of `units`, or `None` on overflow or a reference to something absent.
+    pub fn evaluate(&self, problem: &Problem, units: u32) -> Option<i64> {
+        match self {
+            HostExpr::Const(value) => Some(*value),
+            HostExpr::Extent(extent) => problem.extents.get(*extent).copied(),
+            HostExpr::Stride(parameter, axis) => match problem.arguments.get(*parameter)? {
+                ArgumentLayout::Tensor { strides, .. } => strides.get(*axis).copied(),
+                ArgumentLayout::Scalar(_) => None,
+            },
+            HostExpr::Alignment(parameter) => match problem.arguments.get(*parameter)? {
+                ArgumentLayout::Tensor { alignment, .. } => Some((*alignment).into()),
+                ArgumentLayout::Scalar(_) => None,
+            },
+            HostExpr::Scalar(parameter) => match problem.arguments.get(*parameter)? {
+                ArgumentLayout::Scalar(Number::Integer(value)) => i64::try_from(*value).ok(),
+                _ => None,
+            },
+            HostExpr::Units => Some(units.into()),
+            HostExpr::Binary(op, a, b) => op.apply(a.evaluate(problem, units)?, b.evaluate(problem, units)?),
+        }
     }
 }

@@ -4,10 +4,8 @@ use super::cache::{self, Cache, Key};
 use super::device::Destination;
 use super::error::{self, Error, ScheduleError};
 use super::source;
-use super::tunings::{self, Tuning};
 use einsmith_compiler::PlanError;
 use einsmith_compiler::facts::Facts;
-use einsmith_compiler::program::NamedProblem;
 use einsmith_compiler::program::{Program, Source, check};
 use einsmith_compiler::schedule::Schedules;
 use einsmith_compiler::schedule::syntax::{self, WrittenSchedules};
@@ -42,11 +40,12 @@ pub(crate) struct Job {
     tuned: Vec<Tuned>,
 }
 
+/// The schedule of a tuned problem.
 #[derive(Clone)]
-struct Tuned {
-    schedules: Schedules,
+pub(super) struct Tuned {
+    pub(super) schedules: Schedules,
     /// Whether its problem is the job's.
-    is_own: bool,
+    pub(super) is_own: bool,
 }
 
 /// The code of one schedule that a search tries.
@@ -118,7 +117,7 @@ pub(crate) fn manifest(program: &Program, destination: &Destination, variants: V
 
 /// What a manifest keeps of the text of `program`.
 pub(crate) fn digest(program: &Program) -> [u8; 32] {
-    let text = tunings::unspaced(&program.definition());
+    let text = source::unspaced(&program.definition());
     blake3::hash(text.trim_start_matches(|letter| letter != '(').as_bytes()).into()
 }
 
@@ -151,12 +150,9 @@ impl Job {
         Job { written: vec![], ..self }
     }
 
-    /// Lets the nearest of `tunings` that is legal, and obeys the items given, be the schedule.
-    pub(crate) fn tuned(self, tunings: &[Tuning]) -> Job {
-        let named = NamedProblem::of(self.program.signature(), &self.problem);
-        let nearest = tunings::by_distance(tunings, &named, &self.given().to_string());
-        let tuned = nearest.map(|tuning| Tuned { schedules: tuning.schedule.clone(), is_own: tuning.is_for(&named) });
-        Job { tuned: tuned.collect(), ..self }
+    /// Lets the first of `tuned` that is legal, and obeys the items given, be the schedule.
+    pub(super) fn with_tuned(self, tuned: Vec<Tuned>) -> Job {
+        Job { tuned, ..self }
     }
 
     /// What another process needs to compile and run candidates: the source, the target, the problem and the facts.

@@ -55,3 +55,7 @@ pub(crate) fn einsum(
     let source = subscripts.write(operands, result)?;
     choose(&source.name, check(&source)?, None)
 }
+
+pub(super) fn unspaced(text: &str) -> String {
+    text.split_whitespace().collect()
+}

@@ -6,7 +6,8 @@
 use super::cache::Cache;
 use super::device::Destination;
 use super::error::one_line;
-use super::job::Job;
+use super::job::{Job, Tuned};
+use super::source::unspaced;
 use super::warning::warn;
 use super::{Error, files};
 use einsmith_compiler::program::NamedProblem;
@@ -122,8 +123,14 @@ impl Tuning {
     }
 }
 
-pub(crate) fn unspaced(text: &str) -> String {
-    text.split_whitespace().collect()
+impl Job {
+    /// Lets the nearest of `tunings` that is legal, and obeys the items given, be the schedule.
+    pub(crate) fn tuned(self, tunings: &[Tuning]) -> Job {
+        let named = NamedProblem::of(self.program.signature(), &self.problem);
+        let nearest = by_distance(tunings, &named, &self.given().to_string());
+        let tuned = nearest.map(|tuning| Tuned { schedules: tuning.schedule.clone(), is_own: tuning.is_for(&named) });
+        self.with_tuned(tuned.collect())
+    }
 }
 
 /// The contents of a tuning file.

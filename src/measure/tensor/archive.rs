@@ -14,7 +14,7 @@ use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 const METADATA: &str = "__metadata__";
 
 fn malformed<E: ToString>(format: &'static str) -> impl Fn(E) -> io::Error {
-    move |cause| super::file::malformed(format)(cause).into()
+    move |cause| super::fault::malformed(format)(cause).into()
 }
 
 /// Writes the members of `old`, with what `fill` makes of each of `tensors` as the member of its key.

@@ -1,6 +1,7 @@
 //! Tensors on the host, and their files.
 
 mod archive;
+mod fault;
 mod file;
 
 use einsmith_runtime::{Element, Order};

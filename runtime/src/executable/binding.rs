@@ -4,8 +4,8 @@ use crate::manifest::{Arg, Launch, Storage, TensorMapSpec, Variant};
 use crate::problem_builder::check_address;
 use crate::strided::Footprint;
 use crate::{
-    ArgumentLayout, Buffer, Call, CallError, DeviceError, Executable, HostExpr, LaunchArg, Module, Prepared, Problem,
-    ResolvedLaunch, ResolvedTensorMap, Signature, Stream,
+    ArgumentLayout, CallError, DeviceError, Executable, HostExpr, LaunchArg, Module, Prepared, Problem, ResolvedLaunch,
+    ResolvedTensorMap, Signature, Stream,
 };
 use std::{ops::Range, sync::Arc};
 
@@ -79,20 +79,10 @@ impl Binding {
         self.0.temporaries.last().map_or(0, |last| last.end as usize)
     }
 
-    /// Checks `addresses` and encodes the launches. Without a `workspace`, the call allocates its own.
-    pub fn prepare(&self, addresses: &[u64], workspace: Option<Workspace>) -> Result<Call, CallError> {
-        let bytes = self.workspace_bytes();
-        let owned = (workspace.is_none() && bytes > 0).then(|| Buffer::new(self.executable().device(), bytes));
-        let owned = owned.transpose().map_err(|error| self.failure(error))?;
-        let own = owned.as_ref().map(|buffer| Workspace { address: buffer.address(), bytes });
-        let workspace = workspace.or(own).unwrap_or_default();
-        Ok(Call { binding: self.clone(), launches: self.encode(addresses, workspace)?, _owned: owned })
-    }
-
     /// Queues one call on `stream`. It touches no device memory but that given, so a CUDA graph can capture it.
     ///
     /// # Safety
-    /// As [`Call::launch`].
+    /// As [`Call::launch`](super::Call::launch).
     pub unsafe fn launch(&self, addresses: &[u64], workspace: Workspace, stream: Stream) -> Result<(), CallError> {
         let launches = self.encode(addresses, workspace)?;
         // SAFETY: the caller vouches for the memory.
@@ -107,7 +97,7 @@ impl Binding {
         self.0.executable.failure(self.0.variant, error)
     }
 
-    fn encode(&self, addresses: &[u64], workspace: Workspace) -> Result<Vec<Box<dyn Prepared>>, CallError> {
+    pub(super) fn encode(&self, addresses: &[u64], workspace: Workspace) -> Result<Vec<Box<dyn Prepared>>, CallError> {
         self.check_tensors(addresses)?;
         self.check_workspace(addresses, workspace)?;
         let encode = |step: &Step| {

@@ -1,13 +1,25 @@
 //! Calls that are encoded once and launched many times.
 
-use crate::{Binding, Buffer, CallError, Prepared, Recording, Stream};
+use crate::{Binding, Buffer, CallError, Prepared, Recording, Stream, Workspace};
 use std::time::Duration;
 
 /// A call whose launches are encoded. Launching it allocates nothing, and a CUDA graph can capture it.
 pub struct Call {
-    pub(crate) binding: Binding,
-    pub(crate) launches: Vec<Box<dyn Prepared>>,
-    pub(crate) _owned: Option<Buffer>,
+    binding: Binding,
+    launches: Vec<Box<dyn Prepared>>,
+    _owned: Option<Buffer>,
+}
+
+impl Binding {
+    /// Checks `addresses` and encodes the launches. Without a `workspace`, the call allocates its own.
+    pub fn prepare(&self, addresses: &[u64], workspace: Option<Workspace>) -> Result<Call, CallError> {
+        let bytes = self.workspace_bytes();
+        let owned = (workspace.is_none() && bytes > 0).then(|| Buffer::new(self.executable().device(), bytes));
+        let owned = owned.transpose().map_err(|error| self.failure(error))?;
+        let own = owned.as_ref().map(|buffer| Workspace { address: buffer.address(), bytes });
+        let workspace = workspace.or(own).unwrap_or_default();
+        Ok(Call { binding: self.clone(), launches: self.encode(addresses, workspace)?, _owned: owned })
+    }
 }
 
 impl Call {

@@ -1,7 +1,12 @@
 //! A compiled contraction on a device: chooses the variant for a call, and loads it.
 
+mod binding;
+mod call;
+
 use crate::manifest::{Manifest, Variant};
-use crate::{Argument, Binding, Call, CallError, Device, DeviceError, Module, Problem, Signature, Stream};
+use crate::{Argument, CallError, Device, DeviceError, Module, Problem, Signature, Stream};
+pub use binding::{Binding, Workspace};
+pub use call::{Call, Timer};
 use std::sync::{Arc, OnceLock};
 
 /// A contraction that is ready to be called on one device. Clones share its loaded code.
