@@ -44,7 +44,7 @@ pub(crate) fn write_with(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -
 }
 
 /// Replaces the file at `path` with what `fill` makes of the old one, unless that is missing or empty. Processes that do
-/// so at once take turns, and none loses what another added.
+/// so at once wait for each other, and none loses what another added.
 pub(crate) fn rewrite(
     path: &Path,
     fill: impl Fn(Option<&File>, &mut BufWriter<&File>) -> io::Result<()>,

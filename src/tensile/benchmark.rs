@@ -1,6 +1,6 @@
 //! The results of one group: each solution's times on each size, and the winners.
 
-use super::candidate::Candidate;
+use super::candidate::Numbered;
 use super::client::{Outcome, Validation};
 use super::solution;
 use super::sweep::Sweep;
@@ -14,7 +14,7 @@ const OWN_CHOICE: &str = "einsmith";
 /// A column of the results: one of the file's candidates, or the compiler's choice for each size.
 pub struct Solution {
     pub name: String,
-    pub candidate: Option<(u64, Candidate)>,
+    pub candidate: Option<Numbered>,
     /// For each size, the time in each pass; empty where it failed or was skipped.
     pub seconds: Vec<Vec<f64>>,
 }
@@ -56,9 +56,8 @@ impl<'a> Benchmark<'a> {
         self.failures() > 0 && self.sweep.globals.exit_on_fails == 2
     }
 
-    pub fn add(&mut self, candidate: Option<(u64, Candidate)>) {
-        let name =
-            candidate.as_ref().map_or(OWN_CHOICE.into(), |(ordinal, _)| solution::name(self.sweep.group, *ordinal));
+    pub fn add(&mut self, candidate: Option<Numbered>) {
+        let name = candidate.as_ref().map_or(OWN_CHOICE.into(), |it| solution::name(self.sweep.group, it.ordinal));
         self.solutions.push(Solution { name, candidate, seconds: vec![Vec::new(); self.sweep.cases.len()] });
     }
 

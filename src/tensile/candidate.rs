@@ -129,6 +129,12 @@ fn load_widths(parameters: &Parameters) -> [i64; 2] {
         .map(|name| Some(parameters.number(name, -1)).filter(|&width| width > 0).unwrap_or(both))
 }
 
+/// A candidate with its number in its group's fork.
+pub struct Numbered {
+    pub ordinal: u64,
+    pub candidate: Candidate,
+}
+
 impl Candidate {
     /// `has_matrix` says whether some matrix instruction of the target can compute the problem.
     pub fn derive(

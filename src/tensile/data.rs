@@ -103,6 +103,13 @@ fn fraction_mask(element: Element) -> u128 {
     (two - one - 1).max(1)
 }
 
+/// One of a tensor's first two axes, which some fills depend on.
+#[derive(Clone, Copy)]
+pub struct Dimension {
+    pub extent: i64,
+    pub stride: i64,
+}
+
 /// The contents of one tensor.
 pub struct Values {
     element: Element,
@@ -130,7 +137,7 @@ impl Values {
     }
 
     /// The memory of a tensor whose first two axes have these extents and strides.
-    pub fn contents(self: Arc<Values>, axes: [(i64, i64); 2]) -> Contents {
+    pub fn contents(self: Arc<Values>, axes: [Dimension; 2]) -> Contents {
         if self.repeats() {
             return Contents::Repeated(self.bytes.clone());
         }
@@ -143,14 +150,15 @@ impl Values {
 
     /// The element `offset` places into a tensor whose first two axes have these extents and strides.
     #[inline]
-    pub fn at(&self, offset: usize, axes: &[(i64, i64); 2]) -> Complex64 {
+    pub fn at(&self, offset: usize, axes: &[Dimension; 2]) -> Complex64 {
         match self.pool.get(offset % PERIOD) {
             Some(value) => *value,
             None => complex(self.element.round(Number::Float(self.pattern(offset as i64, axes)))),
         }
     }
 
-    fn pattern(&self, offset: i64, [(rows, down), (columns, across)]: &[(i64, i64); 2]) -> f64 {
+    fn pattern(&self, offset: i64, axes: &[Dimension; 2]) -> f64 {
+        let [Dimension { extent: rows, stride: down }, Dimension { extent: columns, stride: across }] = axes;
         let within_column = if across > down { offset % across } else { offset };
         let coordinates = [within_column / down.max(&1) % rows.max(&1), offset / across.max(&1) % columns.max(&1)];
         match self.fill {
@@ -203,8 +211,8 @@ mod tests {
 
     #[test]
     fn patterns_follow_the_strides() {
-        let column =
-            |fill| [20, 21, 22].map(|offset| Values::new(fill, Element::F32, 0).at(offset, &[(3, 1), (4, 10)]).re);
+        let axes = [Dimension { extent: 3, stride: 1 }, Dimension { extent: 4, stride: 10 }];
+        let column = |fill| [20, 21, 22].map(|offset| Values::new(fill, Element::F32, 0).at(offset, &axes).re);
         assert_eq!(column(Fill::Coordinate(0)), [0.0, 1.0, 2.0]);
         assert_eq!(column(Fill::Coordinate(1)), [2.0; 3]);
         assert_eq!(column(Fill::Identity), [0.0, 0.0, 1.0]);

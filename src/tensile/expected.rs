@@ -3,7 +3,7 @@
 //! This reads flat memory through Tensile's strides and shares nothing with the translation into source, so a run
 //! checks the translation as well as the kernel.
 
-use super::data::{PERIOD, Values, complex, number};
+use super::data::{Dimension, PERIOD, Values, complex, number};
 use super::globals::Globals;
 use super::problem::{Operand, ProblemType};
 use super::sizes::Size;
@@ -98,11 +98,15 @@ pub fn coordinates(mut ordinal: u64, extents: &[i64]) -> Vec<i64> {
     extents.iter().map(digit).collect()
 }
 
-/// The extents and strides of a tensor's first two axes, which some fills depend on.
-pub fn first_axes(problem: &ProblemType, size: &Size, tensor: usize) -> [(i64, i64); 2] {
+/// A tensor's first two axes.
+pub fn first_axes(problem: &ProblemType, size: &Size, tensor: usize) -> [Dimension; 2] {
     let (indices, unit) = (&problem.tensor_indices()[tensor], if tensor < 2 { problem.data.packed } else { 1 });
-    [0, 1]
-        .map(|at| indices.get(at).map_or((1, 1), |&i| (size.extents[i], size.strides[tensor][at].saturating_mul(unit))))
+    [0, 1].map(|at| match indices.get(at) {
+        Some(&index) => {
+            Dimension { extent: size.extents[index], stride: size.strides[tensor][at].saturating_mul(unit) }
+        }
+        None => Dimension { extent: 1, stride: 1 },
+    })
 }
 
 /// Tensile's test of a result.
@@ -126,7 +130,7 @@ pub fn is_close(found: Complex64, expected: Complex64, problem: &ProblemType) ->
 /// How the terms of a sum read one operand.
 struct Walk<'a> {
     data: &'a Values,
-    axes: [(i64, i64); 2],
+    axes: [Dimension; 2],
     operand: &'a Operand,
     size: &'a Size,
     packed: i64,

@@ -1,7 +1,7 @@
 //! A file as `.contraction` source, with its sizes and the best of its candidates.
 
 use super::File;
-use super::candidate::Candidate;
+use super::candidate::{Candidate, Numbered};
 use super::config::Group;
 use super::rank::Ranking;
 use super::source::{Translation, sizes_block};
@@ -96,7 +96,7 @@ fn lenient(mut candidate: Candidate) -> Candidate {
 
 fn schedule_blocks(sweep: &Sweep) -> Vec<String> {
     let (target, mut ranking) = (sweep.destination.target.name, Ranking::new(sweep));
-    let candidates = ranking.take(sweep, SHOWN).into_iter().map(|(_, candidate)| {
+    let candidates = ranking.take(sweep, SHOWN).into_iter().map(|Numbered { candidate, .. }| {
         let is_for_all = sweep.cases.iter().all(|case| sweep.admits(&candidate.conditions, case));
         if is_for_all { candidate } else { lenient(candidate) }.schedule
     });

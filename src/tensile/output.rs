@@ -2,6 +2,8 @@
 
 use super::Session;
 use super::benchmark::{Benchmark, Solution, Winner};
+use super::candidate::Numbered;
+use super::library::{self, Best};
 use super::log::gflops;
 use super::problem::letter;
 use super::solution::{self, quoted};
@@ -58,10 +60,12 @@ pub fn solutions(benchmark: &Benchmark) -> String {
     let sizes = benchmark.sweep.cases.iter().map(|case| format!("Exact: {}", solution::exact(problem, &case.size)));
     let mut text = format!("{VERSION}\n- ProblemSizes:\n  {}\n", list(sizes, 2));
     for (index, solution) in benchmark.solutions.iter().enumerate() {
-        let mut entries =
-            solution.candidate.as_ref().map_or(Vec::new(), |(ordinal, _)| solution::entries(group, *ordinal));
+        let mut entries = solution.candidate.as_ref().map_or(Vec::new(), |it| solution::entries(group, it.ordinal));
         entries.extend(
-            solution.candidate.iter().map(|(_, it)| format!("EinsmithSchedule: {}", quoted(&it.schedule.to_string()))),
+            solution
+                .candidate
+                .iter()
+                .map(|it| format!("EinsmithSchedule: {}", quoted(&it.candidate.schedule.to_string()))),
         );
         text += &format!("- {}\n", solution_map(benchmark, solution, index, entries, 2));
     }
@@ -71,9 +75,9 @@ pub fn solutions(benchmark: &Benchmark) -> String {
 /// The logic file of groups that share a problem type: each size's winner, and only solutions that win.
 pub fn logic(benchmarks: &[&Benchmark], schedule_name: &str, session: &Session) -> String {
     let problem = &benchmarks[0].sweep.group.problem;
-    let winners = super::library::winners(benchmarks);
+    let winners = library::winners(benchmarks);
     let (mut known, mut solutions) = (HashMap::new(), Vec::new());
-    let table = winners.iter().map(|&(benchmark, case, winner)| {
+    let table = winners.iter().map(|&Best { benchmark, case, winner }| {
         let key = (benchmark.solutions[winner.solution].name.as_str(), winner.kernel.variant.schedule.as_str());
         let index = *known.entry(key).or_insert_with(|| {
             solutions.push(winning_solution(benchmark, winner, solutions.len()));
@@ -102,7 +106,7 @@ pub fn logic(benchmarks: &[&Benchmark], schedule_name: &str, session: &Session) 
 fn winning_solution(benchmark: &Benchmark, winner: &Winner, index: usize) -> String {
     let (solution, schedule) = (&benchmark.solutions[winner.solution], quoted(&winner.kernel.variant.schedule));
     let entries = match &solution.candidate {
-        Some((ordinal, _)) => {
+        Some(Numbered { ordinal, .. }) => {
             [solution::entries(benchmark.sweep.group, *ordinal), vec![format!("EinsmithSchedule: {schedule}")]].concat()
         }
         None => vec![format!("Schedule: {schedule}")],

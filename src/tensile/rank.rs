@@ -1,6 +1,6 @@
 //! Merges, prunes and orders a group's candidates, keeping a few words of each.
 
-use super::candidate::Candidate;
+use super::candidate::{Candidate, Numbered};
 use super::sweep::Sweep;
 use itertools::Itertools;
 use rayon::prelude::*;
@@ -75,13 +75,13 @@ impl Ranking {
     }
 
     /// The next `count` candidates that the compiler accepts, or as many as there are.
-    pub fn take(&mut self, sweep: &Sweep, count: usize) -> Vec<(u64, Candidate)> {
+    pub fn take(&mut self, sweep: &Sweep, count: usize) -> Vec<Numbered> {
         let mut taken = Vec::new();
         while taken.len() < count && !self.queue.is_empty() {
             let ordinals = self.queue.drain(..self.queue.len().min(count - taken.len())).collect_vec();
             let check = |ordinal| {
                 let candidate = sweep.candidate(ordinal).map_err(|why| why.to_string())?;
-                promise(sweep, &candidate).map(|_| (ordinal, candidate))
+                promise(sweep, &candidate).map(|_| Numbered { ordinal, candidate })
             };
             for checked in ordinals.into_par_iter().map(check).collect::<Vec<_>>() {
                 match checked {

@@ -85,7 +85,7 @@ fn finish(
     trials: &mut Trials,
 ) -> miette::Result<usize> {
     let (mut manifests, mut failures) = (Vec::new(), 0);
-    for (name, members) in by_contraction(benchmarks) {
+    for Contraction { name, members, .. } in by_contraction(benchmarks) {
         if let Some(logic) = &file.config.logic {
             let prefix = logic.schedule_name.replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "_");
             let text = output::logic(&members, &logic.schedule_name, session);
@@ -107,22 +107,28 @@ fn finish(
     Ok(failures)
 }
 
+/// The groups that translate to one source text.
+struct Contraction<'a> {
+    name: String,
+    text: String,
+    members: Vec<&'a Benchmark<'a>>,
+}
+
 /// The groups of each contraction, under its problem's name. Where two contractions share that, the later one takes
 /// its first group's name.
-fn by_contraction<'a>(benchmarks: &'a [Benchmark<'a>]) -> Vec<(String, Vec<&'a Benchmark<'a>>)> {
-    let mut found: Vec<(String, String, Vec<_>)> = Vec::new();
+fn by_contraction<'a>(benchmarks: &'a [Benchmark<'a>]) -> Vec<Contraction<'a>> {
+    let mut found: Vec<Contraction> = Vec::new();
     for benchmark in benchmarks {
         let (group, name) = (benchmark.sweep.group, benchmark.sweep.group.problem.name());
         let text = Translation::new(group).contraction(&name, &[]);
-        match found.iter().position(|(_, other, _)| *other == text) {
-            Some(position) => found[position].2.push(benchmark),
-            None if found.iter().any(|(other, ..)| *other == name) => {
-                found.push((group.name.clone(), text, vec![benchmark]))
-            }
-            None => found.push((name, text, vec![benchmark])),
+        if let Some(same) = found.iter_mut().find(|other| other.text == text) {
+            same.members.push(benchmark);
+        } else {
+            let name = if found.iter().any(|other| other.name == name) { group.name.clone() } else { name };
+            found.push(Contraction { name, text, members: vec![benchmark] });
         }
     }
-    found.into_iter().map(|(name, _, members)| (name, members)).collect()
+    found
 }
 
 fn write(folder: &Path, name: &str, bytes: &[u8]) -> Result<(), Error> {

@@ -2,6 +2,7 @@
 
 use super::Session;
 use super::benchmark::Benchmark;
+use super::candidate::Numbered;
 use super::client::{Client, Outcome, Validation};
 use super::log::Log;
 use super::rank::Ranking;
@@ -191,7 +192,7 @@ impl<'a> Trials<'a> {
 fn key(benchmark: &Benchmark, choices: &[Schedules], solution: usize, case: usize) -> Option<KernelKey> {
     let (sweep, size) = (&benchmark.sweep, &benchmark.sweep.cases[case]);
     let schedules = match &benchmark.solutions[solution].candidate {
-        Some((_, candidate)) => sweep.admits(&candidate.conditions, size).then(|| candidate.schedules())?,
+        Some(Numbered { candidate, .. }) => sweep.admits(&candidate.conditions, size).then(|| candidate.schedules())?,
         None => choices[case].clone(),
     };
     Some(KernelKey { class: size.class, schedules })

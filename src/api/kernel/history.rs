@@ -29,14 +29,14 @@ pub(super) struct History {
 
 /// A set of calls: each extent has one value or, if it varies, lies in one bucket.
 #[derive(Clone, PartialEq)]
-pub(super) struct Sizes {
+pub(super) struct ShapeClass {
     extents: Vec<i64>,
     varying: Vec<usize>,
     /// The parameter and the axis of each stride that varies.
     varying_strides: Vec<(usize, usize)>,
 }
 
-/// What all the calls of a [`Sizes`] have in common.
+/// What all the calls of a [`ShapeClass`] have in common.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Exactness {
     None,
@@ -46,14 +46,14 @@ pub(super) enum Exactness {
 
 impl History {
     /// Notes a call, and gives the calls that its variant should serve.
-    pub(super) fn add(&mut self, signature: &Signature, call: &Problem) -> Sizes {
+    pub(super) fn add(&mut self, signature: &Signature, call: &Problem) -> ShapeClass {
         self.add_extents(signature, &call.extents);
         let extents = replace(&call.extents, &self.varying, bucket).collect();
-        Sizes { extents, varying: self.varying.clone(), ..self.add_exact_extents(call) }
+        ShapeClass { extents, varying: self.varying.clone(), ..self.add_exact_extents(call) }
     }
 
     /// As [`History::add`], for a call whose extents deserve code of their own whatever came before.
-    pub(super) fn add_exact_extents(&mut self, call: &Problem) -> Sizes {
+    pub(super) fn add_exact_extents(&mut self, call: &Problem) -> ShapeClass {
         if !self.calls.contains(call) {
             self.calls.push(call.clone());
         }
@@ -64,7 +64,7 @@ impl History {
         };
         let axes = |position| (0..call.strides(position).len()).map(move |axis| (position, axis));
         let varying_strides = (0..call.arguments.len()).flat_map(axes).filter(varies).collect();
-        Sizes { varying_strides, ..Sizes::exactly(&call.extents) }
+        ShapeClass { varying_strides, ..ShapeClass::exactly(&call.extents) }
     }
 
     fn add_extents(&mut self, signature: &Signature, extents: &[i64]) {
@@ -89,14 +89,14 @@ impl History {
     }
 }
 
-impl Sizes {
-    pub(super) fn exactly(extents: &[i64]) -> Sizes {
-        Sizes { extents: extents.to_vec(), varying: vec![], varying_strides: vec![] }
+impl ShapeClass {
+    pub(super) fn exactly(extents: &[i64]) -> ShapeClass {
+        ShapeClass { extents: extents.to_vec(), varying: vec![], varying_strides: vec![] }
     }
 
     /// These calls, as far as they have `extents`.
-    pub(super) fn only(&self, extents: &[i64]) -> Sizes {
-        Sizes { varying_strides: self.varying_strides.clone(), ..Sizes::exactly(extents) }
+    pub(super) fn only(&self, extents: &[i64]) -> ShapeClass {
+        ShapeClass { varying_strides: self.varying_strides.clone(), ..ShapeClass::exactly(extents) }
     }
 
     pub(super) fn exactness(&self) -> Exactness {
@@ -114,7 +114,7 @@ impl Sizes {
         facts
     }
 
-    pub(super) fn include(&self, extents: &[i64]) -> bool {
+    pub(super) fn includes(&self, extents: &[i64]) -> bool {
         replace(extents, &self.varying, bucket).eq(self.extents.iter().copied())
     }
 

@@ -1,7 +1,7 @@
 //! A contraction that compiles what each call needs.
 
 mod history;
-mod turns;
+mod lock;
 
 use super::cache::Cache;
 use super::device::Destination;
@@ -11,11 +11,11 @@ use super::{Error, Stages};
 use einsmith_compiler::program::Program;
 use einsmith_compiler::schedule::syntax::WrittenSchedules;
 use einsmith_runtime::{Argument, Binding, Call, Device, Executable, Problem, Signature, fork, interrupt};
-use history::{Exactness, History, Sizes};
+use history::{Exactness, History, ShapeClass};
 use itertools::Itertools;
+use lock::LongLock;
 use std::fmt;
 use std::sync::{Arc, PoisonError, RwLock};
-use turns::Turns;
 
 /// A contraction that can be called on one device, from any thread. Clones share their code.
 ///
@@ -32,7 +32,7 @@ struct Shared {
     variants: RwLock<Vec<Loaded>>,
     history: fork::Mutex<History>,
     /// Calls that arrive together compile once.
-    compiling: Turns,
+    compiling: LongLock,
 }
 
 /// All that a [`Kernel`] is made of.
@@ -48,7 +48,7 @@ pub(crate) struct Settings {
 struct Loaded {
     executable: Executable,
     /// The calls that it is meant for.
-    sizes: Sizes,
+    class: ShapeClass,
 }
 
 impl Kernel {
@@ -103,21 +103,21 @@ impl Kernel {
         if problem.is_empty(self.signature()) {
             return self.job(problem.clone()).load(self.device(), None);
         }
-        let _turn = self.0.compiling.wait()?;
+        let _guard = self.0.compiling.lock()?;
         if let Some(executable) = self.find(problem, needed) {
             return Ok(executable);
         }
-        let exact = Sizes::exactly(&problem.extents);
-        let sizes = match needed {
+        let exact = ShapeClass::exactly(&problem.extents);
+        let class = match needed {
             Exactness::None => self.0.history.lock().add(self.signature(), problem),
             Exactness::Extents => self.0.history.lock().add_exact_extents(problem),
             Exactness::ExtentsAndStrides => exact.clone(),
         };
         // A schedule that was given or tuned may hold for this call and not for all that are like it.
-        let narrower = sizes.only(&problem.extents);
-        let general = [sizes, narrower].into_iter().dedup().filter(|sizes| *sizes != exact);
+        let narrower = class.only(&problem.extents);
+        let general = [class, narrower].into_iter().dedup().filter(|class| *class != exact);
         let serves = |loaded: &Loaded| loaded.executable.variant(problem).is_some();
-        let mut outcomes = general.map(|sizes| self.compile(problem, sizes));
+        let mut outcomes = general.map(|class| self.compile(problem, class));
         let found = outcomes.find(|outcome| outcome.as_ref().map_or_else(|_| interrupt::is_requested(), serves));
         let loaded = found.unwrap_or_else(|| self.compile(problem, exact.clone()))?;
         let executable = loaded.executable.clone();
@@ -139,17 +139,17 @@ impl Kernel {
         same_extents.map(shared).max().unwrap_or(Exactness::None)
     }
 
-    fn compile(&self, problem: &Problem, sizes: Sizes) -> Result<Loaded, Error> {
-        let guide = Problem { extents: sizes.guide(&problem.extents), ..problem.clone() };
-        let job = Arc::new(self.job(guide).assuming(sizes.facts(self.signature(), problem)));
+    fn compile(&self, problem: &Problem, class: ShapeClass) -> Result<Loaded, Error> {
+        let guide = Problem { extents: class.guide(&problem.extents), ..problem.clone() };
+        let job = Arc::new(self.job(guide).assuming(class.facts(self.signature(), problem)));
         let (shared, cache) = (Arc::clone(&job), self.0.settings.cache.clone());
         let compiled = interrupt::abandonable(move || shared.compile(&cache))??;
-        Ok(Loaded { executable: job.load(self.device(), compiled.variant)?, sizes })
+        Ok(Loaded { executable: job.load(self.device(), compiled.variant)?, class })
     }
 
     fn find(&self, problem: &Problem, needed: Exactness) -> Option<Executable> {
-        let serves = |Loaded { executable, sizes }: &&Loaded| {
-            sizes.exactness() >= needed && sizes.include(&problem.extents) && executable.variant(problem).is_some()
+        let serves = |Loaded { executable, class }: &&Loaded| {
+            class.exactness() >= needed && class.includes(&problem.extents) && executable.variant(problem).is_some()
         };
         self.with_variants(|variants| variants.iter().find(serves).map(|loaded| loaded.executable.clone()))
     }

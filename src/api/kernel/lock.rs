@@ -11,14 +11,14 @@ const NAP: Duration = Duration::from_millis(1);
 
 /// It is [`FREE`], or holds one more than the generation of the process that took it.
 #[derive(Default)]
-pub(super) struct Turns(AtomicU64);
+pub(super) struct LongLock(AtomicU64);
 
 /// Dropping it lets the next thread go.
-pub(super) struct Turn<'a>(&'a Turns);
+pub(super) struct Guard<'a>(&'a LongLock);
 
-impl Turns {
-    /// Waits until no other thread of this process has a turn. One that a parent's thread had counts for nothing.
-    pub(super) fn wait(&self) -> Result<Turn<'_>, DeviceError> {
+impl LongLock {
+    /// Waits until no other thread of this process holds it. That a parent's thread held it counts for nothing.
+    pub(super) fn lock(&self) -> Result<Guard<'_>, DeviceError> {
         let taken = fork::generation() + 1;
         while self.0.swap(taken, SeqCst) == taken {
             if interrupt::is_requested() {
@@ -26,11 +26,11 @@ impl Turns {
             }
             thread::sleep(NAP);
         }
-        Ok(Turn(self))
+        Ok(Guard(self))
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for Guard<'_> {
     fn drop(&mut self) {
         self.0.0.store(FREE, SeqCst);
     }
