@@ -6,7 +6,7 @@
 #   scripts/gpu.sh compare [OPTION...]    bench/compare.py
 #   scripts/gpu.sh python [OPTION...]     the wheel's tests, after `scripts/pack.sh --wheel`; they need pytest-xdist
 #   scripts/gpu.sh calls [OPTION...]      the time that the wheel's calls take, against PyTorch and `bench`
-#   scripts/gpu.sh survey FOLDER          every check and figure that needs a GPU, as scripts/survey.sh lists them
+#   scripts/gpu.sh survey FOLDER          every check and figure that needs a GPU, as tools/survey.sh lists them
 #   scripts/gpu.sh exec COMMAND...        any command, with `einsmith` on the PATH and the wheel importable
 #
 # EINSMITH_TEST_DEVICE names the device of the tests; the default is `cuda`.
@@ -50,7 +50,7 @@ case $command in
     compare) compare "$@" ;;
     python) run_pytest bindings/python/tests --ignore-glob '*_speed.py' -n auto --dist worksteal "$@" ;;
     calls) run_pytest bindings/python/tests/test_gpu_speed.py --capture no "$@" ;;
-    survey) scripts/survey.sh "$@" ;;
+    survey) tools/survey.sh "$@" ;;
     exec) "$@" ;;
     *) echo "usage: scripts/gpu.sh [test | compare | python | calls | survey | exec] [ARGUMENT...]" >&2 && exit 2 ;;
 esac

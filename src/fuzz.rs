@@ -144,7 +144,7 @@ pub fn tunings(text: &str) {
     let Ok(file) = Tunings::parse(text) else { return };
     let found = file.of(&PROGRAMS[0], &Destination::of_target("sm_90a").expect("it is a target"));
     let problem = &PROGRAMS[0].sizes()[0];
-    for tuning in tunings::by_distance(&found, &problem, "") {
+    for tuning in tunings::by_distance(&found, problem, "") {
         black_box((tuning.is_for(problem), tuning.problem.problem(PROGRAMS[0].signature()).is_ok()));
     }
 }

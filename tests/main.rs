@@ -2,7 +2,6 @@
 
 mod cases;
 mod cli;
-mod cost_model;
 mod cpu;
 mod docs;
 mod embedding;

@@ -126,6 +126,8 @@ struct LogLine<'a> {
     #[serde(flatten)]
     problem: NamedProblem,
     target: &'a str,
+    /// The card's model.
+    device: Option<&'a str>,
     units: u32,
     #[serde(flatten)]
     trial: &'a Trial,
@@ -151,7 +153,8 @@ impl Observer for Progress<'_> {
         let Job { program, destination, problem, .. } = &search.job;
         let (problem, units) = (NamedProblem::of(program.signature(), problem), destination.units);
         let (workload, contraction, target) = (&*search.name, program.definition(), destination.target.name);
-        let line = serde_json::json!(LogLine { workload, contraction, problem, target, units, trial });
+        let device = destination.model.as_deref();
+        let line = serde_json::json!(LogLine { workload, contraction, problem, target, device, units, trial });
         file.write_all(format!("{line}\n").as_bytes()).map_err(Error::writing(path))
     }
 

@@ -3,6 +3,7 @@
 mod faults;
 mod file;
 mod sweep;
+mod timings;
 
 use crate::sandbox::{Sandbox, assert_mentions, field};
 use serde_json::{Value, json};

@@ -1,4 +1,4 @@
-//! Polynomials `p`, constant term first. `scripts/fit_functions.py` writes this file.
+//! Polynomials `p`, constant term first. `tools/fit_functions.py` writes this file.
 
 /// `e^x = 1 + x + x^2 p(x)`, for arguments of `p` in `[-0.347, 0.347]`; weighted error 6e-08.
 pub const EXP_F32: &[f64] =

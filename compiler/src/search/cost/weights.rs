@@ -1,4 +1,4 @@
-//! The cost model's constants. `tests/cost_model.rs` fits them to the log of a tuning run; these are an H100's.
+//! The cost model's constants. `tools/cost_model` fits them to `bench/timings.txt`; these are an H100's.
 
 macro_rules! weights {
     ($($(#[$doc:meta])* $name:ident = $value:literal,)*) => {

@@ -1,58 +1,24 @@
-//! Fits the cost model's weights to the log of a tuning run, which `EINSMITH_TEST_LOG` names.
+//! Fits the cost model's weights to timings.
 //!
 //! What matters is the order of each workload's fast candidates. So a sample counts for more if it is fast or is thought
 //! to be, and most of an error that all of a workload's samples share is forgiven.
 
-use einsmith_compiler::facts::Facts;
-use einsmith_compiler::program::{Source, check};
 use einsmith_compiler::search::cost::{Profile, Weights};
-use einsmith_compiler::target::Target;
-use einsmith_compiler::{CompileRequest, plan};
 use itertools::Itertools;
 use rayon::prelude::*;
-use serde::Deserialize;
-use std::collections::BTreeMap;
 
 const ROUNDS: usize = 12;
 const FORGIVEN: f64 = 0.75;
 /// Errors in the logarithm of a time that are larger than this count linearly, not by their square.
 const OUTLIER: f64 = 0.08;
-/// What it costs to move a weight by a factor of e, which holds those that the log says little about.
+/// What it costs to move a weight by a factor of e, which holds those that the timings say little about.
 const INERTIA: f64 = 0.02;
 
-/// A line of `tune --log`.
-#[derive(Deserialize)]
-struct Line {
-    workload: String,
-    contraction: String,
-    sizes: BTreeMap<String, i64>,
-    #[serde(default)]
-    strides: BTreeMap<String, Vec<i64>>,
-    target: String,
-    units: u32,
-    schedule: String,
-    seconds: Option<f64>,
-}
-
-struct Sample {
-    profile: Profile,
-    seconds: f64,
-    schedule: String,
-}
-
-impl Line {
-    /// The workload and the sample, if it was timed and is still legal.
-    fn sample(self) -> Option<(String, Sample)> {
-        let program = check(&Source::new("log", &*self.contraction)).unwrap().remove(0);
-        let mut problem = program.signature().problem();
-        self.sizes.iter().for_each(|(name, size)| _ = problem.size(name, *size).unwrap());
-        self.strides.iter().for_each(|(name, strides)| _ = problem.strides(name, strides).unwrap());
-        let (problem, schedules) = (&problem.build().unwrap(), &self.schedule.parse().unwrap());
-        let (target, facts) = (Target::named(&self.target)?, Facts::of(program.signature(), problem, &[]));
-        let plan =
-            plan(&CompileRequest { program: &program, target, problem, facts, schedules, units: self.units }).ok()?;
-        Some((self.workload, Sample { profile: plan.profile()?, seconds: self.seconds?, schedule: self.schedule }))
-    }
+/// A kernel that was timed.
+pub struct Sample {
+    pub profile: Profile,
+    pub seconds: f64,
+    pub schedule: String,
 }
 
 fn least(times: impl Iterator<Item = f64>) -> f64 {
@@ -118,41 +84,24 @@ fn improve(shifts: Vec<f64>, residuals: impl Fn(&[f64]) -> Vec<f64> + Sync) -> V
 }
 
 /// The sample with the best estimate, and the fastest.
-fn favourite_and_fastest<'a>(samples: &'a [Sample], weights: &Weights) -> [&'a Sample; 2] {
+pub fn favourite_and_fastest<'a>(samples: &'a [Sample], weights: &Weights) -> [&'a Sample; 2] {
     let first = |time: &dyn Fn(&Sample) -> f64| samples.iter().min_by_key(|sample| time(sample).to_bits()).unwrap();
     [first(&|sample| sample.profile.seconds(weights)), first(&|sample| sample.seconds)]
 }
 
 /// The geometric mean of how much slower each workload's favourite is than its fastest.
-fn regret(workloads: &[Vec<Sample>], weights: &Weights) -> f64 {
+pub fn regret(workloads: &[Vec<Sample>], weights: &Weights) -> f64 {
     let pairs = workloads.iter().map(|samples| favourite_and_fastest(samples, weights));
     (pairs.map(|[favourite, fastest]| (favourite.seconds / fastest.seconds).ln()).sum::<f64>() / workloads.len() as f64)
         .exp()
 }
 
-#[test]
-#[ignore = "needs the log of a tuning run on a GPU"]
-fn fit() {
-    let text = std::fs::read_to_string(std::env::var("EINSMITH_TEST_LOG").expect("EINSMITH_TEST_LOG")).unwrap();
-    let samples: Vec<_> =
-        text.par_lines().filter_map(|line| serde_json::from_str::<Line>(line).unwrap().sample()).collect();
-    let grouped = BTreeMap::from_iter(samples.into_iter().into_group_map());
-    let (names, workloads): (Vec<_>, Vec<_>) = grouped.into_iter().unzip();
+/// The weights that best order each workload's samples, from those in use.
+pub fn fit(workloads: &[Vec<Sample>]) -> Weights {
     let mut shifts = vec![0.0; shifted(&[]).each().len()];
     for _ in 0..ROUNDS {
         let importances = workloads.iter().map(|samples| importance(samples, &shifted(&shifts))).collect_vec();
-        shifts = improve(shifts, |shifts| residuals(&workloads, &importances, shifts));
+        shifts = improve(shifts, |shifts| residuals(workloads, &importances, shifts));
     }
-    let mut fitted = shifted(&shifts);
-    for (name, samples) in names.iter().zip(&workloads) {
-        let pair @ [favourite, fastest] = favourite_and_fastest(samples, &fitted);
-        println!("{name}: the favourite takes {:.2} of the fastest's time", favourite.seconds / fastest.seconds);
-        for Sample { profile, seconds, schedule } in pair {
-            println!("  {:.1} us, estimated {:.1}: {schedule}", seconds * 1e6, profile.seconds(&fitted) * 1e6);
-        }
-    }
-    let (before, after) = (regret(&workloads, &Weights::FITTED), regret(&workloads, &fitted));
-    println!("the favourites take {before:.3} of the fastest's times, and {after:.3} with these weights:");
-    fitted.each().into_iter().for_each(|(name, weight)| println!("    {name} = {weight:.4},"));
-    assert!(after < 1.15, "the model does not fit this log");
+    shifted(&shifts)
 }

@@ -6,9 +6,9 @@
 # FOLDER gets the log, the checks' own output and each comparison's JSON. The exit status is 1 if a step failed.
 # EINSMITH_SHARED names a folder that holds Tensile's files in tensile/, for the steps `sweeps` and `checks`.
 set -uo pipefail
-source "$(dirname "$0")/environment.sh"
+source "$(dirname "$0")/../scripts/environment.sh"
 
-# Steps take turns, since each that measures needs the machine to itself.
+# Steps run one at a time, since each that measures needs the machine to itself.
 steps=(runs library latency tune features float8 tuned untuned sweeps calls cpu property checks shapes unseen)
 usage() { echo "usage: scripts/gpu.sh survey FOLDER [STEP...]; the steps are: ${steps[*]}" >&2 && exit 2; }
 (($#)) || usage

@@ -106,7 +106,7 @@ def solve(fit: Fit) -> tuple[list[float], float]:
 
 
 def main() -> None:
-    print("//! Polynomials `p`, constant term first. `scripts/fit_functions.py` writes this file.")
+    print("//! Polynomials `p`, constant term first. `tools/fit_functions.py` writes this file.")
     for fit in FITS:
         coefficients, error = solve(fit)
         print(f"\n/// `{fit.meaning}`, for arguments of `p` in `{list(fit.interval)}`; weighted error {error:.0e}.")
