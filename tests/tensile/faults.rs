@@ -19,7 +19,12 @@ BenchmarkProblems:
 fn costs_one_candidate(then: &str, reason: &str) {
     let sandbox = Sandbox::new();
     sandbox.write("verbose.yaml", VERBOSE);
-    let mut run = sandbox.command("tensile verbose.yaml out --device cpu").stdout(Stdio::piped()).spawn().unwrap();
+    let mut run = sandbox
+        .command("tensile verbose.yaml out --device cpu")
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     let (mut output, mut log) = (BufReader::new(run.stdout.take().unwrap()), String::new());
     while !log.contains(",PASSED,") {
         assert!(output.read_line(&mut log).unwrap() > 0, "{log}");

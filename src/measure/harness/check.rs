@@ -71,3 +71,34 @@ impl Harness {
         Ok(dense)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::measure::harness::{Contents, Data, Harness};
+    use einsmith_compiler::program::{Source, check};
+    use einsmith_runtime::Number;
+    use std::sync::Arc;
+
+    #[test]
+    fn a_write_to_either_guard_band_shows_until_the_tensor_is_restored() {
+        let text = "contraction f(A: u8[i]) -> B: u8[i] { B[i] = A[i] sizes { i = 5, strides B = [-2] } }";
+        let program = check(&Source::new("test", text)).unwrap().remove(0);
+        let problem = program.sizes()[0].problem(program.signature()).unwrap();
+        let data = Data::new(&program, &problem, None, |_, tensor| {
+            (tensor.guard_before, tensor.guard_after) = (3, 4);
+            tensor.contents = Contents::Repeated(vec![1, 2, 3, 4]);
+        });
+        let device = crate::api::open_device(Some("cpu")).unwrap();
+        let harness = Harness::new(&device, &Arc::new(data), 0).unwrap();
+        assert_eq!(harness.download(1).unwrap(), [1, 2, 3, 4, 1, 2, 3, 4, 1]);
+        assert_eq!(harness.fetch(1, [-2, -8].into_iter()).unwrap()(-2), Number::Integer(3));
+        // The span is the bytes from -8 to 0.
+        for distance in -11..=4 {
+            // SAFETY: the byte lies in the span or in a guard band.
+            unsafe { device.upload(harness.address(1, 0).wrapping_add_signed(distance), &[0]) }.unwrap();
+            assert_eq!(harness.stray_write(1).unwrap(), (!(-8..=0).contains(&distance)).then_some(distance));
+            harness.restore().unwrap();
+        }
+        assert_eq!(harness.stray_write(1).unwrap(), None);
+    }
+}
