@@ -12,7 +12,7 @@ use fit::Sample;
 use itertools::Itertools;
 use rayon::prelude::*;
 use std::error::Error;
-use std::io::Write;
+use std::io::{Write, stdout};
 use std::process::ExitCode;
 use std::{env, fs};
 use timings::{Series, Timings};
@@ -48,7 +48,7 @@ fn add(logs: &[&str]) -> Outcome {
     let added: usize = logs.iter().map(|log| read(log, |text| timings.add_log(text))).sum::<Outcome<_>>()?;
     einsmith_runtime::replace_file(TIMINGS.as_ref(), |file| write!(file, "{timings}"))?;
     let total: usize = timings.series().map(|series| series.microseconds.len()).sum();
-    println!("took {added} timings; {TIMINGS} has {total}, of {} problems", timings.series().count());
+    writeln!(stdout(), "took {added} timings; {TIMINGS} has {total}, of {} problems", timings.series().count())?;
     Ok(())
 }
 
@@ -71,16 +71,25 @@ fn refit(card: &str) -> Outcome {
     let mut fitted = fit::fit(&workloads);
     for (name, samples) in names.iter().zip(&workloads) {
         let pair @ [favourite, fastest] = fit::favourite_and_fastest(samples, &fitted);
-        println!("{name}: the favourite takes {:.2} of the fastest's time", favourite.seconds / fastest.seconds);
+        writeln!(
+            stdout(),
+            "{name}: the favourite takes {:.2} of the fastest's time",
+            favourite.seconds / fastest.seconds
+        )?;
         for Sample { profile, seconds, schedule } in pair {
-            println!("  {:.1} us, estimated {:.1}: {schedule}", seconds * 1e6, profile.seconds(&fitted) * 1e6);
+            writeln!(
+                stdout(),
+                "  {:.1} us, estimated {:.1}: {schedule}",
+                seconds * 1e6,
+                profile.seconds(&fitted) * 1e6
+            )?;
         }
     }
     let all: usize = chosen.iter().map(|series| series.microseconds.len()).sum();
-    println!("{used} of {all} timings are of schedules that the planner still accepts");
+    writeln!(stdout(), "{used} of {all} timings are of schedules that the planner still accepts")?;
     let (before, after) = (fit::regret(&workloads, &Weights::FITTED), fit::regret(&workloads, &fitted));
-    println!("the favourites take {before:.3} of the fastest's times, and {after:.3} with these weights:");
-    fitted.each().into_iter().for_each(|(name, weight)| println!("    {name} = {weight:.4},"));
+    writeln!(stdout(), "the favourites take {before:.3} of the fastest's times, and {after:.3} with these weights:")?;
+    fitted.each().into_iter().try_for_each(|(name, weight)| writeln!(stdout(), "    {name} = {weight:.4},"))?;
     if after < WORST_FIT { Ok(()) } else { Err("the model does not fit these timings".into()) }
 }
 
