@@ -24,6 +24,32 @@ const ALLOWED: &[(&str, &[(&str, &str)])] = &[
         ],
     ),
     (
+        "compiler/src",
+        &[
+            ("layout", ""),
+            ("range", ""),
+            ("expression", ""),
+            ("target", "layout"),
+            ("facts", "expression range"),
+            ("schedule", "target"),
+            ("program", "expression schedule target"),
+            ("reference", "expression program"),
+            ("setting", "expression facts target"),
+            ("contraction", "expression facts program setting"),
+            ("tile", "expression facts layout target"),
+            ("plan", "contraction expression facts layout range schedule setting target tile"),
+            ("search", "contraction expression layout plan schedule setting target tile"),
+            ("kernel", "layout range target"),
+            ("lower", "expression facts kernel layout range target tile"),
+            ("llvm", "kernel layout range target"),
+            ("sim", "kernel layout range target"),
+            (
+                "compile",
+                "contraction expression facts kernel llvm lower plan program schedule search setting sim target tile",
+            ),
+        ],
+    ),
+    (
         "grammar/src",
         &[
             ("error", ""),
@@ -99,6 +125,9 @@ impl Crate {
         for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
             let stem = path.file_stem().unwrap().to_string_lossy().into_owned();
             let child = [module, std::slice::from_ref(&stem)].concat();
+            if stem == "tests" {
+                continue;
+            }
             if path.is_dir() {
                 self.add_folder(&path, &child);
             } else if path.extension().is_some_and(|extension| extension == "rs") {
@@ -220,7 +249,6 @@ fn top_level_modules_import_only_what_their_row_allows() {
     for (folder, rows) in ALLOWED {
         let found = Crate::read(folder);
         let (imports, modules) = (found.imports(), found.modules.iter().filter_map(|module| module.first()).dedup());
-        let modules = modules.filter(|module| *module != "tests");
         assert_eq!(modules.collect_vec(), rows.iter().map(|(module, _)| module).sorted().collect_vec(), "{folder}");
         for (module, allowed) in *rows {
             let others = imports.get(*module).into_iter().flatten();

@@ -16,4 +16,5 @@ mod skips;
 mod support;
 mod targets;
 mod tensile;
+mod tile_form;
 mod tune;

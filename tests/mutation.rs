@@ -72,7 +72,7 @@ const ALREADY_MET: &str = "it frees the staging buffer, which the barrier that e
 /// What producers that copy by themselves can do without.
 const THREAD_PRODUCERS: [(&str, &str); 4] = [
     HINT,
-    ("FenceBarrierInit 0", "neither the copy engine nor another work-group uses the barriers"),
+    ("FenceBarrierInit 0", "neither TMA nor another work-group uses the barriers"),
     ("Commit(Copies) 0", "it only groups the copies for the last wait"),
     ("WaitGroups(Copies) 0", "the work-group outlives its copies anyway, since the consumers wait for each"),
 ];
@@ -113,7 +113,7 @@ fn a_kernel_with_tensor_copies_needs_its_whole_protocol() {
 }
 
 #[test]
-fn a_kernel_whose_threads_feed_the_matrix_queue_needs_its_fence() {
+fn a_kernel_whose_threads_feed_wgmma_needs_its_fence() {
     let schedule =
         "instruction(wgmma) tile(m=64, n=32, k=16) load(A=async, B=registers) stages(2) persistent(1) store(staged)";
     check("sim:sm_90a", product("bf16", [192, 64, 48], schedule), &THREAD_PRODUCERS);
@@ -123,4 +123,40 @@ fn a_kernel_whose_threads_feed_the_matrix_queue_needs_its_fence() {
 fn a_scalar_kernel_with_producers_needs_its_whole_protocol() {
     let schedule = "instruction(fma) tile(m=16, n=32, k=8) load(A=async, B=async) producers(32) stages(2) persistent(1) store(direct)";
     check("sim:sm_90a", product("f32", [48, 64, 32], schedule), &THREAD_PRODUCERS);
+}
+
+#[test]
+fn a_kernel_whose_threads_read_what_tma_loads_needs_its_whole_protocol() {
+    let schedule = "instruction(mma) tile(m=32, n=32, k=32) load(A=tma, B=tma) producers(32) stages(2) persistent(1) store(direct)";
+    check("sim:sm_90a", product("bf16", [96, 64, 128], schedule), &[HINT]);
+}
+
+/// Two loops, of which the first also takes the norm of its rows.
+fn fused([m, n, k]: [i64; 3], schedule: &str) -> Case {
+    let source = "contraction f(A: f16[m, k], B: f16[n, k], C: f16[m, r], D: f16[n, r]) -> Y: f32[m, n] {
+        let norm[m] = sum[k](A[m, k] ^ 2)
+        let first[m, n] = sum[k](A[m, k] * B[n, k])
+        Y[m, n] = max(first[m, n], sum[r](C[m, r] * D[n, r])) - norm[m]
+    }";
+    let case = Case::new(source).sizes(&[("m", m), ("n", n), ("k", k), ("r", 64)]);
+    case.schedule(format!("for Y {{ include(norm, first) {schedule} persistent(1) store(direct) }}"))
+}
+
+#[test]
+fn a_fused_kernel_needs_its_whole_protocol() {
+    let schedule = "instruction(wgmma) tile(m=64, n=32, k=32, r=32) load(A=tma, B=tma, C=tma, D=tma) stages(2)";
+    let excused = [
+        HINT,
+        (
+            "NamedBarrier 0",
+            "the ring has turned since the last tile's norms were read, which a short loop would not do",
+        ),
+        ("WaveBarrier 1", "the last step has just met to free the slot before, which a loop of one step would not do"),
+        ("WaveBarrier 2", "only `wgmma` reads the second loop's tiles"),
+        ("WaveBarrier 3", "only `wgmma` reads the second loop's tiles"),
+    ];
+    check("sim:sm_90a", fused([192, 64, 96], schedule), &excused);
+    let schedule = "instruction(mma) tile(m=32, n=32, k=16, r=16) waves(m=2, n=2) load(A=async, B=async, C=async, D=async) stages(2) split_k(1)";
+    let twice = "one barrier frees the ring's memory for the norms, and the next frees the last tile's norms";
+    check("sim:sm_80", fused([96, 64, 80], schedule), &[("Barrier 4", twice), ("Barrier 5", twice)]);
 }

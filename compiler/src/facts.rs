@@ -2,7 +2,7 @@
 //!
 //! The same facts simplify the kernel's expressions and become its run-time guard, so the two cannot disagree.
 
-use crate::expression::Tensor;
+use crate::expression::{Printer, Tensor};
 use crate::range::Range;
 use einsmith_runtime::manifest::{Condition, Storage};
 use einsmith_runtime::{ArgumentLayout, HostExpr, HostOp, LARGEST_EXTENT, LARGEST_SUBSCRIPT, Problem, Signature};
@@ -128,6 +128,22 @@ impl Facts {
                 (self.range(&HostExpr::Alignment(position)).multiple as u32).max(tensor.element.real().bytes())
             }
         }
+    }
+
+    /// The facts in words, a few to a line.
+    pub fn describe(&self, signature: &Signature) -> Vec<String> {
+        let printer = Printer { indices: &[], signature, local: &|_| String::new() };
+        let fact = |(value, range): (&HostExpr, &Range)| {
+            let (name, Range { min, max, multiple }) = (printer.fixed(value), range);
+            match range.exact() {
+                Some(value) => format!("{name} = {value}"),
+                None if matches!(value, HostExpr::Alignment(_)) => format!("{name} >= {multiple}"),
+                None if *multiple > 1 => format!("{name} in {min}..={max} step {multiple}"),
+                None => format!("{name} in {min}..={max}"),
+            }
+        };
+        let facts: Vec<_> = self.known.iter().map(fact).collect();
+        facts.chunks(4).map(|facts| format!("assume {}", facts.join(", "))).collect()
     }
 
     /// The guard that admits exactly the calls of which these facts hold.

@@ -3,10 +3,12 @@
 //! | Stage | From | To |
 //! |---|---|---|
 //! | [`program::check`] | source text | a typed `Program` |
-//! | [`plan`] | a program, a target and facts | contractions, each with every layout and choice |
-//! | `tile`, `vectorize`, `pipeline`, `allocate` | a plan | a kernel in tile form |
-//! | `distribute` | tile form | thread form |
+//! | [`contraction`] | a program | loop trees: one for each reduction, and then as many in one as are fused |
+//! | [`search`] and `plan` | a loop tree, a target and facts | a schedule, and from that a kernel in [`tile`] form |
+//! | [`lower`] | tile form | thread form: a [`kernel::Kernel`] |
 //! | [`llvm::emit`] or [`sim::encode`] | thread form | code |
+//!
+//! [`plan()`] runs the second and the third, and the [`ProgramPlan`] that it gives runs the rest.
 
 mod compile;
 pub mod contraction;
@@ -25,8 +27,10 @@ pub mod search;
 pub mod setting;
 pub mod sim;
 pub mod target;
+pub mod tile;
 
 pub use compile::{
-    Candidate, Code, CompileError, CompileRequest, Floor, ProgramPlan, candidates, costliest, neighbours, plan,
+    Candidate, Code, CompileError, CompileRequest, Explanation, Floor, KernelExplanation, ProgramPlan, candidates,
+    costliest, launch, neighbours, plan,
 };
 pub use plan::PlanError;

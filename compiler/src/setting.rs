@@ -1,13 +1,10 @@
 //! What a contraction is scheduled for.
 
-use crate::expression::{Access, IndexId, Subscript, Tensor};
+use crate::expression::{Access, Index, IndexId, Subscript, Tensor};
 use crate::facts::Facts;
-use crate::target::Target;
+use crate::target::{Target, VECTOR_BYTES};
 use einsmith_runtime::{HostExpr, Problem, Signature};
 use std::sync::Arc;
-
-/// The widest access of one thread, in bytes.
-pub const VECTOR_BYTES: u32 = 16;
 
 /// A target, what the code may assume, and a typical call. Legality follows from `facts` alone; `problem` only ranks.
 #[derive(Clone, Debug)]
@@ -28,6 +25,11 @@ impl Setting {
     /// The value in the typical call.
     pub fn typical(&self, value: &HostExpr) -> i64 {
         value.evaluate(&self.problem, self.units).unwrap_or(i64::MAX)
+    }
+
+    /// The positions that `indices` span in the typical call, counting an empty one as 1.
+    pub fn volume<'a>(&self, indices: impl IntoIterator<Item = &'a Index>) -> f64 {
+        indices.into_iter().map(|index| self.typical(&index.extent).max(1) as f64).product()
     }
 
     /// The bytes of a tensor in the typical call.

@@ -171,7 +171,7 @@ pub enum LaunchArg {
     Pointer(u64, std::ops::Range<u64>),
     /// An integer or the bits of a scalar.
     Word(u64),
-    /// A descriptor for the tensor copy engine.
+    /// A descriptor for the tensor memory accelerator (TMA).
     TensorMap(ResolvedTensorMap),
 }
 

@@ -77,16 +77,16 @@ pub enum Arg {
     Scalar(usize, usize),
     /// A 64-bit integer.
     Int(HostExpr),
-    /// A 128-byte descriptor for the tensor copy engine, passed by value.
+    /// A 128-byte descriptor for the tensor memory accelerator (TMA), passed by value.
     TensorMap(TensorMapSpec),
 }
 
-/// A tensor as the copy engine sees it, contiguous dimension first.
+/// A tensor as TMA sees it, contiguous dimension first.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TensorMapSpec {
     /// The tensor's memory.
     pub storage: Storage,
-    /// Only its size matters: the engine moves bits.
+    /// Only its size matters: TMA moves bits.
     pub element: Element,
     /// The extent of each of up to five dimensions.
     pub extents: Vec<HostExpr>,

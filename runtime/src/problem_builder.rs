@@ -2,7 +2,7 @@
 
 use crate::strided::{self, LARGEST};
 use crate::{Argument, ArgumentLayout, CallError, Kind, Number, Problem, Signature};
-use crate::{HostExpr, LARGEST_SUBSCRIPT, Reach};
+use crate::{HostExpr, LARGEST_SUBSCRIPT, SubscriptRange};
 
 /// Gathers what is known of a call. Scalars default to 1, and tensors to dense and fully aligned.
 #[derive(Clone, Debug)]
@@ -109,7 +109,7 @@ impl ProblemBuilder<'_> {
         if !self.signature.subscript_bounds.iter().all(fits) {
             return Err(CallError::SubscriptRange(self.signature.name.clone()));
         }
-        self.signature.reaches.iter().try_for_each(|reach| self.check_reach(reach, &problem))?;
+        self.signature.subscript_ranges.iter().try_for_each(|range| self.check_range(range, &problem))?;
         for (position, parameter) in self.signature.parameters.iter().enumerate() {
             if parameter.shape.is_some() {
                 problem.arguments[position] = self.layout(position, problem.shape(self.signature, position))?;
@@ -232,21 +232,21 @@ impl ProblemBuilder<'_> {
         Err(CallError::ExtentMismatch { first, second, reason: format!("`{}` needs them to be equal", broken.place) })
     }
 
-    fn check_reach(&self, reach: &Reach, problem: &Problem) -> Result<(), CallError> {
+    fn check_range(&self, range: &SubscriptRange, problem: &Problem) -> Result<(), CallError> {
         let value = |value: &HostExpr| {
             value.evaluate(problem, 0).ok_or_else(|| CallError::SubscriptRange(self.signature.name.clone()))
         };
-        if reach.loops.iter().any(|extent| extent.evaluate(problem, 0) == Some(0)) {
+        if range.loops.iter().any(|extent| extent.evaluate(problem, 0) == Some(0)) {
             return Ok(());
         }
-        let (ends, extent) = ([value(&reach.ends[0])?, value(&reach.ends[1])?], value(&reach.extent)?);
+        let (ends, extent) = ([value(&range.ends[0])?, value(&range.ends[1])?], value(&range.extent)?);
         let Some(position) = ends.into_iter().find(|end| !(0..extent).contains(end)) else { return Ok(()) };
-        let (place, neutral) = (&reach.place, [("max", "-inf"), ("min", "inf")]);
-        let neutral = neutral.iter().find(|(user, _)| *user == reach.user).map_or("true", |(_, value)| value);
+        let (place, neutral) = (&range.place, [("max", "-inf"), ("min", "inf")]);
+        let neutral = neutral.iter().find(|(user, _)| *user == range.user).map_or("true", |(_, value)| value);
         Err(CallError::Outside {
             cause: format!(
                 "under `{}`, `{place}` reaches position {position} of axis {}, whose extent is {extent}",
-                reach.user, reach.axis
+                range.user, range.axis
             ),
             help: format!(
                 "say what is outside the tensor: `{place} else {neutral}` leaves those positions out, \

@@ -25,7 +25,7 @@ pub struct Signature {
     pub subscript_bounds: Vec<HostExpr>,
     /// The subscripts that a call must keep inside their tensors.
     #[doc(hidden)]
-    pub reaches: Vec<Reach>,
+    pub subscript_ranges: Vec<SubscriptRange>,
 }
 
 /// The limit on the size of a subscript, of each of its parts and of each scalar in it. Sums of a few do not overflow.
@@ -52,7 +52,7 @@ pub struct Equality {
 
 /// One subscript of a read that has no `else`, where the 0 from outside the tensor would pass for an element.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Reach {
+pub struct SubscriptRange {
     /// The source text of the read, such as `X[p + w - 1]`.
     pub place: String,
     /// The function that takes it, such as `max`.

@@ -290,7 +290,7 @@ impl Job {
         error::contain_for(plan, || plan.variant(self.destination.code))
     }
 
-    fn plan_as_given(&self) -> Result<ProgramPlan, ScheduleError> {
+    pub(crate) fn plan_as_given(&self) -> Result<ProgramPlan, ScheduleError> {
         let given = self.given();
         self.plan_with(&given).map_err(|error| {
             let refusal = self.locate(error);

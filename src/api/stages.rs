@@ -3,8 +3,9 @@
 use super::Error;
 use super::error::contain_for;
 use super::job::{Job, Origin};
-use einsmith_compiler::{Code, ProgramPlan};
+use einsmith_compiler::{Code, Explanation, ProgramPlan};
 use itertools::Itertools;
+use serde::Serialize;
 
 /// One problem on its way from a schedule to machine code.
 ///
@@ -12,13 +13,14 @@ use itertools::Itertools;
 pub struct Stages {
     plan: ProgramPlan,
     origin: Origin,
+    target: &'static str,
     code: Code,
 }
 
 impl Stages {
     pub(crate) fn of(job: &Job) -> Result<Stages, Error> {
         let (plan, origin) = job.plan()?;
-        Ok(Stages { plan, origin, code: job.destination.code })
+        Ok(Stages { plan, origin, target: job.destination.target.name, code: job.destination.code })
     }
 
     /// The complete schedule, in source syntax.
@@ -32,6 +34,20 @@ impl Stages {
             Origin::Compiler | Origin::Given => self.plan.explain(),
             origin => format!("The schedule is from {origin}.\n{}", self.plan.explain()),
         }
+    }
+
+    /// The same as a JSON object, with the fields that docs/command-line.md lists.
+    pub fn explanation_json(&self) -> String {
+        #[derive(Serialize)]
+        struct Report<'a> {
+            target: &'a str,
+            schedule_from: String,
+            #[serde(flatten)]
+            explanation: Explanation,
+        }
+        let (target, schedule_from) = (self.target, self.origin.to_string());
+        let report = Report { target, schedule_from, explanation: self.plan.explanation() };
+        serde_json::to_string_pretty(&report).expect("its keys are strings")
     }
 
     /// The kernel IR, on tiles.

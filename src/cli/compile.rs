@@ -54,9 +54,12 @@ pub(super) fn explain(options: &Explain, invocation: &Invocation) -> miette::Res
         }
     };
     let job = job(&program, &destination, &options.problem, &options.schedule)?;
-    let explanation = Stages::of(&job)?.explanation();
+    let stages = Stages::of(&job)?;
+    if options.json {
+        return Ok(say(stages.explanation_json())?);
+    }
     say(format!("{} on {}", describe(program.signature(), &job.problem), destination.target.name))?;
-    Ok(say(explanation.trim_end())?)
+    Ok(say(stages.explanation().trim_end())?)
 }
 
 /// The job for the problem of the options or of the first `sizes` block; with neither, for any large aligned one.

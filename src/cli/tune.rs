@@ -183,9 +183,7 @@ fn summary(search: &Search) -> String {
         Err(reason) => return format!("{}: failed: {reason}", search.name),
     };
     let rejected = search.trials.iter().filter(|trial| trial.rejected.is_some()).count();
-    let timed = search.trials.iter().filter_map(|trial| trial.estimate.zip(trial.seconds));
-    let first_choice =
-        timed.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, seconds)| format!(" ({} untuned)", duration(seconds)));
+    let first_choice = search.untuned_seconds().map(|seconds| format!(" ({} untuned)", duration(seconds)));
     let tried = search.tried().len();
     let plural = if tried == 1 { "" } else { "s" };
     let earlier = if search.was_finished { " by an earlier run (`--restart` tunes it again)" } else { "" };

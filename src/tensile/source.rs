@@ -36,7 +36,7 @@ impl Window {
 
 /// An axis of a tensor in the source.
 #[derive(Clone, Copy)]
-enum Axis {
+enum SourceAxis {
     Packed,
     /// The index at this position of Tensile's tensor.
     Plain(usize),
@@ -106,10 +106,10 @@ impl<'a> Translation<'a> {
             problem.tensor_indices().iter().enumerate().filter(|(t, _)| *t != 2 || problem.use_beta)
         {
             let unit = if tensor < 2 { problem.data.packed } else { 1 };
-            let mut measure = |axis: Axis| match axis {
-                Axis::Packed => (unit, 1),
-                Axis::Plain(at) => (size.extents[indices[at]], size.strides[tensor][at].saturating_mul(unit)),
-                Axis::Padded(at) => {
+            let mut measure = |axis: SourceAxis| match axis {
+                SourceAxis::Packed => (unit, 1),
+                SourceAxis::Plain(at) => (size.extents[indices[at]], size.strides[tensor][at].saturating_mul(unit)),
+                SourceAxis::Padded(at) => {
                     let window = window(tensor, at);
                     extents.push((self.extent_name(tensor, axis), window.extent));
                     (window.extent, window.stride.saturating_mul(unit))
@@ -122,24 +122,24 @@ impl<'a> Translation<'a> {
         NamedProblem { sizes: extents.into_iter().collect(), scalars, strides: strides.into_iter().collect() }
     }
 
-    fn axes(&self, tensor: usize) -> Vec<Axis> {
+    fn axes(&self, tensor: usize) -> Vec<SourceAxis> {
         let Some(operand) = self.problem.operands.get(tensor) else {
-            return (0..self.problem.result_rank).map(Axis::Plain).collect();
+            return (0..self.problem.result_rank).map(SourceAxis::Plain).collect();
         };
         let axis = |(position, &index): (usize, &usize)| match operand.padding.iter().position(|pad| pad.free == index)
         {
-            Some(at) => Some(Axis::Padded(at)),
-            None => operand.padding.iter().all(|pad| pad.summed != index).then_some(Axis::Plain(position)),
+            Some(at) => Some(SourceAxis::Padded(at)),
+            None => operand.padding.iter().all(|pad| pad.summed != index).then_some(SourceAxis::Plain(position)),
         };
-        let packed = (self.problem.data.packed > 1).then_some(Axis::Packed);
+        let packed = (self.problem.data.packed > 1).then_some(SourceAxis::Packed);
         packed.into_iter().chain(operand.indices.iter().enumerate().filter_map(axis)).collect()
     }
 
-    fn extent_name(&self, tensor: usize, axis: Axis) -> String {
+    fn extent_name(&self, tensor: usize, axis: SourceAxis) -> String {
         match axis {
-            Axis::Packed => self.problem.data.packed.to_string(),
-            Axis::Plain(position) => letter(self.problem.tensor_indices()[tensor][position]).into(),
-            Axis::Padded(at) => {
+            SourceAxis::Packed => self.problem.data.packed.to_string(),
+            SourceAxis::Plain(position) => letter(self.problem.tensor_indices()[tensor][position]).into(),
+            SourceAxis::Padded(at) => {
                 format!("{}_{}", letter(self.problem.operands[tensor].padding[at].free), TENSORS[tensor])
             }
         }
@@ -159,16 +159,16 @@ impl<'a> Translation<'a> {
         if conjugate { format!("conj({element})") } else { element }
     }
 
-    fn subscript(&self, tensor: usize, axis: Axis) -> String {
+    fn subscript(&self, tensor: usize, axis: SourceAxis) -> String {
         let is_mirrored = |index| self.problem.operands.get(tensor).is_some_and(|it| it.mirrored.contains(&index));
         let coordinate = |index| match letter(index) {
             name if is_mirrored(index) => format!("len({name}) - 1 - {name}"),
             name => name.into(),
         };
         let at = match axis {
-            Axis::Packed => return PACKED_INDEX.into(),
-            Axis::Plain(position) => return coordinate(self.problem.tensor_indices()[tensor][position]),
-            Axis::Padded(at) => at,
+            SourceAxis::Packed => return PACKED_INDEX.into(),
+            SourceAxis::Plain(position) => return coordinate(self.problem.tensor_indices()[tensor][position]),
+            SourceAxis::Padded(at) => at,
         };
         let (pair, constants) = (self.problem.operands[tensor].padding[at], self.constants[tensor][at]);
         let term = |term: usize| constants[term].map_or_else(|| self.term_name(tensor, at, term), |n| n.to_string());
@@ -189,7 +189,7 @@ impl<'a> Translation<'a> {
     }
 
     fn term_name(&self, tensor: usize, padding: usize, term: usize) -> String {
-        format!("{}_{}", WINDOW_TERMS[term], self.extent_name(tensor, Axis::Padded(padding)))
+        format!("{}_{}", WINDOW_TERMS[term], self.extent_name(tensor, SourceAxis::Padded(padding)))
     }
 
     /// The summed indices that both operands pad, so that no axis gives their extent.

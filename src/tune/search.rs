@@ -130,6 +130,12 @@ impl Search {
         self.trials.iter().map(|trial| trial.schedule.clone()).collect()
     }
 
+    /// The time of the compiler's own choice, which need not be the candidate with the best estimate.
+    pub(crate) fn untuned_seconds(&self) -> Option<f64> {
+        let chosen = self.job.plan_as_given().ok()?.schedules().to_string();
+        self.trials.iter().find(|trial| trial.schedule == chosen)?.seconds
+    }
+
     /// The fastest candidate so far.
     fn best(&self) -> Option<Winner> {
         let timed = self.trials.iter().filter_map(|trial| Some((trial, trial.seconds?)));

@@ -3,7 +3,7 @@
 use crate::support::{TestDevice, all_devices};
 use einsmith_compiler::kernel::{Buffer, Builder, Kernel, Stmt};
 use einsmith_compiler::lower::arithmetic::Arithmetic;
-use einsmith_compiler::lower::shuffle;
+use einsmith_compiler::lower::gpu::shuffle;
 use einsmith_compiler::{llvm, sim};
 use einsmith_runtime::Element::{self, Bool, C128, F16, F64, I8, I64, U8, U16};
 use einsmith_runtime::manifest::{Arg, Storage};

@@ -33,6 +33,29 @@ fn explain_shows_the_schedule_that_run_takes() {
     assert_mentions(&explained, &["product/m=24,k=12,n=20 on gfx942", field(&run, "schedule:"), "floor"]);
 }
 
+#[test]
+fn explain_gives_its_numbers_as_json() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "two.contraction",
+        "contraction two(A: f32[m, k], B: f32[k, n]) -> C: f32[m, n] {
+            let sums[m, n] = sum[k](A[m, k] * B[k, n])
+            C[m, n] = relu(sums[m, n])
+        }",
+    );
+    let explain = |items: &str| -> serde_json::Value {
+        let command =
+            format!("explain two.contraction --json --target sm_80 --size m=64,n=32,k=8 --schedule '{items}'");
+        serde_json::from_str(&sandbox.succeeds(&command)).unwrap()
+    };
+    let numbers =
+        |items| ["launches", "workspace_bytes", "operations"].map(|key| explain(items)[key].as_u64().unwrap());
+    assert_eq!([numbers("stages(1)"), numbers("keep(sums)")], [[1, 0, 32768], [2, 8192, 32768]]);
+    let fused = explain("stages(1)");
+    assert_eq!(fused["kernels"][0]["statements"], serde_json::json!(["sums", "C"]));
+    assert_eq!(explain(fused["schedule"].as_str().unwrap())["kernels"], fused["kernels"]);
+}
+
 /// The library is as the first release wrote it. Every later one must run it unchanged.
 #[test]
 fn a_library_of_version_1_runs() {

@@ -8,6 +8,7 @@ mod einsum;
 mod expressions;
 mod format;
 mod functions;
+mod fusion;
 mod indices;
 mod integers;
 mod limits;

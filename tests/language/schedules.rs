@@ -2,8 +2,10 @@
 
 use super::{case, devices, program, source};
 use crate::support::{Case, TestDevice};
+use einsmith_compiler::layout::Dim;
 use einsmith_compiler::schedule::Schedules;
 use einsmith_compiler::target::Target;
+use einsmith_compiler::tile::{RingId, Transfer};
 
 const SIGNATURE: &str = "(A: f32[m, k], B: f32[k, n]) -> C: f32[m, n]";
 const PRODUCT: &str = "C[m, n] = sum[k](A[m, k] * B[k, n])";
@@ -86,7 +88,7 @@ fn items_that_would_have_no_effect_or_no_room_are_refused() {
 }
 
 #[test]
-fn a_vector_limit_holds_for_the_copy_engine_and_for_the_launches_around() {
+fn a_vector_limit_holds_for_tma_and_for_the_launches_around() {
     let half = case(&SIGNATURE.replace("f32", "f16"), PRODUCT).sizes(&[("m", 64), ("n", 64), ("k", 128)]);
     let plan = |items: &str| half.clone().schedule(items).check(&TestDevice::named("sim:sm_90a")).plan;
     let chosen = plan("instruction(wgmma) vector(A=1, C=1)").schedules().to_string();
@@ -119,6 +121,8 @@ fn a_prime_number_of_copies_for_each_thread_is_still_made_in_long_batches() {
     let items = "tile(n=64, m=40, k=128) instruction(wgmma) rows(B) load(A=registers) producers(128)";
     let outcome =
         odd.sizes(&[("m", 35), ("n", 70), ("k", 264)]).schedule(items).check(&TestDevice::named("sim:sm_90a"));
-    assert!(outcome.plan.tile_ir().contains("Reg[43>"), "{}", outcome.plan.tile_ir());
+    let kernel = &outcome.plan.tile_kernels()[0];
+    let Transfer::Registers(copy) = &kernel.loads(RingId(0))[1].by else { panic!("{kernel}") };
+    assert_eq!(copy.layout(2, 128).size(Dim::Reg), 43);
     assert!(outcome.plan.assembly().unwrap().matches("ld.global").count() >= 43);
 }

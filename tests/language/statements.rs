@@ -44,7 +44,7 @@ fn a_product_of_many_tensors_takes_the_order_that_suits_the_sizes() {
         let sequence =
             einsmith_compiler::contraction::split(&program, &program.sizes()[0].problem(program.signature()).unwrap());
         assert_eq!(sequence.contractions.len(), 2);
-        let reads = sequence.contractions[0].reduction.as_ref().unwrap().body.reads();
+        let reads = sequence.contractions[0].reductions()[0].term.reads().into_iter().cloned().collect::<Vec<_>>();
         reads.iter().map(|read| &read.tensor.name).sorted().join("")
     };
     assert_eq!(first_product("i = 2, j = 1000, k = 1000, l = 1000"), "AB");

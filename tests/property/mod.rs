@@ -4,9 +4,11 @@
 //! `EINSMITH_TEST_CASES` is the number of cases for each device, and `EINSMITH_TEST_SEED` is the first one's seed.
 
 mod data;
+mod fusion;
 mod program;
 mod schedule;
 mod shape;
+mod statements;
 mod view;
 
 use crate::support::{TestDevice, Trial, all_devices, in_parallel, setting};
@@ -22,8 +24,8 @@ const USUAL_CASES: u64 = 24;
 const HARD_CASES: u64 = 15;
 /// How many more cases are planned, in search of those that take a path which too few have taken.
 const SPARE_CASES: u64 = 200;
-/// A target with a tensor copy engine has several times the paths of the others, and gets that many more cases.
-const ENGINE_FACTOR: u64 = 6;
+/// A target with TMA has several times the paths of the others, and gets that many more cases.
+const TMA_FACTOR: u64 = 6;
 const FAILURES_SHOWN: usize = 8;
 
 /// A path of the compiler that enough cases must really take.
@@ -62,6 +64,28 @@ fn paths(plan: &ProgramPlan) -> BTreeSet<Path> {
     paths
 }
 
+/// Devices get different cases from the same seeds, so that a run over all of them sees more.
+fn rng_for(device: &TestDevice, seed: u64) -> Rng {
+    Rng::with_seed(device.target.name.bytes().fold(seed, |hash, byte| hash.wrapping_mul(131) ^ u64::from(byte)))
+}
+
+/// The settings that select one case. A crash leaves no report, so with --nocapture they are printed as it starts.
+fn command(device: &TestDevice, seed: u64) -> String {
+    let command = format!("EINSMITH_TEST_DEVICE={} EINSMITH_TEST_SEED={seed} EINSMITH_TEST_CASES=1", device.name);
+    if std::env::args().any(|argument| argument == "--nocapture") {
+        eprintln!("{command}");
+    }
+    command
+}
+
+/// What `attempt` gives, with a panic as a failure.
+fn without_panic<T>(attempt: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
+    catch_unwind(AssertUnwindSafe(attempt)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(format!("a panic: {}", text.unwrap_or_default()))
+    })
+}
+
 /// Runs the case of one seed, unless it does not take the path that is `wanted`. A failure gives a report.
 fn run(
     device: &TestDevice,
@@ -69,17 +93,10 @@ fn run(
     hardship: Option<Hardship>,
     wanted: Option<Path>,
 ) -> Result<Option<Passed>, String> {
-    // Devices get different cases from the same seeds, so that a run over all of them sees more.
-    let mut rng =
-        Rng::with_seed(device.target.name.bytes().fold(seed, |hash, byte| hash.wrapping_mul(131) ^ u64::from(byte)));
+    let (mut rng, command) = (rng_for(device, seed), command(device, seed));
     let drawn = program::draw(&mut rng, device.target, seed.is_multiple_of(3), hardship);
-    let command = format!("EINSMITH_TEST_DEVICE={} EINSMITH_TEST_SEED={seed} EINSMITH_TEST_CASES=1", device.name);
-    // A crash of the process leaves no report, so with --nocapture the last of these lines names the case.
-    if std::env::args().any(|argument| argument == "--nocapture") {
-        eprintln!("{command}");
-    }
     let mut asked = String::new();
-    let attempt = catch_unwind(AssertUnwindSafe(|| {
+    let attempt = without_panic(|| {
         let mut trial = Trial::new(&drawn.case, device)?;
         // A CPU's plans for large calls differ in kind from those for small ones, and must serve them too.
         if device.is_cpu() && one_in(&mut rng, 3) {
@@ -91,11 +108,7 @@ fn run(
             return Ok(None);
         }
         Ok(Some(Passed { paths, is_sharp: trial.run(plan)?.is_sharp }))
-    }));
-    let panicked = |panic: Box<dyn std::any::Any + Send>| {
-        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(format!("a panic: {}", text.unwrap_or_default()))
-    };
+    });
     let data = hardship.map_or("small integers".to_owned(), |hardship| format!("{hardship:?}"));
     let report = |problem| {
         format!(
@@ -103,7 +116,7 @@ fn run(
             drawn.case
         )
     };
-    attempt.unwrap_or_else(panicked).map_err(report)
+    attempt.map_err(report)
 }
 
 /// The paths that a device's cases must take, each with how many cases in a hundred must.
@@ -112,8 +125,8 @@ fn quotas(device: &TestDevice) -> Vec<(Path, usize)> {
     let wanted = [
         (Path::MatrixInstruction, !target.mma.is_empty(), 25),
         (Path::AsyncCopy, features.async_copy, 2),
-        (Path::TensorLoad, features.tensor_copy, 5),
-        (Path::TensorStore, features.tensor_copy, 1),
+        (Path::TensorLoad, features.tma, 5),
+        (Path::TensorStore, features.tma, 1),
         (Path::Cluster, target.limits.cluster > 1, 1),
         (Path::StagedStore, !device.is_cpu(), 2),
         (Path::Shuffle, !device.is_cpu(), 2),
@@ -125,7 +138,7 @@ fn quotas(device: &TestDevice) -> Vec<(Path, usize)> {
 fn jobs(devices: &[TestDevice], usual: u64) -> Vec<(&TestDevice, u64)> {
     let first = setting("EINSMITH_TEST_SEED").unwrap_or(0);
     let seeds = |device: &TestDevice| {
-        let usual = usual * if device.target.features.tensor_copy { ENGINE_FACTOR } else { 1 };
+        let usual = usual * if device.target.features.tma { TMA_FACTOR } else { 1 };
         first..first + setting("EINSMITH_TEST_CASES").unwrap_or(usual)
     };
     devices.iter().flat_map(|device| seeds(device).map(move |seed| (device, seed))).collect()

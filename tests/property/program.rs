@@ -24,6 +24,8 @@ pub struct Drawn {
     pub indices: Vec<Index>,
     /// The family of matrix instructions that it is meant for.
     pub family: Option<Family>,
+    /// The item that says what its main kernel fuses, if that is not left to the compiler.
+    pub fusion: String,
 }
 
 /// A tensor or scalar of the signature.
@@ -70,7 +72,12 @@ pub fn draw(rng: &mut Rng, target: &Target, matrix: bool, hardship: Option<Hards
     let harden = |case: Case, (hardship, side): (Hardship, usize)| {
         case.draw(["A", "B"][side], move |rng| hardship.draw(rng, inputs[side], side)).approximate()
     };
-    Drawn { case: hardship.into_iter().cartesian_product(0..2).fold(case, harden), indices, family }
+    Drawn {
+        case: hardship.into_iter().cartesian_product(0..2).fold(case, harden),
+        indices,
+        family,
+        fusion: String::new(),
+    }
 }
 
 fn any_inputs(rng: &mut Rng) -> [Element; 2] {

@@ -4,7 +4,7 @@ use super::program::Drawn;
 use super::shape::{Group, Index};
 use super::{one_in, pick};
 use crate::support::{TestDevice, Trial};
-use einsmith_compiler::schedule::Schedules;
+use einsmith_compiler::schedule::{Schedule, Schedules};
 use einsmith_compiler::{ProgramPlan, candidates};
 use einsmith_runtime::Element;
 use fastrand::Rng;
@@ -51,6 +51,7 @@ pub fn draw(
         trial.plan(&asked.parse().unwrap())
     };
     let instruction = drawn.family.map(|family| format!("instruction({family})")).unwrap_or_default();
+    let instruction = format!("{} {instruction}", drawn.fusion);
     let chosen = match rng.u8(..8) {
         0 => plan(instruction.clone()).ok(),
         1 | 2 => {
@@ -65,7 +66,7 @@ pub fn draw(
     };
     let chosen = match chosen {
         Some(chosen) => chosen,
-        None => plan(String::new()).map_err(|error| format!("there is no default schedule: {error}"))?,
+        None => plan(drawn.fusion.clone()).map_err(|error| format!("there is no default schedule: {error}"))?,
     };
     let printed = chosen.schedules();
     match trial.plan(&printed.to_string().parse().unwrap()) {
@@ -73,6 +74,11 @@ pub fn draw(
         Ok(again) => Err(format!("planning with {printed}\ngives {}", again.schedules())),
         Err(error) => Err(format!("the complete schedule is refused: {error}\nschedule: {printed}")),
     }
+}
+
+/// The `include` of the main kernel in a complete schedule.
+pub fn fusion_of(schedules: &Schedules) -> String {
+    Schedule { include: schedules.0[0].1.include.clone(), ..Schedule::default() }.to_string()
 }
 
 /// Draws items, and redraws or drops the one at fault until `plan` accepts the rest.
@@ -137,7 +143,7 @@ impl Items<'_> {
                 [number(rng, &[2, 3, 4, 7])].into_iter().chain(flags.into_iter().map(str::to_owned)).join(", ")
             }
             "stream_k" => pick(rng, &["on", "on", "off"]).to_owned(),
-            "load" => self.per_tensor(rng, &["A", "B"], &["tma", "async", "registers", "direct"]),
+            "load" => self.per_tensor(rng, &self.operands(), &["tma", "async", "registers", "direct"]),
             "repack" => format!("{}={}", pick(rng, &["A", "B"]), any?.name),
             "store" => pick(rng, &["direct", "staged", "tma", "tma"]).to_owned(),
             "vector" => self.per_tensor(rng, &["A", "B", "D"], &["1", "2", "3", "4", "8"]),
@@ -157,6 +163,12 @@ impl Items<'_> {
             _ => return None,
         };
         Some(arguments).filter(|arguments| !arguments.is_empty())
+    }
+
+    /// The inputs that can give an operand its name.
+    fn operands(&self) -> Vec<&str> {
+        let third = self.trial.program.signature().parameter("C").filter(|_| !self.drawn.fusion.is_empty());
+        ["A", "B"].into_iter().chain(third.map(|_| "C")).collect()
     }
 
     /// A tile's extent: mostly one that the instruction can take, and small enough to leave several tiles.

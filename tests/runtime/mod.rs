@@ -52,7 +52,7 @@ fn each_launch_agrees_with_the_metadata_of_its_code_object() {
         ("examples/gemm.contraction --size m=20,n=9,k=16 --schedule 'instruction(fma) tile(m=8, n=3, k=4)'", 1),
         ("product.contraction --schedule 'split_k(2) tile(m=16, n=16, k=4)'", 2),
         ("product.contraction --schedule 'tile(m=5, n=3, k=4) threads(m=5, n=3)'", 1),
-        ("examples/kmeans_distances.contraction --size p=16,c=16,d=4", 3),
+        ("examples/kmeans_distances.contraction --size p=16,c=16,d=4 --schedule 'keep(norm, D_1)'", 3),
         ("examples/matmul.contraction --size m=32,n=32,k=16", 1),
     ];
     let targets = Target::all().iter().filter(|target| target.backend == Backend::Amdgpu);

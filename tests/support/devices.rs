@@ -55,14 +55,17 @@ impl TestDevice {
 
     /// The launches of `plan`, in the kind of code that it loads.
     pub fn compile(&self, plan: &ProgramPlan) -> Result<Variant, CompileError> {
-        let is_model = self.name.starts_with(MODEL);
-        let mut variant = plan.variant(if self.is_simulated() || is_model { Code::Simulated } else { Code::Native })?;
-        if is_model {
+        let mut variant = plan.variant(self.code())?;
+        if self.name.starts_with(MODEL) {
             for (launch, kernel) in variant.launches.iter_mut().zip(plan.kernels()?) {
                 launch.code = llvm::emit(&kernel, self.target, Format::Ir).unwrap();
             }
         }
         Ok(variant)
+    }
+
+    pub fn code(&self) -> Code {
+        if self.is_simulated() || self.name.starts_with(MODEL) { Code::Simulated } else { Code::Native }
     }
 
     pub fn is_simulated(&self) -> bool {

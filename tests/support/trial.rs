@@ -123,12 +123,15 @@ impl<'a> Trial<'a> {
 
     /// Compiles a plan, runs it and compares with the reference.
     pub fn run(&mut self, plan: ProgramPlan) -> Result<Outcome, String> {
-        let values = self.on.compile(&plan).map_err(describe).and_then(|variant| self.execute(variant));
-        let checked = values.and_then(|memory| self.compare(&memory));
-        match checked {
+        match self.on.compile(&plan).map_err(describe).and_then(|variant| self.check(variant)) {
             Ok((values, is_sharp)) => Ok(Outcome { plan, values, is_sharp }),
             Err(problem) => Err(format!("{problem}\nschedule: {}", plan.schedules())),
         }
+    }
+
+    /// Runs compiled code and compares with the reference. It gives the values and the sharpness of an [`Outcome`].
+    pub fn check(&mut self, variant: Variant) -> Result<(Vec<Number>, bool), String> {
+        self.execute(variant).and_then(|memory| self.compare(&memory))
     }
 
     /// Makes compiled code callable, and puts the case's data in place.

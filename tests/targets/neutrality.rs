@@ -1,4 +1,4 @@
-//! The lowering and the kernel IR know targets only through their tables.
+//! The tile form, the lowering and the thread form know targets only through their tables.
 
 use regex_lite::Regex;
 use std::path::{Path, PathBuf};
@@ -17,7 +17,9 @@ fn the_lowering_and_the_kernel_ir_name_no_vendor_or_architecture() {
     assert!(
         name.is_match("if target.name == \"sm_90a\"") && name.is_match("Backend::Amdgpu") && !name.is_match("chiplets")
     );
-    let files = ["compiler/src/lower", "compiler/src/kernel"].into_iter().flat_map(|folder| files_in(folder.as_ref()));
+    let files = ["compiler/src/tile", "compiler/src/lower", "compiler/src/kernel"]
+        .into_iter()
+        .flat_map(|folder| files_in(folder.as_ref()));
     let mut found = Vec::new();
     // A test must pick a target to test with.
     for file in files.filter(|file| !file.iter().any(|part| part == "tests" || part == "tests.rs")) {

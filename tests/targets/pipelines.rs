@@ -1,4 +1,4 @@
-//! Details of the pipelines that decide their speed on a target with a copy engine, and must not change a result.
+//! Details of the pipelines that decide their speed on a target with TMA, and must not change a result.
 
 use crate::support::{Case, Outcome, TestDevice, Trial, devices_or};
 use einsmith_compiler::kernel::{Stmt, SyncOp};
@@ -11,7 +11,7 @@ fn product(element: &str, b: &str, [m, n, k]: [i64; 3]) -> Case {
 
 /// The statements of the first kernel, on each device, after its result has been checked.
 fn statements(case: Case) -> impl Iterator<Item = (Vec<Stmt>, Outcome)> {
-    let devices = devices_or(&["sim:sm_90a"]).into_iter().filter(|device| device.target.features.tensor_copy);
+    let devices = devices_or(&["sim:sm_90a"]).into_iter().filter(|device| device.target.features.tma);
     devices.map(move |device| {
         let (outcome, mut statements) = (case.check(&device), Vec::new());
         Stmt::walk(&outcome.plan.kernels().unwrap()[0].body, &mut |stmt| statements.push(stmt.clone()));

@@ -45,9 +45,7 @@ fn the_ir_of_each_example_is_as_recorded() {
         let name = format!("{}.{}", example.name, target.name);
         settings.set_description(plan.schedules().to_string());
         settings.bind(|| {
-            if target.backend != Backend::Host {
-                insta::assert_snapshot!(format!("{name}.tile"), plan.tile_ir());
-            }
+            insta::assert_snapshot!(format!("{name}.tile"), plan.tile_ir());
             insta::assert_snapshot!(format!("{name}.llvm"), tidy(&plan.llvm_ir().unwrap()).trim());
         });
     }

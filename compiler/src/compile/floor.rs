@@ -1,13 +1,12 @@
 //! The time below which no schedule can go.
 
 use crate::contraction::Contraction;
-use crate::plan::nest::Nest;
+use crate::plan::classify;
 use crate::search::cost::peak_rate;
 use crate::setting::Setting;
 use einsmith_runtime::Kind;
 use einsmith_runtime::manifest::Storage;
 use itertools::Itertools;
-use std::fmt;
 
 /// The least work of a call, and its time on a typical product of the target.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -21,28 +20,20 @@ pub struct Floor {
 }
 
 impl Floor {
+    /// The floor of the unfused `contractions`.
     pub(super) fn of(setting: &Setting, contractions: &[Contraction]) -> Floor {
         let speeds = setting.target.speeds;
-        let accesses = contractions.iter().flat_map(|contraction| {
-            let body = contraction.reduction.iter().flat_map(|reduction| reduction.body.reads());
-            body.chain(contraction.epilogue.reads()).chain([&contraction.result])
-        });
+        let accesses = contractions.iter().flat_map(|contraction| contraction.reads().chain(contraction.writes()));
         let arguments =
             accesses.map(|access| &access.tensor).filter(|tensor| matches!(tensor.storage, Storage::Parameter(_)));
         let bytes = arguments.unique_by(|tensor| tensor.storage).map(|tensor| setting.bytes(tensor)).sum::<f64>();
         let (mut operations, mut cycles) = (0.0, 0.0);
-        for contraction in contractions.iter().filter(|contraction| contraction.reduction.is_some()) {
-            let nest = Nest::new(setting, contraction, false);
+        for contraction in contractions.iter().filter(|contraction| contraction.reduces()) {
+            let nest = classify(setting, contraction, false).expect("one reduction is one product");
             let terms: f64 = contraction.indices.iter().map(|index| setting.typical(&index.extent) as f64).product();
-            operations += terms * if nest.product.accumulator().kind() == Kind::Complex { 8.0 } else { 2.0 };
+            operations += terms * if nest.product().accumulator().kind() == Kind::Complex { 8.0 } else { 2.0 };
             cycles += terms / peak_rate(&nest) / f64::from(setting.units);
         }
         Floor { bytes, operations, seconds: (bytes / speeds.bandwidth).max(cycles / speeds.clock) }
-    }
-}
-
-impl fmt::Display for Floor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:.1} us, for {:.3} MB and {:.3} GFLOP", self.seconds * 1e6, self.bytes / 1e6, self.operations / 1e9)
     }
 }

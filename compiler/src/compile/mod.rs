@@ -1,27 +1,38 @@
-//! The whole path: a program is split into contractions, each is planned, and the plans become a manifest's variant.
+//! The whole path: a program is split and fused into contractions, each is planned, and the plans become a manifest's variant.
 
+mod explain;
 mod floor;
+mod kernels;
+mod launch;
 mod statement;
 
-use crate::contraction::Contraction;
+use crate::contraction::{Contraction, split};
 use crate::facts::Facts;
-use crate::kernel::{Kernel, Stmt, SyncOp, VerifyError};
+use crate::kernel::{Kernel, VerifyError};
 use crate::llvm::{self, Format, LlvmError};
 use crate::plan::PlanError;
 use crate::program::Program;
 use crate::schedule::{Schedule, Schedules};
+use crate::search::Search;
 use crate::search::cost::Profile;
 use crate::setting::Setting;
-use crate::sim;
 use crate::target::Target;
-use einsmith_runtime::manifest::{Launch, Variant};
+use crate::tile::TileKernel;
+use einsmith_runtime::manifest::Variant;
 use einsmith_runtime::{HostExpr, Problem};
+pub use explain::{Explanation, KernelExplanation};
 pub use floor::Floor;
 use itertools::Itertools;
+use kernels::{Division, Unit};
+pub use launch::{Code, launch};
 use miette::Diagnostic;
-use statement::{Job, StatementPlan};
+use statement::{Estimate, StatementPlan, TileForm};
 use std::sync::Arc;
 use thiserror::Error;
+
+/// A lesser kernel has launches that serve it only if they save this share of the whole program's floor. The estimate
+/// leaves out what a launch costs the host.
+const LEAST_GAIN_OF_A_LAUNCH: f64 = 0.025;
 
 /// A program, and what it is to be compiled for.
 #[derive(Clone)]
@@ -49,15 +60,6 @@ pub struct Candidate {
     pub estimate: Result<f64, PlanError>,
 }
 
-/// Who is to run the code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Code {
-    /// The target itself.
-    Native,
-    /// The simulator.
-    Simulated,
-}
-
 /// A failure after planning, which is a fault of the compiler or a limit of LLVM.
 #[derive(Debug, Error, Diagnostic)]
 #[error("cannot compile `{name}` for {target} with the schedule `{schedule}`")]
@@ -82,123 +84,137 @@ enum Cause {
 #[derive(Clone, Debug)]
 pub struct ProgramPlan {
     setting: Setting,
-    contractions: Vec<Contraction>,
+    /// Its statements, each with one reduction at most.
+    unfused: Vec<Contraction>,
+    division: Division,
+    /// The plan of each kernel of the division.
     statements: Vec<StatementPlan>,
-    /// The bytes of the temporaries that join the statements.
-    temporaries: Vec<HostExpr>,
 }
 
-/// Chooses all that the request leaves open. This builds no IR.
+impl CompileRequest<'_> {
+    fn setting(&self) -> Setting {
+        Setting {
+            target: self.target,
+            units: self.units.max(1),
+            signature: Arc::new(self.program.signature().clone()),
+            facts: Arc::new(self.facts.clone()),
+            problem: Arc::new(self.problem.clone()),
+        }
+    }
+}
+
+/// Chooses all that the request leaves open. This builds no kernel.
 pub fn plan(request: &CompileRequest) -> Result<ProgramPlan, PlanError> {
-    let (mut plan, given) = ProgramPlan::start(request)?;
-    for (contraction, given) in plan.contractions.iter().zip(&given) {
-        let job = Job { setting: &plan.setting, contraction, given, first_temporary: plan.workspace().len() };
-        let name = &contraction.result.tensor.name;
-        let locate = |error: PlanError| match plan.contractions.len() {
-            1 => error.in_statement(name),
-            _ => error.in_statement(name).among_others(),
+    let (setting, sequence) = (request.setting(), split(request.program, request.problem));
+    let division = kernels::divide(&setting, &sequence, request.schedules)?;
+    let mut plan = ProgramPlan { setting, unfused: sequence.contractions, division, statements: Vec::new() };
+    for (number, unit) in plan.division.units.iter().enumerate() {
+        let (contraction, given) = (&unit.fused.contraction.closed(), unit.chosen.as_ref().unwrap_or(&unit.given));
+        let locate = |error: PlanError| match plan.unfused.len() {
+            1 => error.in_statement(&contraction.name),
+            _ => error.in_statement(&contraction.name).among_others(),
         };
-        plan.statements.push(job.choose().map_err(locate)?);
+        let search = Search::new(&plan.setting, contraction, given, plan.workspace().len());
+        let mut chosen = StatementPlan::choose(search).map_err(locate)?;
+        if number != plan.division.main && chosen.on_gpu().is_some() && chosen.launches() > 1 {
+            let allowance = LEAST_GAIN_OF_A_LAUNCH * plan.floor().seconds;
+            let alone = StatementPlan::choose(Search { given: &unit.given, may_add_launches: false, ..search });
+            chosen = alone.ok().filter(|alone| alone.estimate() <= chosen.estimate() + allowance).unwrap_or(chosen);
+        }
+        plan.statements.push(chosen);
     }
     Ok(plan)
 }
 
 /// The result of the statement that items without `for` address.
 pub fn costliest(request: &CompileRequest) -> String {
-    let plan = ProgramPlan::unplanned(request);
-    plan.contractions[plan.costliest()].result.tensor.name.clone()
+    let mut statements = split(request.program, request.problem).contractions;
+    statements.swap_remove(kernels::costliest(&request.setting(), &statements)).name
 }
 
-/// Schedules for the costliest statement that obey the request: the best estimate first, and the refused last.
+/// Schedules for the costliest statement's kernel that obey the request: the compiler's choice first, and the refused
+/// last. If that kernel is a fused one by choice, the second keeps its statements apart.
 pub fn candidates(request: &CompileRequest) -> Vec<Candidate> {
-    search(request, request.schedules, |job, _| job.candidates())
-        .unwrap_or_else(|error| vec![Candidate { schedules: request.schedules.clone(), estimate: Err(error) }])
-}
-
-/// The legal schedules that obey the request and differ from `from` by one step in the costliest statement.
-pub fn neighbours(request: &CompileRequest, from: &Schedules) -> Vec<Candidate> {
-    search(request, from, |job, statement| job.neighbours(statement)).unwrap_or_default()
-}
-
-/// The plan under `start`, with each schedule that `list` gives for its costliest statement.
-fn search(
-    request: &CompileRequest,
-    start: &Schedules,
-    list: impl Fn(Job, &StatementPlan) -> Vec<(Schedule, Result<f64, PlanError>)>,
-) -> Result<Vec<Candidate>, PlanError> {
-    let plan = plan(&CompileRequest { schedules: start, ..request.clone() })?;
-    let (main, (_, given)) = (plan.costliest(), ProgramPlan::start(request)?);
-    let others = plan.estimate() - plan.statements[main].estimate();
-    let job =
-        Job { setting: &plan.setting, contraction: &plan.contractions[main], given: &given[main], first_temporary: 0 };
-    let candidate = |(schedule, estimate): (Schedule, Result<f64, PlanError>)| {
-        let mut schedules = plan.schedules();
-        schedules.0[0].1 = schedule;
-        Candidate { schedules, estimate: estimate.map(|seconds| seconds + others) }
+    let list = || {
+        let plan = plan(request)?;
+        let mut candidates = plan.vary(&plan.main().given, |search, _| statement::candidates(search));
+        let keep = plan.main().fused.statements[1..].iter().map(|&statement| plan.unfused[statement].name.clone());
+        let apart = Schedules(
+            request
+                .schedules
+                .0
+                .iter()
+                .cloned()
+                .chain([(None, Schedule { keep: keep.collect(), ..Schedule::default() })])
+                .collect(),
+        );
+        let apart = (plan.main().fused.statements.len() > 1)
+            .then(|| self::plan(&CompileRequest { schedules: &apart, ..request.clone() }).ok());
+        let apart =
+            apart.flatten().map(|plan| Candidate { schedules: plan.schedules(), estimate: Ok(plan.estimate()) });
+        candidates.splice(1..1, apart);
+        Ok(candidates)
     };
-    Ok(list(job, &plan.statements[main]).into_iter().map(candidate).collect())
+    list().unwrap_or_else(|error| vec![Candidate { schedules: request.schedules.clone(), estimate: Err(error) }])
+}
+
+/// The legal schedules that obey the request and differ from `from` by one step in the costliest statement's kernel.
+pub fn neighbours(request: &CompileRequest, from: &Schedules) -> Vec<Candidate> {
+    let Ok(plan) = plan(&CompileRequest { schedules: from, ..request.clone() }) else { return Vec::new() };
+    let addressed =
+        |name: &Option<String>| name.as_ref().is_none_or(|name| *name == plan.main().fused.contraction.name);
+    let given = request.schedules.0.iter().filter(|(name, _)| addressed(name)).map(|(_, given)| given.without_fusion());
+    plan.vary(&given.into_iter().find(|given| *given != Schedule::default()).unwrap_or_default(), statement::neighbours)
 }
 
 impl ProgramPlan {
-    fn unplanned(request: &CompileRequest) -> ProgramPlan {
-        let sequence = crate::contraction::split(request.program, request.problem);
-        let setting = Setting {
-            target: request.target,
-            units: request.units.max(1),
-            signature: Arc::new(request.program.signature().clone()),
-            facts: Arc::new(request.facts.clone()),
-            problem: Arc::new(request.problem.clone()),
-        };
-        let temporaries = sequence.temporaries.iter().map(|tensor| tensor.dense_bytes()).collect();
-        ProgramPlan { setting, contractions: sequence.contractions, statements: Vec::new(), temporaries }
+    fn main(&self) -> &Unit {
+        &self.division.units[self.division.main]
     }
 
-    /// A plan with no statement planned yet, and the items given for each.
-    fn start(request: &CompileRequest) -> Result<(ProgramPlan, Vec<Schedule>), PlanError> {
-        let plan = ProgramPlan::unplanned(request);
-        let mut given = vec![Schedule::default(); plan.contractions.len()];
-        for (name, schedule) in &request.schedules.0 {
-            let names = plan.contractions.iter().map(|contraction| contraction.result.tensor.name.as_str());
-            let find =
-                |name| crate::plan::nest::find("for", "result", name, names).map_err(|error| error.in_statement(name));
-            let statement = name.as_deref().map_or(Ok(plan.costliest()), find)?;
-            if *schedule == Schedule::default() {
-                continue;
-            }
-            if std::mem::replace(&mut given[statement], schedule.clone()) != Schedule::default() {
-                let name = &plan.contractions[statement].result.tensor.name;
-                let reason = format!("`{name}` is the costliest statement, so the items without `for` address it too");
-                return Err(PlanError::refused("for", reason).help("give each item in one place").in_statement(name));
-            }
-        }
-        Ok((plan, given))
-    }
-
-    fn costliest(&self) -> usize {
-        let terms = |contraction: &Contraction| {
-            contraction.indices.iter().map(|index| self.setting.typical(&index.extent).max(1) as f64).product::<f64>()
-                * if contraction.reduction.is_some() { 2.0 } else { 1.0 }
+    /// This plan with each schedule that `list` gives for its main kernel under `given`.
+    fn vary(&self, given: &Schedule, list: impl Fn(Search, &StatementPlan) -> Vec<Estimate>) -> Vec<Candidate> {
+        let (main, contraction) = (&self.statements[self.division.main], &self.main().fused.contraction.closed());
+        let others = self.estimate() - main.estimate();
+        let candidate = |(schedule, estimate): Estimate| {
+            let mut schedules = self.schedules();
+            schedules.0[0].1 = Schedule { include: schedules.0[0].1.include.clone(), ..schedule };
+            Candidate { schedules, estimate: estimate.map(|seconds| seconds + others) }
         };
-        self.contractions.iter().map(terms).position_max_by(f64::total_cmp).unwrap_or(0)
+        list(Search::new(&self.setting, contraction, given, self.workspace().len()), main)
+            .into_iter()
+            .map(candidate)
+            .collect()
     }
 
     fn workspace(&self) -> Vec<HostExpr> {
-        self.temporaries.iter().cloned().chain(self.statements.iter().flat_map(StatementPlan::workspace)).collect()
+        let temporaries = self.division.temporaries.iter().map(|tensor| tensor.dense_bytes());
+        temporaries.chain(self.statements.iter().flat_map(StatementPlan::workspace)).collect()
+    }
+
+    /// The complete schedule of the kernel numbered `unit`, and the statement that it is to address if not the costliest.
+    fn schedule(&self, unit: usize) -> (Option<String>, Schedule) {
+        let (statements, costliest) =
+            (&self.division.units[unit].fused.statements, kernels::costliest(&self.setting, &self.unfused));
+        let is_unnamed = unit == self.division.main && statements.contains(&costliest);
+        let addressed = if is_unnamed { costliest } else { statements[0] };
+        let others = statements.iter().filter(|&&statement| statement != addressed).sorted();
+        let include = others.map(|&statement| self.unfused[statement].name.clone()).collect();
+        (
+            (!is_unnamed).then(|| self.unfused[addressed].name.clone()),
+            Schedule { include, ..self.statements[unit].schedule() },
+        )
     }
 
     /// The schedules with nothing left out, the costliest statement's first. Planning with them gives the same code.
     pub fn schedules(&self) -> Schedules {
-        let main = self.costliest();
-        let others = (0..self.statements.len()).filter(|&statement| statement != main);
-        let name =
-            |statement: usize| (statement != main).then(|| self.contractions[statement].result.tensor.name.clone());
-        Schedules(
-            [main]
-                .into_iter()
-                .chain(others)
-                .map(|statement| (name(statement), self.statements[statement].schedule()))
-                .collect(),
-        )
+        let others = (0..self.statements.len()).filter(|&unit| unit != self.division.main);
+        Schedules(std::iter::once(self.division.main).chain(others).map(|unit| self.schedule(unit)).collect())
+    }
+
+    /// The name of each statement before fusion, by which schedules address it.
+    pub fn statement_names(&self) -> Vec<String> {
+        self.unfused.iter().map(|statement| statement.name.clone()).collect()
     }
 
     /// The estimated time of the typical call, in seconds.
@@ -208,71 +224,45 @@ impl ProgramPlan {
 
     /// What the costliest statement's kernel asks of a GPU.
     pub fn profile(&self) -> Option<Profile> {
-        let StatementPlan::Gpu { launches, main, .. } = &self.statements[self.costliest()] else { return None };
-        Some(Profile::of(&launches[*main]))
+        self.statements[self.division.main].on_gpu().map(Profile::of)
     }
 
     /// The least work that the typical call needs.
     pub fn floor(&self) -> Floor {
-        Floor::of(&self.setting, &self.contractions)
+        Floor::of(&self.setting, &self.unfused)
     }
 
     /// Whether some statement runs on a matrix instruction.
     pub fn uses_matrix_instruction(&self) -> bool {
-        self.statements.iter().any(StatementPlan::uses_matrix_instruction)
+        self.statements.iter().filter_map(StatementPlan::on_gpu).any(|plan| plan.tiling().atom.is_some())
     }
 
-    /// What was chosen for each statement and why, with the workspace and the floor.
-    pub fn explain(&self) -> String {
-        let statements = self.contractions.iter().zip(&self.statements).map(|(contraction, statement)| {
-            let lines = statement.explain(&self.setting.signature);
-            format!(
-                "{}\n{}\n",
-                contraction.describe(&self.setting.signature),
-                lines.lines().map(|line| format!("  {line}")).join("\n")
-            )
+    fn tile_forms(&self) -> Vec<TileForm> {
+        let symbol = |name: &str| name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
+        let forms = self.division.units.iter().zip(&self.statements).flat_map(|(unit, statement)| {
+            statement.tile_forms(&format!(
+                "{}_{}",
+                symbol(&self.setting.signature.name),
+                symbol(&unit.fused.contraction.name)
+            ))
         });
-        let workspace: i64 =
-            self.workspace().iter().map(|bytes| self.setting.typical(bytes)).fold(0, i64::saturating_add);
-        let totals = [
-            ("workspace", format!("{workspace} bytes")),
-            ("floor", self.floor().to_string()),
-            ("estimate", format!("{:.1} us", self.estimate() * 1e6)),
-        ];
-        statements.chain([statement::table(totals.map(|(topic, text)| (topic.to_owned(), text)))]).join("\n") + "\n"
+        forms.collect()
     }
 
-    /// Each kernel in tile form. A CPU's kernels have only the thread form.
+    /// Each launch on a GPU, in tile form.
+    pub fn tile_kernels(&self) -> Vec<TileKernel> {
+        let on_gpu = |form| if let TileForm::Gpu(kernel) = form { Some(*kernel) } else { None };
+        self.tile_forms().into_iter().filter_map(on_gpu).collect()
+    }
+
+    /// Each launch in tile form, as text.
     pub fn tile_ir(&self) -> String {
-        match self.lower(StatementPlan::tile_form) {
-            Ok(kernels) => kernels.iter().join("\n"),
-            Err(error) => format!("{error}: {}\n", error.cause),
-        }
+        self.tile_forms().iter().join("\n")
     }
 
     /// Each kernel in thread form, verified.
     pub fn kernels(&self) -> Result<Vec<Kernel>, CompileError> {
-        self.lower(StatementPlan::thread_form)
-    }
-
-    fn lower(
-        &self,
-        form: fn(&StatementPlan, &str) -> Result<Vec<Kernel>, VerifyError>,
-    ) -> Result<Vec<Kernel>, CompileError> {
-        let symbol = |name: &str| name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
-        let lower = |(contraction, statement): (&Contraction, &StatementPlan)| {
-            form(
-                statement,
-                &format!("{}_{}", symbol(&self.setting.signature.name), symbol(&contraction.result.tensor.name)),
-            )
-        };
-        self.contractions
-            .iter()
-            .zip(&self.statements)
-            .map(lower)
-            .flatten_ok()
-            .try_collect()
-            .map_err(|error| self.failed(error))
+        self.tile_forms().iter().map(TileForm::lower).try_collect().map_err(|error| self.failed(error))
     }
 
     fn failed(&self, cause: impl Into<Cause>) -> CompileError {
@@ -299,27 +289,7 @@ impl ProgramPlan {
 
     /// The code and the launches, with the guard that admits the calls for which they are right.
     pub fn variant(&self, code: Code) -> Result<Variant, CompileError> {
-        let launch = |kernel: Kernel| {
-            let mut overlaps_previous = false;
-            Stmt::walk(&kernel.body, &mut |stmt| {
-                overlaps_previous |= matches!(stmt, Stmt::Sync(SyncOp::AwaitPreviousLaunch))
-            });
-            Ok(Launch {
-                code: match code {
-                    Code::Native => {
-                        llvm::emit(&kernel, self.setting.target, Format::Object).map_err(|error| self.failed(error))?
-                    }
-                    Code::Simulated => sim::encode(&kernel),
-                },
-                block: kernel.threads,
-                cluster: kernel.cluster,
-                shared_bytes: kernel.shared_bytes(),
-                overlaps_previous,
-                args: kernel.params.into_iter().map(|param| param.arg).collect(),
-                entry: kernel.name,
-                grid: kernel.grid,
-            })
-        };
+        let launch = |kernel| launch(kernel, self.setting.target, code).map_err(|error| self.failed(error));
         Ok(Variant {
             guard: self.statements.iter().flat_map(|statement| statement.facts().guard()).unique().collect(),
             schedule: self.schedules().to_string(),

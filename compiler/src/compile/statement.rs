@@ -1,27 +1,18 @@
-//! The plan of one contraction, with the launches that it needs around its own.
+//! The plan of one contraction on either kind of target, with the launches that it needs around its own.
 
-use crate::contraction::Contraction;
 use crate::facts::Facts;
-use crate::kernel::{Form, Kernel, VerifyError, verify};
+use crate::kernel::{Kernel, VerifyError};
 use crate::lower;
 use crate::plan::PlanError;
 use crate::plan::cpu::{self, CpuPlan};
 use crate::plan::gpu::Plan;
 use crate::schedule::Schedule;
-use crate::search::space::{Outcome, Space};
-use crate::setting::Setting;
+use crate::search::Search;
 use crate::target::Backend;
+use crate::tile::TileKernel;
+use crate::tile::cpu::TaskKernel;
 use einsmith_runtime::{HostExpr, Signature};
 use itertools::Itertools;
-
-/// A contraction that is to be planned.
-#[derive(Clone, Copy)]
-pub struct Job<'a> {
-    pub setting: &'a Setting,
-    pub contraction: &'a Contraction,
-    pub given: &'a Schedule,
-    pub first_temporary: usize,
-}
 
 /// How one contraction runs.
 #[derive(Clone, Debug)]
@@ -36,23 +27,62 @@ pub enum StatementPlan {
     Cpu(Box<CpuPlan>),
 }
 
-impl<'a> Job<'a> {
-    fn space(self) -> Space<'a> {
-        let Job { setting, contraction, given, first_temporary } = self;
-        Space { setting, contraction, given, first_temporary, may_add_launches: true }
-    }
+/// One launch in tile form.
+pub enum TileForm {
+    Gpu(Box<TileKernel>),
+    Cpu(Box<TaskKernel>),
+}
 
-    pub fn choose(self) -> Result<StatementPlan, PlanError> {
-        if self.setting.target.backend == Backend::Host {
-            let plan = cpu::choose(self.setting, self.contraction, self.given, self.first_temporary)?;
-            return Ok(StatementPlan::Cpu(Box::new(plan)));
+/// A schedule, and its estimated seconds or the reason why it is refused.
+pub type Estimate = (Schedule, Result<f64, PlanError>);
+
+fn is_cpu(search: Search) -> bool {
+    search.setting.target.backend == Backend::Host
+}
+
+fn choose_for_cpu(search: Search) -> Result<CpuPlan, PlanError> {
+    cpu::choose(search.setting, search.contraction, search.given, search.first_temporary)
+}
+
+/// The best schedule and its seconds. Unlike [`StatementPlan::choose`], this plans no other launch.
+pub fn best_schedule(search: Search) -> Result<(Schedule, f64), PlanError> {
+    if is_cpu(search) {
+        return choose_for_cpu(search).map(|plan| (plan.schedule(), plan.estimate()));
+    }
+    search.choose().map(|(plan, seconds)| (plan.schedule, seconds))
+}
+
+/// The schedules for the tuner to try.
+pub fn candidates(search: Search) -> Vec<Estimate> {
+    if !is_cpu(search) {
+        return search.candidates().into_iter().map(without_plan).collect();
+    }
+    match cpu::candidates(search.setting, search.contraction, search.given, search.first_temporary) {
+        Ok(plans) => plans.iter().map(|plan| (plan.schedule(), Ok(plan.estimate()))).collect(),
+        Err(error) => vec![(search.given.clone(), Err(error))],
+    }
+}
+
+/// The legal schedules that are one step from that of `from`.
+pub fn neighbours(search: Search, from: &StatementPlan) -> Vec<Estimate> {
+    from.on_gpu().map_or_else(Vec::new, |plan| search.neighbours(plan).into_iter().map(without_plan).collect())
+}
+
+fn without_plan((schedule, outcome): crate::search::Outcome) -> Estimate {
+    (schedule, outcome.map(|(_, estimate)| estimate))
+}
+
+impl StatementPlan {
+    pub fn choose(search: Search) -> Result<StatementPlan, PlanError> {
+        if is_cpu(search) {
+            return Ok(StatementPlan::Cpu(Box::new(choose_for_cpu(search)?)));
         }
-        let (plan, estimate) = self.space().choose()?;
-        let mut vector = self.given.vector.clone();
-        vector.retain(|(name, _)| self.setting.signature.parameter(name).is_some());
+        let (plan, estimate) = search.choose()?;
+        let mut vector = search.given.vector.clone();
+        vector.retain(|(name, _)| search.setting.signature.parameter(name).is_some());
         let (setting, given) = (&plan.nest.setting, &Schedule { vector, ..Schedule::default() });
         let helper = |contraction| {
-            Ok(Space { setting, contraction, given, may_add_launches: false, ..self.space() }.choose()?.0)
+            Ok(Search { setting, contraction, given, may_add_launches: false, is_quick: true, ..search }.choose()?.0)
         };
         let mut launches: Vec<_> = plan.helpers.before.iter().chain(&plan.helpers.after).map(helper).try_collect()?;
         let main = plan.helpers.before.len();
@@ -60,29 +90,19 @@ impl<'a> Job<'a> {
         Ok(StatementPlan::Gpu { launches, main, estimate })
     }
 
-    pub fn candidates(self) -> Vec<(Schedule, Result<f64, PlanError>)> {
-        if self.setting.target.backend == Backend::Host {
-            return match cpu::candidates(self.setting, self.contraction, self.given, self.first_temporary) {
-                Ok(plans) => plans.iter().map(|plan| (plan.schedule(), Ok(plan.estimate()))).collect(),
-                Err(error) => vec![(self.given.clone(), Err(error))],
-            };
+    /// The launch that the schedule describes, on a GPU.
+    pub fn on_gpu(&self) -> Option<&Plan> {
+        if let StatementPlan::Gpu { launches, main, .. } = self { Some(&launches[*main]) } else { None }
+    }
+
+    /// Its own launch and those that serve it.
+    pub fn launches(&self) -> usize {
+        match self {
+            StatementPlan::Gpu { launches, .. } => launches.len(),
+            StatementPlan::Cpu(plan) => plan.tile_forms("").len(),
         }
-        let outcomes = self.space().candidates().into_iter();
-        outcomes.map(without_plan).collect()
     }
 
-    /// The legal schedules that are one step from that of `from`.
-    pub fn neighbours(self, from: &StatementPlan) -> Vec<(Schedule, Result<f64, PlanError>)> {
-        let StatementPlan::Gpu { launches, main, .. } = from else { return Vec::new() };
-        self.space().neighbours(&launches[*main]).into_iter().map(without_plan).collect()
-    }
-}
-
-fn without_plan((schedule, outcome): Outcome) -> (Schedule, Result<f64, PlanError>) {
-    (schedule, outcome.map(|(_, estimate)| estimate))
-}
-
-impl StatementPlan {
     pub fn schedule(&self) -> Schedule {
         match self {
             StatementPlan::Gpu { launches, main, .. } => launches[*main].schedule.clone(),
@@ -111,65 +131,52 @@ impl StatementPlan {
         }
     }
 
-    pub fn uses_matrix_instruction(&self) -> bool {
-        matches!(self, StatementPlan::Gpu { launches, main, .. } if launches[*main].tiling.atom.is_some())
+    /// What was chosen and why, by topic.
+    pub fn explain(&self, signature: &Signature) -> Vec<(String, String)> {
+        let plan = match self {
+            StatementPlan::Cpu(plan) => return plan.explain(),
+            StatementPlan::Gpu { launches, main, .. } => &launches[*main],
+        };
+        let helpers = [("first", &plan.helpers.before), ("then", &plan.helpers.after)].into_iter();
+        let helpers = helpers.flat_map(|(topic, helpers)| {
+            helpers.iter().map(move |helper| (topic.to_owned(), helper.describe(signature)))
+        });
+        plan.explain().into_iter().chain(helpers).collect()
     }
 
-    pub fn explain(&self, signature: &Signature) -> String {
-        match self {
-            StatementPlan::Cpu(plan) => table(plan.explain()),
-            StatementPlan::Gpu { launches, main, .. } => {
-                let plan = &launches[*main];
-                let helper =
-                    |topic: &'static str| move |helper: &Contraction| (topic.to_owned(), helper.describe(signature));
-                let helpers = plan
-                    .helpers
-                    .before
-                    .iter()
-                    .map(helper("first"))
-                    .chain(plan.helpers.after.iter().map(helper("then")));
-                table(
-                    [("schedule".to_owned(), plan.schedule.to_string())]
-                        .into_iter()
-                        .chain(plan.explain())
-                        .chain(helpers),
-                )
-            }
-        }
-    }
-
-    pub fn tile_form(&self, name: &str) -> Result<Vec<Kernel>, VerifyError> {
-        self.lower(name, lower::tile_form)
-    }
-
-    pub fn thread_form(&self, name: &str) -> Result<Vec<Kernel>, VerifyError> {
-        self.lower(name, lower::thread_form)
-    }
-
-    fn lower(
-        &self,
-        name: &str,
-        form: fn(&Plan, &str) -> Result<Kernel, VerifyError>,
-    ) -> Result<Vec<Kernel>, VerifyError> {
+    /// Its launches in order. The one that the schedule describes is called `name`.
+    pub fn tile_forms(&self, name: &str) -> Vec<TileForm> {
         match self {
             StatementPlan::Cpu(plan) => {
-                let verified = |kernel| verify(&kernel, plan.nest.setting.target, Form::Thread).map(|()| kernel);
-                lower::cpu::lower(plan, name).into_iter().map(verified).collect()
+                plan.tile_forms(name).into_iter().map(|form| TileForm::Cpu(form.into())).collect()
             }
             StatementPlan::Gpu { launches, main, .. } => {
                 let symbol =
                     |launch: usize| if launch == *main { name.to_owned() } else { format!("{name}_pass{launch}") };
-                launches.iter().enumerate().map(|(launch, plan)| form(plan, &symbol(launch))).collect()
+                launches
+                    .iter()
+                    .enumerate()
+                    .map(|(launch, plan)| TileForm::Gpu(plan.tile_form(&symbol(launch)).into()))
+                    .collect()
             }
         }
     }
 }
 
-/// Topics in one column, and what is said of them in a second.
-pub fn table(rows: impl IntoIterator<Item = (String, String)>) -> String {
-    const COLUMN: usize = 15;
-    let row = |(topic, text): (String, String)| {
-        format!("{:COLUMN$}{}", topic + " ", text.lines().join(&format!("\n{:COLUMN$}", "")))
-    };
-    rows.into_iter().map(row).join("\n")
+impl TileForm {
+    pub fn lower(&self) -> Result<Kernel, VerifyError> {
+        match self {
+            TileForm::Gpu(form) => lower::gpu::lower(form),
+            TileForm::Cpu(form) => lower::cpu::lower(form),
+        }
+    }
+}
+
+impl std::fmt::Display for TileForm {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            TileForm::Gpu(form) => form.fmt(f),
+            TileForm::Cpu(form) => form.fmt(f),
+        }
+    }
 }

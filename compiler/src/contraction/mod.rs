@@ -1,41 +1,33 @@
-//! The units that are planned and lowered, and how a program is divided into them.
+//! The unit that is planned and lowered, and how a program is divided into such units.
+//!
+//! A [`Contraction`] is a small tree of loops, which runs once for each value of its parallel indices:
+//!
+//! ```text
+//! for d {
+//!     scale_sum = sum(X[t, d] ^ 2)
+//!     Y_sum = sum(X[t, d] * W[n, d])
+//! }
+//! let scale = 1 / sqrt(scale_sum / len(d))
+//! Y[t, n] = scale * Y_sum
+//! ```
+//!
+//! [`split`] gives each reduction of a program a contraction of its own, and [`fusion`] then joins some of those.
 
+pub mod fusion;
 mod print;
 mod split;
+mod tree;
 
-use crate::expression::{Access, Index, Precision, ReduceOp, Tensor, Value};
+use crate::expression::Tensor;
 pub use split::split;
 use std::sync::Arc;
+pub use tree::{Contraction, Item, Reduction, Store};
 
 /// The contractions that compute a program, and the memory between them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sequence {
-    /// In the order in which they run. One writes each result, and later ones may read it.
+    /// In the order in which they run.
     pub contractions: Vec<Contraction>,
     /// The dense tensor in each entry of the workspace, from entry 0.
     pub temporaries: Vec<Arc<Tensor>>,
-}
-
-/// `result[free] = epilogue(reduce[reduced](body))`: the unit that is scheduled and lowered.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Contraction {
-    /// Every index, with distinct names: the result's in order, then the reduced ones.
-    pub indices: Vec<Index>,
-    /// Its subscripts are the plain indices `0..rank`. Its tensor's name is what `schedule … for NAME` addresses.
-    pub result: Access,
-    /// The reduction, if there is one.
-    pub reduction: Option<Reduction>,
-    /// The value stored, already of the result's type. It holds no [`Value::Reduce`] and no reduced index.
-    pub epilogue: Value,
-    /// What it may lose for speed.
-    pub precision: Precision,
-}
-
-/// The one reduction of a [`Contraction`], over every index that is not the result's.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Reduction {
-    /// How terms combine.
-    pub op: ReduceOp,
-    /// One term, in the type of the accumulator. It holds no [`Value::Reduce`].
-    pub body: Value,
 }

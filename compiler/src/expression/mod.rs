@@ -1,15 +1,26 @@
 //! Tensors, indices and typed expressions: the words that programs, contractions and tile statements share.
 
 pub mod integers;
+mod local;
+mod op;
+mod print;
+mod subscript;
 mod value;
 
 use einsmith_runtime::manifest::Storage;
 use einsmith_runtime::{Element, HostExpr};
+pub use op::{BinaryOp, ReduceOp, UnaryOp};
+pub use print::Printer;
 use std::sync::Arc;
-pub use value::{BinaryOp, ReduceOp, Subscript, UnaryOp, Value};
+pub use subscript::Subscript;
+pub use value::Value;
 
 /// The position of an index among those of its statement, contraction or kernel.
 pub type IndexId = usize;
+
+/// The position of a local among those of its contraction or kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LocalId(pub u32);
 
 /// The words of a `precision` statement. Each allows a loss, and never requires it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,6 +43,12 @@ pub struct Index {
     pub name: String,
     /// It ranges over `0..extent`.
     pub extent: HostExpr,
+}
+
+/// The tiles of `tile` that cover some of `indices` together.
+pub fn tile_count(indices: &[Index], covered: impl IntoIterator<Item = IndexId>, tile: &[u32]) -> HostExpr {
+    let counts = covered.into_iter().map(|index| indices[index].extent.clone().div_ceil(tile[index].into()));
+    counts.fold(HostExpr::Const(1), |product, count| product * count)
 }
 
 /// A strided view of a parameter or a temporary.
@@ -78,5 +95,22 @@ impl Access {
     /// `tensor` at plain `indices`.
     pub fn plain(tensor: Arc<Tensor>, indices: impl IntoIterator<Item = IndexId>) -> Access {
         Access { tensor, subscripts: indices.into_iter().map(Subscript::Index).collect() }
+    }
+
+    /// Whether `index` occurs in a subscript.
+    pub fn uses(&self, index: IndexId) -> bool {
+        self.subscripts.iter().any(|subscript| subscript.uses(index))
+    }
+
+    /// The index of each subscript, if all are plain indices.
+    pub fn plain_indices(&self) -> Option<Vec<IndexId>> {
+        let index = |subscript: &Subscript| if let Subscript::Index(index) = subscript { Some(*index) } else { None };
+        self.subscripts.iter().map(index).collect()
+    }
+
+    /// This access with each index replaced.
+    pub fn substitute(&self, with: &impl Fn(IndexId) -> Subscript) -> Access {
+        let subscripts = self.subscripts.iter().map(|subscript| subscript.substitute(with)).collect();
+        Access { tensor: self.tensor.clone(), subscripts }
     }
 }

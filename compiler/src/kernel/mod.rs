@@ -1,17 +1,16 @@
-//! The kernel IR: a tree of statements over arenas.
+//! The thread form: a tree of statements over arenas.
 //!
 //! Integer [`Expr`]s are pure and give addresses, bounds and conditions. Data lives in mutable registers that
 //! only constants index. Memory has no type, and addresses count bytes.
 //!
-//! A kernel starts in *tile form*, where [`Stmt::Tile`] acts on whole tiles, and ends in *thread form*, where each
-//! statement is what one thread does. LLVM and the simulator are given the same thread form.
+//! Each statement is what one thread does. LLVM and the simulator are given the same one.
 
 mod builder;
 mod expr;
 mod op;
 mod print;
 mod stmt;
-mod tile;
+mod types;
 mod verify;
 
 use crate::target::MmaAtom;
@@ -19,12 +18,12 @@ pub use builder::{Builder, Int};
 use einsmith_runtime::HostExpr;
 use einsmith_runtime::manifest::Arg;
 pub use expr::{Expr, ExprOp, Exprs, Node};
-pub use op::{Comparison, Half, Op, Operand, Permutation, Reg, RegId, ScalarType, Slot, Type};
+pub use op::{Comparison, Half, Op, Operand, Permutation, Reg, RegId, Slot};
 pub(crate) use print::Printer;
 use serde::{Deserialize, Serialize};
 pub use stmt::{Address, Buffer, Descriptor, MmaInput, Queue, Role, Stmt, SyncOp};
-pub use tile::{CopyPhase, RingOp, RingSlot, Source, TileCopy, TileOp, View};
-pub use verify::{Form, VerifyError, verify};
+pub use types::{ScalarType, Type};
+pub use verify::{VerifyError, verify};
 
 /// The position of an argument in [`Kernel::params`].
 pub type ParamId = usize;
@@ -79,7 +78,7 @@ pub struct SharedBuffer {
     pub name: String,
     pub bytes: u32,
     pub align: u32,
-    /// Set by the `allocate` pass.
+    /// Where it starts.
     pub offset: u32,
 }
 

@@ -1,4 +1,4 @@
-//! The kernel IR as text, for dumps, snapshots and reports. Nothing reads it back.
+//! The thread form as text, for dumps, snapshots and reports. Nothing reads it back.
 
 use super::{
     Address, Buffer, Descriptor, Expr, ExprOp, Kernel, MmaInput, Node, Op, Operand, Permutation, Queue, ScalarType,
@@ -186,8 +186,12 @@ impl<'k> Printer<'k> {
         self.unless_constant(" if ", mask, 1)
     }
 
-    fn unless_constant(&self, lead: &str, expr: Expr, usual: i64) -> String {
-        if self.kernel.exprs.value(expr) == Some(usual) { String::new() } else { format!("{lead}{}", self.expr(expr)) }
+    fn unless_constant(&self, prefix: &str, expr: Expr, usual: i64) -> String {
+        if self.kernel.exprs.value(expr) == Some(usual) {
+            String::new()
+        } else {
+            format!("{prefix}{}", self.expr(expr))
+        }
     }
 
     /// One statement, without the statements inside it.
@@ -203,7 +207,6 @@ impl<'k> Printer<'k> {
             Stmt::If { condition, .. } => format!("if {}", self.expr(*condition)),
             Stmt::Elect(_) => "elect".to_owned(),
             Stmt::Roles(_) => "roles".to_owned(),
-            Stmt::Tile(op) => op.describe(self),
             Stmt::Assign { to, op, args } => format!("{} = {}", self.slots(&[*to]), self.operation(*to, *op, args)),
             Stmt::Load { to, from, mask, apart, .. } => {
                 let ty = to.first().map(|slot| format!(".{}", self.kernel.regs[slot.reg].ty)).unwrap_or_default();
@@ -231,7 +234,7 @@ impl<'k> Printer<'k> {
             }
             Stmt::Mma { atom, acc, a, b, overwrites } => {
                 let sign = if *overwrites { "=" } else { "+=" };
-                format!("{} {sign} {}({}; {})", self.slots(acc), self.atom(*atom), self.input(a), self.input(b))
+                format!("{} {sign} {}({}; {})", self.slots(acc), self.kernel.atoms[*atom], self.input(a), self.input(b))
             }
             Stmt::LoadMatrices { to, row, transposed } => {
                 format!("{} = load_matrices {}{}", self.slots(to), self.address(*row), transpose(*transposed))
@@ -273,13 +276,6 @@ impl<'k> Printer<'k> {
         format!("{name}.{}({})", self.kernel.regs[to.reg].ty, args.iter().map(|arg| self.operand(*arg)).format(", "))
     }
 
-    /// The family and shape of one of the kernel's matrix instructions.
-    pub fn atom(&self, atom: usize) -> String {
-        let atom = &self.kernel.atoms[atom];
-        let [m, n, k] = atom.shape;
-        format!("{:?}.m{m}n{n}k{k}.{}", atom.family, atom.a.element).to_lowercase()
-    }
-
     fn input(&self, input: &MmaInput) -> String {
         match input {
             MmaInput::Regs(operands) => self.operands(operands),
@@ -295,7 +291,7 @@ impl<'k> Printer<'k> {
     fn sync(&self, op: &SyncOp) -> String {
         let of = |regs: &[Slot]| if regs.is_empty() { String::new() } else { format!(" for {}", self.slots(regs)) };
         match op {
-            SyncOp::TeamBarrier { id, threads } => format!("team_barrier {} of {threads}", self.expr(*id)),
+            SyncOp::NamedBarrier { id, threads } => format!("named_barrier {} of {threads}", self.expr(*id)),
             SyncOp::InitBarrier { at, count } => format!("init_barrier {} count {count}", self.address(*at)),
             SyncOp::Arrive { at, peer } => {
                 let peer = peer.map(|peer| format!(" of peer {}", self.expr(peer))).unwrap_or_default();
@@ -306,7 +302,7 @@ impl<'k> Printer<'k> {
             SyncOp::Wait { at, parity } => format!("wait {} parity {}", self.address(*at), self.expr(*parity)),
             SyncOp::Commit(queue) => format!("commit {queue}"),
             SyncOp::WaitGroups { queue, pending, regs } => format!("wait {queue} pending {pending}{}", of(regs)),
-            SyncOp::MatrixFence { regs } => format!("matrix_fence{}", of(regs)),
+            SyncOp::MmaFence { regs } => format!("mma_fence{}", of(regs)),
             SyncOp::Barrier
             | SyncOp::WaveBarrier
             | SyncOp::ClusterBarrier

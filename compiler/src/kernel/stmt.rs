@@ -1,6 +1,6 @@
 //! Statements.
 
-use super::{Expr, Op, Operand, ParamId, SharedId, Slot, TileOp, VarId};
+use super::{Expr, Op, Operand, ParamId, SharedId, Slot, VarId};
 use serde::{Deserialize, Serialize};
 
 /// Memory that a statement can address.
@@ -154,10 +154,6 @@ pub enum Stmt {
     /// Hints that a tensor map will be used soon.
     PrefetchMap(ParamId),
     Sync(SyncOp),
-
-    /// Tile form only. It comes last because serde misnumbers the variants after one that it skips.
-    #[serde(skip)]
-    Tile(Box<TileOp>),
 }
 
 /// Whole sub-groups with their own program.
@@ -201,8 +197,8 @@ pub enum Queue {
     Copies,
     /// [`Stmt::TensorStore`]. Waiting shows only that shared memory has been read.
     TensorStores,
-    /// [`Stmt::Mma`] on an atom that reads shared memory. All threads of the atom commit and wait together.
-    Matrix,
+    /// [`Stmt::Mma`] on an asynchronous atom. All threads of the atom commit and wait together.
+    Mma,
 }
 
 /// Synchronisation, as the hardware has it. A barrier that has an address is 8 bytes of shared memory.
@@ -212,14 +208,14 @@ pub enum SyncOp {
     /// All threads of the work-group meet.
     Barrier,
     /// `threads` threads, in whole sub-groups, meet at the barrier numbered `id`, from 1 to 15.
-    TeamBarrier { id: Expr, threads: u32 },
+    NamedBarrier { id: Expr, threads: u32 },
     /// The threads of a sub-group meet.
     WaveBarrier,
     /// All threads of the cluster meet.
     ClusterBarrier,
     /// Each phase of the barrier ends after `count` arrivals and all expected bytes.
     InitBarrier { at: Address, count: u32 },
-    /// Lets the copy engine and the cluster see the barriers that this thread set up, after the next meeting.
+    /// Lets TMA and the cluster see the barriers that this thread set up, after the next meeting.
     FenceBarrierInit,
     /// Arrives, on the barrier of the cluster's work-group `peer` if one is given.
     Arrive { at: Address, peer: Option<Expr> },
@@ -233,9 +229,9 @@ pub enum SyncOp {
     Commit(Queue),
     /// Waits until at most `pending` groups are incomplete. `regs` are accumulators that may be used afterwards.
     WaitGroups { queue: Queue, pending: u32, regs: Vec<Slot> },
-    /// Must precede the first matrix instruction of the matrix queue, and any whose `regs` were touched otherwise.
-    MatrixFence { regs: Vec<Slot> },
-    /// Makes the writes to shared memory that happened before it visible to the copy engine and the matrix queue.
+    /// Must precede the first asynchronous matrix instruction, and any whose `regs` were touched otherwise.
+    MmaFence { regs: Vec<Slot> },
+    /// Makes the writes to shared memory that happened before it visible to TMA and `wgmma`.
     ProxyFence,
     /// Waits for the launch before this one. In a kernel that has it, no global access may come earlier.
     AwaitPreviousLaunch,

@@ -1,4 +1,4 @@
-//! Checks a kernel after each pass. What it accepts, the emitters and the simulator may assume:
+//! Checks a kernel in thread form. What it accepts, the emitters and the simulator may assume:
 //!
 //! - **Types.** Each operation has the operands that [`Op`] documents. Vectors occur only on a CPU, and `Bool` never
 //!   reaches memory. Arguments are used as what they are: pointers, integers, scalars or tensor maps.
@@ -9,7 +9,7 @@
 //! - **Roles.** They are whole sub-groups, follow each other from 0, cover the work-group and do not nest. No barrier
 //!   of the whole work-group is inside one, and nothing that a whole sub-group must reach is inside an `Elect`.
 //! - **Target.** It has each optional statement that is used, and the threads, cluster and shared memory asked for.
-//! - **Form.** The thread form has no tile statement, and its shared buffers are aligned.
+//! - **Buffers.** Those in shared memory are aligned.
 //!
 //! Bounds, alignment of run-time addresses and races are the simulator's to find.
 
@@ -25,15 +25,6 @@ use miette::Diagnostic;
 use std::collections::HashMap;
 use thiserror::Error;
 
-/// How far a kernel has been lowered.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Form {
-    /// It may have tile statements, and its shared buffers need not be placed.
-    Tile,
-    /// It is ready for an emitter or the simulator.
-    Thread,
-}
-
 /// A kernel that breaks a rule of the IR, which is a fault of the pass that wrote it.
 #[derive(Clone, Debug, Error, Diagnostic)]
 #[error("kernel `{kernel}` is malformed: {problem}")]
@@ -41,6 +32,12 @@ pub enum Form {
 pub struct VerifyError {
     kernel: String,
     problem: String,
+}
+
+impl VerifyError {
+    pub(crate) fn new(kernel: &str, problem: String) -> VerifyError {
+        VerifyError { kernel: kernel.to_owned(), problem }
+    }
 }
 
 type Check = Result<(), String>;
@@ -55,16 +52,16 @@ macro_rules! require {
 }
 
 /// Checks that `kernel` is well formed for `target`.
-pub fn verify(kernel: &Kernel, target: &Target, form: Form) -> Result<(), VerifyError> {
+pub fn verify(kernel: &Kernel, target: &Target) -> Result<(), VerifyError> {
     let bound = vec![false; kernel.vars.len()];
-    let mut verifier = Verifier { kernel, target, form, bound, uses: HashMap::new() };
-    let checked = verifier.resources().and_then(|()| verifier.body(&kernel.body, Reach::Block));
-    checked.map_err(|problem| VerifyError { kernel: kernel.name.clone(), problem })
+    let mut verifier = Verifier { kernel, target, bound, uses: HashMap::new() };
+    let checked = verifier.resources().and_then(|()| verifier.body(&kernel.body, Scope::Block));
+    checked.map_err(|problem| VerifyError::new(&kernel.name, problem))
 }
 
 /// The threads that can reach a statement together.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Reach {
+enum Scope {
     Thread,
     Role,
     Block,
@@ -73,7 +70,6 @@ enum Reach {
 struct Verifier<'k> {
     kernel: &'k Kernel,
     target: &'k Target,
-    form: Form,
     bound: Vec<bool>,
     /// The integers that each expression seen so far uses.
     uses: HashMap<Expr, Vec<VarId>>,
@@ -92,30 +88,28 @@ impl Verifier<'_> {
         for reg in &kernel.regs {
             require!(reg.ty.lanes == 1 || self.is_host(), "register `{}` holds vectors", reg.name);
         }
-        if self.form == Form::Thread {
-            let bytes = kernel.shared_bytes();
-            require!(bytes <= limits.shared_per_block || self.is_host(), "it has {bytes} bytes of shared memory");
-            for buffer in &kernel.shared {
-                require!(buffer.offset.is_multiple_of(buffer.align), "buffer `{}` is not aligned", buffer.name);
-            }
+        let bytes = kernel.shared_bytes();
+        require!(bytes <= limits.shared_per_block || self.is_host(), "it has {bytes} bytes of shared memory");
+        for buffer in &kernel.shared {
+            require!(buffer.offset.is_multiple_of(buffer.align), "buffer `{}` is not aligned", buffer.name);
         }
         Ok(())
     }
 
-    fn body(&mut self, body: &[Stmt], reach: Reach) -> Check {
+    fn body(&mut self, body: &[Stmt], scope: Scope) -> Check {
         for stmt in body {
-            self.statement(stmt, reach)
+            self.statement(stmt, scope)
                 .map_err(|problem| format!("{problem}, in `{}`", Printer::new(self.kernel).statement(stmt)))?;
             match stmt {
                 Stmt::Let { var, .. } => self.bound[*var] = true,
                 Stmt::For { var, body, .. } => {
                     self.bound[*var] = true;
-                    self.body(body, reach)?;
+                    self.body(body, scope)?;
                     self.bound[*var] = false;
                 }
-                Stmt::Elect(body) => self.body(body, Reach::Thread)?,
-                Stmt::Roles(roles) => roles.iter().try_for_each(|role| self.body(&role.body, Reach::Role))?,
-                _ => stmt.bodies().into_iter().try_for_each(|inner| self.body(inner, reach))?,
+                Stmt::Elect(body) => self.body(body, Scope::Thread)?,
+                Stmt::Roles(roles) => roles.iter().try_for_each(|role| self.body(&role.body, Scope::Role))?,
+                _ => stmt.bodies().into_iter().try_for_each(|inner| self.body(inner, scope))?,
             }
         }
         for stmt in body {
@@ -126,9 +120,9 @@ impl Verifier<'_> {
         Ok(())
     }
 
-    fn statement(&mut self, stmt: &Stmt, reach: Reach) -> Check {
+    fn statement(&mut self, stmt: &Stmt, scope: Scope) -> Check {
         require!(self.is_supported(stmt), "{} lacks this statement", self.target.name);
-        require!(reach >= needed_reach(stmt), "not all the threads that it needs can reach it");
+        require!(scope >= needed_scope(stmt), "not all the threads that it needs can reach it");
         match stmt {
             Stmt::Let { var, value } => {
                 let ty = self.operand(*value)?;
@@ -142,9 +136,6 @@ impl Verifier<'_> {
             Stmt::If { condition, .. } => self.exprs(&[*condition])?,
             Stmt::Elect(_) => {}
             Stmt::Roles(roles) => self.roles(roles)?,
-            Stmt::Tile(_) => {
-                require!(self.form == Form::Tile, "a tile statement is left");
-            }
             Stmt::Assign { to, op, args } => {
                 let (to, args) = (self.slot(*to)?, self.operands(args)?);
                 require!(is_well_typed(*op, to, &args), "operands ({}) cannot give {to}", args.iter().format(", "));
@@ -176,12 +167,12 @@ impl Verifier<'_> {
             }
             Stmt::Mma { atom, acc, a, b, overwrites } => {
                 let atom = &self.kernel.atoms[*atom];
-                require!(atom.reads_shared || !overwrites, "this atom always adds to its accumulators");
+                require!(atom.is_async() || !overwrites, "this atom always adds to its accumulators");
                 require!(self.target.mma.contains(atom) || atom.threads == 1, "{} lacks this atom", self.target.name);
-                require!(reach > Reach::Thread || atom.threads == 1, "one thread cannot issue it");
+                require!(scope > Scope::Thread || atom.threads == 1, "one thread cannot issue it");
                 fragment(&atom.acc, &self.slots(acc)?)?;
-                self.input(atom, &atom.a, a)?;
-                self.input(atom, &atom.b, b)?;
+                self.input(&atom.a, a)?;
+                self.input(&atom.b, b)?;
             }
             Stmt::LoadMatrices { to, row, .. } => self.matrices(&self.slots(to)?, *row)?,
             Stmt::StoreMatrices { values, row, .. } => {
@@ -223,21 +214,19 @@ impl Verifier<'_> {
             Stmt::LoadMatrices { .. } => features.matrix_load,
             Stmt::StoreMatrices { .. } => features.matrix_store,
             Stmt::CopyAsync { .. } => features.async_copy,
-            Stmt::TensorLoad { .. } | Stmt::TensorStore { .. } | Stmt::PrefetchMap(_) => features.tensor_copy,
+            Stmt::TensorLoad { .. } | Stmt::TensorStore { .. } | Stmt::PrefetchMap(_) => features.tma,
             Stmt::Sync(op) => match op {
                 Barrier | WaveBarrier => true,
                 ClusterBarrier | Arrive { peer: Some(_), .. } => self.target.limits.cluster > 1,
-                TeamBarrier { .. } | InitBarrier { .. } | FenceBarrierInit | Arrive { .. } | Wait { .. } => {
+                NamedBarrier { .. } | InitBarrier { .. } | FenceBarrierInit | Arrive { .. } | Wait { .. } => {
                     features.roles
                 }
                 ArriveAfterCopies { .. } => features.roles && features.async_copy,
                 Commit(Queue::Copies) | WaitGroups { queue: Queue::Copies, .. } => features.async_copy,
-                Commit(Queue::Matrix) | WaitGroups { queue: Queue::Matrix, .. } | MatrixFence { .. } => {
-                    self.target.mma.iter().any(|atom| atom.reads_shared)
+                Commit(Queue::Mma) | WaitGroups { queue: Queue::Mma, .. } | MmaFence { .. } => {
+                    self.target.mma.iter().any(MmaAtom::is_async)
                 }
-                Commit(Queue::TensorStores) | WaitGroups { .. } | ArriveExpect { .. } | ProxyFence => {
-                    features.tensor_copy
-                }
+                Commit(Queue::TensorStores) | WaitGroups { .. } | ArriveExpect { .. } | ProxyFence => features.tma,
                 AwaitPreviousLaunch | AllowNextLaunch => features.overlapped_launch,
             },
             _ => true,
@@ -247,9 +236,9 @@ impl Verifier<'_> {
     fn sync(&mut self, op: &SyncOp) -> Check {
         use SyncOp::*;
         match op {
-            TeamBarrier { id, threads } => {
+            NamedBarrier { id, threads } => {
                 let fits = *threads <= self.kernel.threads && threads.is_multiple_of(self.kernel.wave);
-                require!(fits, "a team is whole sub-groups of the work-group");
+                require!(fits, "a named barrier takes whole sub-groups of the work-group");
                 self.exprs(&[*id])
             }
             InitBarrier { at, count } => {
@@ -263,7 +252,7 @@ impl Verifier<'_> {
             }
             ArriveAfterCopies { at } => self.shared(*at),
             Wait { at, parity } => self.shared(*at).and_then(|()| self.exprs(&[*parity])),
-            WaitGroups { regs, .. } | MatrixFence { regs } => self.slots(regs).map(drop),
+            WaitGroups { regs, .. } | MmaFence { regs } => self.slots(regs).map(drop),
             Barrier | WaveBarrier | ClusterBarrier | FenceBarrierInit | Commit(_) | ProxyFence => Ok(()),
             AwaitPreviousLaunch | AllowNextLaunch => Ok(()),
         }
@@ -298,11 +287,11 @@ impl Verifier<'_> {
         self.shared(row)
     }
 
-    fn input(&mut self, atom: &MmaAtom, wanted: &Fragment, input: &MmaInput) -> Check {
+    fn input(&mut self, wanted: &Fragment, input: &MmaInput) -> Check {
         match input {
             MmaInput::Regs(operands) => fragment(wanted, &self.operands(operands)?),
             MmaInput::Shared(descriptor) => {
-                require!(atom.reads_shared, "the atom takes its operands in registers");
+                require!(wanted.is_shared(), "the atom takes this operand in registers");
                 require!(!descriptor.transposed || wanted.element.bytes() == 2, "only 16-bit types can be transposed");
                 self.shared(descriptor.start)
             }
@@ -395,12 +384,12 @@ impl Verifier<'_> {
     }
 }
 
-fn needed_reach(stmt: &Stmt) -> Reach {
+fn needed_scope(stmt: &Stmt) -> Scope {
     match stmt {
-        Stmt::Roles(_) | Stmt::Sync(SyncOp::Barrier | SyncOp::ClusterBarrier) => Reach::Block,
-        Stmt::Elect(_) | Stmt::Shuffle { .. } | Stmt::LoadMatrices { .. } | Stmt::StoreMatrices { .. } => Reach::Role,
-        Stmt::Sync(SyncOp::TeamBarrier { .. } | SyncOp::WaveBarrier | SyncOp::MatrixFence { .. }) => Reach::Role,
-        _ => Reach::Thread,
+        Stmt::Roles(_) | Stmt::Sync(SyncOp::Barrier | SyncOp::ClusterBarrier) => Scope::Block,
+        Stmt::Elect(_) | Stmt::Shuffle { .. } | Stmt::LoadMatrices { .. } | Stmt::StoreMatrices { .. } => Scope::Role,
+        Stmt::Sync(SyncOp::NamedBarrier { .. } | SyncOp::WaveBarrier | SyncOp::MmaFence { .. }) => Scope::Role,
+        _ => Scope::Thread,
     }
 }
 

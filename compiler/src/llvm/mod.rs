@@ -3,7 +3,6 @@
 //! One [`Walker`] writes the control flow, the addresses, the arithmetic and the plain memory accesses of every
 //! target. A [`Dialect`] adds the entry point, the statements that only its hardware has, and the packaging.
 
-mod access;
 mod amdgpu;
 mod host;
 mod integers;
@@ -11,11 +10,9 @@ mod ir;
 mod nvptx;
 mod operations;
 mod polling;
-mod registers;
 mod session;
 #[cfg(test)]
 mod tests;
-mod truth;
 mod walker;
 
 use crate::kernel::{Kernel, Op, Slot, Stmt};

@@ -2,8 +2,7 @@
 
 use super::*;
 use crate::kernel::{
-    Buffer, Builder, Comparison, Descriptor, Form, Half, MmaInput, Operand, Queue, Role, ScalarType, Slot, SyncOp,
-    verify,
+    Buffer, Builder, Comparison, Descriptor, Half, MmaInput, Operand, Queue, Role, ScalarType, Slot, SyncOp, verify,
 };
 use crate::layout::Dim;
 use crate::target::{Fragment, MmaAtom};
@@ -44,7 +43,7 @@ fn tool(command: &str, input: &[u8]) -> String {
 
 /// The machine code of `kernel`, after any remarks of the assembler.
 fn disassemble(kernel: &Kernel, target: &Target) -> String {
-    verify(kernel, target, Form::Thread).unwrap();
+    verify(kernel, target).unwrap();
     let command = match target.backend {
         Backend::Amdgpu => "llvm-objdump-22 -d in".to_owned(),
         _ => format!("ptxas -arch {} in -o out && nvdisasm -c out", target.name),
@@ -107,7 +106,7 @@ impl<'b> Traffic<'b> {
 fn issue(traffic: &Traffic, atom: &MmaAtom, tile: Buffer) {
     let builder = traffic.builder;
     let acc = traffic.fragment(&atom.acc);
-    let [a, b] = [&atom.a, &atom.b].map(|fragment| match atom.reads_shared {
+    let [a, b] = [&atom.a, &atom.b].map(|fragment| match fragment.is_shared() {
         true => {
             let start = builder.int(1024).into_buffer(tile);
             MmaInput::Shared(Descriptor { start, bits: 1 << 62 | 64 << 32, transposed: false })
@@ -115,11 +114,11 @@ fn issue(traffic: &Traffic, atom: &MmaAtom, tile: Buffer) {
         false => MmaInput::Regs(traffic.fragment(fragment).into_iter().map(Operand::from).collect()),
     });
     let multiply = Stmt::Mma { atom: builder.atom(atom), acc: acc.clone(), a, b, overwrites: false };
-    if atom.reads_shared {
-        builder.sync(SyncOp::MatrixFence { regs: acc.clone() });
+    if atom.is_async() {
+        builder.sync(SyncOp::MmaFence { regs: acc.clone() });
         builder.push(multiply);
-        builder.sync(SyncOp::Commit(Queue::Matrix));
-        builder.sync(SyncOp::WaitGroups { queue: Queue::Matrix, pending: 0, regs: acc.clone() });
+        builder.sync(SyncOp::Commit(Queue::Mma));
+        builder.sync(SyncOp::WaitGroups { queue: Queue::Mma, pending: 0, regs: acc.clone() });
     } else {
         builder.push(multiply);
     }
@@ -129,7 +128,7 @@ fn issue(traffic: &Traffic, atom: &MmaAtom, tile: Buffer) {
 #[test]
 fn every_kind_of_matrix_instruction_assembles() {
     for target in gpus() {
-        let atoms: Vec<_> = target.mma.iter().filter(|atom| !atom.reads_shared || atom.shape[1] == 24).collect();
+        let atoms: Vec<_> = target.mma.iter().filter(|atom| !atom.is_async() || atom.shape[1] == 24).collect();
         let kernel = kernel(target, 128, |builder, input, output| {
             let (traffic, tile) = (Traffic::new(builder, input, output), builder.shared("tile", 32768, 1024));
             atoms.iter().for_each(|atom| issue(&traffic, atom, tile));
@@ -310,7 +309,7 @@ fn consumer(builder: &Builder, tile: Buffer, barriers: Buffer) {
     builder.sync(SyncOp::Wait { at, parity: builder.int(0).expr });
     let held = builder.reg("", ScalarType::I32, 4);
     builder.push(Stmt::LoadMatrices { to: held.clone(), row, transposed: true });
-    builder.sync(SyncOp::TeamBarrier { id: (builder.wave_id() / 4 + 1).expr, threads: 128 });
+    builder.sync(SyncOp::NamedBarrier { id: (builder.wave_id() / 4 + 1).expr, threads: 128 });
     builder.push(Stmt::StoreMatrices { values: vec![held[1].into()], row, transposed: false });
     for peer in [None, Some((builder.thread() % 2).expr)] {
         builder.sync(SyncOp::Arrive { at, peer });

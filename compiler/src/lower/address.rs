@@ -1,24 +1,26 @@
 //! From an element of a tensor to its address. Run-time sizes and strides enter a kernel here.
 
 use crate::expression::{Access, Subscript, Tensor};
+use crate::facts::Facts;
 use crate::kernel::{Address, Buffer, Builder, Int};
-use crate::setting::Setting;
 use einsmith_runtime::manifest::Arg;
-use einsmith_runtime::{HostExpr, HostOp, LARGEST_SUBSCRIPT};
+use einsmith_runtime::{HostExpr, HostOp, LARGEST_SUBSCRIPT, Signature};
 
 /// Writes the integer expressions that depend on a call.
 #[derive(Clone, Copy)]
 pub struct Addressing<'b> {
     /// The kernel.
     pub b: &'b Builder,
+    /// The names of its parameters and extents.
+    pub signature: &'b Signature,
     /// What is known of its calls.
-    pub setting: &'b Setting,
+    pub facts: &'b Facts,
 }
 
 impl<'b> Addressing<'b> {
     /// `value` as a constant if the facts fix it, and else as an argument.
     pub fn host(&self, value: &HostExpr) -> Int<'b> {
-        match self.setting.facts.range(value) {
+        match self.facts.range(value) {
             range if range.exact().is_some() => self.b.int(range.min),
             range => self.b.host_int(&self.spell(value), value.clone(), range),
         }
@@ -26,11 +28,11 @@ impl<'b> Addressing<'b> {
 
     /// As [`Addressing::host`], under a name of the caller's.
     pub fn named(&self, name: &str, value: &HostExpr) -> Int<'b> {
-        self.b.host_int(name, value.clone(), self.setting.facts.range(value))
+        self.b.host_int(name, value.clone(), self.facts.range(value))
     }
 
     fn spell(&self, value: &HostExpr) -> String {
-        let signature = &self.setting.signature;
+        let signature = self.signature;
         match value {
             HostExpr::Const(value) => value.unsigned_abs().to_string(),
             HostExpr::Extent(extent) => signature.extents[*extent].name.clone(),
@@ -72,7 +74,7 @@ impl<'b> Addressing<'b> {
                 inside = inside & coordinate.ge(0) & coordinate.lt(self.host(extent));
             }
             // The stride of an axis with one element means nothing, and must not spoil what is known of alignment.
-            if self.setting.facts.value(extent) != Some(1) {
+            if self.facts.value(extent) != Some(1) {
                 terms.push((coordinate * self.host(stride), tensor.element.bytes().into()));
             }
         }

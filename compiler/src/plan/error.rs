@@ -1,5 +1,6 @@
 //! Why a schedule cannot be obeyed.
 
+use itertools::Itertools;
 use miette::Diagnostic;
 use thiserror::Error;
 
@@ -49,6 +50,19 @@ impl PlanError {
     pub fn statement(&self) -> Option<&str> {
         self.statement.as_deref()
     }
+}
+
+/// The position of `name` among the `known` names of its `kind`.
+pub(crate) fn find<'a>(
+    item: &'static str,
+    kind: &str,
+    name: &str,
+    mut known: impl Iterator<Item = &'a str> + Clone,
+) -> Result<usize, PlanError> {
+    known.clone().position(|known| known == name).ok_or_else(|| {
+        PlanError::refused(item, format!("there is no {kind} called `{name}`"))
+            .help(format!("the choices are: {}", known.join(", ")))
+    })
 }
 
 /// Returns a [`PlanError`] for `item`, with a formatted reason, unless `condition` holds.

@@ -1,71 +1,109 @@
-//! The loop nest that one kernel runs: a factored contraction, with names resolved to indices and sides.
+//! What one kernel computes, as the planners see it: loops of products, with names resolved to indices and operands.
 
-use super::PlanError;
-use super::product::Product;
-use super::runs::{self, Runs};
-use crate::contraction::Contraction;
-use crate::expression::{Access, Index, IndexId, Precision};
+use super::error::{PlanError, find, require};
+use super::product::{Operand, Product};
+use crate::contraction::Store;
+use crate::expression::{Access, Index, IndexId, LocalId, Precision, Value, tile_count};
 use crate::layout::Dim;
 use crate::schedule::Named;
 use crate::setting::Setting;
 use einsmith_runtime::HostExpr;
 use itertools::Itertools;
 
-/// The groups of indices, in the order of [`PerDim`].
-pub const DIMS: [Dim; 4] = [Dim::M, Dim::N, Dim::K, Dim::Batch];
-/// The group that each side has to itself.
-pub const SIDE_DIMS: [Dim; 2] = [Dim::M, Dim::N];
-
-/// One value for each group of indices.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct PerDim<T>(pub [T; 4]);
-
-fn place(dim: Dim) -> usize {
-    DIMS.iter().position(|group| *group == dim).expect("only groups of indices index a PerDim")
-}
-
-impl<T> std::ops::Index<Dim> for PerDim<T> {
-    type Output = T;
-    fn index(&self, dim: Dim) -> &T {
-        &self.0[place(dim)]
-    }
-}
-
-impl<T> std::ops::IndexMut<Dim> for PerDim<T> {
-    fn index_mut(&mut self, dim: Dim) -> &mut T {
-        &mut self.0[place(dim)]
-    }
-}
-
-/// What one kernel computes.
+/// A contraction whose products all have the same rows, columns and batch, so that one tile serves them.
 #[derive(Clone, Debug)]
 pub struct Nest {
     /// What it is scheduled for.
     pub setting: Setting,
     /// Its indices.
     pub indices: Vec<Index>,
-    /// Where its results go.
-    pub result: Access,
-    /// How they are computed.
-    pub product: Product,
+    /// The names of its locals.
+    pub locals: Vec<String>,
+    /// Its loops, the costliest first. A statement with no reduction has one over no index.
+    pub loops: Vec<Loop>,
+    /// What it stores, the largest first. The locals in their values are the accumulators.
+    pub stores: Vec<Store>,
     /// What it may lose for speed.
     pub precision: Precision,
 }
 
+/// The reductions over the same indices.
+#[derive(Clone, Debug)]
+pub struct Loop {
+    /// Those with an accumulator for each row and column. All have the same groups.
+    pub products: Vec<Product>,
+    /// Those of one operand alone, such as the norm of each row.
+    pub norms: Vec<Norm>,
+}
+
+/// A reduction of one operand beside the products that have two.
+#[derive(Clone, Debug)]
+pub struct Norm {
+    /// 0 if it has an accumulator for each row, and 1 if for each column.
+    pub position: usize,
+    /// It has one operand, and the groups of its loop.
+    pub product: Product,
+}
+
+impl Loop {
+    /// Its first product.
+    pub fn product(&self) -> &Product {
+        &self.products[0]
+    }
+
+    /// The distinct operands of its products, each with its position in them.
+    pub fn operands(&self) -> Vec<(usize, &Operand)> {
+        let all = self.products.iter().flat_map(|product| product.operands.iter().enumerate());
+        all.unique_by(|(_, operand)| &operand.name).collect()
+    }
+
+    /// Its products and its norms.
+    pub fn reductions(&self) -> impl Iterator<Item = &Product> {
+        self.products.iter().chain(self.norms.iter().map(|norm| &norm.product))
+    }
+
+    /// As [`Loop::reductions`], for changing them.
+    pub fn reductions_mut(&mut self) -> impl Iterator<Item = &mut Product> {
+        self.products.iter_mut().chain(self.norms.iter_mut().map(|norm| &mut norm.product))
+    }
+}
+
+impl Norm {
+    /// What it reduces.
+    pub fn operand(&self) -> &Operand {
+        &self.product.operands[0]
+    }
+}
+
 impl Nest {
-    /// The nest of `contraction`. With `swapped`, the body's second factor has the rows.
-    pub fn new(setting: &Setting, contraction: &Contraction, swapped: bool) -> Nest {
-        let mut nest = Nest {
-            setting: setting.clone(),
-            indices: contraction.indices.clone(),
-            result: contraction.result.clone(),
-            product: runs::product(contraction, &setting.facts, swapped),
-            precision: contraction.precision,
-        };
-        if runs::is_long_float_sum(&nest) {
-            nest.product.runs = Some(Runs::Compensated);
-        }
-        nest
+    /// The costliest product, for which the tile is chosen.
+    pub fn product(&self) -> &Product {
+        self.loops[0].product()
+    }
+
+    /// The products of all loops.
+    pub fn products(&self) -> impl Iterator<Item = &Product> + Clone {
+        self.loops.iter().flat_map(|each| &each.products)
+    }
+
+    /// The first product of each accumulator.
+    pub fn accumulators(&self) -> impl Iterator<Item = &Product> {
+        self.products().unique_by(|product| product.into)
+    }
+
+    /// The distinct operands of all loops.
+    pub fn operands(&self) -> Vec<&Operand> {
+        self.loops.iter().flat_map(Loop::operands).map(|(_, operand)| operand).collect()
+    }
+
+    /// The largest result, which has every parallel index.
+    pub fn result(&self) -> &Access {
+        &self.stores[0].to
+    }
+
+    /// The value of that result.
+    pub fn epilogue(&self) -> &Value {
+        &self.stores[0].value
     }
 
     /// The name of an index.
@@ -73,21 +111,28 @@ impl Nest {
         &self.indices[index].name
     }
 
+    /// The name of a local.
+    pub fn local_name(&self, local: LocalId) -> &str {
+        &self.locals[local.0 as usize]
+    }
+
     /// The index that `item` calls `name`.
     pub fn index(&self, item: &'static str, name: &str) -> Result<IndexId, PlanError> {
         find(item, "index", name, self.indices.iter().map(|index| index.name.as_str()))
     }
 
-    /// The side that `item` calls `name`.
-    pub fn side(&self, item: &'static str, name: &str) -> Result<usize, PlanError> {
-        find(item, "operand", name, self.product.sides.iter().map(|side| side.name.as_str()))
+    /// The loop of the operand that `item` calls `name`, its position there, and the operand.
+    pub fn operand(&self, item: &'static str, name: &str) -> Result<(&Loop, usize, &Operand), PlanError> {
+        let of = |each| Loop::operands(each).into_iter().map(move |(position, operand)| (each, position, operand));
+        let all = self.loops.iter().flat_map(of).collect_vec();
+        Ok(all[find(item, "operand", name, all.iter().map(|(.., operand)| operand.name.as_str()))?])
     }
 
     /// The number that `item` gives each index, if any.
     pub fn per_index(&self, item: &'static str, given: &Named<u32>) -> Result<Vec<Option<u32>>, PlanError> {
         let mut numbers = vec![None; self.indices.len()];
         for (name, number) in given {
-            super::require!(*number > 0, item, "`{name}` is 0, and must be at least 1");
+            require!(*number > 0, item, "`{name}` is 0, and must be at least 1");
             numbers[self.index(item, name)?] = Some(*number);
         }
         Ok(numbers)
@@ -98,37 +143,49 @@ impl Nest {
         self.setting.typical(&self.indices[index].extent).max(1) as u64
     }
 
-    /// The typical number of positions in a group.
+    /// The typical number of positions in a group of the costliest product.
     pub fn volume(&self, dim: Dim) -> f64 {
-        self.product.group(dim).map(|index| self.extent(index) as f64).product()
+        self.product().group(dim).map(|index| self.extent(index) as f64).product()
     }
 
     /// The tiles of `tile` that cover the indices together.
     pub fn tiles(&self, indices: impl IntoIterator<Item = IndexId>, tile: &[u32]) -> HostExpr {
-        let counts = indices.into_iter().map(|index| self.indices[index].extent.clone().div_ceil(tile[index].into()));
-        counts.fold(HostExpr::Const(1), |product, count| product * count)
+        tile_count(&self.indices, indices, tile)
+    }
+
+    /// Whether some loop runs over `index`.
+    pub fn is_reduced(&self, index: IndexId) -> bool {
+        matches!(self.product().groups[index], Dim::K | Dim::Unused)
     }
 
     /// The indices that are not reduced.
     pub fn free(&self) -> impl Iterator<Item = IndexId> {
-        (0..self.indices.len()).filter(|&index| self.product.groups[index] != Dim::K)
+        (0..self.indices.len()).filter(|&index| !self.is_reduced(index))
     }
 
-    /// The indices that a side's tile spans, whether or not it depends on them.
-    pub fn spanned(&self, side: usize) -> impl Iterator<Item = IndexId> {
-        (0..self.indices.len()).filter(move |&index| self.product.groups[index] != SIDE_DIMS[1 - side])
+    /// The largest tensor that `operand` reads, whose memory order its copies follow; the result if it reads none.
+    pub fn source<'a>(&'a self, operand: &'a Operand) -> &'a Access {
+        if let Some(access) = operand.plain() {
+            return access;
+        }
+        let reads = operand.value.reads().into_iter().rev();
+        reads.max_by_key(|access| self.setting.bytes(&access.tensor) as u64).unwrap_or(self.result())
     }
 
-    /// The largest tensor that a side reads, whose memory order its copies follow; the result if it reads none.
-    pub fn lead(&self, side: usize) -> &Access {
-        let reads = self.product.sides[side].value.reads().into_iter().rev();
-        reads.max_by_key(|access| self.setting.bytes(&access.tensor) as u64).unwrap_or(&self.result)
+    /// The [`Nest::source`] of the costliest product's operand at `position`.
+    pub fn largest_read(&self, position: usize) -> &Access {
+        self.source(&self.product().operands[position])
     }
 
-    /// The side whose lead is the largest.
-    pub fn larger_side(&self) -> usize {
-        let sides = (0..self.product.sides.len()).rev();
-        sides.max_by_key(|&side| self.setting.bytes(&self.lead(side).tensor) as u64).unwrap_or(0)
+    /// The position of the operand of `product` whose source is the largest.
+    pub fn larger_operand(&self, product: &Product) -> usize {
+        let bytes = |&position: &usize| self.setting.bytes(&self.source(&product.operands[position]).tensor) as u64;
+        (0..product.operands.len()).rev().max_by_key(bytes).unwrap_or(0)
+    }
+
+    /// The largest tensor that the costliest product reads.
+    pub fn largest_source(&self) -> &Access {
+        self.largest_read(self.larger_operand(self.product()))
     }
 
     /// The index along which `access` typically moves least.
@@ -136,17 +193,4 @@ impl Nest {
         let steps = (0..self.indices.len()).filter_map(|index| Some((self.setting.step(access, index)?, index)));
         steps.min().map(|(_, index)| index)
     }
-}
-
-/// The position of `name` among the `known` names of its `kind`.
-pub fn find<'a>(
-    item: &'static str,
-    kind: &str,
-    name: &str,
-    mut known: impl Iterator<Item = &'a str> + Clone,
-) -> Result<usize, PlanError> {
-    known.clone().position(|known| known == name).ok_or_else(|| {
-        PlanError::refused(item, format!("there is no {kind} called `{name}`"))
-            .help(format!("the choices are: {}", known.join(", ")))
-    })
 }

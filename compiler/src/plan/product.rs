@@ -1,19 +1,48 @@
-//! Sees any contraction as a batched matrix product.
+//! Sees any reduction as a batched matrix product.
 //!
-//! The body is factored into two sides, and where an index occurs makes it a row, a column, a batch or a reduced
-//! index. A body that does not factor is one side, and a statement with no reduction is one side with no K.
+//! The term is factored into two operands, and where an index occurs makes it a row, a column, a batch or a reduced
+//! index. A term that does not factor is one operand, and a statement with no reduction is one operand with no K.
 
-use super::runs::Runs;
-use crate::contraction::Contraction;
-use crate::expression::{Access, BinaryOp, IndexId, ReduceOp, UnaryOp, Value};
-use crate::layout::Dim;
+use crate::contraction::Reduction;
+use crate::expression::{Access, BinaryOp, IndexId, LocalId, ReduceOp, UnaryOp, Value};
+use crate::layout::{Dim, OPERAND_DIMS};
 use einsmith_runtime::Element;
+use itertools::Itertools;
 use std::collections::BTreeSet;
 
-/// One operand of the product: what is computed once per element of a tile, not once per term.
+/// The terms in a run of floats. Even if all their roundings lean one way, they come to a few units in the last place.
+const COMPENSATED_TERMS: u32 = 32;
+
+/// Why a sum has runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Runs {
+    /// The whole needs 64 bits, and no sum of this many terms overflows `i32`.
+    #[allow(missing_docs)]
+    Widened { total: Element, terms: u32 },
+    /// What the total rounds away of one run starts the next, so the error does not grow with the length.
+    Compensated,
+}
+
+impl Runs {
+    /// The most terms that one accumulator takes in a run.
+    pub fn terms(self) -> u32 {
+        if let Runs::Widened { terms, .. } = self { terms } else { COMPENSATED_TERMS }
+    }
+}
+
+impl std::fmt::Display for Runs {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Runs::Widened { total, terms } => write!(f, "runs of up to {terms} terms are added into {total}"),
+            Runs::Compensated => write!(f, "the sum is compensated, so its error does not grow with its length"),
+        }
+    }
+}
+
+/// What is computed once per element of a tile, and not once per term.
 #[derive(Clone, Debug)]
-pub struct Side {
-    /// Its first tensor, by which schedules name it.
+pub struct Operand {
+    /// Its first tensor, by which schedules name it. Operands of one kernel that have the same name are one tile.
     pub name: String,
     /// Its value, in the narrowest type that holds it exactly.
     pub value: Value,
@@ -21,35 +50,36 @@ pub struct Side {
     pub conjugated: bool,
 }
 
-/// `result = epilogue(reduce[K](term(pair(a[Batch, M, K], b[Batch, N, K]))))`.
+/// `into = reduce[K](term(pair(a[Batch, M, K], b[Batch, N, K])))`.
 #[derive(Clone, Debug)]
 pub struct Product {
-    /// The side that has the rows and, if the body factors, the side that has the columns.
-    pub sides: Vec<Side>,
-    /// What joins two sides, once each is cast to `pair_type`.
+    /// Its accumulator. Products whose results are only added may have the same one.
+    pub into: LocalId,
+    /// The operand that has the rows and, if the term factors, the one that has the columns.
+    pub operands: Vec<Operand>,
+    /// What joins two operands, once each is cast to `pair_type`.
     pub pair: BinaryOp,
-    /// The type of the pair, or of the only side.
+    /// The type of the pair, or of the only operand.
     pub pair_type: Element,
-    /// One term, in which [`Value::Reduced`] stands for the pair.
+    /// One term, in which the local `into` stands for the pair.
     pub term: Value,
     /// How terms combine; `None` where there is exactly one.
     pub reduce: Option<ReduceOp>,
     /// How a long sum is cut up, if it is.
     pub runs: Option<Runs>,
-    /// The value stored, in which [`Value::Reduced`] stands for the whole reduction.
-    pub epilogue: Value,
-    /// `M`, `N`, `K` or `Batch`, for each index.
+    /// `M`, `N`, `K` or `Batch` for each index, or `Unused` for one of another loop.
     pub groups: Vec<Dim>,
 }
 
-impl Side {
-    fn new(value: &Value, unnamed: &str) -> Side {
-        let (mut value, mut conjugated) = (narrowest(&value.without_brackets()), false);
+impl Operand {
+    /// `value`, which is called `unnamed` if it reads no tensor.
+    pub fn new(value: &Value, unnamed: &str) -> Operand {
+        let (mut value, mut conjugated) = (narrowest(value), false);
         while let Value::Unary(UnaryOp::Conj, inner) = &value {
             (value, conjugated) = (narrowest(inner), !conjugated);
         }
         let name = value.reads().first().map_or(unnamed, |access| &access.tensor.name).to_owned();
-        Side { name, value, conjugated }
+        Operand { name, value: value.without_brackets(), conjugated }
     }
 
     /// The element that it reads, if it does nothing else.
@@ -59,43 +89,55 @@ impl Side {
 }
 
 impl Product {
-    /// Factors `contraction`. With `swapped`, the body's second factor has the rows.
-    pub fn of(contraction: &Contraction, swapped: bool) -> Product {
-        let (body, epilogue) = match &contraction.reduction {
-            Some(reduction) => (&reduction.body, contraction.epilogue.without_brackets()),
-            None => (&contraction.epilogue, Value::Reduced(contraction.result.tensor.element)),
-        };
-        let factored = contraction.reduction.as_ref().and_then(|_| factor(body));
-        let (pair, term, mut sides, pair_type) = match factored {
-            Some((pair, term, [a, b])) => {
-                (pair, term, vec![Side::new(&a, "left"), Side::new(&b, "right")], a.element())
-            }
-            None => (BinaryOp::Mul, Value::Reduced(body.element()), vec![Side::new(body, "left")], body.element()),
-        };
-        if let [a, b] = &mut sides[..] {
-            if a.name == b.name {
-                b.name.push_str("_2");
-            }
-            if swapped && commutes(pair) {
-                std::mem::swap(a, b);
-            }
+    /// Factors `reduction`. Its groups are left for [`Nest`](super::nest::Nest) to fill in.
+    pub fn of(reduction: &Reduction) -> Product {
+        let whole = Product::unfactored(reduction.into, Some(reduction.op), &reduction.term);
+        let Some((pair, term, [a, b])) = factor(&reduction.term, reduction.into) else { return whole };
+        let operands = vec![Operand::new(&a, "left"), Operand::new(&b, "right")];
+        let product = Product { operands, pair, pair_type: a.element(), term, ..whole.clone() };
+        if matches!(product.term, Value::Stored(_)) && !product.is_outer() { whole } else { product }
+    }
+
+    /// Whether each of two operands has an index that the other lacks, so that factoring saves loads.
+    pub fn is_outer(&self) -> bool {
+        let [a, b] = &self.operands[..] else { return false };
+        let (a, b) = (a.value.indices(), b.value.indices());
+        !a.is_subset(&b) && !b.is_subset(&a)
+    }
+
+    /// The product whose only operand is the whole `term`.
+    pub fn unfactored(into: LocalId, reduce: Option<ReduceOp>, term: &Value) -> Product {
+        let (operands, pair_type) = (vec![Operand::new(term, "left")], term.element());
+        let term = Value::Local(pair_type, into);
+        Product { into, operands, pair: BinaryOp::Mul, pair_type, term, reduce, runs: None, groups: Vec::new() }
+    }
+
+    /// The product whose only operand is `part`, if nothing else in the term of `reduction` varies.
+    pub fn of_part(reduction: &Reduction, part: &Value) -> Option<Product> {
+        let local = Value::Local(part.element(), reduction.into);
+        let term = reduction.term.without_brackets().rewrite(&mut |node| (node == part).then(|| local.clone()));
+        let mut product = Product::unfactored(reduction.into, Some(reduction.op), part);
+        product.operands[0].value = part.clone();
+        (term.indices().is_empty() && !term.locals().is_empty()).then_some(Product { term, ..product })
+    }
+
+    /// Lets the operands change places, and says whether they can.
+    pub fn swap(&mut self) -> bool {
+        let can_swap = self.operands.len() == 2 && commutes(self.pair);
+        if can_swap {
+            self.operands.reverse();
         }
-        let occurs: Vec<_> = sides.iter().map(|side| side.value.indices()).collect();
-        let group =
-            |index: IndexId| match (occurs[0].contains(&index), occurs.get(1).is_some_and(|b| b.contains(&index))) {
-                _ if index >= contraction.result.subscripts.len() => Dim::K,
-                (true, true) => Dim::Batch,
-                (true, false) => Dim::M,
-                (false, _) => Dim::N,
-            };
-        let groups = (0..contraction.indices.len()).map(group).collect();
-        let reduce = contraction.reduction.as_ref().map(|reduction| reduction.op);
-        Product { sides, pair, pair_type, term: term.without_brackets(), reduce, runs: None, epilogue, groups }
+        can_swap
     }
 
     /// The indices of one group.
     pub fn group(&self, dim: Dim) -> impl Iterator<Item = IndexId> {
-        (0..self.groups.len()).filter(move |&index| self.groups[index] == dim)
+        self.groups.iter().positions(move |&group| group == dim)
+    }
+
+    /// The indices that the tile of the operand at `position` spans, whether or not it depends on them.
+    pub fn spanned(&self, position: usize) -> impl Iterator<Item = IndexId> {
+        self.groups.iter().positions(move |group| [OPERAND_DIMS[position], Dim::K, Dim::Batch].contains(group))
     }
 
     /// The type in which terms are combined.
@@ -108,14 +150,14 @@ impl Product {
         if let Some(Runs::Widened { total, .. }) = self.runs { total } else { self.accumulator() }
     }
 
-    /// Whether sides that are zero add nothing, so that zeros can pad K.
+    /// Whether operands that are zero add nothing, so that zeros can pad K.
     pub fn zeros_change_nothing(&self) -> bool {
-        self.reduce == Some(ReduceOp::Sum) && self.pair == BinaryOp::Mul && matches!(self.term, Value::Reduced(_))
+        self.reduce == Some(ReduceOp::Sum) && self.pair == BinaryOp::Mul && matches!(self.term, Value::Local(..))
     }
 
     /// Whether it sums products and nothing else, so that a matrix instruction can run it.
     pub fn is_sum_of_products(&self) -> bool {
-        self.zeros_change_nothing() && self.sides.len() == 2
+        self.zeros_change_nothing() && self.operands.len() == 2
     }
 }
 
@@ -123,19 +165,24 @@ fn commutes(op: BinaryOp) -> bool {
     !matches!(op, BinaryOp::Sub | BinaryOp::Div | BinaryOp::Less | BinaryOp::LessEqual)
 }
 
-/// The operation that joins the two parts of `body` that vary, what surrounds it, and those parts.
-fn factor(body: &Value) -> Option<(BinaryOp, Value, [Value; 2])> {
-    let mut joint = body;
+/// The operation that joins the two parts of `body` that vary, what surrounds it with `local` in its place, and those parts.
+fn factor(body: &Value, local: LocalId) -> Option<(BinaryOp, Value, [Value; 2])> {
+    let (mut joint, mut is_stored) = (body, false);
     let (op, a, b) = loop {
+        is_stored |= matches!(joint, Value::Stored(_));
         let varying: Vec<_> = joint.operands().into_iter().filter(|operand| !operand.indices().is_empty()).collect();
         match (joint, &varying[..]) {
+            // The parts of a `Let`'s body may use what it names.
+            (Value::Let(_, _, body), [only]) if std::ptr::eq(*only, &**body) => return None,
             (_, [only]) => joint = only,
             (Value::Binary(op, ..), [a, b]) => break (*op, *a, *b),
             _ => return None,
         }
     };
-    let term = body.rewrite(&mut |node| std::ptr::eq(node, joint).then(|| Value::Reduced(joint.element())));
-    let parts = if op == BinaryOp::Mul { regroup(joint) } else { None };
+    let term = body.rewrite(&mut |node| std::ptr::eq(node, joint).then(|| Value::Local(joint.element(), local)));
+    // The pair of a `let` is computed as it is written, so a matrix instruction cannot take it.
+    let term = if is_stored { Value::Stored(term.without_brackets().into()) } else { term.without_brackets() };
+    let parts = if op == BinaryOp::Mul && !is_stored { regroup(joint) } else { None };
     Some((op, term, parts.unwrap_or_else(|| [a.clone(), b.clone()])))
 }
 

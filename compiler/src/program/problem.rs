@@ -51,7 +51,8 @@ impl NamedProblem {
     /// These values, and large extents for the rest. It guides a schedule and is never run, so its reads may leave
     /// their tensors.
     pub fn guide(&self, signature: &Signature) -> Result<Problem, CallError> {
-        self.over(NamedProblem::typical(signature)).problem(&Signature { reaches: Vec::new(), ..signature.clone() })
+        self.over(NamedProblem::typical(signature))
+            .problem(&Signature { subscript_ranges: Vec::new(), ..signature.clone() })
     }
 
     /// These values, and those of `other` for the names that these lack.

@@ -205,8 +205,8 @@ impl Bounded {
             None if self.value.real().is_nan() => (self, other),
             _ => (other, self),
         };
-        let lead = (winner.value.real() - loser.value.real()).abs();
-        Bounded { error: winner.error.max(loser.error - lead), ..winner }.doubting(loser)
+        let margin = (winner.value.real() - loser.value.real()).abs();
+        Bounded { error: winner.error.max(loser.error - margin), ..winner }.doubting(loser)
     }
 }
 

@@ -12,7 +12,6 @@ mod plan;
 mod product;
 mod sample;
 mod step;
-mod sum;
 mod term;
 
 use crate::program::Program;

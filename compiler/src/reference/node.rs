@@ -3,7 +3,7 @@
 use super::Inputs;
 use super::bounded::{Bounded, underflow, unit};
 use super::functions::unary;
-use super::sample::Axis;
+use super::sample::Coordinates;
 use crate::expression::{BinaryOp, IndexId, UnaryOp};
 use einsmith_runtime::{Element, Number};
 
@@ -22,11 +22,11 @@ pub enum Node {
     Binary(BinaryOp, Element, Box<[Node; 2]>),
     Select(Box<[Node; 3]>),
     /// A value that a kernel may round in this way without being told to.
-    Blur(Blur, Box<Node>),
+    Loss(Loss, Box<Node>),
 }
 
 #[derive(Clone, Copy)]
-pub enum Blur {
+pub enum Loss {
     /// The low 13 bits of an `f32` may be dropped.
     Tf32,
     /// So may those of a product that it is part of.
@@ -54,7 +54,7 @@ pub struct Coordinate(pub Position, pub i64);
 
 /// The values of a step at the points of a grid, in row-major order.
 pub struct Table {
-    pub axes: Vec<Axis>,
+    pub axes: Vec<Coordinates>,
     pub values: Vec<Bounded>,
 }
 
@@ -126,22 +126,22 @@ impl Node {
                 let value = parts[taken].at(point, memory);
                 if condition.error == 0.0 { value } else { value.or_else(parts[other].at(point, memory)) }
             }
-            Node::Blur(blur, inner) => blur.apply(inner.at(point, memory)),
+            Node::Loss(loss, inner) => loss.apply(inner.at(point, memory)),
         }
     }
 }
 
-impl Blur {
+impl Loss {
     fn apply(self, x: Bounded) -> Bounded {
         let is_tf32 = |part: f64| part.to_bits().trailing_zeros() >= 42;
         let error = match self {
-            Blur::Reordered if !x.magnitude().is_finite() => f64::INFINITY,
+            Loss::Reordered if !x.magnitude().is_finite() => f64::INFINITY,
             _ if x.magnitude() + x.error == 0.0 || !x.magnitude().is_finite() => 0.0,
-            Blur::Tf32 if x.error == 0.0 && is_tf32(x.value.real()) && is_tf32(x.value.imaginary()) => 0.0,
-            Blur::Tf32 | Blur::Tf32Product => (x.magnitude() + x.error) / 1024.0 + underflow(Element::F32),
-            Blur::Temporary(element) => unit(element) * (x.magnitude() + x.error) + underflow(element),
-            Blur::Flush(least) if x.magnitude() - x.error < least => x.magnitude(),
-            Blur::Flush(_) | Blur::Reordered => 0.0,
+            Loss::Tf32 if x.error == 0.0 && is_tf32(x.value.real()) && is_tf32(x.value.imaginary()) => 0.0,
+            Loss::Tf32 | Loss::Tf32Product => (x.magnitude() + x.error) / 1024.0 + underflow(Element::F32),
+            Loss::Temporary(element) => unit(element) * (x.magnitude() + x.error) + underflow(element),
+            Loss::Flush(least) if x.magnitude() - x.error < least => x.magnitude(),
+            Loss::Flush(_) | Loss::Reordered => 0.0,
         };
         Bounded { error: x.error + error, ..x }
     }

@@ -4,7 +4,7 @@
 
 use super::bounded::Bounded;
 use super::node::{Coordinate, Memory, Node, Position, Table};
-use super::sample::Axis;
+use super::sample::Coordinates;
 use super::step::{Space, Step, Work, identity};
 use super::{Inputs, TooLargeToCheck};
 use crate::expression::{Access, IndexId, ReduceOp, Subscript, Value};
@@ -22,12 +22,12 @@ pub struct Plan<'a> {
     /// The step of each statement that is planned, by the memory of its tensor.
     stored: BTreeMap<Storage, usize>,
     /// The values that each index of the current statement takes.
-    axes: Vec<Axis>,
+    axes: Vec<Coordinates>,
 }
 
 impl<'a> Plan<'a> {
     /// The plan for `grid` of the parameter at `result`.
-    pub fn new(program: &'a Program, problem: &'a Problem, result: usize, grid: &[Axis]) -> Plan<'a> {
+    pub fn new(program: &'a Program, problem: &'a Problem, result: usize, grid: &[Coordinates]) -> Plan<'a> {
         let mut plan = Plan { program, problem, steps: Vec::new(), stored: BTreeMap::new(), axes: Vec::new() };
         let mut needs = plan.needs(result, grid);
         for statement in &program.statements {
@@ -60,7 +60,7 @@ impl<'a> Plan<'a> {
     }
 
     /// The part of each statement's tensor that `grid` of the parameter at `result` depends on.
-    fn needs(&self, result: usize, grid: &[Axis]) -> BTreeMap<Storage, Vec<Axis>> {
+    fn needs(&self, result: usize, grid: &[Coordinates]) -> BTreeMap<Storage, Vec<Coordinates>> {
         let inputs = self.program.signature().inputs().len();
         let mut needs = BTreeMap::from([(Storage::Parameter(result), grid.to_vec())]);
         for statement in self.program.statements.iter().rev() {
@@ -72,7 +72,7 @@ impl<'a> Plan<'a> {
                 }
                 let needed = subscripts.iter().zip(&tensor.shape).map(|(subscript, extent)| match subscript {
                     Subscript::Index(index) => axes[*index].clone(),
-                    _ => Axis::All(self.fixed(extent)),
+                    _ => Coordinates::All(self.fixed(extent)),
                 });
                 let grid = match needs.get(&tensor.storage) {
                     Some(known) => needed.zip(known).map(|(a, b)| a.union(b)).collect(),
@@ -84,8 +84,8 @@ impl<'a> Plan<'a> {
         needs
     }
 
-    fn axes_of(&self, statement: &Statement, grid: &[Axis]) -> Vec<Axis> {
-        let reduced = statement.indices[grid.len()..].iter().map(|index| Axis::All(self.fixed(&index.extent)));
+    fn axes_of(&self, statement: &Statement, grid: &[Coordinates]) -> Vec<Coordinates> {
+        let reduced = statement.indices[grid.len()..].iter().map(|index| Coordinates::All(self.fixed(&index.extent)));
         grid.iter().cloned().chain(reduced).collect()
     }
 
@@ -136,9 +136,9 @@ impl<'a> Plan<'a> {
             Value::Binary(op, a, b) => Node::Binary(*op, b.element(), [self.node(a), self.node(b)].into()),
             Value::Select(condition, a, b) => Node::Select([self.node(condition), self.node(a), self.node(b)].into()),
             Value::UnlessZero(scalar, _) if self.scalar(scalar).is_zero() => known(0, value.element()),
-            Value::UnlessZero(_, inner) | Value::Bracket(inner) => self.node(inner),
+            Value::UnlessZero(_, inner) | Value::Bracket(inner) | Value::Stored(inner) => self.node(inner),
             Value::Reduce(op, indices, body) => self.reduction(value, *op, indices.iter().copied().collect(), body),
-            Value::Reduced(_) => unreachable!("it occurs only after the split"),
+            Value::Local(..) | Value::Let(..) => unreachable!("locals occur only after the split"),
         }
     }
 

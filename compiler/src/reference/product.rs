@@ -2,10 +2,9 @@
 //!
 //! That order is not the source's, so its steps work in the range of `f64`, and only the whole can overflow.
 
-use super::node::{Blur, Node};
+use super::node::{Loss, Node};
 use super::plan::{Indices, Plan, cast, known};
-use super::step::Work;
-use super::sum::Sum;
+use super::step::{Sum, Work};
 use super::term::{Allowed, Term, all_vary, leaves, times};
 use crate::expression::{BinaryOp, IndexId, Precision, Value};
 use einsmith_runtime::{Element, Kind};
@@ -56,8 +55,8 @@ impl Plan<'_> {
                 _ => self.node(value),
             };
             let may_move = is_reordered && matches!(value, Value::Binary(BinaryOp::Mul | BinaryOp::Div, ..));
-            let blurs = allowed.blurs(value, reduced).into_iter().chain(may_move.then_some(Blur::Reordered));
-            let node = blurs.fold(cast(node, value.element(), element), |node, blur| Node::Blur(blur, node.into()));
+            let losses = allowed.losses(value, reduced).into_iter().chain(may_move.then_some(Loss::Reordered));
+            let node = losses.fold(cast(node, value.element(), element), |node, loss| Node::Loss(loss, node.into()));
             factors.push(Factor { node, indices });
         }
         let range = if constant.is_empty() { element } else { widest(element) };

@@ -15,56 +15,56 @@ const ROUNDS: usize = 4;
 
 /// The coordinates that are needed along an axis.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Axis {
+pub enum Coordinates {
     /// All of an extent.
     All(i64),
     /// These, in ascending order.
     Some(Vec<i64>),
 }
 
-impl Axis {
-    fn of(coordinates: impl IntoIterator<Item = i64>) -> Axis {
-        Axis::Some(coordinates.into_iter().sorted().dedup().collect())
+impl Coordinates {
+    fn of(coordinates: impl IntoIterator<Item = i64>) -> Coordinates {
+        Coordinates::Some(coordinates.into_iter().sorted().dedup().collect())
     }
 
     pub fn len(&self) -> usize {
         match self {
-            Axis::All(extent) => *extent as usize,
-            Axis::Some(coordinates) => coordinates.len(),
+            Coordinates::All(extent) => *extent as usize,
+            Coordinates::Some(coordinates) => coordinates.len(),
         }
     }
 
     #[inline]
     pub fn coordinate(&self, place: usize) -> i64 {
-        if let Axis::Some(coordinates) = self { coordinates[place] } else { place as i64 }
+        if let Coordinates::Some(coordinates) = self { coordinates[place] } else { place as i64 }
     }
 
     /// Where `coordinate`, which is one of them, comes.
     #[inline]
     pub fn place(&self, coordinate: i64) -> usize {
         match self {
-            Axis::All(_) => coordinate as usize,
-            Axis::Some(coordinates) => coordinates.partition_point(|other| *other < coordinate),
+            Coordinates::All(_) => coordinate as usize,
+            Coordinates::Some(coordinates) => coordinates.partition_point(|other| *other < coordinate),
         }
     }
 
-    pub fn union(&self, other: &Axis) -> Axis {
+    pub fn union(&self, other: &Coordinates) -> Coordinates {
         match (self, other) {
-            (Axis::Some(a), Axis::Some(b)) => Axis::of(a.iter().chain(b).copied()),
-            (all @ Axis::All(_), _) | (_, all) => all.clone(),
+            (Coordinates::Some(a), Coordinates::Some(b)) => Coordinates::of(a.iter().chain(b).copied()),
+            (all @ Coordinates::All(_), _) | (_, all) => all.clone(),
         }
     }
 }
 
 /// The grids that cover a result of `shape`, where `cost` gives the work of one.
-pub fn grids(shape: &[i64], coverage: Coverage, cost: &dyn Fn(&[Axis]) -> f64) -> Vec<Vec<Axis>> {
+pub fn grids(shape: &[i64], coverage: Coverage, cost: &dyn Fn(&[Coordinates]) -> f64) -> Vec<Vec<Coordinates>> {
     let most = match coverage {
         _ if shape.contains(&0) => return Vec::new(),
         Coverage::All => return vec![grid(shape, shape, 0)],
         Coverage::Grid(lists) => {
             let inside = |axis: usize| (0..shape[axis], lists.get(axis).cloned().unwrap_or_default());
             let axis = |(range, list): (std::ops::Range<i64>, Vec<i64>)| {
-                Axis::of(list.into_iter().filter(|c| range.contains(c)))
+                Coordinates::of(list.into_iter().filter(|c| range.contains(c)))
             };
             return vec![(0..shape.len()).map(inside).map(axis).collect()];
         }
@@ -101,15 +101,15 @@ pub fn grids(shape: &[i64], coverage: Coverage, cost: &dyn Fn(&[Axis]) -> f64) -
 }
 
 /// `counts` coordinates along each axis: both ends, and one at random from each equal stretch between them.
-fn grid(shape: &[i64], counts: &[i64], round: usize) -> Vec<Axis> {
+fn grid(shape: &[i64], counts: &[i64], round: usize) -> Vec<Coordinates> {
     let mut random = fastrand::Rng::with_seed(round as u64);
     let axis = |(&extent, &count): (&i64, &i64)| match count {
-        _ if count == extent => Axis::All(extent),
-        1 => Axis::of([[0, extent - 1].get(round).copied().unwrap_or_else(|| random.i64(0..extent))]),
+        _ if count == extent => Coordinates::All(extent),
+        1 => Coordinates::of([[0, extent - 1].get(round).copied().unwrap_or_else(|| random.i64(0..extent))]),
         _ => {
             let start =
                 |stretch: i64| 1 + (i128::from(stretch) * i128::from(extent - 2) / i128::from(count - 2)) as i64;
-            Axis::of(
+            Coordinates::of(
                 (0..count - 2).map(|stretch| random.i64(start(stretch)..start(stretch + 1))).chain([0, extent - 1]),
             )
         }

@@ -1,6 +1,6 @@
 //! The term of a sum as factors, each worked out as it was written, and the losses that the source allows them.
 
-use super::node::{Blur, Node};
+use super::node::{Loss, Node};
 use super::plan::{Indices, Plan, cast, is_float_widening, known};
 use crate::expression::{BinaryOp, UnaryOp, Value};
 use crate::program::Program;
@@ -120,22 +120,22 @@ impl Allowed {
     }
 
     /// The errors that a kernel may give `factor`, or a product that it is part of.
-    pub fn blurs(&self, factor: &Value, reduced: &Indices) -> Vec<Blur> {
+    pub fn losses(&self, factor: &Value, reduced: &Indices) -> Vec<Loss> {
         if self.element.kind() < Kind::Float || self.leaves < 2 {
             return Vec::new();
         }
         let is_computed = !factor.nodes().iter().all(|node| matches!(node, Value::Read(_) | Value::Cast(..)));
         let roundings = [
-            self.tf32.then_some(Blur::Tf32),
-            (self.tf32 && self.has_partial_products).then_some(Blur::Tf32Product),
-            (self.leaves > 2).then_some(Blur::Temporary(self.element)),
-            self.temporaries.filter(|_| self.has_partial_products || is_computed).map(Blur::Temporary),
+            self.tf32.then_some(Loss::Tf32),
+            (self.tf32 && self.has_partial_products).then_some(Loss::Tf32Product),
+            (self.leaves > 2).then_some(Loss::Temporary(self.element)),
+            self.temporaries.filter(|_| self.has_partial_products || is_computed).map(Loss::Temporary),
         ];
         let types = factor.nodes().into_iter().map(Value::element).chain(self.temporaries);
         let flushed = types
             .filter(|element| element.kind() == Kind::Float && element.bytes() < 4)
             .map(|element| if self.fast && element != Element::BF16 { LEAST_HALF } else { f32::MIN_POSITIVE.into() });
         let each = roundings.into_iter().flatten().collect::<Vec<_>>().repeat(leaves(factor, reduced).len());
-        each.into_iter().chain(flushed.reduce(f64::max).map(Blur::Flush)).collect()
+        each.into_iter().chain(flushed.reduce(f64::max).map(Loss::Flush)).collect()
     }
 }

@@ -83,7 +83,7 @@ pub struct SplitK {
 /// How an operand reaches the instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Transport {
-    /// `tma`: the tensor copy engine fills shared memory.
+    /// `tma`: the tensor memory accelerator (TMA) fills shared memory.
     Tma,
     /// `async`: each thread starts copies from global to shared memory.
     Async,
@@ -100,7 +100,7 @@ pub enum StorePath {
     Direct,
     /// `staged`: through shared memory, and out in the result's own order.
     Staged,
-    /// `tma`: through shared memory and the tensor copy engine.
+    /// `tma`: through shared memory and TMA.
     Tma,
 }
 

@@ -75,6 +75,11 @@ fn completes(own: &Option<Instruction>, given: &Option<Instruction>) -> bool {
 }
 
 impl Schedule {
+    /// Its items for one kernel, without those that say what the kernels are.
+    pub fn without_fusion(&self) -> Schedule {
+        Schedule { include: Vec::new(), keep: Vec::new(), ..self.clone() }
+    }
+
     /// Spells out the counts of 1 that a complete schedule omits, along the indices that `given` names.
     fn with_ones(mut self, given: &Schedule) -> Schedule {
         let add = |own: &mut Named<u32>, given: &Named<u32>| {

@@ -180,3 +180,14 @@ impl Channel {
         self.published[1].teach(&mut knowledge.fenced);
     }
 }
+
+/// Hands out agents. Few kernels have many beyond their threads, which keeps clocks short.
+pub struct Agents(pub Agent);
+
+impl Agents {
+    /// The first event of a new agent.
+    pub fn fresh(&mut self) -> Event {
+        self.0 += 1;
+        Event { agent: self.0, time: 1 }
+    }
+}

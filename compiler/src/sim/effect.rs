@@ -114,7 +114,7 @@ pub enum Effect {
         pending: usize,
         accumulators: Vec<AccumulatorId>,
     },
-    MatrixFence(Vec<AccumulatorId>),
+    MmaFence(Vec<AccumulatorId>),
     ProxyFence,
     AwaitPreviousLaunch,
 }
@@ -122,9 +122,9 @@ pub enum Effect {
 /// Threads that meet.
 #[derive(Clone, Copy)]
 pub enum Group {
-    /// This many consecutive threads, starting at a multiple of that: a sub-group, or the issuers of an atom.
+    /// This many consecutive threads, starting at a multiple of that: a sub-group, or a warpgroup.
     Run(u32),
-    Team {
+    Named {
         id: Input,
         threads: u32,
     },

@@ -1,6 +1,6 @@
 //! What went wrong, and how it is told.
 
-use super::race::{Access, Kind};
+use super::access::{Access, Kind};
 use crate::kernel::{Kernel, Printer, Stmt};
 
 /// Something that a thread may not do. The scheduler adds which thread and statement that was.
@@ -48,8 +48,8 @@ impl Fault {
         lines.extend(culprit.map(|(thread, statement)| format!("  now: {}", reporter.threads(thread, 1, statement))));
         lines.extend(self.earlier.map(|earlier| {
             let action = match earlier.kind {
-                Kind::Read | Kind::EngineRead => "read",
-                Kind::Write | Kind::EngineWrite | Kind::Atomic => "write",
+                Kind::Read | Kind::AsyncRead => "read",
+                Kind::Write | Kind::AsyncWrite | Kind::Atomic => "write",
                 Kind::BarrierInit => "set-up",
                 Kind::BarrierUse => "arrival",
             };

@@ -1,8 +1,9 @@
 //! Global and shared memory, with the checks on each access.
 
+use super::access::Kind;
 use super::clock::PREVIOUS_LAUNCH;
 use super::fault::{Fault, Outcome, ensure};
-use super::race::{Actor, Kind, Shadow};
+use super::race::{Actor, Shadow};
 use crate::kernel::{Buffer, Kernel, ParamId, SharedBuffer, Stmt, SyncOp};
 use einsmith_runtime::{LaunchArg, ResolvedLaunch};
 use std::collections::BTreeMap;

@@ -5,22 +5,20 @@
 //! it with earlier ones by the vector clocks of `clock`. The simulator sees only what the hardware would: statements,
 //! descriptor bits and tensor maps, never the layouts that the compiler meant.
 
-mod barrier;
+mod access;
+mod atom;
 mod clock;
 mod effect;
 mod fault;
 mod jit;
-mod matrix;
 mod memory;
 mod queue;
 mod race;
 mod scheduler;
-mod tensor_copy;
 #[cfg(test)]
 mod tests;
-mod transfer;
 
-use crate::kernel::{Form, Kernel, Node, verify};
+use crate::kernel::{Kernel, Node, verify};
 use crate::target::{Backend, Target};
 use einsmith_runtime::fork::Mutex;
 use einsmith_runtime::{Device, DeviceError, DeviceInfo, LaunchArg, Module, Prepared, ResolvedLaunch, Stream};
@@ -119,7 +117,7 @@ unsafe impl Device for Simulator {
             }
             let kernel: Kernel = postcard::from_bytes(code)
                 .map_err(|_| "it is scalar code, which the simulator cannot run: use a real device, or the source")?;
-            verify(&kernel, self.target, Form::Thread)?;
+            verify(&kernel, self.target)?;
             Program::compile(kernel)
         };
         match compile() {
@@ -154,7 +152,8 @@ fn check_launch(kernel: &Kernel, launch: &ResolvedLaunch) -> Outcome {
     ensure!(args.len() == kernel.params.len(), "launched with {} arguments", args.len());
     for (arg, param) in args.iter().zip(&kernel.params) {
         if let LaunchArg::TensorMap(map) = arg {
-            tensor_copy::check_map(map).map_err(|fault| fault.at(format_args!("argument `{}`", param.name)))?;
+            scheduler::tensor_copy::check_map(map)
+                .map_err(|fault| fault.at(format_args!("argument `{}`", param.name)))?;
         }
     }
     kernel.exprs.ranges().try_for_each(|(node, range)| match *node {

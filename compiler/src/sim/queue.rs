@@ -3,11 +3,10 @@
 //! An operation moves its data at once, but its accesses bear a time that no thread knows of until a wait has
 //! observed it. Whatever could see the difference is then a race.
 
-use super::clock::{Agent, Event, Knowledge, Own};
+use super::access::Access;
+use super::clock::{Agent, Agents, Event, Knowledge, Own};
 use super::effect::AccumulatorId;
 use super::fault::{Fault, Outcome, ensure};
-use super::race::Access;
-use super::scheduler::Agents;
 use crate::kernel::Queue;
 use std::collections::VecDeque;
 
@@ -66,7 +65,7 @@ impl Queues {
         let own = match queue {
             Queue::Copies => Own::Copies,
             Queue::TensorStores => Own::TensorStores,
-            Queue::Matrix => Own::Matrix,
+            Queue::Mma => Own::Matrix,
         };
         knowledge.observe(own, Event { agent, time: state.observed });
         for id in accumulators {
@@ -90,7 +89,7 @@ impl Queues {
 
     /// The thread takes part in the matrix instruction `write`, which is in the queue of its group's first thread.
     pub fn join_multiply(&mut self, id: AccumulatorId, write: Access) -> Outcome {
-        let (state, accumulator) = (&mut self.states[Queue::Matrix as usize], &mut self.accumulators[id]);
+        let (state, accumulator) = (&mut self.states[Queue::Mma as usize], &mut self.accumulators[id]);
         ensure!(accumulator.fenced, "no matrix fence names the accumulators since their last other use");
         ensure!(
             state.closed + 1 == write.event.time,

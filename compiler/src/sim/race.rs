@@ -1,32 +1,9 @@
 //! Shadow memory: the last write to each byte and the reads since, against which each new access is checked.
 
-use super::clock::{Event, Knowledge};
+use super::access::{Access, Kind};
+use super::clock::Knowledge;
 use super::fault::{Fault, Outcome};
 use std::ops::Range;
-
-/// What an access does.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
-    Read,
-    Write,
-    Atomic,
-    /// By the copy engine or the matrix queue, which see ordinary writes only through a proxy fence.
-    EngineRead,
-    EngineWrite,
-    BarrierInit,
-    /// An arrival on, or a wait for, a barrier.
-    BarrierUse,
-}
-
-/// Who did something, and when it is complete.
-#[derive(Clone, Copy)]
-pub struct Access {
-    pub kind: Kind,
-    pub event: Event,
-    /// The thread's number in the launch.
-    pub thread: u32,
-    pub statement: u32,
-}
 
 /// An access that is being made.
 pub struct Actor<'a> {
@@ -35,12 +12,6 @@ pub struct Actor<'a> {
     pub knowledge: &'a Knowledge,
     /// The threads of its cluster. Nothing orders it with any others.
     pub cluster: Range<u32>,
-}
-
-impl Kind {
-    pub fn is_read(self) -> bool {
-        matches!(self, Kind::Read | Kind::EngineRead)
-    }
 }
 
 impl Actor<'_> {
@@ -53,7 +24,7 @@ impl Actor<'_> {
             (Kind::Atomic, Kind::Atomic) => return Ok(()),
             (Kind::BarrierInit, _) => "a barrier's memory is used for something else",
             _ if !self.follows(write) => "a race: nothing orders this access after an earlier write",
-            (Kind::Write, Kind::EngineRead) if !self.knowledge.fenced.knows(write.event) => {
+            (Kind::Write, Kind::AsyncRead) if !self.knowledge.fenced.knows(write.event) => {
                 "no proxy fence lies between a write and this asynchronous read"
             }
             _ => return Ok(()),

@@ -2,7 +2,7 @@
 
 use super::Argument::{self, A, Accumulator, B, Flag, Int};
 use super::atom::pairings;
-use super::{Backend, Family, Features, Fragment, KIB, Limits, MIB, MmaAtom, Speeds, Spelling, Target};
+use super::{Backend, Completion, Family, Features, Fragment, KIB, Limits, MIB, MmaAtom, Speeds, Spelling, Target};
 use crate::layout::Dim::{self, K, M, N, Reg, Thread};
 use crate::layout::Layout;
 use einsmith_runtime::Element::{
@@ -85,7 +85,7 @@ fn gfx1201() -> Target {
 }
 
 fn target(name: &'static str, wave: u32, limits: Limits, mma: Vec<MmaAtom>, speeds: Speeds) -> Target {
-    let features = Features { exp2: true, ..Features::default() };
+    let features = Features { exp2: true, hoists_reads: true, ..Features::default() };
     Target { name, backend: Backend::Amdgpu, wave, limits, features, mma, speeds }
 }
 
@@ -154,9 +154,11 @@ fn mfma_shapes(depth: u32, [a, b]: [Element; 2], rate: u32, spell: impl Fn(&str)
     let atom = |side: u32| {
         let (groups, held) = (64 / side, depth / 4);
         let k = groups * held;
-        let operand = |element, along: Dim| Fragment {
-            element,
-            layout: Layout::default().with(Thread, [(side, along, 1), (groups, K, held)]).with(Reg, [(held, K, 1)]),
+        let operand = |element, along: Dim| {
+            Fragment::in_registers(
+                element,
+                Layout::default().with(Thread, [(side, along, 1), (groups, K, held)]).with(Reg, [(held, K, 1)]),
+            )
         };
         let run = if a == F64 { 1 } else { 4 };
         let threads = Layout::default().with(Thread, [(side, N, 1), (groups, M, run)]);
@@ -169,7 +171,7 @@ fn mfma_shapes(depth: u32, [a, b]: [Element; 2], rate: u32, spell: impl Fn(&str)
             b: operand(b, N),
             spelling: spell(&format!("{}.{side}x{side}x{k}", acc.element)),
             acc,
-            reads_shared: false,
+            completion: Completion::InOrder,
             tf32: false,
             flushes: false,
             short_sum: None,
@@ -193,7 +195,7 @@ fn rdna_atoms(held: u32, half_rate: u32, integer_rate: u32) -> Vec<MmaAtom> {
 fn wmma(held: u32, [a, b]: [Element; 2], lane: Element, types: &str, rate: u32) -> MmaAtom {
     let operand = |element, along: Dim| {
         let threads = Layout::default().with(Thread, [(16, along, 1), (16 / held, K, held)]);
-        Fragment { element, layout: threads.replicated(Thread, held / 8).with(Reg, [(held, K, 1)]) }
+        Fragment::in_registers(element, threads.replicated(Thread, held / 8).with(Reg, [(held, K, 1)]))
     };
     let (half_step, reg_step) = if held == 16 { (1, 2) } else { (8, 1) };
     let threads = Layout::default().with(Thread, [(16, N, 1), (2, M, half_step)]);
@@ -211,7 +213,7 @@ fn wmma(held: u32, [a, b]: [Element; 2], lane: Element, types: &str, rate: u32) 
         a: operand(a, M),
         b: operand(b, N),
         acc,
-        reads_shared: false,
+        completion: Completion::InOrder,
         tf32: false,
         flushes: false,
         short_sum: None,

@@ -2,7 +2,6 @@
 
 use crate::layout::{Dim, Layout};
 use einsmith_runtime::Element;
-use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 /// The families that `instruction(…)` names.
@@ -31,8 +30,8 @@ pub struct MmaAtom {
     pub b: Fragment,
     /// The accumulator, over `M` and `N`.
     pub acc: Fragment,
-    /// Whether it reads `a` and `b` from shared memory and completes later, in the matrix queue.
-    pub reads_shared: bool,
+    /// How its threads learn that it has finished.
+    pub completion: Completion,
     /// Whether it ignores the low 13 bits of its `f32` inputs.
     pub tf32: bool,
     /// Whether it takes subnormal inputs for 0.
@@ -45,15 +44,35 @@ pub struct MmaAtom {
     pub spelling: Spelling,
 }
 
-/// The part of a matrix that each thread holds.
+/// One matrix of an instruction, and the part of it that each thread holds.
 ///
 /// In the kernel IR, elements narrower than 32 bits are packed into `I32` registers, low bits first.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Fragment {
     /// The type of the elements.
     pub element: Element,
+    /// Where the instruction finds the matrix.
+    pub home: OperandHome,
     /// From `Thread` and `Reg` (which counts elements) to the matrix. Empty for an operand in shared memory.
     pub layout: Layout,
+}
+
+/// Where a matrix instruction finds one of its matrices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum OperandHome {
+    /// In the registers of its threads, as `mma.sync`, MFMA and WMMA do.
+    Registers,
+    /// In swizzled shared memory, which a descriptor points to, as `wgmma` does.
+    Shared,
+}
+
+/// How the threads that issue a matrix instruction learn that it has finished.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Completion {
+    /// They need not: the next instruction sees its result.
+    InOrder,
+    /// It runs on beside them. They commit such instructions in groups, and wait for a group (`wgmma.wait_group`).
+    Groups,
 }
 
 /// An instruction's form in LLVM IR.
@@ -84,6 +103,21 @@ pub enum Argument {
 }
 
 impl MmaAtom {
+    /// `a` for 0, and `b` for 1.
+    pub fn operand(&self, position: usize) -> &Fragment {
+        [&self.a, &self.b][position]
+    }
+
+    /// Whether it finds either operand in shared memory.
+    pub fn has_shared_operand(&self) -> bool {
+        self.a.is_shared() || self.b.is_shared()
+    }
+
+    /// Whether its threads must wait for it before they use its result or change its operands.
+    pub fn is_async(&self) -> bool {
+        self.completion != Completion::InOrder
+    }
+
     /// This row, once its layouts are seen to hold each element of the three matrices.
     ///
     /// # Panics
@@ -93,15 +127,29 @@ impl MmaAtom {
         let acc = &self.acc;
         let fits = acc.covers(self.threads, [(Dim::M, m), (Dim::N, n)])
             && self.threads * acc.layout.size(Dim::Reg) == m * n
-            && (self.reads_shared
-                || self.a.covers(self.threads, [(Dim::M, m), (Dim::K, k)])
-                    && self.b.covers(self.threads, [(Dim::N, n), (Dim::K, k)]));
+            && (self.a.is_shared() || self.a.covers(self.threads, [(Dim::M, m), (Dim::K, k)]))
+            && (self.b.is_shared() || self.b.covers(self.threads, [(Dim::N, n), (Dim::K, k)]));
         assert!(fits, "the layouts of {:?} do not cover its tile", self.spelling);
         self
     }
 }
 
 impl Fragment {
+    /// A matrix that the threads hold in `layout`.
+    pub(super) fn in_registers(element: Element, layout: Layout) -> Fragment {
+        Fragment { element, home: OperandHome::Registers, layout }
+    }
+
+    /// A matrix that the instruction reads from shared memory.
+    pub(super) fn in_shared(element: Element) -> Fragment {
+        Fragment { element, home: OperandHome::Shared, layout: Layout::default() }
+    }
+
+    /// Whether the instruction reads it from shared memory.
+    pub fn is_shared(&self) -> bool {
+        self.home == OperandHome::Shared
+    }
+
     /// The accumulator for products of `input`, held in `layout`.
     pub(super) fn accumulator(input: Element, layout: Layout) -> Fragment {
         let element = match input {
@@ -109,20 +157,24 @@ impl Fragment {
             Element::I8 | Element::U8 => Element::I32,
             _ => Element::F32,
         };
-        Fragment { element, layout }
+        Fragment::in_registers(element, layout)
     }
 
     /// Whether the digits that reach each side count through it exactly, in whole registers of `threads` threads.
     fn covers(&self, threads: u32, sides: [(Dim, u32); 2]) -> bool {
         let digits = || self.layout.digits().map(|(digit, _)| digit);
-        let counts_through = |(side, extent): (Dim, u32)| {
-            let mut along = digits().filter(|digit| digit.to == Some(side)).sorted_by_key(|digit| digit.stride);
-            along.try_fold(1, |span, digit| (digit.stride == span).then_some(span * digit.size)) == Some(extent)
-        };
+        let counts_through = |(dim, extent)| self.layout.counts_through(dim) && self.layout.span(dim) == extent;
         self.layout.size(Dim::Thread) == threads
             && (self.layout.size(Dim::Reg) * self.element.bytes()).is_multiple_of(4)
             && digits().filter_map(|digit| digit.to).all(|to| sides.iter().any(|(side, _)| *side == to))
             && sides.into_iter().all(counts_through)
+    }
+}
+
+impl std::fmt::Display for MmaAtom {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let [m, n, k] = self.shape;
+        f.write_str(&format!("{:?}.m{m}n{n}k{k}.{}", self.family, self.a.element).to_lowercase())
     }
 }
 

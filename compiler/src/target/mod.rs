@@ -6,11 +6,14 @@ mod cpu;
 mod nvidia;
 mod simt;
 
-pub use atom::{Argument, Family, Fragment, MmaAtom, Spelling};
+pub use atom::{Argument, Completion, Family, Fragment, MmaAtom, OperandHome, Spelling};
 pub use cpu::Level;
 use einsmith_runtime::fork;
 pub(crate) use nvidia::oldest_ptx;
 use std::sync::LazyLock;
+
+/// The widest access of one thread, in bytes.
+pub const VECTOR_BYTES: u32 = 16;
 
 const KIB: u32 = 1 << 10;
 const MIB: u64 = 1 << 20;
@@ -101,11 +104,11 @@ pub struct Limits {
     pub cluster: u32,
     /// Banks of shared memory, each 4 bytes wide.
     pub banks: u32,
-    /// The threads, a bit for each, whose 16-byte reads the banks serve in their first turn.
+    /// The threads, a bit for each, whose 16-byte reads the banks serve in their first cycle.
     pub first_readers: u32,
 }
 
-/// The optional statements of the kernel IR that a target runs.
+/// The optional statements of the thread form that a target runs, and the habits of its code generator.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Features {
     /// `CopyAsync`.
@@ -115,8 +118,8 @@ pub struct Features {
     /// `StoreMatrices`.
     pub matrix_store: bool,
     /// `TensorLoad` and `TensorStore`.
-    pub tensor_copy: bool,
-    /// `Roles`, `Elect`, team barriers, and barriers in shared memory.
+    pub tma: bool,
+    /// `Roles`, `Elect`, named barriers, and barriers in shared memory.
     pub roles: bool,
     /// A role may set its own number of registers.
     pub role_registers: bool,
@@ -124,6 +127,8 @@ pub struct Features {
     pub overlapped_launch: bool,
     /// `Op::Exp2`.
     pub exp2: bool,
+    /// Its code generator may read several slices of operands before it multiplies one, even if they then spill.
+    pub hoists_reads: bool,
     /// It lacks `Floor`, `RoundEven` and `f16` conversions, and its `MulAdd` rounds twice.
     pub basic_floats: bool,
 }

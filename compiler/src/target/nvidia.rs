@@ -1,7 +1,7 @@
 //! NVIDIA GPUs. Rates are multiply-adds per cycle in one multiprocessor.
 
 use super::atom::pairings;
-use super::{Backend, Family, Features, Fragment, KIB, Limits, MIB, MmaAtom, Speeds, Spelling, Target};
+use super::{Backend, Completion, Family, Features, Fragment, KIB, Limits, MIB, MmaAtom, Speeds, Spelling, Target};
 use crate::layout::Dim::{self, K, M, N, Reg, Thread};
 use crate::layout::Layout;
 use einsmith_runtime::Element::{self, BF16, F8E4M3, F8E5M2, F16, F32, F64, I8, U8};
@@ -62,7 +62,7 @@ fn sm_90a() -> Target {
     let base = target("sm_90a", 80, Limits { cluster: 8, ..limits(2048, 228) }, mma, speeds);
     let features = Features {
         matrix_store: true,
-        tensor_copy: true,
+        tma: true,
         roles: true,
         role_registers: true,
         overlapped_launch: true,
@@ -166,7 +166,7 @@ fn mma_sync(shape @ [m, n, k]: [u32; 3], [a, b]: [Element; 2], rate: u32) -> Mma
     let operand = |element, side: Dim, extent: u32| {
         let threads = Layout::default().with(Thread, [(4, K, packed), (8, side, 1)]);
         let layout = threads.with(Reg, [(packed, K, 1), (extent / 8, side, 8), (k / (4 * packed), K, 4 * packed)]);
-        Fragment { element, layout }
+        Fragment::in_registers(element, layout)
     };
     let threads = Layout::default().with(Thread, [(4, N, 2), (8, M, 1)]);
     let acc = Fragment::accumulator(a, threads.with(Reg, [(2, N, 1), (m / 8, M, 8)]));
@@ -178,7 +178,7 @@ fn mma_sync(shape @ [m, n, k]: [u32; 3], [a, b]: [Element; 2], rate: u32) -> Mma
         a: operand(a, M, m),
         b: operand(b, N, n),
         acc,
-        reads_shared: false,
+        completion: Completion::InOrder,
         tf32: a == F32,
         flushes: false,
         short_sum: short_sum(a),
@@ -197,10 +197,10 @@ fn wgmma(n: u32, [a, b]: [Element; 2], rate: u32) -> MmaAtom {
         family: Family::Wgmma,
         shape: [64, n, k],
         threads: 128,
-        a: Fragment { element: a, layout: Layout::default() },
-        b: Fragment { element: b, layout: Layout::default() },
+        a: Fragment::in_shared(a),
+        b: Fragment::in_shared(b),
         acc,
-        reads_shared: true,
+        completion: Completion::Groups,
         tf32: a == F32,
         flushes: false,
         short_sum: short_sum(a),

@@ -31,7 +31,7 @@ impl From<Manifest> for manifest::Manifest {
             result_count: 1,
             equalities,
             subscript_bounds,
-            reaches: vec![],
+            subscript_ranges: vec![],
         };
         manifest::Manifest { target, signature, variants, definition }
     }

@@ -253,6 +253,9 @@ pub(super) struct Explain {
     pub(super) problem: ProblemOptions,
     #[command(flatten)]
     pub(super) schedule: ScheduleOption,
+    /// Print one JSON object in place of the text
+    #[arg(long)]
+    pub(super) json: bool,
 }
 
 #[derive(Args)]

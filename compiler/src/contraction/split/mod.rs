@@ -1,6 +1,6 @@
 //! From statements to contractions of one reduction each.
 //!
-//! Each reduction is first made flat: its body holds no other, and is a product of at most two sides. What that takes
+//! Each reduction is first made flat: its body holds no other, and is a product of at most two operands. What that takes
 //! out becomes an earlier contraction. Then the costliest reduction of the statement stays with the expression around
 //! it, and the rest become earlier contractions too.
 //!
@@ -10,8 +10,8 @@ mod factors;
 mod order;
 mod product;
 
-use super::{Contraction, Reduction, Sequence};
-use crate::expression::{Access, IndexId, ReduceOp, Subscript, Tensor, Value};
+use super::{Contraction, Reduction, Sequence, Store};
+use crate::expression::{Access, IndexId, LocalId, ReduceOp, Subscript, Tensor, Value};
 use crate::program::{Program, Statement};
 use einsmith_runtime::manifest::Storage;
 use einsmith_runtime::{Element, Problem};
@@ -19,6 +19,9 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 type Indices = BTreeSet<IndexId>;
+
+/// The only local of a contraction that has one reduction.
+const ACCUMULATOR: LocalId = LocalId(0);
 
 /// Splits `program` into contractions of one reduction each. The outcome is right for every problem, and cheap for this.
 pub fn split(program: &Program, problem: &Problem) -> Sequence {
@@ -118,23 +121,32 @@ impl Splitter<'_> {
             .filter(|reduction| reduction.free_indices() == *free)
             .max_by(|a, b| self.volume(reduced(a)).total_cmp(&self.volume(reduced(b))));
         let epilogue = value.rewrite(&mut |node| match node {
-            _ if fused.is_some_and(|fused| std::ptr::eq(fused, node)) => Some(Value::Reduced(node.element())),
+            _ if fused.is_some_and(|fused| std::ptr::eq(fused, node)) => {
+                Some(Value::Local(node.element(), ACCUMULATOR))
+            }
             Value::Reduce(..) => Some(self.store(node.clone(), node.element())),
             _ => None,
         });
         let order: Vec<IndexId> = free.iter().chain(fused.map_or(&[][..], reduced)).copied().collect();
         let position: HashMap<IndexId, IndexId> = order.iter().enumerate().map(|(new, &old)| (old, new)).collect();
         let renumber = |value: &Value| value.substitute(&|index| Subscript::Index(position[&index]));
-        self.sequence.contractions.push(Contraction {
-            indices: order.iter().map(|&index| self.statement.indices[index].clone()).collect(),
-            result: Access::plain(tensor, 0..free.len()),
-            reduction: match fused {
-                Some(Value::Reduce(op, _, body)) => Some(Reduction { op: *op, body: renumber(body) }),
-                _ => None,
-            },
-            epilogue: renumber(&epilogue),
-            precision: self.program.precision,
-        });
+        let (mut locals, mut reductions) = (Vec::new(), Vec::new());
+        if let Some(Value::Reduce(op, _, term)) = fused {
+            let over = (free.len()..order.len()).collect();
+            locals.push(format!("{}_{op}", tensor.name));
+            reductions.push(Reduction { into: ACCUMULATOR, op: *op, over, term: renumber(term) });
+        }
+        let indices = order.iter().map(|&index| self.statement.indices[index].clone()).collect();
+        let store = Store { to: Access::plain(tensor, 0..free.len()), value: renumber(&epilogue) };
+        let precision = self.program.precision;
+        self.sequence.contractions.push(Contraction::new(
+            indices,
+            free.len(),
+            locals,
+            &reductions,
+            vec![store],
+            precision,
+        ));
     }
 }
 

@@ -1,4 +1,4 @@
-//! A sum of products, as a series of sums over two sides each.
+//! A sum of products, as a series of sums over two operands each.
 
 use super::factors::{Factors, times};
 use super::{Indices, Splitter, order, reduce};
@@ -10,17 +10,17 @@ use std::collections::HashMap;
 const OVERHEAD: f64 = 4096.0;
 
 /// A factor, or several that are multiplied as they are loaded.
-struct Side {
+struct Operand {
     value: Value,
     indices: Indices,
 }
 
-impl Side {
-    fn new(value: Value) -> Side {
-        Side { indices: value.indices(), value }
+impl Operand {
+    fn new(value: Value) -> Operand {
+        Operand { indices: value.indices(), value }
     }
 
-    fn times(self, other: Side) -> Value {
+    fn times(self, other: Operand) -> Value {
         let op = times(self.value.element());
         self.value.binary(op, other.value)
     }
@@ -44,99 +44,102 @@ impl Splitter<'_> {
         if factors.varying.is_empty() || gains_nothing {
             return reduce(op, reduced, self.store_reductions(term));
         }
-        let sides = factors.varying.iter().map(|factor| Side::new(self.store_reductions(factor))).collect();
-        let sides = self.absorb_scales(sides);
+        let operands = factors.varying.iter().map(|factor| Operand::new(self.store_reductions(factor))).collect();
+        let operands = self.absorb_scales(operands);
         let stored = self.sequence.temporaries.len();
-        let sum = self.contract(op, reduced.clone(), sides);
+        let sum = self.contract(op, reduced.clone(), operands);
         factors.around(sum, self.sequence.temporaries.len() > stored, &self.statement.indices)
     }
 
     /// Joins each factor to the smallest one that has all its indices, until only two are left.
-    fn absorb_scales(&self, sides: Vec<Side>) -> Vec<Side> {
-        let volumes: Vec<f64> = sides.iter().map(|side| self.volume(&side.indices)).collect();
-        let mut smallest_first: Vec<usize> = (0..sides.len()).rev().collect();
+    fn absorb_scales(&self, operands: Vec<Operand>) -> Vec<Operand> {
+        let volumes: Vec<f64> = operands.iter().map(|operand| self.volume(&operand.indices)).collect();
+        let mut smallest_first: Vec<usize> = (0..operands.len()).rev().collect();
         smallest_first.sort_by(|&a, &b| {
-            volumes[a].total_cmp(&volumes[b]).then(sides[a].indices.len().cmp(&sides[b].indices.len()))
+            volumes[a].total_cmp(&volumes[b]).then(operands[a].indices.len().cmp(&operands[b].indices.len()))
         });
-        let mut left = sides.len();
-        let mut sides: Vec<Option<Side>> = sides.into_iter().map(Some).collect();
+        let mut left = operands.len();
+        let mut operands: Vec<Option<Operand>> = operands.into_iter().map(Some).collect();
         for (rank, &scale) in smallest_first.iter().enumerate() {
-            let covers = |host: &&usize| match (&sides[**host], &sides[scale]) {
+            let covers = |host: &&usize| match (&operands[**host], &operands[scale]) {
                 (Some(host), Some(scale)) => host.indices.is_superset(&scale.indices),
                 _ => false,
             };
             if left > 2
                 && let Some(&host) = smallest_first[rank + 1..].iter().find(covers)
-                && let (Some(large), Some(small)) = (sides[host].take(), sides[scale].take())
+                && let (Some(large), Some(small)) = (operands[host].take(), operands[scale].take())
             {
-                sides[host] = Some(Side { indices: large.indices.clone(), value: large.times(small) });
+                operands[host] = Some(Operand { indices: large.indices.clone(), value: large.times(small) });
                 left -= 1;
             }
         }
-        sides.into_iter().flatten().collect()
+        operands.into_iter().flatten().collect()
     }
 
-    /// Multiplies `sides` two at a time in a cheap order, and sums each index as soon as no other side has it.
-    fn contract(&mut self, op: ReduceOp, mut reduced: Indices, sides: Vec<Side>) -> Value {
-        let tensors: Vec<Indices> = sides.iter().map(|side| side.indices.clone()).collect();
+    /// Multiplies `operands` two at a time in a cheap order, and sums each index as soon as no other operand has it.
+    fn contract(&mut self, op: ReduceOp, mut reduced: Indices, operands: Vec<Operand>) -> Value {
+        let tensors: Vec<Indices> = operands.iter().map(|operand| operand.indices.clone()).collect();
         let mut holders: HashMap<IndexId, usize> = HashMap::new();
         tensors.iter().flatten().for_each(|&index| *holders.entry(index).or_default() += 1);
         let steps = order::steps(&tensors, &reduced, &self.extents);
-        let mut sides: Vec<Option<Side>> = sides.into_iter().map(Some).collect();
-        let take =
-            |sides: &mut Vec<Option<Side>>, position: usize| sides[position].take().expect("a side is used once");
-        let Some((last, earlier)) = steps.split_last() else { return reduce(op, reduced, take(&mut sides, 0).value) };
+        let mut operands: Vec<Option<Operand>> = operands.into_iter().map(Some).collect();
+        let take = |operands: &mut Vec<Option<Operand>>, position: usize| {
+            operands[position].take().expect("an operand is used once")
+        };
+        let Some((last, earlier)) = steps.split_last() else {
+            return reduce(op, reduced, take(&mut operands, 0).value);
+        };
         for step in earlier {
-            let [a, b] = step.map(|position| take(&mut sides, position));
+            let [a, b] = step.map(|position| take(&mut operands, position));
             a.indices.intersection(&b.indices).for_each(|index| _ = holders.entry(*index).and_modify(|n| *n -= 1));
             let finished =
                 a.indices.union(&b.indices).copied().filter(|index| holders[index] == 1 && reduced.remove(index));
             let product = self.pair(op, finished.collect(), a, b);
-            sides.push(Some(self.partial_product(product)));
+            operands.push(Some(self.partial_product(product)));
         }
-        let [a, b] = last.map(|position| take(&mut sides, position));
+        let [a, b] = last.map(|position| take(&mut operands, position));
         self.pair(op, reduced, a, b)
     }
 
     /// `op[reduced](a * b)`.
-    fn pair(&mut self, op: ReduceOp, mut reduced: Indices, a: Side, b: Side) -> Value {
+    fn pair(&mut self, op: ReduceOp, mut reduced: Indices, a: Operand, b: Operand) -> Value {
         let a = self.sum_alone(op, &mut reduced, a, &b.indices);
         let b = self.sum_alone(op, &mut reduced, b, &a.indices);
         let is_matrix_product = !a.indices.is_subset(&b.indices) && !b.indices.is_subset(&a.indices);
-        let fits = |element: &Element| [&a, &b].iter().all(|side| fits_in(&side.value, *element));
+        let fits = |element: &Element| [&a, &b].iter().all(|operand| fits_in(&operand.value, *element));
         let narrow = [Element::F16, Element::BF16].into_iter().find(fits).or(self.temporary_type(a.value.element()));
-        let [a, b] = [a, b].map(|side| match narrow {
-            // The cast is what lets a computed side reach a narrow matrix instruction.
-            Some(narrow) if is_matrix_product && is_computed(&side.value) => {
-                let wide = side.value.element();
-                Side { value: side.value.cast(narrow).cast(wide), ..side }
+        let [a, b] = [a, b].map(|operand| match narrow {
+            // The cast is what lets a computed operand reach a narrow matrix instruction.
+            Some(narrow) if is_matrix_product && is_computed(&operand.value) => {
+                let wide = operand.value.element();
+                Operand { value: operand.value.cast(narrow).cast(wide), ..operand }
             }
-            _ => side,
+            _ => operand,
         });
         reduce(op, reduced, a.times(b))
     }
 
-    /// Sums `side` first over the indices of `reduced` that the `other` side lacks, if that is cheaper.
-    fn sum_alone(&mut self, op: ReduceOp, reduced: &mut Indices, side: Side, other: &Indices) -> Side {
-        let own: Indices = side.indices.difference(other).copied().filter(|index| reduced.contains(index)).collect();
-        let together = self.volume(side.indices.union(other));
-        let apart = OVERHEAD + self.volume(&side.indices) + together / self.volume(&own);
+    /// Sums `operand` first over the indices of `reduced` that the `other` operand lacks, if that is cheaper.
+    fn sum_alone(&mut self, op: ReduceOp, reduced: &mut Indices, operand: Operand, other: &Indices) -> Operand {
+        let own: Indices = operand.indices.difference(other).copied().filter(|index| reduced.contains(index)).collect();
+        let together = self.volume(operand.indices.union(other));
+        let apart = OVERHEAD + self.volume(&operand.indices) + together / self.volume(&own);
         if own.is_empty() || apart >= together {
-            return side;
+            return operand;
         }
         reduced.retain(|index| !own.contains(index));
         // It stays wide, since whether it is stored at all depends on the sizes.
-        let element = side.value.element();
-        let sum = match side.value {
-            Value::Bracket(_) => self.sum_of_products(op, own, &side.value),
+        let element = operand.value.element();
+        let sum = match operand.value {
+            Value::Bracket(_) => self.sum_of_products(op, own, &operand.value),
             value => reduce(op, own, value),
         };
-        Side::new(self.store(sum, element))
+        Operand::new(self.store(sum, element))
     }
 
-    fn partial_product(&mut self, value: Value) -> Side {
+    fn partial_product(&mut self, value: Value) -> Operand {
         let element = self.temporary_type(value.element()).unwrap_or(value.element());
-        Side::new(self.store(value, element))
+        Operand::new(self.store(value, element))
     }
 
     /// The type that the program allows in place of `wide`.

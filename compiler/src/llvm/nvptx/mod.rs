@@ -119,7 +119,7 @@ impl Dialect for Nvptx<'_> {
     }
 }
 
-/// Without `grid_constant` the copy engine would be given the address of a copy in local memory.
+/// Without `grid_constant` TMA would be given the address of a copy in local memory.
 fn pass_tensor_map<'c>(ir: &Ir<'c>, function: FunctionValue<'c>, position: u32) {
     let (context, kind) = (ir.context, Attribute::get_named_enum_kind_id);
     for attribute in [

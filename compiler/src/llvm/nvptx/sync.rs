@@ -7,7 +7,7 @@ use crate::llvm::Walker;
 pub fn write(walker: &mut Walker, op: &SyncOp) {
     // Accumulators pass through a fence or a wait, or LLVM could move their uses to the wrong side of it.
     let pinned: &[Slot] = match op {
-        SyncOp::WaitGroups { regs, .. } | SyncOp::MatrixFence { regs } => regs,
+        SyncOp::WaitGroups { regs, .. } | SyncOp::MmaFence { regs } => regs,
         _ => &[],
     };
     let mut ptx = Ptx::default();
@@ -20,7 +20,7 @@ fn spell<'c>(ptx: &mut Ptx<'c>, walker: &mut Walker<'_, 'c>, op: &SyncOp) -> Str
     let mut barrier = |at| ptx.place(walker.integers.place(at));
     match *op {
         SyncOp::Barrier => "bar.sync 0;".into(),
-        SyncOp::TeamBarrier { id, threads } => format!("bar.sync {}, {threads};", ptx.integer(walker, id)),
+        SyncOp::NamedBarrier { id, threads } => format!("bar.sync {}, {threads};", ptx.integer(walker, id)),
         SyncOp::WaveBarrier => "bar.warp.sync -1;".into(),
         SyncOp::ClusterBarrier => "barrier.cluster.arrive; barrier.cluster.wait;".into(),
         SyncOp::InitBarrier { at, count } => format!("mbarrier.init.shared::cta.b64 {}, {count};", barrier(at)),
@@ -42,13 +42,13 @@ fn spell<'c>(ptx: &mut Ptx<'c>, walker: &mut Walker<'_, 'c>, op: &SyncOp) -> Str
         }
         SyncOp::Commit(Queue::Copies) => "cp.async.commit_group;".into(),
         SyncOp::Commit(Queue::TensorStores) => "cp.async.bulk.commit_group;".into(),
-        SyncOp::Commit(Queue::Matrix) => "wgmma.commit_group.sync.aligned;".into(),
+        SyncOp::Commit(Queue::Mma) => "wgmma.commit_group.sync.aligned;".into(),
         SyncOp::WaitGroups { queue, pending, .. } => match queue {
             Queue::Copies => format!("cp.async.wait_group {pending};"),
             Queue::TensorStores => format!("cp.async.bulk.wait_group.read {pending};"),
-            Queue::Matrix => format!("wgmma.wait_group.sync.aligned {pending};"),
+            Queue::Mma => format!("wgmma.wait_group.sync.aligned {pending};"),
         },
-        SyncOp::MatrixFence { .. } => "wgmma.fence.sync.aligned;".into(),
+        SyncOp::MmaFence { .. } => "wgmma.fence.sync.aligned;".into(),
         SyncOp::ProxyFence => "fence.proxy.async.shared::cta;".into(),
         SyncOp::AwaitPreviousLaunch => "griddepcontrol.wait;".into(),
         SyncOp::AllowNextLaunch => "griddepcontrol.launch_dependents;".into(),

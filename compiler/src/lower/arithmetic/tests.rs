@@ -2,7 +2,7 @@
 
 use super::{Arithmetic, Val, memory_type};
 use crate::expression::{BinaryOp, UnaryOp};
-use crate::kernel::{Buffer, Builder, Form, Operand, Stmt, Type, verify};
+use crate::kernel::{Buffer, Builder, Operand, Stmt, Type, verify};
 use crate::target::{Backend, Target};
 use crate::{llvm, sim};
 use einsmith_runtime::manifest::{Arg, Storage};
@@ -72,7 +72,7 @@ fn apply(
 
 fn launch(target: &'static Target, builder: Builder, memory: &mut [u8]) {
     let kernel = builder.finish();
-    verify(&kernel, target, Form::Thread).unwrap();
+    verify(&kernel, target).unwrap();
     let (device, code): (Box<dyn Device>, _) = match target.backend {
         Backend::Host => {
             (Box::new(Cpu::new(Some(1)).unwrap()), llvm::emit(&kernel, target, llvm::Format::Object).unwrap())

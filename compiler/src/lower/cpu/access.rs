@@ -171,15 +171,15 @@ impl<'b> Task<'b> {
 
     /// A load from an address that is only known to be that of an element.
     pub fn load(&self, to: Vec<Slot>, from: Address, mask: Int) -> Stmt {
-        Stmt::Load { align: self.machine_of(to[0].into()).bytes(), to, from, mask: mask.expr, apart: false }
+        Stmt::Load { align: self.scalar_type(to[0].into()).bytes(), to, from, mask: mask.expr, apart: false }
     }
 
     /// The reverse of [`Task::load`].
     pub fn store(&self, values: Vec<Operand>, to: Address, mask: Int) -> Stmt {
-        Stmt::Store { align: self.machine_of(values[0]).bytes(), values, to, mask: mask.expr }
+        Stmt::Store { align: self.scalar_type(values[0]).bytes(), values, to, mask: mask.expr }
     }
 
-    fn machine_of(&self, operand: Operand) -> ScalarType {
+    fn scalar_type(&self, operand: Operand) -> ScalarType {
         self.b.type_of(operand).scalar
     }
 }

@@ -6,8 +6,8 @@ use super::region::{Cut, Region};
 use crate::expression::Value;
 use crate::kernel::{Address, Buffer, Int, Op, Operand, Permutation, Type};
 use crate::lower::arithmetic::{Val, memory_type};
-use crate::lower::is_long;
-use crate::plan::cpu::{Panels, Sweep};
+use crate::lower::expression::is_long;
+use crate::tile::cpu::{Panels, Sweep};
 
 /// Panels in scratch memory, and the position of their first element.
 pub struct Scratch<'b> {
@@ -56,7 +56,7 @@ impl<'b> Task<'b> {
             }
             _ => Cut::new(index, 1),
         };
-        let compute = |place: &Place<'b>| self.arithmetic(width).to_memory(self.evaluate(value, place, None));
+        let compute = |place: &Place<'b>| self.arithmetic(width).to_memory(self.evaluate(value, place, &[]));
         region.walk(&sweep.order.iter().map(cut).collect::<Vec<_>>(), &|piece| {
             let place = |at, index| Place::new(at, index, width, |index| piece.spans[index].size);
             let first = place(piece.start(), sweep.along);

@@ -5,45 +5,35 @@ use super::access::Place;
 use crate::expression::{BinaryOp, Subscript, Value};
 use crate::kernel::{Op, Operand, Type};
 use crate::lower::arithmetic::{Val, register_type};
-use crate::lower::is_long;
+use crate::lower::expression::{Evaluation, Locals, is_long};
 use crate::range::Range;
 use einsmith_runtime::{Element, Number};
 
 impl<'b> Task<'b> {
-    /// `value` at `place`, with `reduced` for [`Value::Reduced`].
-    pub fn evaluate(&self, value: &Value, place: &Place<'b>, reduced: Option<Val>) -> Val {
+    /// `value` at `place`.
+    pub fn evaluate(&self, value: &Value, place: &Place<'b>, locals: &Locals) -> Val {
         match place.run {
-            Some(run) if is_long(value) => self.evaluate_long(value, place, run, reduced),
-            _ => self.walk(value, place, reduced),
+            Some(run) if is_long(value) => self.evaluate_long(value, place, run, locals),
+            _ => self.walk(value, place, locals),
         }
     }
 
     /// As [`Task::evaluate`], one operation after another.
-    pub fn walk(&self, value: &Value, place: &Place<'b>, reduced: Option<Val>) -> Val {
-        let arithmetic = self.arithmetic(place.width());
-        let inner = |operand: &Value| self.walk(operand, place, reduced);
-        match value {
-            Value::Const(element, number) => arithmetic.constant(*element, *number),
-            Value::Scalar(element, parameter) => {
-                arithmetic.scalar(&self.nest.setting.signature.parameters[*parameter].name, *element, *parameter)
-            }
-            Value::Integer(element, subscript) => self.integer(*element, subscript, place),
-            Value::Read(access) => self.read(access, place),
-            Value::Cast(element, a) => arithmetic.cast(inner(a), *element),
-            Value::Bracket(a) => inner(a),
-            Value::Unary(op, a) => arithmetic.unary(*op, inner(a)),
-            Value::Binary(op, a, b) => arithmetic.binary(*op, inner(a), inner(b)),
-            Value::Select(condition, a, b) => arithmetic.select(inner(condition).re, inner(a), inner(b)),
+    pub fn walk(&self, value: &Value, place: &Place<'b>, locals: &Locals) -> Val {
+        let math = self.arithmetic(place.width());
+        let leaf = |node: &Value, locals: &Locals| match node {
+            Value::Integer(element, subscript) => Some(self.integer(*element, subscript, place)),
+            Value::Read(access) => Some(self.read(access, place)),
             Value::UnlessZero(scalar, product) => {
-                let result = self.variable("", arithmetic.constant(value.element(), Number::Integer(0)));
-                let scalar = self.evaluate(scalar, &Place { at: Vec::new(), run: None }, None);
+                let result = self.variable("", math.constant(node.element(), Number::Integer(0)));
+                let scalar = self.evaluate(scalar, &Place { at: Vec::new(), run: None }, &[]);
                 let is_zero = self.b.bind_operand("is_zero", self.arithmetic(1).is_zero(scalar), Range::between(0, 1));
-                self.b.when(is_zero.equals(0), || self.set(result, inner(product)));
-                result
+                self.b.when(is_zero.equals(0), || self.set(result, self.walk(product, place, locals)));
+                Some(result)
             }
-            Value::Reduced(_) => reduced.expect("an epilogue or a term is given what was reduced"),
-            Value::Reduce(..) => unreachable!("a contraction holds no inner reduction"),
-        }
+            _ => None,
+        };
+        Evaluation { math, signature: &self.form.signature, leaf: &leaf }.of(value, locals)
     }
 
     fn integer(&self, element: Element, subscript: &Subscript, place: &Place<'b>) -> Val {

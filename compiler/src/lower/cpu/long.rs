@@ -8,23 +8,24 @@ use super::access::{Place, Run};
 use crate::expression::{Subscript, Value};
 use crate::kernel::{Comparison, Int, Op, ScalarType, Type};
 use crate::lower::arithmetic::Val;
+use crate::lower::expression::Locals;
 use einsmith_runtime::Number;
 use indexmap::{IndexMap, IndexSet};
 use itertools::{Itertools, iproduct};
 
 impl<'b> Task<'b> {
     /// As [`Task::evaluate`], for the `run` of `place`.
-    pub fn evaluate_long(&self, value: &Value, place: &Place<'b>, run: Run<'b>, reduced: Option<Val>) -> Val {
+    pub fn evaluate_long(&self, value: &Value, place: &Place<'b>, run: Run<'b>, locals: &Locals) -> Val {
         let (b, arithmetic) = (self.b, self.arithmetic(run.width));
         let result = self.variable("", arithmetic.constant(value.element(), Number::Integer(0)));
         let together = || {
             let run = Some(Run { left: b.int(run.width), is_checked: true, ..run });
-            self.set(result, self.walk(value, &Place { at: place.at.clone(), run }, reduced));
+            self.set(result, self.walk(value, &Place { at: place.at.clone(), run }, locals));
         };
         let lanes = |scalar| Type { scalar, lanes: run.width };
         let one = |lane: Int<'b>| {
-            let own = reduced.map(|reduced| self.lane_of(reduced, run, lane));
-            let scalar = self.walk(value, &Place { at: place.moved(run.index, lane), run: None }, own);
+            let own = locals.iter().map(|&(local, vector)| (local, self.lane_of(vector, run, lane))).collect_vec();
+            let scalar = self.walk(value, &Place { at: place.moved(run.index, lane), run: None }, &own);
             let numbers = (0..run.width).map(|number| b.int(number).operand(ScalarType::I32)).collect_vec();
             let both = [
                 b.compute(Op::Join, lanes(ScalarType::I32), &numbers),
@@ -50,7 +51,7 @@ impl<'b> Task<'b> {
     ///
     /// Of the coordinates that differ only by a constant, the least and the greatest stand for all.
     fn reads_whole_vectors(&self, value: &Value, place: &Place<'b>, run: Run<'b>) -> Int<'b> {
-        let (b, mut conditions, mut reaches) = (self.b, IndexSet::new(), IndexMap::new());
+        let (b, mut conditions, mut ranges) = (self.b, IndexSet::new(), IndexMap::new());
         let ends = [0, run.width - 1].map(|by| place.moved(run.index, b.int(by)));
         for access in value.reads() {
             if !access.subscripts.iter().any(|subscript| subscript.uses(run.index)) {
@@ -62,11 +63,11 @@ impl<'b> Task<'b> {
                 iproduct!(axes.filter(|axis| !matches!(axis.0, Subscript::Index(_))), &ends)
             {
                 let (varying, constant) = self.addressing.subscript(subscript, at).split_constant();
-                let (least, greatest) = reaches.entry((varying, extent)).or_insert((constant, constant));
+                let (least, greatest) = ranges.entry((varying, extent)).or_insert((constant, constant));
                 (*least, *greatest) = (constant.min(*least), constant.max(*greatest));
             }
         }
-        let inside = reaches.into_iter().map(|((varying, extent), (least, greatest))| {
+        let inside = ranges.into_iter().map(|((varying, extent), (least, greatest))| {
             let varying = varying.map_or(b.int(0), |varying| b.wrap(varying));
             (varying + least).ge(0) & (varying + greatest).lt(self.addressing.host(extent))
         });

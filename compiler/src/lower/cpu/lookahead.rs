@@ -4,8 +4,8 @@ use super::Task;
 use super::copy::Scratch;
 use super::region::{Region, cuts};
 use crate::kernel::{Address, Int, Op, ScalarType, Slot, Stmt};
-use crate::plan::cpu::{CACHE_LINE, Horizon, Source, Stream};
 use crate::range::Range;
+use crate::tile::cpu::{CACHE_LINE, Horizon, Source, Stream};
 
 /// How far ahead of its loads the micro-kernel asks for a packed panel, in bytes.
 const PANEL_DISTANCE: i64 = 768;
@@ -45,10 +45,10 @@ impl<'b> Task<'b> {
         first: Int<'b>,
         [is_last, next_is_last]: [Int<'b>; 2],
     ) -> Outlook<'b> {
-        let (plan, sides) = (self.plan, &self.plan.blocking.tile);
-        let first_block = self.piece(tile, &plan.reduced_order, first).start();
-        let (next_task, _) = everything.successor(&cuts(&plan.task_order, sides), first_block);
-        let (in_task, _) = tile.successor(&cuts(&plan.reduced_order, sides), block.start());
+        let (loops, sides) = (self.loops, &self.loops.blocking.tile);
+        let first_block = self.piece(tile, &loops.reduced_order, first).start();
+        let (next_task, _) = everything.successor(&cuts(&loops.task_order, sides), first_block);
+        let (in_task, _) = tile.successor(&cuts(&loops.reduced_order, sides), block.start());
         let next = either(is_last, &next_task, &in_task);
         let cursors = self.streams().filter(|stream| stream.horizon == Horizon::Block);
         Outlook {
@@ -67,7 +67,7 @@ impl<'b> Task<'b> {
         strip: &Region<'b>,
         sums: &Scratch<'b>,
     ) -> Vec<Cursor<'b>> {
-        let (in_block, ends_block) = block.successor(&cuts(&self.plan.row_order, &self.plan.strip), strip.start());
+        let (in_block, ends_block) = block.successor(&cuts(&self.loops.row_order, &self.loops.strip), strip.start());
         let (next, always) = (either(ends_block, &outlook.next, &in_block), self.b.int(1));
         let start = |stream: &'b Stream| match (&stream.source, stream.horizon) {
             (_, Horizon::Block) => None,
@@ -87,7 +87,7 @@ impl<'b> Task<'b> {
     }
 
     fn streams(&self) -> impl Iterator<Item = &'b Stream> + use<'b> {
-        self.plan.lookahead.iter().flat_map(|lookahead| &lookahead.streams)
+        self.loops.lookahead.iter().flat_map(|lookahead| &lookahead.streams)
     }
 
     /// A pass from `origin` on, which fetches nothing unless `wanted` holds.

@@ -1,16 +1,16 @@
-//! From a CPU plan to kernels in thread form. A work-group is a task of one thread, which computes one tile:
+//! From a [`TaskKernel`] to the thread form. A work-group is a task of one thread, which computes one tile:
 //!
 //! ```text
 //! for each block of the reduction:
-//!     pack the column side                     stays in the second cache
+//!     pack the column operand                  stays in the second cache
 //!     for each strip of rows:
-//!         pack the row side
+//!         pack the row operand
 //!         for each register tile in the strip:
 //!             micro-kernel, which prefetches the next strip and block
 //!             after the last block, the epilogue
 //! ```
 //!
-//! Either side may be read where it lies instead. A statement with no reduction is one sweep over the tile.
+//! Either operand may be read where it lies instead. A statement with no reduction is one sweep over the tile.
 
 mod access;
 mod copy;
@@ -19,17 +19,15 @@ mod long;
 mod lookahead;
 mod micro;
 mod region;
-mod runs;
 
 use super::address::Addressing;
 use super::arithmetic::Arithmetic;
-use crate::expression::IndexId;
-use crate::kernel::{Buffer, Builder, Int, Kernel, Op, Operand, ScalarType};
+use crate::expression::{IndexId, tile_count};
+use crate::kernel::{Buffer, Builder, Int, Kernel, Op, Operand, ScalarType, VerifyError, verify};
 use crate::layout::Dim;
-use crate::plan::cpu::{CACHE_LINE, CpuPlan, Panels, Sweep};
-use crate::plan::nest::Nest;
 use crate::range::Range;
 use crate::target::Level;
+use crate::tile::cpu::{CACHE_LINE, Panels, Sweep, TaskKernel, TaskLoops};
 use access::{Caching, Place};
 use copy::Scratch;
 use einsmith_runtime::manifest::Arg;
@@ -37,21 +35,20 @@ use itertools::Itertools;
 use micro::Block;
 use region::{Region, Span, cuts};
 
-/// The kernels of `plan`, in the order of their launches.
-pub fn lower(plan: &CpuPlan, name: &str) -> Vec<Kernel> {
-    let nest = &plan.nest;
-    let b = Builder::new(name, nest.tiles(nest.free(), &plan.blocking.tile), 1, 1);
+/// The thread form of `form`, verified.
+pub fn lower(form: &TaskKernel) -> Result<Kernel, VerifyError> {
+    let loops = &form.loops;
+    let b = Builder::new(&form.name, tile_count(&form.indices, form.free(), &loops.blocking.tile), 1, 1);
     let allocate = |name: &str, panels: &Panels| b.shared(name, panels.bytes() as u32, CACHE_LINE);
-    let sides = plan.operands.iter().zip(&nest.product.sides);
     let task = Task {
         b: &b,
-        plan,
-        nest,
-        level: plan.level(),
-        addressing: Addressing { b: &b, setting: &nest.setting },
-        packed: sides.map(|(operand, side)| Some(allocate(&side.name, &operand.packing.as_ref()?.1))).collect(),
-        sums: plan.sums.as_ref().map(|panels| allocate("sums", panels)),
-        remainders: plan.remainders().map(|panels| allocate("remainders", panels)),
+        loops,
+        form,
+        level: form.target.level().expect("only a CPU runs tasks"),
+        addressing: Addressing { b: &b, signature: &form.signature, facts: &form.facts },
+        packed: loops.operands.iter().map(|feed| Some(allocate(&feed.name, &feed.packing.as_ref()?.1))).collect(),
+        sums: loops.sums.as_ref().map(|panels| allocate("sums", panels)),
+        remainders: loops.remainders().map(|panels| allocate("remainders", panels)),
     };
     task.run();
     let mut kernel = b.finish();
@@ -60,15 +57,14 @@ pub fn lower(plan: &CpuPlan, name: &str) -> Vec<Kernel> {
         buffer.offset = end;
         end += buffer.bytes.next_multiple_of(CACHE_LINE);
     }
-    let join = plan.join.iter().flat_map(|join| lower(join, &format!("{name}_join")));
-    std::iter::once(kernel).chain(join).collect()
+    verify(&kernel, form.target).map(|()| kernel)
 }
 
 /// Writes what one task does.
 struct Task<'b> {
     b: &'b Builder,
-    plan: &'b CpuPlan,
-    nest: &'b Nest,
+    loops: &'b TaskLoops,
+    form: &'b TaskKernel,
     level: &'static Level,
     addressing: Addressing<'b>,
     packed: Vec<Option<Buffer>>,
@@ -78,15 +74,15 @@ struct Task<'b> {
 
 impl<'b> Task<'b> {
     fn arithmetic(&self, lanes: u32) -> Arithmetic<'b> {
-        Arithmetic::new(self.b, self.nest.setting.target, lanes)
+        Arithmetic::new(self.b, self.form.target, lanes)
     }
 
     fn width(&self) -> u32 {
-        self.plan.blocking.width
+        self.loops.blocking.width
     }
 
     fn sums(&self) -> &'b Panels {
-        self.plan.sums.as_ref().expect("a reduction has accumulators")
+        self.loops.sums.as_ref().expect("a reduction has accumulators")
     }
 
     fn sums_buffer(&self) -> Buffer {
@@ -95,27 +91,24 @@ impl<'b> Task<'b> {
 
     /// `at` with 0 for the reduced indices.
     fn free_start(&self, at: &[Int<'b>]) -> Vec<Int<'b>> {
-        at.iter()
-            .zip(&self.nest.product.groups)
-            .map(|(at, group)| if *group == Dim::K { self.b.int(0) } else { *at })
-            .collect()
+        at.iter().zip(&self.form.groups).map(|(at, group)| if *group == Dim::K { self.b.int(0) } else { *at }).collect()
     }
 
     fn run(&self) {
-        let (b, nest) = (self.b, self.nest);
+        let (b, form) = (self.b, self.form);
         let span = |index: IndexId| {
-            let size = self.addressing.host(&nest.indices[index].extent);
+            let size = self.addressing.host(&form.indices[index].extent);
             // With an empty result there is no task.
-            let least = i64::from(nest.product.groups[index] != Dim::K);
-            Span { start: b.int(0), size: b.bind_within(nest.name(index), size, least, i64::MAX) }
+            let least = i64::from(form.groups[index] != Dim::K);
+            Span { start: b.int(0), size: b.bind_within(&form.indices[index].name, size, least, i64::MAX) }
         };
-        let everything = Region { b, indices: &nest.indices, spans: (0..nest.indices.len()).map(span).collect() };
-        let tile = self.piece(&everything, &self.plan.task_order, b.block_id(i64::MAX));
-        match &self.plan.sweep {
+        let everything = Region { b, indices: &form.indices, spans: (0..form.indices.len()).map(span).collect() };
+        let tile = self.piece(&everything, &self.loops.task_order, b.block_id(i64::MAX));
+        match &self.loops.sweep {
             Some(sweep) => {
                 let compute = |sweep: &Sweep, caching| {
-                    let put = |to: &Place<'b>, parts: &[Operand]| self.write(&nest.result, to, parts, caching);
-                    self.sweep(sweep, &tile, &self.plan.operands[0].value, &put);
+                    let put = |to: &Place<'b>, parts: &[Operand]| self.write(&form.result, to, parts, caching);
+                    self.sweep(sweep, &tile, &self.loops.operands[0].value, &put);
                 };
                 // Lines that pass the caches may be stored in any order, so there the loops follow the source.
                 let order = sweep.across.iter().chain(&sweep.order).copied().unique().collect();
@@ -134,8 +127,8 @@ impl<'b> Task<'b> {
     fn piece(&self, region: &Region<'b>, order: &[IndexId], mut number: Int<'b>) -> Region<'b> {
         let (b, mut piece) = (self.b, region.clone());
         for (position, &index) in order.iter().enumerate() {
-            let (name, tile) = (self.nest.name(index), self.plan.blocking.tile[index]);
-            let count = self.addressing.named(&format!("{name}_tiles"), &self.plan.tiles(index));
+            let (name, tile) = (&self.form.indices[index].name, self.loops.blocking.tile[index]);
+            let count = self.addressing.named(&format!("{name}_tiles"), &self.loops.tiles(&self.form.indices, index));
             let digit = if position + 1 == order.len() { number } else { number % count };
             let digit = b.bind_within(&format!("{name}_tile"), digit, 0, count.range().max - 1);
             piece.spans[index] = region.spans[index].piece(b, name, digit, tile);
@@ -145,10 +138,12 @@ impl<'b> Task<'b> {
     }
 
     fn reduce_tile(&self, everything: &Region<'b>, tile: &Region<'b>) {
-        let (b, plan) = (self.b, self.plan);
-        let (all, each) =
-            (self.addressing.named("blocks", &plan.blocks()), self.addressing.named("share", &plan.share()));
-        let (first, count) = match plan.part {
+        let (b, loops) = (self.b, self.loops);
+        let (all, each) = (
+            self.addressing.named("blocks", &loops.blocks(&self.form.indices)),
+            self.addressing.named("share", &loops.share(&self.form.indices)),
+        );
+        let (first, count) = match loops.part {
             Some(part) => {
                 let first = b.bind("first_block", tile.spans[part].start * each);
                 (first, b.bind_within("own_blocks", (all - first).min(each), 1, i64::MAX))
@@ -157,33 +152,33 @@ impl<'b> Task<'b> {
         };
         let sums = Scratch { panels: self.sums(), buffer: self.sums_buffer(), origin: self.free_start(&tile.start()) };
         tile.count("block", count, 1, |number| {
-            let region = self.piece(tile, &plan.reduced_order, first + number);
-            let is_last = if plan.keeps_sums { number.equals(count - 1) } else { b.int(1) };
+            let region = self.piece(tile, &loops.reduced_order, first + number);
+            let is_last = if loops.keeps_sums { number.equals(count - 1) } else { b.int(1) };
             let columns = self.pack(1, &region);
-            let outlook = plan.lookahead.as_ref().map(|_| {
+            let outlook = loops.lookahead.as_ref().map(|_| {
                 let next_is_last =
-                    if plan.keeps_sums { is_last.select(0, number + 1).equals(count - 1) } else { is_last };
+                    if loops.keeps_sums { is_last.select(0, number + 1).equals(count - 1) } else { is_last };
                 self.outlook([everything, tile, &region], first, [is_last, next_is_last])
             });
-            region.walk(&cuts(&plan.row_order, &plan.strip), &|strip| {
+            region.walk(&cuts(&loops.row_order, &loops.strip), &|strip| {
                 let rows = self.pack(0, strip);
                 let block = Block {
                     packed: [rows.as_ref(), columns.as_ref()],
-                    sums: plan.keeps_sums.then_some(&sums),
+                    sums: loops.keeps_sums.then_some(&sums),
                     ahead: outlook.as_ref().map_or(Vec::new(), |outlook| self.cursors(outlook, &region, strip, &sums)),
-                    is_first: if plan.keeps_sums { number.equals(0) } else { b.int(1) },
+                    is_first: if loops.keeps_sums { number.equals(0) } else { b.int(1) },
                     is_last,
                 };
-                let order = [&plan.column_order[..], &plan.row_order].concat();
-                strip.walk(&cuts(&order, &plan.blocking.micro), &|piece| self.micro_kernel(&block, piece));
+                let order = [&loops.column_order[..], &loops.row_order].concat();
+                strip.walk(&cuts(&order, &loops.blocking.micro), &|piece| self.micro_kernel(&block, piece));
             });
         });
     }
 
     /// The condition that whole vectors of the result are stored past the caches.
     fn streams_result(&self) -> Int<'b> {
-        let (b, tensor) = (self.b, &self.nest.result.tensor);
-        if !self.plan.streams_result {
+        let (b, tensor) = (self.b, &self.form.result.tensor);
+        if !self.loops.streams_result {
             return b.int(0);
         }
         let address = Operand::Param(ScalarType::I32, b.param(&tensor.name, Arg::Pointer(tensor.storage)));
@@ -191,11 +186,11 @@ impl<'b> Task<'b> {
         b.bind_operand("misalignment", in_line, Range::between(0, (CACHE_LINE - 1).into())).equals(0)
     }
 
-    /// Packs `region` of a side, if the plan says so.
-    fn pack(&self, side: usize, region: &Region<'b>) -> Option<Scratch<'b>> {
-        let operand = self.plan.operands.get(side)?;
+    /// Packs `region` of an operand, if the form says so.
+    fn pack(&self, position: usize, region: &Region<'b>) -> Option<Scratch<'b>> {
+        let operand = self.loops.operands.get(position)?;
         let (sweep, panels) = operand.packing.as_ref()?;
-        let scratch = Scratch { panels, buffer: self.packed[side]?, origin: region.start() };
+        let scratch = Scratch { panels, buffer: self.packed[position]?, origin: region.start() };
         self.sweep(sweep, region, &operand.value, &|to, parts| self.stash(&scratch, &to.at, parts));
         Some(scratch)
     }

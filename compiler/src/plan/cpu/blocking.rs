@@ -1,106 +1,29 @@
-//! The choices for one CPU kernel, and the sweeps and scratch layouts that follow from them.
+//! The sweeps and scratch layouts that follow from a blocking.
 
-use super::CACHE_LINE;
-use super::analysis::{Analysis, LIGHT, Lie};
+use super::analysis::{Analysis, Contiguity, LIGHT};
 use crate::expression::IndexId;
 use crate::layout::Dim;
+use crate::tile::cpu::{Blocking, CACHE_LINE, PanelStride, Panels, Sweep};
 use einsmith_runtime::Element;
 
-/// The bytes along its contiguous index that a strip of a large row side aims at.
+/// The bytes along its contiguous index that a strip of a large row operand aims at.
 const STRIP_RUN: u32 = 512;
 
-/// How a nest is cut up.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Blocking {
-    /// The index along the lanes of a vector; `None` only where there is no index.
-    pub lanes: Option<IndexId>,
-    /// The lanes of a vector, a power of two that divides the register tile along that index.
-    pub width: u32,
-    /// The register tile.
-    pub micro: Vec<u32>,
-    /// A task's tile along the free indices, and a block of the reduction along the others.
-    pub tile: Vec<u32>,
-    /// Whether each side is copied to scratch memory.
-    pub packed: [bool; 2],
-    /// The most tasks that share one tile's reduction.
-    pub ways: u32,
-}
-
-/// The order in which a region is computed and stored, a vector at a time.
-#[derive(Clone, Debug)]
-pub struct Sweep {
-    /// The indices, innermost first.
-    pub order: Vec<IndexId>,
-    /// The index along which vectors are stored.
-    pub along: Option<IndexId>,
-    /// Another index, along which they are computed before they are transposed.
-    pub across: Option<IndexId>,
-    /// The lanes of a vector.
-    pub width: u32,
-    /// How many of those are used.
-    pub step: u32,
-}
-
-/// A box of values in scratch memory, in the order that the micro-kernel meets them. Complex parts lie in two planes.
-#[derive(Clone, Debug)]
-pub struct Panels {
-    /// The type of the values.
-    pub element: Element,
-    /// The lanes that the micro-kernel loads at once; 1 if it broadcasts.
-    pub width: u32,
-    /// How each index moves.
-    pub axes: Vec<Axis>,
-    /// The bytes of one plane.
-    pub plane: u64,
-}
-
-/// Position `p` of `index` lies `p % panel * inner + p / panel * outer` bytes on.
-#[derive(Clone, Copy, Debug)]
-#[allow(missing_docs)]
-pub struct Axis {
-    pub index: IndexId,
-    pub panel: u32,
-    pub inner: u64,
-    pub outer: u64,
-}
-
-impl Panels {
-    /// The number of planes.
-    pub fn parts(&self) -> u64 {
-        self.element.parts().into()
-    }
-
-    /// Their size.
-    pub fn bytes(&self) -> u64 {
-        self.plane.saturating_mul(self.parts())
-    }
-}
-
 /// `bytes`, or a line more where many such steps would fall into few of a cache's sets.
-fn skewed(bytes: u64) -> u64 {
+fn padded(bytes: u64) -> u64 {
     if bytes.is_multiple_of(1024) { bytes.saturating_add(CACHE_LINE.into()) } else { bytes }
 }
 
 impl Blocking {
-    /// How many values of `index` one vector holds.
-    pub fn lanes_along(&self, index: IndexId) -> u32 {
-        if self.lanes == Some(index) { self.width } else { 1 }
-    }
-
-    /// How many vectors the register tile has along these indices together.
-    pub fn vectors(&self, indices: impl IntoIterator<Item = IndexId>) -> u32 {
-        indices.into_iter().map(|index| self.micro[index] / self.lanes_along(index)).fold(1, u32::saturating_mul)
-    }
-
-    /// Whether the micro-kernel takes vectors from a side, rather than broadcasting its elements.
-    pub(super) fn gives_vectors(&self, analysis: &Analysis, side: usize) -> bool {
-        self.width > 1 && self.lanes.is_some_and(|lanes| analysis.operands[side].order.contains(&lanes))
+    /// Whether the micro-kernel takes vectors from an operand, rather than broadcasting its elements.
+    pub(super) fn gives_vectors(&self, analysis: &Analysis, position: usize) -> bool {
+        self.width > 1 && self.lanes.is_some_and(|lanes| analysis.operands[position].order.contains(&lanes))
     }
 
     /// The extent along `index` of a strip: the rows that are fetched together.
     pub(super) fn strip(&self, analysis: &Analysis, index: IndexId) -> u32 {
         let (micro, tile, rows) = (self.micro[index], self.tile[index], &analysis.operands[0]);
-        match analysis.nest.product.groups[index] {
+        match analysis.nest.product().groups[index] {
             Dim::K | Dim::N => tile,
             _ if rows.order.first() != Some(&index) => micro.min(tile),
             _ => {
@@ -118,26 +41,27 @@ impl Blocking {
 
     /// Whether the epilogue is cheap enough to be written out for each accumulator of a whole register tile.
     pub(super) fn stores_registers(&self, analysis: &Analysis) -> bool {
-        let is_simple = |index| !analysis.is_reduced(index) && analysis.result_lies[index] == Lie::Together;
+        let is_simple =
+            |index| !analysis.is_reduced(index) && analysis.result_contiguity[index] == Contiguity::Together;
         // The totals of runs are in scratch memory.
-        analysis.epilogue_weight <= LIGHT && self.lanes.is_some_and(is_simple) && analysis.nest.product.runs.is_none()
+        analysis.epilogue_weight <= LIGHT && self.lanes.is_some_and(is_simple) && analysis.nest.product().runs.is_none()
     }
 
     /// Whether the result is too large to stay in any cache, and stores that follow each other fill whole lines of it if
     /// its first element starts one.
     pub(super) fn streams_result(&self, analysis: &Analysis) -> bool {
         let (nest, setting) = (&analysis.nest, &analysis.nest.setting);
-        let (tensor, Some(lanes)) = (&nest.result.tensor, self.lanes) else { return false };
-        let (line, contiguous) = (CACHE_LINE / tensor.element.bytes(), setting.contiguous_axis(&nest.result, lanes));
+        let (tensor, Some(lanes)) = (&nest.result().tensor, self.lanes) else { return false };
+        let (line, contiguous) = (CACHE_LINE / tensor.element.bytes(), setting.contiguous_axis(nest.result(), lanes));
         let keeps_lines = |axis: usize| {
             Some(axis) == contiguous
                 || setting.facts.value(&tensor.shape[axis]) == Some(1)
                 || setting.facts.range(&tensor.strides[axis]).is_multiple_of(line)
         };
-        let fills = |side: u32| side.is_multiple_of(line);
+        let fills = |extent: u32| extent.is_multiple_of(line);
         let fills_lines = if analysis.reduces() {
             // The lines of a result that is updated in place are read anyway.
-            let may_update = nest.product.epilogue.reads().iter().any(|access| access.tensor.shape == tensor.shape);
+            let may_update = nest.epilogue().reads().iter().any(|access| access.tensor.shape == tensor.shape);
             self.stores_registers(analysis) && !may_update && fills(self.micro[lanes]) && fills(self.tile[lanes])
         } else {
             let has_long_rows = self.sweep_lanes(analysis, 0).1.is_none() && self.tile[lanes] >= 16 * line;
@@ -150,19 +74,25 @@ impl Blocking {
             && (0..tensor.shape.len()).all(keeps_lines)
     }
 
-    /// The `along`, `across`, `width` and `step` of a side's sweep.
-    pub(super) fn sweep_lanes(&self, analysis: &Analysis, side: usize) -> (Option<IndexId>, Option<IndexId>, u32, u32) {
-        let operand = &analysis.operands[side];
+    /// The `along`, `across`, `width` and `step` of an operand's sweep.
+    pub(super) fn sweep_lanes(
+        &self,
+        analysis: &Analysis,
+        position: usize,
+    ) -> (Option<IndexId>, Option<IndexId>, u32, u32) {
+        let operand = &analysis.operands[position];
         let inner = operand.order.first().copied();
-        if let Some(lanes) = self.lanes.filter(|_| self.gives_vectors(analysis, side) || !analysis.reduces()) {
-            let transposes =
-                self.width > 1 && operand.lies[lanes] == Lie::Apart && operand.weight + operand.reads <= LIGHT;
+        if let Some(lanes) = self.lanes.filter(|_| self.gives_vectors(analysis, position) || !analysis.reduces()) {
+            let transposes = self.width > 1
+                && operand.contiguity[lanes] == Contiguity::Apart
+                && operand.weight + operand.reads <= LIGHT;
             let fills = |inner: usize| 4 * analysis.extents[inner].min(self.tile[inner].into()) > self.width.into();
-            let across = inner.filter(|&inner| transposes && operand.lies[inner] == Lie::Together && fills(inner));
+            let across =
+                inner.filter(|&inner| transposes && operand.contiguity[inner] == Contiguity::Together && fills(inner));
             return (Some(lanes), across, self.width, self.width);
         }
-        match inner.filter(|&inner| operand.lies[inner] < Lie::Apart) {
-            Some(inner) if self.micro[inner] == 1 && (analysis.is_reduced(inner) || side == 0) => {
+        match inner.filter(|&inner| operand.contiguity[inner] < Contiguity::Apart) {
+            Some(inner) if self.micro[inner] == 1 && (analysis.is_reduced(inner) || position == 0) => {
                 (Some(inner), None, analysis.width, analysis.width)
             }
             Some(inner) if self.micro[inner] <= 16 => {
@@ -172,9 +102,9 @@ impl Blocking {
         }
     }
 
-    /// How a side is packed, or a statement with no reduction computed.
-    pub(super) fn sweep(&self, analysis: &Analysis, side: usize, order: Vec<IndexId>) -> Sweep {
-        let (along, across, width, step) = self.sweep_lanes(analysis, side);
+    /// How an operand is packed, or a statement with no reduction computed.
+    pub(super) fn sweep(&self, analysis: &Analysis, position: usize, order: Vec<IndexId>) -> Sweep {
+        let (along, across, width, step) = self.sweep_lanes(analysis, position);
         Sweep { order, along, across, width, step }
     }
 
@@ -189,14 +119,14 @@ impl Blocking {
     ) -> Panels {
         let mut bytes = u64::from(element.real().bytes());
         let mut axes: Vec<_> =
-            order.iter().map(|&index| Axis { index, panel: self.micro[index], inner: 0, outer: 0 }).collect();
+            order.iter().map(|&index| PanelStride { index, panel: self.micro[index], inner: 0, outer: 0 }).collect();
         let first = axes.iter_mut().find(|axis| Some(axis.index) == along).map(|axis| {
-            // Where the register tile has no room for a vector, the whole of this side of the box lies together.
+            // Where the register tile has no room for a vector, the whole of this edge of the box lies together.
             if axis.panel == 1 && stored > 1 {
                 axis.panel = sizes(axis.index).next_multiple_of(stored);
             }
             axis.inner = bytes;
-            bytes = skewed(bytes * u64::from(axis.panel.next_multiple_of(stored)));
+            bytes = padded(bytes * u64::from(axis.panel.next_multiple_of(stored)));
             axis.index
         });
         for axis in axes.iter_mut().filter(|axis| Some(axis.index) != first) {
@@ -204,10 +134,10 @@ impl Blocking {
             bytes = bytes.saturating_mul(axis.panel.into());
         }
         for axis in axes.iter_mut().filter(|axis| sizes(axis.index) > axis.panel) {
-            axis.outer = if bytes >= 4096 { skewed(bytes) } else { bytes };
+            axis.outer = if bytes >= 4096 { padded(bytes) } else { bytes };
             bytes = axis.outer.saturating_mul(sizes(axis.index).div_ceil(axis.panel).into());
         }
         let width = if along.is_some() && along == self.lanes { self.width } else { 1 };
-        Panels { element, width, axes, plane: skewed(bytes.min(1 << 60).next_multiple_of(CACHE_LINE.into())) }
+        Panels { element, width, axes, plane: padded(bytes.min(1 << 60).next_multiple_of(CACHE_LINE.into())) }
     }
 }

@@ -3,11 +3,11 @@
 //!
 //! The figures are those of a server's core with two vector units. Only the order of the estimates matters.
 
-use super::analysis::{Analysis, Lie};
-use super::blocking::Blocking;
+use super::analysis::{Analysis, Contiguity};
 use super::footprint::Footprint;
 use crate::expression::IndexId;
 use crate::layout::Dim;
+use crate::tile::cpu::{Blocking, Horizon};
 
 /// Bytes of accumulators that a task may keep between blocks.
 pub const MOST_SUMS: f64 = (4 << 20) as f64;
@@ -35,20 +35,9 @@ const SECOND_CACHE: Tier = Tier { bytes_per_cycle: 32.0, start: 32.0 };
 const LAST_CACHE: Tier = Tier { bytes_per_cycle: 6.0, start: 160.0 };
 const MEMORY: Tier = Tier { bytes_per_cycle: 3.5, start: 384.0 };
 
-/// The part of a task that takes one box of a tensor.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Horizon {
-    /// A strip of rows, in one block of the reduction.
-    Strip,
-    /// A block of the reduction.
-    Block,
-    /// A strip of rows, in the last block.
-    LastStrip,
-}
-
-/// What a task wants from memory of a side, or else of the result.
+/// What a task wants from memory of an operand, or else of the result.
 pub struct Demand<'a> {
-    pub side: Option<usize>,
+    pub position: Option<usize>,
     pub footprint: &'a Footprint,
     pub horizon: Horizon,
     /// Whether each box is prefetched while the one before it is used.
@@ -58,7 +47,7 @@ pub struct Demand<'a> {
 /// The estimator for one nest.
 pub struct Model<'a> {
     analysis: &'a Analysis,
-    sides: Vec<Footprint>,
+    operands: Vec<Footprint>,
     result: Footprint,
 }
 
@@ -79,14 +68,16 @@ pub struct Counts<'a> {
 impl<'a> Model<'a> {
     pub fn new(analysis: &'a Analysis) -> Model<'a> {
         let (nest, operands) = (&analysis.nest, analysis.operands.iter().enumerate());
-        let sides = operands.map(|(side, operand)| Footprint::new(analysis, nest.lead(side), &operand.value)).collect();
-        Model { analysis, sides, result: Footprint::new(analysis, &nest.result, &nest.product.epilogue) }
+        let operands = operands
+            .map(|(position, operand)| Footprint::new(analysis, nest.largest_read(position), &operand.value))
+            .collect();
+        Model { analysis, operands, result: Footprint::new(analysis, nest.result(), nest.epilogue()) }
     }
 
     pub fn counts(&'a self, blocking: &'a Blocking) -> Counts<'a> {
         let each = |count: fn(u64, u64, u64) -> u64| -> Vec<f64> {
-            let sides = self.analysis.extents.iter().zip(&blocking.tile).zip(&blocking.micro);
-            sides.map(|((extent, tile), micro)| count(*extent, (*tile).into(), (*micro).into()) as f64).collect()
+            let each = self.analysis.extents.iter().zip(&blocking.tile).zip(&blocking.micro);
+            each.map(|((extent, tile), micro)| count(*extent, (*tile).into(), (*micro).into()) as f64).collect()
         };
         let sizes = each(|extent, tile, _| extent.min(tile));
         Counts {
@@ -126,7 +117,7 @@ impl<'a> Model<'a> {
 
 impl Counts<'_> {
     pub fn over(&self, numbers: &[f64], wanted: impl Fn(Dim) -> bool) -> f64 {
-        let groups = numbers.iter().zip(&self.analysis.nest.product.groups);
+        let groups = numbers.iter().zip(&self.analysis.nest.product().groups);
         groups.filter(|(_, group)| wanted(**group)).map(|(number, _)| number).product()
     }
 
@@ -142,44 +133,48 @@ impl Counts<'_> {
 
     /// The registers of accumulators.
     fn cells(&self) -> f64 {
-        f64::from(self.blocking.vectors(0..self.sizes.len()) * self.analysis.nest.product.accumulator().parts())
+        f64::from(self.blocking.vectors(0..self.sizes.len()) * self.analysis.nest.product().accumulator().parts())
     }
 
     fn calls(&self) -> f64 {
         self.over(&self.steps, |group| group != Dim::K) * self.over(&self.tiles, |group| group == Dim::K)
     }
 
-    /// The values that one step of the micro-kernel takes from a side.
-    fn taken(&self, side: usize) -> f64 {
-        self.blocking.vectors(self.analysis.operands[side].order.iter().copied()).into()
+    /// The values that one step of the micro-kernel takes from an operand.
+    fn taken(&self, position: usize) -> f64 {
+        self.blocking.vectors(self.analysis.operands[position].order.iter().copied()).into()
     }
 
     /// The cycles to read or write one vector.
-    fn access(&self, lie: Lie, width: u32) -> f64 {
+    fn access(&self, lie: Contiguity, width: u32) -> f64 {
         match lie {
-            Lie::Same => 0.5,
-            Lie::Together => 0.8,
-            Lie::Likely => 2.0,
-            Lie::Apart => 1.2 * f64::from(width),
+            Contiguity::Same => 0.5,
+            Contiguity::Together => 0.8,
+            Contiguity::Likely => 2.0,
+            Contiguity::Apart => 1.2 * f64::from(width),
         }
     }
 
     /// The cycles of one step of the micro-kernel, with its operands at hand.
     fn issue(&self) -> f64 {
         let (analysis, blocking) = (self.analysis, self.blocking);
-        let parts = f64::from(analysis.nest.product.pair_type.parts());
+        let parts = f64::from(analysis.nest.product().pair_type.parts());
         let (mut loading, mut computing) =
             (0.0, f64::from(blocking.vectors(0..self.sizes.len())) * analysis.term_weight / 2.0);
-        for (side, operand) in analysis.operands.iter().enumerate() {
-            let taken = self.taken(side);
-            let lie = blocking.lanes.filter(|_| blocking.width > 1).map_or(Lie::Same, |lanes| operand.lies[lanes]);
-            if blocking.packed[side] {
+        for (position, operand) in analysis.operands.iter().enumerate() {
+            let taken = self.taken(position);
+            let lie = blocking
+                .lanes
+                .filter(|_| blocking.width > 1)
+                .map_or(Contiguity::Same, |lanes| operand.contiguity[lanes]);
+            if blocking.packed[position] {
                 loading += taken * parts / 2.0;
             } else {
                 loading += taken * parts * operand.reads * self.access(lie, blocking.width);
                 // The lanes of a gathered vector are also put together, one after another.
-                loading += if lie == Lie::Apart { taken * parts * f64::from(blocking.width) } else { 0.0 };
-                computing += taken * (operand.weight / 2.0 + if lie == Lie::Same { 0.0 } else { 2.0 * (parts - 1.0) });
+                loading += if lie == Contiguity::Apart { taken * parts * f64::from(blocking.width) } else { 0.0 };
+                computing +=
+                    taken * (operand.weight / 2.0 + if lie == Contiguity::Same { 0.0 } else { 2.0 * (parts - 1.0) });
             }
         }
         computing.max(loading).max(4.2 * parts) + 0.15 * loading
@@ -189,13 +184,16 @@ impl Counts<'_> {
         let (analysis, blocking) = (self.analysis, self.blocking);
         let (all_steps, calls) = (self.steps.iter().product::<f64>(), self.calls());
         let resident = self.resident();
-        let streaming: f64 = (0..analysis.operands.len()).map(|side| self.streaming(side, resident)).sum();
+        let streaming: f64 = (0..analysis.operands.len()).map(|position| self.streaming(position, resident)).sum();
         let (mut hidden, mut exposed) = (0.0, 0.0);
         for demand in self.demands().into_iter().flatten() {
             let (cycles, shown) = self.moving(&demand, ways);
             hidden += cycles * (1.0 - shown);
             exposed += cycles * shown
-                + demand.side.filter(|&side| blocking.packed[side]).map_or(0.0, |side| self.packing(side));
+                + demand
+                    .position
+                    .filter(|&position| blocking.packed[position])
+                    .map_or(0.0, |position| self.packing(position));
         }
         let issue = self.issue();
         let step = issue.max(streaming) + 0.04 * streaming;
@@ -205,7 +203,8 @@ impl Counts<'_> {
         let loops = 6.0 * all_steps / inner_trips.fold(1.0, f64::max);
 
         let outputs = self.over(&self.steps, |group| group != Dim::K);
-        let cell_bytes = self.cells() * f64::from(blocking.width * analysis.nest.product.accumulator().real().bytes());
+        let cell_bytes =
+            self.cells() * f64::from(blocking.width * analysis.nest.product().accumulator().real().bytes());
         let sums = cell_bytes * outputs / self.over(&self.tiles, |group| group != Dim::K);
         let keeping = (calls - outputs * ways) * (self.cells() + cell_bytes / SECOND_CACHE.bytes_per_cycle);
         if sums + resident > analysis.level.l2.into() {
@@ -224,17 +223,17 @@ impl Counts<'_> {
         if horizon == Horizon::Block { self.sizes[index] } else { self.strip[index] }
     }
 
-    /// The result and the sides, with those fetched ahead that come from afar and that the second cache has room for.
+    /// The result and the operands, with those fetched ahead that come from afar and that the second cache has room for.
     pub fn demands(&self) -> [Option<Demand<'_>>; 3] {
         let (analysis, cache) = (self.analysis, f64::from(self.analysis.level.l2));
         let (mut room, all) = (0.9 * cache - self.resident(), 0..self.sizes.len());
         let cycles = self.steps.iter().product::<f64>() * self.issue();
         let has_strips = all
             .clone()
-            .any(|index| analysis.nest.product.groups[index] == Dim::M && self.strip[index] < self.sizes[index]);
-        [Some(0), None, Some(1)].map(|side| {
-            let footprint = side.map_or(Some(&self.model.result), |side| self.model.sides.get(side))?;
-            let horizon = match side {
+            .any(|index| analysis.nest.product().groups[index] == Dim::M && self.strip[index] < self.sizes[index]);
+        [Some(0), None, Some(1)].map(|position| {
+            let footprint = position.map_or(Some(&self.model.result), |position| self.model.operands.get(position))?;
+            let horizon = match position {
                 None => Horizon::LastStrip,
                 Some(1) if has_strips || self.blocking.packed[1] => Horizon::Block,
                 Some(_) => Horizon::Strip,
@@ -248,7 +247,7 @@ impl Counts<'_> {
             let needed = if is_worthwhile { footprint.room(sizes) } else { f64::INFINITY };
             let is_ahead = needed <= room;
             room -= if is_ahead { needed } else { 0.0 };
-            Some(Demand { side, footprint, horizon, is_ahead })
+            Some(Demand { position, footprint, horizon, is_ahead })
         })
     }
 
@@ -261,7 +260,8 @@ impl Counts<'_> {
 
     /// The cycles that the memory of `demand` takes, and the share of them that nothing overlaps.
     fn moving(&self, demand: &Demand, ways: f64) -> (f64, f64) {
-        let (footprint, passes) = (demand.footprint, demand.side.map_or(1.4 * ways, |side| self.passes(side)));
+        let (footprint, passes) =
+            (demand.footprint, demand.position.map_or(1.4 * ways, |position| self.passes(position)));
         let tile_run = footprint.runs(|index| self.sizes[index]).bytes;
         if demand.is_ahead {
             // A prefetch does not wait to recognise a run. A thread's first box is asked for by nobody.
@@ -269,64 +269,64 @@ impl Counts<'_> {
             let first = f64::from(self.analysis.nest.setting.units) / self.boxes(demand.horizon);
             return (self.traffic(footprint, passes, run), first);
         }
-        let Some(side) = demand.side else {
+        let Some(position) = demand.position else {
             let micro_run = footprint.runs(|index| self.sizes[index].min(self.blocking.micro[index].into())).bytes;
             return (
                 self.traffic(footprint, 0.8 * passes, tile_run) + self.traffic(footprint, 0.2 * passes, micro_run),
                 1.0,
             );
         };
-        match footprint.runs(|index| self.fetched(side, index)) {
+        match footprint.runs(|index| self.fetched(position, index)) {
             runs if runs.count > STREAMS => (self.traffic(footprint, passes, runs.bytes), 1.0),
-            _ => (self.traffic(footprint, passes, tile_run), if self.blocking.packed[side] { 1.0 } else { 0.7 }),
+            _ => (self.traffic(footprint, passes, tile_run), if self.blocking.packed[position] { 1.0 } else { 0.7 }),
         }
     }
 
-    /// Whether the micro-kernels take a side from a cache, not straight from its tensor.
-    fn is_held(&self, side: usize) -> bool {
-        self.blocking.packed[side]
-            || self.over(&self.steps, |group| group == [Dim::N, Dim::M][side]) > self.passes(side)
+    /// Whether the micro-kernels take an operand from a cache, not straight from its tensor.
+    fn is_held(&self, position: usize) -> bool {
+        self.blocking.packed[position]
+            || self.over(&self.steps, |group| group == [Dim::N, Dim::M][position]) > self.passes(position)
     }
 
-    /// The bytes of both sides that must stay in a cache for their reuse.
+    /// The bytes of both operands that must stay in a cache for their reuse.
     fn resident(&self) -> f64 {
-        let held = |side: usize| {
-            let sizes = |index: IndexId| self.size([Horizon::Strip, Horizon::Block][side], index);
+        let held = |position: usize| {
+            let sizes = |index: IndexId| self.size([Horizon::Strip, Horizon::Block][position], index);
             let whole = |&index: &IndexId| sizes(index).max(self.blocking.micro[index].into());
-            let operand = &self.analysis.operands[side];
-            match self.blocking.packed[side] {
-                true => operand.order.iter().map(whole).product::<f64>() * self.element_bytes(side),
-                false => self.model.sides[side].room(sizes) * operand.reads,
+            let operand = &self.analysis.operands[position];
+            match self.blocking.packed[position] {
+                true => operand.order.iter().map(whole).product::<f64>() * self.element_bytes(position),
+                false => self.model.operands[position].room(sizes) * operand.reads,
             }
         };
-        (0..self.analysis.operands.len()).filter(|&side| self.is_held(side)).map(held).sum()
+        (0..self.analysis.operands.len()).filter(|&position| self.is_held(position)).map(held).sum()
     }
 
-    /// The cycles that one step waits for a side to come from the cache that holds it.
-    fn streaming(&self, side: usize, resident: f64) -> f64 {
+    /// The cycles that one step waits for an operand to come from the cache that holds it.
+    fn streaming(&self, position: usize, resident: f64) -> f64 {
         let trips = (0..self.sizes.len())
             .filter(|&index| self.analysis.is_reduced(index))
             .map(|index| self.steps[index] / self.tiles[index]);
         // A register tile's rows are used again after one panel of the columns has passed.
-        let panels =
-            trips.product::<f64>() * (0..self.analysis.operands.len()).map(|side| self.step_bytes(side)).sum::<f64>();
-        let between_uses = match (self.is_held(side), side) {
+        let panels = trips.product::<f64>()
+            * (0..self.analysis.operands.len()).map(|position| self.step_bytes(position)).sum::<f64>();
+        let between_uses = match (self.is_held(position), position) {
             (false, _) => self.analysis.level.l1.into(),
             (true, 0) => panels,
             (true, _) => resident,
         };
-        self.step_bytes(side) / self.tier(between_uses).bytes_per_cycle * self.conflicts(side)
+        self.step_bytes(position) / self.tier(between_uses).bytes_per_cycle * self.conflicts(position)
     }
 
-    /// How often each element of a side is fetched from its tensor.
-    fn passes(&self, side: usize) -> f64 {
-        let order = &self.analysis.operands[side].order;
+    /// How often each element of an operand is fetched from its tensor.
+    fn passes(&self, position: usize) -> f64 {
+        let order = &self.analysis.operands[position].order;
         (0..self.tiles.len()).filter(|index| !order.contains(index)).map(|index| self.tiles[index]).product()
     }
 
-    /// The extent along `index` of what is fetched of a side at once.
-    fn fetched(&self, side: usize, index: IndexId) -> f64 {
-        match (side, self.blocking.packed[side]) {
+    /// The extent along `index` of what is fetched of an operand at once.
+    fn fetched(&self, position: usize, index: IndexId) -> f64 {
+        match (position, self.blocking.packed[position]) {
             _ if self.analysis.is_reduced(index) => self.sizes[index],
             (0, true) => self.strip[index],
             (_, true) => self.sizes[index],
@@ -334,28 +334,28 @@ impl Counts<'_> {
         }
     }
 
-    fn element_bytes(&self, side: usize) -> f64 {
-        let (operand, footprint) = (&self.analysis.operands[side], &self.model.sides[side]);
-        if self.blocking.packed[side] {
+    fn element_bytes(&self, position: usize) -> f64 {
+        let (operand, footprint) = (&self.analysis.operands[position], &self.model.operands[position]);
+        if self.blocking.packed[position] {
             operand.value.element().bytes().into()
         } else {
             footprint.element_bytes * operand.reads
         }
     }
 
-    fn step_bytes(&self, side: usize) -> f64 {
-        let lanes = if self.blocking.gives_vectors(self.analysis, side) { self.blocking.width } else { 1 };
-        self.taken(side) * f64::from(lanes) * self.element_bytes(side)
+    fn step_bytes(&self, position: usize) -> f64 {
+        let lanes = if self.blocking.gives_vectors(self.analysis, position) { self.blocking.width } else { 1 };
+        self.taken(position) * f64::from(lanes) * self.element_bytes(position)
     }
 
-    /// How much more of a cache a side takes where it lies than packed: parts of lines, and few of the sets.
-    fn conflicts(&self, side: usize) -> f64 {
-        let footprint = &self.model.sides[side];
-        let runs = footprint.runs(|index| self.fetched(side, index));
-        if self.blocking.packed[side] || runs.count <= STREAMS {
+    /// How much more of a cache an operand takes where it lies than packed: parts of lines, and few of the sets.
+    fn conflicts(&self, position: usize) -> f64 {
+        let footprint = &self.model.operands[position];
+        let runs = footprint.runs(|index| self.fetched(position, index));
+        if self.blocking.packed[position] || runs.count <= STREAMS {
             return 1.0;
         }
-        let aliases = |&(index, step): &(IndexId, f64)| self.fetched(side, index) > STREAMS && step % 1024.0 == 0.0;
+        let aliases = |&(index, step): &(IndexId, f64)| self.fetched(position, index) > STREAMS && step % 1024.0 == 0.0;
         (1.0 + 64.0 / runs.bytes) * if footprint.steps.iter().any(aliases) { 3.0 } else { 1.2 }
     }
 
@@ -365,12 +365,12 @@ impl Counts<'_> {
         passes * footprint.bytes * (1.0 + tier.start / run) / tier.bytes_per_cycle
     }
 
-    /// The cycles of a side's sweeps, apart from waiting for memory.
-    fn packing(&self, side: usize) -> f64 {
-        let operand = &self.analysis.operands[side];
-        let (along, across, width, step) = self.blocking.sweep_lanes(self.analysis, side);
+    /// The cycles of an operand's sweeps, apart from waiting for memory.
+    fn packing(&self, position: usize) -> f64 {
+        let operand = &self.analysis.operands[position];
+        let (along, across, width, step) = self.blocking.sweep_lanes(self.analysis, position);
         let vectors = |&index: &IndexId| {
-            let (extent, size) = (self.analysis.extents[index] as f64, self.fetched(side, index));
+            let (extent, size) = (self.analysis.extents[index] as f64, self.fetched(position, index));
             if [along, across].contains(&Some(index)) {
                 let steps = extent / size * (size / f64::from(step)).ceil();
                 if across == Some(index) { steps * f64::from(step) } else { steps }
@@ -378,11 +378,11 @@ impl Counts<'_> {
                 extent
             }
         };
-        let lie = across.or(along).map_or(Lie::Same, |index| operand.lies[index]);
+        let lie = across.or(along).map_or(Contiguity::Same, |index| operand.contiguity[index]);
         let shuffling = if across.is_some() { f64::from(width.ilog2()) } else { 0.0 };
         let vector =
             (2.5 + shuffling + operand.reads * self.access(lie, width)) * f64::from(operand.value.element().parts());
-        self.passes(side) * operand.order.iter().map(vectors).product::<f64>() * (vector + operand.weight / 2.0)
+        self.passes(position) * operand.order.iter().map(vectors).product::<f64>() * (vector + operand.weight / 2.0)
     }
 
     /// The cycles of the epilogue of one register tile.
@@ -392,7 +392,7 @@ impl Counts<'_> {
         let vector = match analysis.is_reduced(lanes) {
             true => 3.0 + 2.0 * f64::from(blocking.width.ilog2()),
             false if blocking.stores_registers(analysis) => 0.5,
-            false => 3.0 + self.access(analysis.result_lies[lanes], blocking.width) + self.scattering(lanes),
+            false => 3.0 + self.access(analysis.result_contiguity[lanes], blocking.width) + self.scattering(lanes),
         };
         self.cells() * (vector + analysis.epilogue_weight / 2.0)
     }
@@ -400,7 +400,7 @@ impl Counts<'_> {
     /// The cycles that the lanes of a vector wait for lines of a large result, where each has its own.
     fn scattering(&self, lanes: IndexId) -> f64 {
         let (analysis, result) = (self.analysis, &self.model.result);
-        if analysis.result_lies[lanes] != Lie::Apart || result.bytes < analysis.level.l1.into() {
+        if analysis.result_contiguity[lanes] != Contiguity::Apart || result.bytes < analysis.level.l1.into() {
             return 0.0;
         }
         let run = result.runs(|index| self.sizes[index].min(self.blocking.micro[index].into())).bytes;
@@ -408,8 +408,8 @@ impl Counts<'_> {
     }
 
     fn elementwise(&self) -> f64 {
-        let (source, result) = (&self.model.sides[0], &self.model.result);
-        let lie = self.blocking.lanes.map_or(Lie::Same, |lanes| self.analysis.result_lies[lanes]);
+        let (source, result) = (&self.model.operands[0], &self.model.result);
+        let lie = self.blocking.lanes.map_or(Contiguity::Same, |lanes| self.analysis.result_contiguity[lanes]);
         let [source_run, result_run] =
             [source, result].map(|footprint| footprint.runs(|index| self.sizes[index]).bytes);
         let held = self.sizes.iter().product::<f64>() * (source.element_bytes + result.element_bytes);

@@ -1,43 +1,55 @@
 //! A CPU plan in words.
 
-use super::{CpuPlan, Feed, Source};
+use super::CpuPlan;
 use crate::layout::Dim;
+use crate::tile::cpu::{Feed, Source};
 use itertools::Itertools;
 
 impl CpuPlan {
     /// Each choice, under its topic.
     pub fn explain(&self) -> Vec<(String, String)> {
-        let (nest, blocking, mut rows) = (&self.nest, &self.blocking, Vec::new());
+        let (nest, blocking, mut rows) = (&self.nest, &self.loops.blocking, Vec::new());
         let mut say = |topic: &str, text: String| rows.push((topic.to_owned(), text));
         let (tasks, units) = (nest.setting.typical(&nest.tiles(nest.free(), &blocking.tile)), nest.setting.units);
-        say("schedule", self.schedule.to_string());
         say(
             "tasks",
-            format!("{tasks} for {units} threads, each with {} bytes of scratch memory", self.scratch_bytes()),
+            format!("{tasks} for {units} threads, each with {} bytes of scratch memory", self.loops.scratch_bytes()),
         );
         if let Some(lanes) = blocking.lanes {
-            let joined = if nest.product.groups[lanes] == Dim::K { ", joined at the end" } else { "" };
+            let joined = if nest.product().groups[lanes] == Dim::K { ", joined at the end" } else { "" };
             say("vectors", format!("{} lanes along {}{joined}", blocking.width, nest.name(lanes)));
         }
-        if let Some(across) = self.sweep.as_ref().and_then(|sweep| sweep.across) {
+        if let Some(across) = self.loops.sweep.as_ref().and_then(|sweep| sweep.across) {
             say("values", format!("read along {} and transposed in registers", nest.name(across)));
         }
-        if self.sums.is_some() {
+        if self.loops.sums.is_some() {
             let accumulators = blocking.vectors(0..blocking.micro.len());
-            say("register tile", format!("{accumulators} vectors of {}", nest.product.accumulator()));
-            nest.product.sides.iter().zip(&self.operands).for_each(|(side, feed)| say(&side.name, self.describe(feed)));
-            let split = self.part.map(|part| format!(", in {} parts that a second launch joins", nest.extent(part)));
-            say("reduction", format!("{} blocks{}", nest.setting.typical(&self.blocks()), split.unwrap_or_default()));
-            nest.product.runs.inspect(|runs| say("runs", runs.to_string()));
+            say("register tile", format!("{accumulators} vectors of {}", nest.product().accumulator()));
+            nest.product()
+                .operands
+                .iter()
+                .zip(&self.loops.operands)
+                .for_each(|(operand, feed)| say(&operand.name, self.describe(feed)));
+            let split =
+                self.loops.part.map(|part| format!(", in {} parts that a second launch joins", nest.extent(part)));
+            say(
+                "reduction",
+                format!(
+                    "{} blocks{}",
+                    nest.setting.typical(&self.loops.blocks(&nest.indices)),
+                    split.unwrap_or_default()
+                ),
+            );
+            nest.product().runs.inspect(|runs| say("runs", runs.to_string()));
         }
-        if let Some(lookahead) = &self.lookahead {
+        if let Some(lookahead) = &self.loops.lookahead {
             let names = lookahead.streams.iter().map(|stream| match &stream.source {
                 Source::Tensor(access) => access.tensor.name.as_str(),
                 Source::Sums(_) => "partial sums",
             });
             say("fetched ahead", names.unique().join(", "));
         }
-        if self.streams_result {
+        if self.loops.streams_result {
             say("result", "stored past the caches, if it starts at a multiple of 64 bytes".to_owned());
         }
         rows

@@ -8,7 +8,7 @@ const WAY_BYTES: u64 = 64 << 10;
 /// A gap of at most this many bytes does not end a run: no line is skipped.
 const GAP: f64 = 48.0;
 
-/// The tensors of a side or of the epilogue, taken to lie as the largest does.
+/// The tensors of an operand or of the epilogue, taken to lie as the largest does.
 pub struct Footprint {
     /// The indices that move it and their steps in bytes, shortest first.
     pub steps: Vec<(IndexId, f64)>,
@@ -30,18 +30,18 @@ pub struct Runs {
 }
 
 impl Footprint {
-    pub fn new(analysis: &Analysis, lead: &Access, others: &Value) -> Footprint {
-        let (setting, element_bytes) = (&analysis.nest.setting, f64::from(lead.tensor.element.bytes()));
+    pub fn new(analysis: &Analysis, largest: &Access, others: &Value) -> Footprint {
+        let (setting, element_bytes) = (&analysis.nest.setting, f64::from(largest.tensor.element.bytes()));
         let order =
-            setting.memory_order(lead, (0..analysis.extents.len()).filter(|&index| analysis.extents[index] > 1));
+            setting.memory_order(largest, (0..analysis.extents.len()).filter(|&index| analysis.extents[index] > 1));
         let steps =
-            order.into_iter().filter_map(|index| Some((index, setting.step(lead, index)? as f64 * element_bytes)));
-        let others = others.reads().into_iter().filter(|access| *access != lead);
+            order.into_iter().filter_map(|index| Some((index, setting.step(largest, index)? as f64 * element_bytes)));
+        let others = others.reads().into_iter().filter(|access| *access != largest);
         Footprint {
             steps: steps.collect(),
             element_bytes,
-            bytes: others.chain([lead]).map(|access| setting.bytes(&access.tensor)).sum(),
-            is_forward: lead.tensor.strides.iter().all(|stride| setting.typical(stride) >= 0),
+            bytes: others.chain([largest]).map(|access| setting.bytes(&access.tensor)).sum(),
+            is_forward: largest.tensor.strides.iter().all(|stride| setting.typical(stride) >= 0),
         }
     }
 

@@ -62,7 +62,7 @@ impl Given {
                 "a CPU has `direct`, and `registers` to pack"
             );
             require!(analysis.reduces() || !is_packed, "load", "a statement with no reduction packs nothing");
-            packed[nest.side("load", name)?] = Some(is_packed);
+            packed[nest.operand("load", name)?.1] = Some(is_packed);
         }
         if let Some(split) = schedule.split_k {
             require!(split.ways > 0, "split_k", "there must be at least 1 way");

@@ -3,10 +3,10 @@
 //! Each stream is a box of memory, cut into pieces of a few lines. The loop over the reduction ticks at even intervals,
 //! and each tick asks for the next piece of each stream. Asking for many lines at once would stall the core.
 
-use super::CACHE_LINE;
-use super::cost::{Counts, Demand, Horizon};
+use super::cost::{Counts, Demand};
 use crate::expression::{Access, IndexId, Value};
 use crate::layout::Dim;
+use crate::tile::cpu::{CACHE_LINE, Horizon, Lookahead, Source, Stream};
 use itertools::Itertools;
 
 /// The lines that one tick aims at, over all streams.
@@ -15,43 +15,6 @@ const LINES_PER_TICK: f64 = 8.0;
 const LARGEST_PIECE: f64 = 32.0;
 /// The fewest and the most steps of the micro-kernel between ticks.
 const INTERVALS: (f64, f64) = (4.0, 64.0);
-
-/// The streams of a plan, and when they tick.
-#[derive(Clone, Debug)]
-pub struct Lookahead {
-    /// How many of the reduction's loops, innermost first, run whole between two ticks.
-    pub depth: usize,
-    /// How many turns the next loop takes between two ticks, if there is one.
-    pub turns: u32,
-    /// What is prefetched.
-    pub streams: Vec<Stream>,
-}
-
-/// The memory that a stream is part of.
-#[derive(Clone, Debug)]
-pub enum Source {
-    /// An input, or the result.
-    Tensor(Access),
-    /// This plane of the accumulators in scratch memory.
-    Sums(usize),
-}
-
-/// A box of memory, as runs of neighbouring bytes.
-#[derive(Clone, Debug)]
-pub struct Stream {
-    /// Its memory.
-    pub source: Source,
-    /// Where it starts.
-    pub horizon: Horizon,
-    /// The pieces along one run.
-    pub segments: u32,
-    /// The addresses that a piece has in each of its runs.
-    pub samples: u32,
-    /// The bytes from one of those to the next, at most a line.
-    pub spacing: f64,
-    /// The indices that lead from run to run, each with the side of a piece and the number of pieces.
-    pub axes: Vec<(IndexId, u32, u32)>,
-}
 
 impl Stream {
     /// A stream of runs of `bytes` along the `sizes` of some indices, that ends within `ticks`.
@@ -81,11 +44,6 @@ impl Stream {
         let mut finest_first = (2..LARGEST_PIECE as u32).map(|most| cut(most.into()));
         finest_first.find(|stream| f64::from(stream.pieces()) <= ticks).unwrap_or_else(|| cut(LARGEST_PIECE))
     }
-
-    /// The ticks that it takes.
-    pub fn pieces(&self) -> u32 {
-        self.axes.iter().fold(self.segments, |pieces, (_, _, count)| pieces.saturating_mul(*count))
-    }
 }
 
 impl Counts<'_> {
@@ -110,33 +68,35 @@ impl Counts<'_> {
         let inside = |depth: usize| trips[..depth].iter().product::<f64>();
         let depth = (1..=trips.len()).take_while(|&depth| inside(depth) <= 1.5 * wanted).count();
         let granule = if inside(depth) == 1.0 { unroll } else { 1 };
-        let turns = trips.get(depth).map_or(1, |&all| even_turns(all as u32, wanted / inside(depth), granule));
-        let share = trips.get(depth).map_or(1.0, |all| (all / f64::from(turns)).floor().max(1.0) / all);
+        let iterations =
+            trips.get(depth).map_or(1, |&all| even_iterations(all as u32, wanted / inside(depth), granule));
+        let share = trips.get(depth).map_or(1.0, |all| (all / f64::from(iterations)).floor().max(1.0) / all);
         let ticks = |horizon| steps(horizon) / inside(depth) * share;
 
         let mut streams = Vec::new();
-        for Demand { side, footprint, horizon, .. } in demands {
+        for Demand { position, footprint, horizon, .. } in demands {
             let runs = footprint.runs(|index| self.size(horizon, index));
             let sizes = footprint.steps[runs.inner..].iter().map(|&(index, _)| (index, self.size(horizon, index)));
             let sizes = sizes.filter(|(_, size)| *size > 1.0).collect_vec();
             let stream = |access: &Access| {
                 Stream::new(Source::Tensor(access.clone()), horizon, runs.bytes, &sizes, ticks(horizon))
             };
-            streams.extend(self.alike(side).into_iter().map(stream));
+            streams.extend(self.alike(position).into_iter().map(stream));
         }
-        let planes = self.analysis.nest.product.accumulator().parts();
+        let planes = self.analysis.nest.product().accumulator().parts();
         for (bytes, plane) in sums.into_iter().cartesian_product(0..planes as usize) {
             let bytes = bytes / f64::from(planes);
             streams.push(Stream::new(Source::Sums(plane), Horizon::Strip, bytes, &[], ticks(Horizon::Strip)));
         }
-        Some(Lookahead { depth, turns, streams })
+        Some(Lookahead { depth, iterations, streams })
     }
 
-    /// The tensors of a side, or else of the epilogue, that lie as its largest does and are always accessed.
-    fn alike(&self, side: Option<usize>) -> Vec<&Access> {
+    /// The tensors of an operand, or else of the epilogue, that lie as its largest does and are always accessed.
+    fn alike(&self, position: Option<usize>) -> Vec<&Access> {
         let nest = &self.analysis.nest;
-        let (lead, value) = side
-            .map_or((&nest.result, &nest.product.epilogue), |side| (nest.lead(side), &nest.product.sides[side].value));
+        let (largest, value) = position.map_or((nest.result(), nest.epilogue()), |position| {
+            (nest.largest_read(position), &nest.product().operands[position].value)
+        });
         let optional =
             value.nodes().into_iter().filter(|node| matches!(node, Value::UnlessZero(..))).flat_map(Value::reads);
         let optional = optional.collect_vec();
@@ -147,8 +107,8 @@ impl Counts<'_> {
             (0..self.sizes.len()).map(step).collect_vec()
         };
         let others =
-            value.reads().into_iter().filter(|access| !optional.contains(access) && steps(access) == steps(lead));
-        [lead].into_iter().chain(others).unique().take(3).collect()
+            value.reads().into_iter().filter(|access| !optional.contains(access) && steps(access) == steps(largest));
+        [largest].into_iter().chain(others).unique().take(3).collect()
     }
 
     /// The bytes of a strip's accumulators, if a task keeps more of them than the second cache has room for.
@@ -162,7 +122,7 @@ impl Counts<'_> {
                 .lanes
                 .filter(|&index| self.analysis.is_reduced(index))
                 .map_or(1, |index| self.blocking.micro[index]);
-            free.product::<f64>() * f64::from(lanes * self.analysis.nest.product.accumulator().bytes())
+            free.product::<f64>() * f64::from(lanes * self.analysis.nest.product().accumulator().bytes())
         };
         let (strip, cache) = (bytes(Horizon::Strip), f64::from(self.analysis.level.l2));
         (has_blocks && bytes(Horizon::Block) > cache / 4.0 && strip < cache / 4.0).then_some(strip)
@@ -170,8 +130,8 @@ impl Counts<'_> {
 }
 
 /// A multiple of `granule` near `wanted`, and if possible one that divides `all`.
-fn even_turns(all: u32, wanted: f64, granule: u32) -> u32 {
+fn even_iterations(all: u32, wanted: f64, granule: u32) -> u32 {
     let nearest = ((wanted / f64::from(granule)).round() as u32).max(1);
     let near = (nearest.div_ceil(2)..=nearest * 3 / 2).sorted_by_key(|count| count.abs_diff(nearest));
-    near.map(|count| count * granule).find(|turns| all.is_multiple_of(*turns)).unwrap_or(nearest * granule)
+    near.map(|count| count * granule).find(|iterations| all.is_multiple_of(*iterations)).unwrap_or(nearest * granule)
 }

@@ -1,12 +1,12 @@
 //! Lists the blockings that are worth trying, and fits each one's tile to the caches and the cores.
 
-use super::analysis::{Analysis, LIGHT, Lie};
-use super::blocking::Blocking;
+use super::analysis::{Analysis, Contiguity, LIGHT};
 use super::cost::{MOST_SUMS, Model};
 use super::given::{Given, LARGEST_TILE, width_of};
 use crate::expression::IndexId;
 use crate::layout::Dim;
 use crate::plan::PlanError;
+use crate::tile::cpu::Blocking;
 use einsmith_runtime::Element;
 use itertools::{Itertools, iproduct};
 
@@ -55,8 +55,8 @@ impl Search<'_> {
         self.analysis.extents[index].min(self.given.tile[index].unwrap_or(LARGEST_TILE).into()) as u32
     }
 
-    /// The contiguous index of the result and of each side, and the longest. With `leaves_rows`, those of the row
-    /// side alone are left to the nest that has the sides the other way round.
+    /// The contiguous index of the result and of each operand, and the longest. With `leaves_rows`, those of the row
+    /// operand alone are left to the nest that has the operands the other way round.
     fn lane_indices(&self, leaves_rows: bool) -> Vec<Option<IndexId>> {
         let (nest, all) = (&self.analysis.nest, 0..self.analysis.extents.len());
         if self.given.lanes.is_some() || all.is_empty() {
@@ -66,8 +66,8 @@ impl Search<'_> {
         let longest =
             [all.clone().max_by_key(|&index| self.room(index)), nest.free().max_by_key(|&index| self.room(index))];
         let widest = self.given.micro.iter().flat_map(|micro| all.clone().filter(|&index| micro[index] > 1));
-        let indices = nest.innermost(&nest.result).into_iter().chain(contiguous).chain(longest.into_iter().flatten());
-        let is_left = |index: &IndexId| leaves_rows && nest.product.groups[*index] == Dim::M;
+        let indices = nest.innermost(nest.result()).into_iter().chain(contiguous).chain(longest.into_iter().flatten());
+        let is_left = |index: &IndexId| leaves_rows && nest.product().groups[*index] == Dim::M;
         indices.chain(widest).unique().filter(|index| !is_left(index)).map(Some).collect()
     }
 
@@ -85,11 +85,12 @@ impl Search<'_> {
         if !analysis.reduces() {
             return vec![unit];
         }
-        let shared = lanes.filter(|&index| matches!(nest.product.groups[index], Dim::K | Dim::Batch));
+        let shared = lanes.filter(|&index| matches!(nest.product().groups[index], Dim::K | Dim::Batch));
         let orders = |group: Dim| {
-            let leads = [&nest.result, nest.lead(usize::from(group == Dim::N).min(analysis.operands.len() - 1))];
-            let by_memory = leads.map(|lead| nest.setting.memory_order(lead, nest.product.group(group)));
-            let by_length = nest.product.group(group).sorted_by_key(|&index| u32::MAX - self.room(index)).collect();
+            let leads =
+                [nest.result(), nest.largest_read(usize::from(group == Dim::N).min(analysis.operands.len() - 1))];
+            let by_memory = leads.map(|largest| nest.setting.memory_order(largest, nest.product().group(group)));
+            let by_length = nest.product().group(group).sorted_by_key(|&index| u32::MAX - self.room(index)).collect();
             let lanes_first =
                 |order: Vec<IndexId>| order.into_iter().sorted_by_key(|&index| Some(index) != lanes).collect_vec();
             by_memory.into_iter().chain([by_length]).map(lanes_first).unique().collect_vec()
@@ -101,7 +102,7 @@ impl Search<'_> {
             let boxes = iproduct!(fills(rows, 14), fills(&columns, 12), fills(shared.as_slice(), 8));
             let shapes = boxes.map(|(rows, columns, shared)| {
                 let mut shape = unit.clone();
-                [rows, columns, shared].concat().into_iter().for_each(|(index, side)| shape.micro[index] = side);
+                [rows, columns, shared].concat().into_iter().for_each(|(index, extent)| shape.micro[index] = extent);
                 shape
             });
             let ranked = shapes.filter(|shape| self.fits(shape)).map(|shape| (self.model.arithmetic(&shape), shape));
@@ -111,19 +112,19 @@ impl Search<'_> {
         row_orders.iter().flat_map(for_rows).unique().collect()
     }
 
-    /// Sides along the indices of `order` that have at most `count` vectors together, each filled before the next.
+    /// Extents along the indices of `order` that have at most `count` vectors together, each filled before the next.
     fn fill(&self, unit: &Blocking, order: &[IndexId], mut count: u32) -> Vec<(IndexId, u32)> {
-        let side = |&index: &IndexId| {
+        let extent = |&index: &IndexId| {
             let vectors = count.min(self.room(index).div_ceil(unit.micro[index]));
             count /= vectors;
             (index, vectors * unit.micro[index])
         };
-        order.iter().map(side).collect()
+        order.iter().map(extent).collect()
     }
 
-    /// Whether the accumulators, the values of one side and one of the other fit in the registers.
+    /// Whether the accumulators, the values of one operand and one of the other fit in the registers.
     fn fits(&self, shape: &Blocking) -> bool {
-        let (analysis, product) = (self.analysis, &self.analysis.nest.product);
+        let (analysis, product) = (self.analysis, self.analysis.nest.product());
         let cells = shape.vectors(0..shape.micro.len());
         let taken = analysis.operands.iter().map(|operand| shape.vectors(operand.order.iter().copied()));
         let kept = taken.min().filter(|&fewer| fewer < cells).unwrap_or(0);
@@ -140,16 +141,16 @@ impl Search<'_> {
         cells == 1 || (cells <= most && registers <= analysis.level.registers)
     }
 
-    /// Whether to try a side packed, where it lies, or both.
-    fn packings(&self, shape: &Blocking, side: usize) -> Vec<bool> {
-        let Some(operand) = self.analysis.operands.get(side).filter(|_| self.analysis.reduces()) else {
+    /// Whether to try an operand packed, where it lies, or both.
+    fn packings(&self, shape: &Blocking, position: usize) -> Vec<bool> {
+        let Some(operand) = self.analysis.operands.get(position).filter(|_| self.analysis.reduces()) else {
             return vec![false];
         };
-        let lie = shape.lanes.filter(|_| shape.width > 1).map_or(Lie::Same, |lanes| operand.lies[lanes]);
+        let lie = shape.lanes.filter(|_| shape.width > 1).map_or(Contiguity::Same, |lanes| operand.contiguity[lanes]);
         // Each value that is taken where it lies is written out in full.
-        let code = (operand.weight + operand.reads * if lie > Lie::Together { shape.width.into() } else { 1.0 })
+        let code = (operand.weight + operand.reads * if lie > Contiguity::Together { shape.width.into() } else { 1.0 })
             * f64::from(shape.vectors(operand.order.iter().copied()));
-        match self.given.packed[side] {
+        match self.given.packed[position] {
             Some(given) => vec![given],
             None if code > 20.0 * LIGHT => vec![true],
             None => vec![false, true],
@@ -157,10 +158,10 @@ impl Search<'_> {
     }
 }
 
-/// A blocking whose tile sides and ways move along ladders of sensible values for as long as that gains.
+/// A blocking whose tile and ways move along ladders of sensible values for as long as that gains.
 struct Climb<'a> {
     model: &'a Model<'a>,
-    /// The values of each side of the tile and then of the ways, in the order of fewer and larger tasks.
+    /// The values of each extent of the tile and then of the ways, in the order of fewer and larger tasks.
     ladders: Vec<Vec<u32>>,
     rungs: Vec<usize>,
     blocking: Blocking,
@@ -171,18 +172,18 @@ impl<'a> Climb<'a> {
     fn new(search: &'a Search, blocking: Blocking) -> Climb<'a> {
         let (analysis, given) = (search.analysis, search.given);
         let counts = || (0..50).flat_map(|power| [1u64 << power, 3 << power]).sorted().collect_vec().into_iter();
-        let sides = |index: IndexId| {
+        let ladder = |index: IndexId| {
             let (extent, micro) = (analysis.extents[index], u64::from(blocking.micro[index]));
             let even =
                 counts().map(|count| extent.div_ceil(count).next_multiple_of(micro).min(LARGEST_TILE.into()) as u32);
-            given.tile[index].map_or_else(|| even.rev().dedup().collect(), |side| vec![side])
+            given.tile[index].map_or_else(|| even.rev().dedup().collect(), |extent| vec![extent])
         };
-        let mut ladders = (0..blocking.tile.len()).map(sides).collect_vec();
+        let mut ladders = (0..blocking.tile.len()).map(ladder).collect_vec();
         let units = if analysis.reduces() { u64::from(analysis.nest.setting.units) } else { 1 };
         let ways = counts().take_while(|&ways| ways < units).chain([units]).chain((units > 1).then_some(4 * units));
         // The parts of a split reduction go to the workspace, which gets no more than the tasks' own sums may take.
         let results: f64 = analysis.nest.free().map(|index| analysis.extents[index] as f64).product();
-        let part = results * f64::from(analysis.nest.product.accumulator().bytes());
+        let part = results * f64::from(analysis.nest.product().accumulator().bytes());
         let ways = ways.filter(|&ways| ways == 1 || ways as f64 * part <= units as f64 * MOST_SUMS);
         ladders
             .push(given.ways.map_or_else(|| ways.map(|ways| ways as u32).sorted().rev().collect(), |ways| vec![ways]));
@@ -193,7 +194,7 @@ impl<'a> Climb<'a> {
         climb
     }
 
-    /// Sets the blocking to the rungs that `moves` lead to, if the ladders have them, and gives its cycles.
+    /// Sets the blocking to the rungs that `moves` largest to, if the ladders have them, and gives its cycles.
     fn visit(&mut self, moves: &[(usize, isize)]) -> Option<f64> {
         for (ladder, values) in self.ladders.iter().enumerate() {
             let shift = moves.iter().find(|(moved, _)| *moved == ladder).map_or(0, |(_, shift)| *shift);

@@ -1,12 +1,14 @@
 //! A plan in words: what was chosen, and why nothing better was.
 
+use super::Plan;
+use super::loops::{PlannedLoop, PlannedOperand};
 use super::tiling::Feed;
-use super::{Plan, instruction};
 use crate::layout::Dim::K;
-use crate::plan::nest::{DIMS, SIDE_DIMS};
-use crate::plan::product::Side;
-use crate::schedule::Transport;
+use crate::layout::{DIMS, OPERAND_DIMS};
+use crate::plan::instruction;
+use crate::plan::product::Operand;
 use crate::target::MmaAtom;
+use crate::tile::Staging;
 use einsmith_runtime::manifest::Storage;
 use itertools::Itertools;
 
@@ -15,28 +17,29 @@ impl Plan {
     pub fn explain(&self) -> Vec<(String, String)> {
         let (nest, resources) = (&self.nest, &self.resources);
         let group = |(dim, word): (_, &str)| {
-            let names = nest
-                .product
-                .group(dim)
-                .filter(|&index| Some(index) != self.walk.split.part())
+            let indices = nest.products().flat_map(|product| product.group(dim)).unique();
+            let names = indices
+                .filter(|&index| Some(index) != self.order.split.part())
                 .map(|index| nest.name(index))
                 .join(", ");
             (!names.is_empty()).then(|| format!("{word} {names}"))
         };
-        let mut lines = vec![
-            (
-                "indices".to_owned(),
-                DIMS.into_iter().zip(["rows", "columns", "reduced", "batch"]).filter_map(group).join("; "),
-            ),
-            ("instruction".to_owned(), self.explain_instruction()),
-        ];
-        lines.extend(
-            (0..self.operands.len())
-                .map(|side| (format!("load {}", nest.product.sides[side].name), self.explain_load(side))),
-        );
-        lines.push((format!("store {}", nest.result.tensor.name), self.explain_store()));
-        let (clusters, _) = self.walk.clusters(nest, resources.threads);
-        let groups = nest.setting.typical(&clusters).saturating_mul(self.walk.cluster_size().into());
+        let groups = DIMS.into_iter().zip(["rows", "columns", "reduced", "batch"]).filter_map(group).join("; ");
+        let mut lines = vec![("indices".to_owned(), groups), ("instruction".to_owned(), self.explain_instruction())];
+        for each in self.loops() {
+            lines.extend(
+                each.operands().map(|planned| (format!("load {}", planned.operand.name), explain_load(each, planned))),
+            );
+        }
+        let mut refusal = self.store_refusal.as_deref();
+        for (store, staging) in nest.stores.iter().zip(&self.stagings) {
+            lines.push((
+                format!("store {}", store.to.tensor.name),
+                self.explain_store(staging.as_ref(), refusal.take()),
+            ));
+        }
+        let clusters = self.order.grid(&nest.indices, &nest.setting.facts, resources.threads).clusters;
+        let groups = nest.setting.typical(&clusters).saturating_mul(self.order.cluster_size().into());
         let producers =
             if self.producers > 0 { format!(", {} of them producers", self.producers) } else { String::new() };
         lines.extend(
@@ -55,9 +58,9 @@ impl Plan {
     }
 
     fn explain_instruction(&self) -> String {
-        let (nest, chosen) = (&self.nest, self.tiling.atom);
+        let (nest, chosen) = (&self.nest, self.tiling().atom);
         let rate = chosen.map_or(0, |atom| atom.rate);
-        let name = chosen.map_or(format!("fma in {}", nest.product.accumulator()), |atom| {
+        let name = chosen.map_or(format!("fma in {}", nest.product().accumulator()), |atom| {
             let ([m, n, k], precision) = (atom.shape, if atom.tf32 { " as tf32" } else { "" });
             format!(
                 "{} m{m}n{n}k{k}, {} x {}{precision} into {}",
@@ -72,13 +75,13 @@ impl Plan {
         let faster = faster.map(|atom| atom.family).unique().join(" or ");
         let slower = (!faster.is_empty())
             .then(|| format!("not {faster}: the schedule or the estimate for this size rules it out"));
-        let refusal = atoms.err().filter(|_| nest.product.reduce.is_some());
+        let refusal = atoms.err().filter(|_| nest.product().reduce.is_some());
         let refusal = refusal.map(|reason| format!("no matrix instruction: {reason}"));
         let promoted = self.promoted_after().zip(chosen).map(|(count, atom)| {
-            let terms = count.min(self.tiling.repeats[K]) * atom.shape[2];
+            let terms = count.min(self.tiling().repeats[K]) * atom.shape[2];
             format!("its short sums are added into f32 every {terms} terms or sooner; `precision fast` would keep them")
         });
-        let inputs = || nest.product.sides.iter().map(|side| side.value.element());
+        let inputs = || nest.product().operands.iter().map(|operand| operand.value.element());
         let flushing = |atom: &&MmaAtom| inputs().any(|input| instruction::would_flush(atom, input));
         let flushing = nest.setting.target.mma.iter().find(flushing).filter(|atom| {
             !nest.precision.fast && atom.rate > rate && chosen.is_some() && inputs().all(|input| input.bytes() <= 2)
@@ -86,49 +89,50 @@ impl Plan {
         let flushing = flushing.map(|atom| {
             format!("not {} on f16, which takes subnormals for 0: `precision fast` would allow it", atom.family)
         });
-        let notes = promoted.into_iter().chain(flushing).chain(nest.product.runs.map(|runs| runs.to_string()));
-        [name].into_iter().chain(notes).chain(slower).chain(refusal).chain(self.explain_wide_sides()).join("\n")
+        let notes = promoted.into_iter().chain(flushing).chain(nest.product().runs.map(|runs| runs.to_string()));
+        [name].into_iter().chain(notes).chain(slower).chain(refusal).chain(self.explain_wide_operands()).join("\n")
     }
 
-    /// A note on each side that is computed in a wide type though the product has narrow inputs.
-    fn explain_wide_sides(&self) -> impl Iterator<Item = String> {
-        let product = &self.nest.product;
-        let mut reads = product.sides.iter().flat_map(|side| side.value.reads());
+    /// A note on each operand that is computed in a wide type though the product has narrow inputs.
+    fn explain_wide_operands(&self) -> impl Iterator<Item = String> {
+        let product = self.nest.product();
+        let mut reads = product.operands.iter().flat_map(|operand| operand.value.reads());
         let could_be_narrow = product.is_sum_of_products() && reads.any(|access| access.tensor.element.bytes() < 4);
-        let is_computed =
-            |side: &Side| side.plain().is_none_or(|access| matches!(access.tensor.storage, Storage::Workspace(_)));
-        let sides = product.sides.iter();
-        sides.filter(move |side| could_be_narrow && side.value.element().bytes() >= 4 && is_computed(side)).map(|side| {
-            let (name, element) = (&side.name, side.value.element());
+        let is_computed = |operand: &Operand| {
+            operand.plain().is_none_or(|access| matches!(access.tensor.storage, Storage::Workspace(_)))
+        };
+        let operands = product.operands.iter();
+        operands.filter(move |operand| could_be_narrow && operand.value.element().bytes() >= 4 && is_computed(operand)).map(|operand| {
+            let (name, element) = (&operand.name, operand.value.element());
             format!("`{name}` is computed in {element}; a cast or a typed `let` would let it reach a narrower instruction")
         })
     }
 
-    fn explain_load(&self, side: usize) -> String {
-        let (operand, element) = (&self.operands[side], self.nest.lead(side).tensor.element);
-        let width = match (&operand.tensor_copy, operand.transport) {
-            (Some(copy), Transport::Tma) => format!("boxes of {}", copy.spec.sides.iter().join(" x ")),
-            _ => format!("{} bytes at a time", operand.run * element.bytes()),
-        };
-        let feed = match (self.tiling.feeds[side], &operand.shared) {
-            (_, None) => "straight into registers".to_owned(),
-            (Feed::Descriptor, _) => "read in place by the instruction".to_owned(),
-            (Feed::Matrices { .. }, _) => "read as 8 x 8 matrices".to_owned(),
-            (Feed::Loads, _) => format!("read {} bytes at a time", operand.fragment_bytes),
-        };
-        let role = ["rows", "columns"][side];
-        let size = self.tiling.size(SIDE_DIMS[side]);
-        let refusals = operand.refusals.iter().map(|(transport, reason)| format!("not {transport}: {reason}"));
-        std::iter::once(format!("{}, {width}, {feed}; {size} {role}", operand.transport)).chain(refusals).join("\n")
-    }
-
-    fn explain_store(&self) -> String {
-        let path = match &self.staging {
-            None if self.walk.split.is_atomic() => "direct, by atomic adds".to_owned(),
+    fn explain_store(&self, staging: Option<&Staging>, refusal: Option<&str>) -> String {
+        let path = match staging {
+            None if self.is_atomic() => "direct, by atomic adds".to_owned(),
             None => "direct".to_owned(),
-            Some(staging) if staging.tensor_copy.is_some() => format!("tma, in {} pieces", staging.pieces),
-            Some(staging) => format!("staged, {} bytes at a time", staging.run * staging.tile.element.bytes()),
+            Some(staging) if staging.tma.is_some() => format!("tma, in {} pieces", staging.subtiles),
+            Some(staging) => {
+                format!("staged, {} bytes at a time", staging.copy.vector * staging.layout.element.bytes())
+            }
         };
-        std::iter::once(path).chain(self.store_refusal.iter().map(|reason| format!("not tma: {reason}"))).join("\n")
+        std::iter::once(path).chain(refusal.map(|reason| format!("not tma: {reason}"))).join("\n")
     }
+}
+
+fn explain_load(each: PlannedLoop, PlannedOperand { position, operand, plan }: PlannedOperand) -> String {
+    let width = match &plan.tma {
+        Some(copy) => format!("boxes of {}", copy.spec.sides.iter().join(" x ")),
+        None => format!("{} bytes at a time", plan.copy.vector * each.nest.source(operand).tensor.element.bytes()),
+    };
+    let feed = match (plan.feed, &plan.shared) {
+        (_, None) => "straight into registers".to_owned(),
+        (Feed::Descriptor, _) => "read in place by the instruction".to_owned(),
+        (Feed::Matrices { .. }, _) => "read as 8 x 8 matrices".to_owned(),
+        (Feed::Loads, _) => format!("read {} bytes at a time", plan.fragment_bytes),
+    };
+    let (role, size) = (["rows", "columns"][position], each.tiling().size(OPERAND_DIMS[position]));
+    let refusals = plan.refusals.iter().map(|(transport, reason)| format!("not {transport}: {reason}"));
+    std::iter::once(format!("{}, {width}, {feed}; {size} {role}", plan.transport)).chain(refusals).join("\n")
 }

@@ -1,10 +1,9 @@
-//! Describes a tile to the tensor copy engine, or says why it cannot take it.
+//! Describes a tile to TMA, or says why TMA cannot take it.
 
-use super::shared::{SharedTile, Sides};
 use crate::expression::{Access, IndexId, Subscript};
-use crate::layout::Dim;
 use crate::plan::nest::Nest;
-use crate::setting::VECTOR_BYTES;
+use crate::target::VECTOR_BYTES;
+use crate::tile::{Extents, SharedLayout, TensorCopy};
 use einsmith_runtime::manifest::TensorMapSpec;
 use itertools::Itertools;
 
@@ -16,124 +15,102 @@ const LONGEST_SIDE: u32 = 256;
 const BOX_ROWS: f64 = 4.0;
 const LARGEST_STRIDE: i64 = (1 << 40) - 1;
 
-/// The boxes that fill or drain a tile of swizzled panels.
-#[derive(Clone, Debug)]
-pub struct TensorCopy {
-    /// The tensor map.
-    pub spec: TensorMapSpec,
-    /// The subscript of each of its dimensions.
-    pub subscripts: Vec<Subscript>,
-    /// The extents of a box, the contiguous one first.
-    pub sides: Sides,
-    /// Where in the tile each box starts.
-    pub boxes: Vec<Sides>,
-    /// If the work-groups of a cluster each load a slice of every box for all: its index, and its extent.
-    pub slice: Option<(IndexId, u32)>,
+/// Whether TMA keeps to a limit of `vector` elements in an access, or why not.
+pub fn obeys(vector: u32, element: einsmith_runtime::Element) -> Result<(), String> {
+    if vector >= VECTOR_BYTES / element.bytes() {
+        return Ok(());
+    }
+    Err(format!("`vector` allows {vector} at once, and TMA moves {} bytes", VECTOR_BYTES))
 }
 
-impl TensorCopy {
-    /// Whether the engine keeps to a limit of `vector` elements in an access, or why not.
-    pub fn obeys(vector: u32, element: einsmith_runtime::Element) -> Result<(), String> {
-        if vector >= VECTOR_BYTES / element.bytes() {
-            return Ok(());
+/// The copy between `access` and `tile`, which is [`SharedLayout::panels`] of `inner` and `outer`, by `peers` together.
+/// `covered` is the extent of the tile that all such copies cover.
+pub fn boxes(
+    nest: &Nest,
+    access: &Access,
+    tile: &SharedLayout,
+    [inner, outer]: [&[(IndexId, u32)]; 2],
+    covered: &[u32],
+    peers: u32,
+) -> Result<TensorCopy, String> {
+    let (tensor, facts) = (&access.tensor, &nest.setting.facts);
+    let (first, width) = (inner[0].0, tile.swizzle / tile.element.bytes());
+    if nest.setting.contiguous_axis(access, first).is_none() {
+        return Err(format!("`{}` is not known to be contiguous along `{}`", tensor.name, nest.name(first)));
+    }
+    if facts.alignment(tensor) < VECTOR_BYTES {
+        return Err(format!("the address of `{}` is not known to be a multiple of 16", tensor.name));
+    }
+    let mut sides: Extents =
+        [(first, width)].into_iter().chain(outer.iter().copied()).filter(|(_, side)| *side > 1).collect();
+    let mut steps = vec![(first, width, inner[0].1)];
+    steps.extend(inner[1..].iter().map(|&(index, side)| (index, 1, side)));
+    let rows: u32 = sides[1..].iter().map(|(_, side)| side).product();
+    let last = sides.last_mut().expect("a box has its contiguous side");
+    let fewest = last.1.div_ceil(LONGEST_SIDE * peers);
+    let divides = |pieces: &u32| {
+        last.1.is_multiple_of(pieces * peers) && (rows * tile.swizzle).is_multiple_of(pieces * peers * BOX_ALIGNMENT)
+    };
+    if !divides(&fewest) {
+        return Err(format!(
+            "the {rows} rows of `{}` do not make {} equal boxes of a multiple of {BOX_ALIGNMENT} bytes",
+            tensor.name,
+            fewest * peers
+        ));
+    }
+    // Smaller boxes fit the edge more closely, which spares a load the filling of the rows beyond it.
+    let is_loaded_across = nest.stores.iter().all(|store| store.to != *access) && !nest.is_reduced(last.0);
+    let tiles: f64 = nest.free().map(|index| nest.extent(index).div_ceil(covered[index].into()) as f64).product();
+    let cost = |pieces: u32| {
+        let filled = f64::from(past_extent(nest, last.0, last.1 / pieces / peers) * rows / last.1);
+        BOX_ROWS * f64::from(pieces) + filled / (tiles / f64::from(nest.setting.units)).ceil()
+    };
+    let finer = (fewest..=last.1).filter(|pieces| is_loaded_across && divides(pieces));
+    let pieces = finer.min_by(|&a, &b| cost(a).total_cmp(&cost(b))).unwrap_or(fewest);
+    steps.push((last.0, last.1 / pieces, last.1));
+    last.1 /= pieces * peers;
+    let slice = (peers > 1).then_some(*last);
+
+    let mut axes: Vec<usize> =
+        sides.iter().map(|&(index, side)| walked_axis(nest, access, index, side)).try_collect()?;
+    if !axes.iter().all_unique() {
+        return Err(format!("two indices of the tile move along one axis of `{}`", tensor.name));
+    }
+    for &(index, _) in inner.iter().chain(outer).filter(|(_, side)| *side > 1) {
+        let is_clipped = access.subscripts.contains(&Subscript::Index(index));
+        if nest.is_reduced(index) && !is_clipped {
+            return Err(format!("`{}` would not be zero past the end of `{}`", tensor.name, nest.name(index)));
         }
-        Err(format!("`vector` allows {vector} at once, and the copy engine moves {} bytes", VECTOR_BYTES))
+    }
+    let is_needed = |axis: &usize| {
+        facts.value(&tensor.shape[*axis]) != Some(1) || !matches!(access.subscripts[*axis], Subscript::Index(_))
+    };
+    let clips = |axis: &usize| matches!(access.subscripts[*axis], Subscript::Index(index) if covered[index] > 1);
+    axes = axes
+        .into_iter()
+        .chain((0..tensor.shape.len()).rev().filter(|axis| is_needed(axis) || clips(axis)))
+        .unique()
+        .collect();
+    if axes.len() > MOST_DIMENSIONS {
+        return Err(format!("`{}` needs {} dimensions, and the limit is {MOST_DIMENSIONS}", tensor.name, axes.len()));
     }
 
-    /// The copy between `access` and `tile`, which is [`SharedTile::panels`] of `inner` and `outer`, by `peers` together.
-    /// `reach` is the extent of the tile that all such copies cover.
-    pub fn new(
-        nest: &Nest,
-        access: &Access,
-        tile: &SharedTile,
-        [inner, outer]: [&[(IndexId, u32)]; 2],
-        reach: &[u32],
-        peers: u32,
-    ) -> Result<TensorCopy, String> {
-        let (tensor, facts) = (&access.tensor, &nest.setting.facts);
-        let (first, width) = (inner[0].0, tile.swizzle / tile.element.bytes());
-        if nest.setting.contiguous_axis(access, first).is_none() {
-            return Err(format!("`{}` is not known to be contiguous along `{}`", tensor.name, nest.name(first)));
-        }
-        if facts.alignment(tensor) < VECTOR_BYTES {
-            return Err(format!("the address of `{}` is not known to be a multiple of 16", tensor.name));
-        }
-        let mut sides: Sides =
-            [(first, width)].into_iter().chain(outer.iter().copied()).filter(|(_, side)| *side > 1).collect();
-        let mut steps = vec![(first, width, inner[0].1)];
-        steps.extend(inner[1..].iter().map(|&(index, side)| (index, 1, side)));
-        let rows: u32 = sides[1..].iter().map(|(_, side)| side).product();
-        let last = sides.last_mut().expect("a box has its contiguous side");
-        let fewest = last.1.div_ceil(LONGEST_SIDE * peers);
-        let divides = |pieces: &u32| {
-            last.1.is_multiple_of(pieces * peers)
-                && (rows * tile.swizzle).is_multiple_of(pieces * peers * BOX_ALIGNMENT)
-        };
-        if !divides(&fewest) {
-            return Err(format!(
-                "the {rows} rows of `{}` do not make {} equal boxes of a multiple of {BOX_ALIGNMENT} bytes",
-                tensor.name,
-                fewest * peers
-            ));
-        }
-        // Smaller boxes fit the edge more closely, which spares a load the filling of the rows beyond it.
-        let is_loaded_across = *access != nest.result && nest.product.groups[last.0] != Dim::K;
-        let tiles: f64 = nest.free().map(|index| nest.extent(index).div_ceil(reach[index].into()) as f64).product();
-        let cost = |pieces: u32| {
-            let filled = f64::from(past_extent(nest, last.0, last.1 / pieces / peers) * rows / last.1);
-            BOX_ROWS * f64::from(pieces) + filled / (tiles / f64::from(nest.setting.units)).ceil()
-        };
-        let finer = (fewest..=last.1).filter(|pieces| is_loaded_across && divides(pieces));
-        let pieces = finer.min_by(|&a, &b| cost(a).total_cmp(&cost(b))).unwrap_or(fewest);
-        steps.push((last.0, last.1 / pieces, last.1));
-        last.1 /= pieces * peers;
-        let slice = (peers > 1).then_some(*last);
-
-        let mut axes: Vec<usize> =
-            sides.iter().map(|&(index, side)| walked_axis(nest, access, index, side)).try_collect()?;
-        if !axes.iter().all_unique() {
-            return Err(format!("two indices of the tile move along one axis of `{}`", tensor.name));
-        }
-        for &(index, _) in inner.iter().chain(outer).filter(|(_, side)| *side > 1) {
-            let is_clipped = access.subscripts.contains(&Subscript::Index(index));
-            if nest.product.groups[index] == Dim::K && !is_clipped {
-                return Err(format!("`{}` would not be zero past the end of `{}`", tensor.name, nest.name(index)));
-            }
-        }
-        let is_needed = |axis: &usize| {
-            facts.value(&tensor.shape[*axis]) != Some(1) || !matches!(access.subscripts[*axis], Subscript::Index(_))
-        };
-        let clips = |axis: &usize| matches!(access.subscripts[*axis], Subscript::Index(index) if reach[index] > 1);
-        axes = axes
-            .into_iter()
-            .chain((0..tensor.shape.len()).rev().filter(|axis| is_needed(axis) || clips(axis)))
-            .unique()
-            .collect();
-        if axes.len() > MOST_DIMENSIONS {
-            return Err(format!(
-                "`{}` needs {} dimensions, and the limit is {MOST_DIMENSIONS}",
-                tensor.name,
-                axes.len()
-            ));
-        }
-
-        let stride = |&axis: &usize| match facts.value(&tensor.shape[axis]) {
-            Some(1) => i64::from(VECTOR_BYTES).into(),
-            _ => tensor.strides[axis].clone() * i64::from(tensor.element.bytes()),
-        };
-        let spec = TensorMapSpec {
-            storage: tensor.storage,
-            element: tensor.element,
-            extents: axes.iter().map(|&axis| tensor.shape[axis].clone()).collect(),
-            strides: axes[1..].iter().map(stride).collect(),
-            sides: (0..axes.len()).map(|dimension| sides.get(dimension).map_or(1, |(_, side)| *side)).collect(),
-            swizzle: tile.swizzle,
-        };
-        check_ranges(nest, &tensor.name, &spec)?;
-        let starts = steps.iter().map(|&(index, step, end)| (0..end).step_by(step as usize).map(move |at| (index, at)));
-        let subscripts = axes.iter().map(|&axis| access.subscripts[axis].clone()).collect();
-        Ok(TensorCopy { spec, subscripts, sides, boxes: starts.multi_cartesian_product().collect(), slice })
-    }
+    let stride = |&axis: &usize| match facts.value(&tensor.shape[axis]) {
+        Some(1) => i64::from(VECTOR_BYTES).into(),
+        _ => tensor.strides[axis].clone() * i64::from(tensor.element.bytes()),
+    };
+    let spec = TensorMapSpec {
+        storage: tensor.storage,
+        element: tensor.element,
+        extents: axes.iter().map(|&axis| tensor.shape[axis].clone()).collect(),
+        strides: axes[1..].iter().map(stride).collect(),
+        sides: (0..axes.len()).map(|dimension| sides.get(dimension).map_or(1, |(_, side)| *side)).collect(),
+        swizzle: tile.swizzle,
+    };
+    check_ranges(nest, &tensor.name, &spec)?;
+    let starts = steps.iter().map(|&(index, step, end)| (0..end).step_by(step as usize).map(move |at| (index, at)));
+    let subscripts = axes.iter().map(|&axis| access.subscripts[axis].clone()).collect();
+    Ok(TensorCopy { spec, subscripts, extents: sides, boxes: starts.multi_cartesian_product().collect(), slice })
 }
 
 /// How far the last box of `side` along `index` reaches past the extent.

@@ -2,25 +2,27 @@
 
 use crate::expression::{Access, IndexId};
 use crate::layout::Dim::{Batch, K, M, N};
-use crate::plan::nest::{Nest, PerDim};
-use crate::setting::VECTOR_BYTES;
+use crate::layout::PerDim;
+use crate::plan::nest::Nest;
+use crate::target::VECTOR_BYTES;
 
 const USUAL_THREADS: u32 = 256;
 
-/// Threads per index for operands that are read straight from memory: neighbours read neighbouring vectors of `lead`.
-pub fn streaming(nest: &Nest, tile: &[u32], given: &[Option<u32>], lead: &Access) -> Vec<u32> {
+/// Threads per index for operands that are read straight from memory: neighbours read neighbouring vectors of `largest`.
+pub fn streaming(nest: &Nest, tile: &[u32], given: &[Option<u32>], largest: &Access) -> Vec<u32> {
     let mut threads: Vec<u32> = given.iter().map(|count| count.unwrap_or(1)).collect();
-    let moving = (0..tile.len()).filter(|&index| nest.setting.step(lead, index).is_some());
-    for (position, index) in nest.setting.memory_order(lead, moving).into_iter().enumerate() {
+    let moving = (0..tile.len()).filter(|&index| nest.setting.step(largest, index).is_some());
+    for (position, index) in nest.setting.memory_order(largest, moving).into_iter().enumerate() {
         if given[index].is_some() {
             continue;
         }
-        let run = if position == 0 { num_integer::gcd(nest.setting.aligned_run(lead, index), tile[index]) } else { 1 };
+        let run =
+            if position == 0 { num_integer::gcd(nest.setting.aligned_run(largest, index), tile[index]) } else { 1 };
         let room = (USUAL_THREADS / product(&threads)).max(1);
         let units = tile[index] / run;
         // One sub-group along a reduction keeps its sum in shuffles, while other indices can use the threads.
         let others: u32 = nest.free().filter(|&free| free != index).fold(1, |all, free| all.saturating_mul(tile[free]));
-        let is_reduced = nest.product.groups[index] == K;
+        let is_reduced = nest.product().groups[index] == K;
         let room =
             if is_reduced && position == 0 { room.min((room / others).max(nest.setting.target.wave)) } else { room };
         let (count, wave) = (units.div_ceil(units.div_ceil(room)), nest.setting.target.wave);
@@ -33,7 +35,7 @@ pub fn streaming(nest: &Nest, tile: &[u32], given: &[Option<u32>], lead: &Access
 /// Threads per index for operands in shared memory: each thread's part of the tile is as square as it can be.
 pub fn blocked(nest: &Nest, tile: &[u32], given: &[Option<u32>], orders: &PerDim<Vec<IndexId>>) -> Vec<u32> {
     let mut threads: Vec<u32> = given.iter().map(|count| count.unwrap_or(1)).collect();
-    let run = VECTOR_BYTES / nest.product.accumulator().bytes();
+    let run = VECTOR_BYTES / nest.product().accumulator().bytes();
     loop {
         let share = |index: IndexId| tile[index].div_ceil(threads[index]);
         let open = |dim| orders[dim].iter().copied().filter(|&index| given[index].is_none() && share(index) > 1);

@@ -1,19 +1,21 @@
 //! Who holds what: from threads and registers to positions in a tile, and from those to the indices.
 //!
-//! A position along a group has three parts: the place inside one instruction, the issuer, and the repeat, which
-//! counts one issuer's instructions. Scalar arithmetic is the instruction of one element and one thread.
+//! A position along a group has three parts: the place inside one instruction, the warp or warpgroup that issues it,
+//! and the repeat, which counts that one's instructions. Scalar arithmetic is the instruction of one element and one thread.
 
-use super::instruction;
+use super::atoms::arrange;
 use super::threads::{self, product};
 use crate::expression::{Access, IndexId};
-use crate::layout::Dim::{self, Axis, Batch, K, M, N, Reg, Thread};
-use crate::layout::Layout;
-use crate::plan::nest::{DIMS, Nest, PerDim, SIDE_DIMS};
+use crate::layout::Dim::{self, Batch, Index, K, M, N, Partial, Reg, Thread};
+use crate::layout::{DIMS, Layout, OPERAND_DIMS, PerDim};
+use crate::plan::nest::{Loop, Nest};
+use crate::plan::product::{Operand, Product};
 use crate::plan::{PlanError, require};
 use crate::schedule::{Instruction, Schedule};
-use crate::setting::VECTOR_BYTES;
-use crate::target::{Family, MmaAtom};
-use einsmith_runtime::{Element, Kind};
+use crate::target::{Family, MmaAtom, VECTOR_BYTES};
+use crate::tile::RegisterLayout;
+use einsmith_runtime::Element;
+use itertools::Itertools;
 use num_integer::gcd;
 
 /// The most positions along one group of a tile.
@@ -33,7 +35,7 @@ pub enum Feed {
     Descriptor,
 }
 
-/// A tile, and its division among the threads that multiply.
+/// A tile, and its division among the consumers in one loop.
 #[derive(Clone, Debug)]
 pub struct Tiling {
     /// The tile's extent along each index.
@@ -42,82 +44,150 @@ pub struct Tiling {
     pub atom: Option<&'static MmaAtom>,
     /// The indices that make up each group's positions, least significant first.
     pub orders: PerDim<Vec<IndexId>>,
-    /// From positions to indices. Where the issuers do not divide the tile, coordinates run past its extent.
+    /// From positions to indices. Where the atoms do not divide the tile, coordinates run past its extent.
     pub groups: Layout,
     /// For scalar arithmetic, the threads along each index.
     pub threads: Vec<u32>,
-    /// The issuers along each group.
-    pub issuers: PerDim<u32>,
-    /// Each issuer's instructions along each group.
+    /// The atoms side by side along each group: the warps, warpgroups or single threads that each issue instructions.
+    pub atoms: PerDim<u32>,
+    /// Each atom's instructions along each group.
     pub repeats: PerDim<u32>,
     /// How many repeats are neighbours in the tile, so that one vector serves them all.
     pub interleave: PerDim<u32>,
-    /// The groups in the order that consecutive issuers advance along them.
-    issuer_order: Vec<Dim>,
-    /// How each side is fed.
+    /// The groups in the order that consecutive atoms advance along them.
+    atom_order: Vec<Dim>,
+    /// How each distinct operand of the loop is fed.
     pub feeds: Vec<Feed>,
 }
 
-impl Tiling {
-    /// Divides `tile` as `schedule` says. A `direct` side is read from global memory.
-    pub fn new(nest: &Nest, schedule: &Schedule, tile: Vec<u32>, direct: &[bool]) -> Result<Tiling, PlanError> {
-        let instruction = schedule.instruction.unwrap_or(Instruction { family: Family::Fma, shape: None });
-        let sizes =
-            PerDim(DIMS.map(|dim| product(&nest.product.group(dim).map(|index| tile[index]).collect::<Vec<_>>())));
-        let largest = sizes.0.into_iter().max().unwrap_or(1);
-        require!(
-            largest <= LARGEST_TILE,
-            "tile",
-            "one side of the tile has {largest} or more elements, and the limit is {LARGEST_TILE}"
-        );
-        let tiling = if instruction.family == Family::Fma {
-            require!(instruction.shape.is_none_or(|shape| shape == [1; 3]), "instruction", "fma has no shape");
-            require!(schedule.waves.is_empty(), "waves", "fma is issued by single threads, which `threads` arranges");
-            Tiling::scalar(nest, schedule, tile, direct)?
-        } else {
-            let family = instruction.family;
-            require!(
-                schedule.threads.is_empty(),
-                "threads",
-                "{family} is issued by groups of threads, which `waves` arranges"
-            );
-            Tiling::matrix(nest, schedule, instruction, tile, sizes, direct)?
-        };
-        Ok(tiling)
-    }
+/// Whether an operand is read straight from global memory.
+pub type IsDirect<'a> = &'a dyn Fn(&Operand) -> bool;
 
-    fn scalar(nest: &Nest, schedule: &Schedule, tile: Vec<u32>, direct: &[bool]) -> Result<Tiling, PlanError> {
-        let streamed = Some(nest.larger_side()).filter(|&side| direct[side]).map(|side| nest.lead(side));
-        let lead = streamed.unwrap_or(&nest.result);
-        let orders = PerDim(DIMS.map(|dim| match streamed {
-            Some(lead) if nest.product.group(dim).any(|index| nest.setting.step(lead, index).is_some()) => {
-                tiled(nest.setting.memory_order(lead, nest.product.group(dim)), &tile)
+/// The division of `tile` that `schedule` asks for, in each loop of `nest`. The loops differ only along K.
+pub fn tilings(nest: &Nest, schedule: &Schedule, tile: &[u32], is_direct: IsDirect) -> Result<Vec<Tiling>, PlanError> {
+    let instruction = schedule.instruction.unwrap_or(Instruction { family: Family::Fma, shape: None });
+    let size = |of: &Product, dim| product(&of.group(dim).map(|index| tile[index]).collect_vec());
+    let largest = nest.products().flat_map(|of| DIMS.map(|dim| size(of, dim))).max().unwrap_or(1);
+    require!(
+        largest <= LARGEST_TILE,
+        "tile",
+        "one side of the tile has {largest} or more elements, and the limit is {LARGEST_TILE}"
+    );
+    let mut tilings: Vec<Tiling> = Vec::new();
+    if instruction.family == Family::Fma {
+        require!(instruction.shape.is_none_or(|shape| shape == [1; 3]), "instruction", "fma has no shape");
+        require!(schedule.waves.is_empty(), "waves", "fma is issued by single threads, which `threads` arranges");
+        let given = counts(nest, "threads", schedule)?;
+        for each in &nest.loops {
+            tilings.push(Tiling::scalar(nest, each, &given, tile, is_direct, tilings.first())?);
+        }
+        return Ok(tilings);
+    }
+    let family = instruction.family;
+    require!(schedule.threads.is_empty(), "threads", "{family} is issued by groups of threads, which `waves` arranges");
+    let waves = counts(nest, "waves", schedule)?;
+    let given =
+        PerDim(DIMS.map(|dim| nest.product().group(dim).filter_map(|index| waves[index]).reduce(u32::saturating_mul)));
+    let asked = product(&given.0.map(|count| count.unwrap_or(1)));
+    require!(asked <= nest.setting.target.limits.threads_per_block, "waves", "a work-group cannot have {asked} waves");
+    let (atom, atoms) = arrange(nest, instruction, PerDim(DIMS.map(|dim| size(nest.product(), dim))), given)?;
+    for each in &nest.loops {
+        let sizes = PerDim(DIMS.map(|dim| size(each.product(), dim)));
+        let (depth, unit) = (sizes[K], atom.shape[2] * atoms[K]);
+        require!(
+            depth.is_multiple_of(unit),
+            "tile",
+            "{family} needs a multiple of {unit} along each reduction, not {depth}"
+        );
+        tilings.push(Tiling::matrix(nest, each, (atom, atoms), (tile, sizes), is_direct, tilings.first())?);
+    }
+    interleave_repeats(nest, &mut tilings, is_direct);
+    Ok(tilings)
+}
+
+/// What `threads` or `waves` gives each index. The costliest loop decides how many share a reduction.
+fn counts(nest: &Nest, item: &'static str, schedule: &Schedule) -> Result<Vec<Option<u32>>, PlanError> {
+    let counts = nest.per_index(item, if item == "waves" { &schedule.waves } else { &schedule.threads })?;
+    match nest.product().group(Dim::Unused).find(|&index| counts[index].is_some()) {
+        Some(index) => {
+            Err(PlanError::refused(item, format!("`{}` is divided as the costliest loop is", nest.name(index))))
+        }
+        None => Ok(counts),
+    }
+}
+
+/// Makes repeats neighbours where that lets threads load wider vectors, and no other operand needs them apart.
+fn interleave_repeats(nest: &Nest, tilings: &mut [Tiling], is_direct: IsDirect) {
+    let feeds =
+        nest.loops.iter().zip(&*tilings).flat_map(|(each, tiling)| each.operands().into_iter().zip(&tiling.feeds));
+    let fixed =
+        feeds.filter(|(_, feed)| **feed != Feed::Loads).map(|((position, _), _)| OPERAND_DIMS[position]).collect_vec();
+    let mut first = None;
+    for (each, tiling) in nest.loops.iter().zip(tilings) {
+        let is_wide = tiling.atom.is_some_and(|atom| atom.a.element.bytes() >= 8);
+        let are_all_loaded = tiling.feeds.iter().all(|&feed| feed == Feed::Loads);
+        for (_, operand) in each.operands().into_iter().filter(|(_, operand)| is_direct(operand) || !is_wide) {
+            let element = operand.value.element();
+            let is_open = |&dim: &Dim| if dim == K { are_all_loaded } else { dim != Batch && !fixed.contains(&dim) };
+            let Some(dim) = tiling.leading_dim(nest, nest.source(operand), element).filter(is_open) else { continue };
+            let wanted = (VECTOR_BYTES / element.bytes() / tiling.run(dim)).max(1);
+            tiling.interleave[dim] = tiling.interleave[dim].max(gcd(wanted, tiling.repeats[dim]));
+        }
+        let first = *first.get_or_insert(tiling.interleave);
+        (tiling.interleave[M], tiling.interleave[N]) = (first[M], first[N]);
+    }
+}
+
+impl Tiling {
+    fn scalar(
+        nest: &Nest,
+        each: &Loop,
+        given: &[Option<u32>],
+        tile: &[u32],
+        is_direct: IsDirect,
+        first: Option<&Tiling>,
+    ) -> Result<Tiling, PlanError> {
+        let of = each.product();
+        let streamed = Some(&of.operands[nest.larger_operand(of)]).filter(|operand| is_direct(operand));
+        let streamed = streamed.map(|operand| nest.source(operand));
+        let like_first = |dim: Dim| first.filter(|_| dim != K);
+        let orders = PerDim(DIMS.map(|dim| match (like_first(dim), streamed) {
+            (Some(first), _) => first.orders[dim].clone(),
+            (_, Some(source)) if of.group(dim).any(|index| nest.setting.step(source, index).is_some()) => {
+                tiled(nest.setting.memory_order(source, of.group(dim)), tile)
             }
-            _ => group_order(nest, dim, &tile, false),
+            _ => group_order(nest, of, dim, tile, false),
         }));
-        let given = nest.per_index("threads", &schedule.threads)?;
-        let threads = match streamed {
-            Some(lead) => threads::streaming(nest, &tile, &given, lead),
-            None => threads::blocked(nest, &tile, &given, &orders),
+        let threads = match (first, streamed) {
+            (Some(first), _) => {
+                let mut threads = (0..tile.len())
+                    .map(|index| if nest.is_reduced(index) { 1 } else { first.threads[index] })
+                    .collect_vec();
+                threads[orders[K][0]] = first.atoms[K];
+                threads
+            }
+            (_, Some(source)) => threads::streaming(nest, tile, given, source),
+            _ => threads::blocked(nest, tile, given, &orders),
         };
-        for index in 0..tile.len() {
+        for index in (0..tile.len()).filter(|_| first.is_none()) {
             let (name, count, extent) = (nest.name(index), threads[index], tile[index]);
             require!(count <= extent, "threads", "`{name}` has {count} threads for a tile of {extent}");
         }
         let share = |index: IndexId| tile[index].div_ceil(threads[index]);
         let along = |dim: Dim, count: &dyn Fn(IndexId) -> u32| orders[dim].iter().map(|&index| count(index)).product();
-        let issuers = PerDim(DIMS.map(|dim| along(dim, &|index| threads[index])));
+        let atoms = PerDim(DIMS.map(|dim| along(dim, &|index| threads[index])));
         let repeats: PerDim<u32> = PerDim(DIMS.map(|dim| along(dim, &share)));
 
-        let sides = 0..nest.product.sides.len();
-        let accesses: Vec<_> = sides.map(|side| nest.lead(side)).chain([&nest.result]).collect();
+        let accesses =
+            each.operands().into_iter().map(|(_, operand)| nest.source(operand)).chain([nest.result()]).collect_vec();
         let mut interleave = PerDim(DIMS.map(|dim| {
-            let first = orders[dim].first().copied();
-            let walkers = accesses.iter().filter(|access| nest.innermost(access) == first);
+            let inner = orders[dim].first().copied();
+            let walkers = accesses.iter().filter(|access| nest.innermost(access) == inner);
             let widest = walkers.map(|access| VECTOR_BYTES / access.tensor.element.bytes()).max();
-            first.zip(widest).map_or(1, |(first, widest)| gcd(share(first), widest))
+            let own = inner.zip(widest).map_or(1, |(inner, widest)| gcd(share(inner), widest));
+            like_first(dim).map_or(own, |first| first.interleave[dim])
         }));
-        let held = (repeats[M] + repeats[N]).saturating_mul(repeats[Batch] * nest.product.pair_type.bytes().max(4));
+        let held = (repeats[M] + repeats[N]).saturating_mul(repeats[Batch] * of.pair_type.bytes().max(4));
         while interleave[K] > 1 && streamed.is_none() && held.saturating_mul(interleave[K]) > SCALAR_OPERAND_BYTES {
             interleave[K] /= 2;
         }
@@ -127,110 +197,88 @@ impl Tiling {
             let run = |index| if index == orders[dim][0] { interleave[dim] } else { 1 };
             let indices = || orders[dim].iter().copied();
             groups = groups
-                .with(dim, indices().map(|index| (run(index), Axis(index), 1)))
-                .with(dim, indices().map(|index| (threads[index], Axis(index), run(index))))
+                .with(dim, indices().map(|index| (run(index), Index(index), 1)))
+                .with(dim, indices().map(|index| (threads[index], Index(index), run(index))))
                 .with(
                     dim,
-                    indices().map(|index| (share(index) / run(index), Axis(index), run(index) * threads[index])),
+                    indices().map(|index| (share(index) / run(index), Index(index), run(index) * threads[index])),
                 );
         }
-        let mut issuer_order = DIMS.to_vec();
-        issuer_order.sort_by_key(|&dim| {
+        let mut atom_order = DIMS.to_vec();
+        atom_order.sort_by_key(|&dim| {
             let spread = orders[dim].iter().filter(|&&index| threads[index] > 1);
-            spread.filter_map(|&index| nest.setting.step(lead, index)).min().unwrap_or(u64::MAX)
+            spread
+                .filter_map(|&index| nest.setting.step(streamed.unwrap_or(nest.result()), index))
+                .min()
+                .unwrap_or(u64::MAX)
         });
-        let feeds = vec![Feed::Loads; direct.len()];
-        Ok(Tiling { tile, atom: None, orders, groups, threads, issuers, repeats, interleave, issuer_order, feeds })
+        let atom_order = first.map_or(atom_order, |first| first.atom_order.clone());
+        let (tile, feeds) = (tile.to_vec(), vec![Feed::Loads; each.operands().len()]);
+        Ok(Tiling { tile, atom: None, orders, groups, threads, atoms, repeats, interleave, atom_order, feeds })
     }
 
     fn matrix(
         nest: &Nest,
-        schedule: &Schedule,
-        instruction: Instruction,
-        tile: Vec<u32>,
-        sizes: PerDim<u32>,
-        direct: &[bool],
+        each: &Loop,
+        (atom, atoms): (&'static MmaAtom, PerDim<u32>),
+        (tile, sizes): (&[u32], PerDim<u32>),
+        is_direct: IsDirect,
+        first: Option<&Tiling>,
     ) -> Result<Tiling, PlanError> {
-        let waves = nest.per_index("waves", &schedule.waves)?;
-        let given = PerDim(
-            DIMS.map(|dim| nest.product.group(dim).filter_map(|index| waves[index]).reduce(u32::saturating_mul)),
-        );
-        let asked = product(&given.0.map(|count| count.unwrap_or(1)));
+        let operands = each.operands();
+        let direct =
+            operands.iter().filter(|(_, operand)| is_direct(operand)).map(|(position, _)| *position).collect_vec();
         require!(
-            asked <= nest.setting.target.limits.threads_per_block,
-            "waves",
-            "a work-group cannot have {asked} waves"
+            !direct.iter().any(|&position| atom.operand(position).is_shared()),
+            "load",
+            "{} reads only shared memory",
+            atom.family
         );
-        let (atom, issuers) = instruction::arrange(nest, instruction, sizes, given)?;
-        require!(!(atom.reads_shared && direct.contains(&true)), "load", "{} reads only shared memory", atom.family);
         let shape = PerDim([atom.shape[0], atom.shape[1], atom.shape[2], 1]);
-        let repeats = PerDim(DIMS.map(|dim| sizes[dim].div_ceil(shape[dim] * issuers[dim])));
-        let is_packed = atom.reads_shared || atom.a.element.bytes() < 4;
-        let orders = PerDim(DIMS.map(|dim| {
-            let is_direct = SIDE_DIMS.iter().zip(direct).any(|(side_dim, direct)| *side_dim == dim && *direct);
-            group_order(nest, dim, &tile, is_packed || is_direct)
+        let repeats = PerDim(DIMS.map(|dim| sizes[dim].div_ceil(shape[dim] * atoms[dim])));
+        let is_packed = atom.has_shared_operand() || atom.a.element.bytes() < 4;
+        let orders = PerDim(DIMS.map(|dim| match first.filter(|_| dim != K) {
+            Some(first) => first.orders[dim].clone(),
+            None => group_order(
+                nest,
+                each.product(),
+                dim,
+                tile,
+                is_packed || direct.iter().any(|&position| OPERAND_DIMS[position] == dim),
+            ),
         }));
         let mut groups = Layout::default();
         for dim in DIMS {
-            let mut left = shape[dim] * issuers[dim] * repeats[dim];
+            let mut left = shape[dim] * atoms[dim] * repeats[dim];
             for (place, &index) in orders[dim].iter().enumerate() {
                 let size = if place + 1 == orders[dim].len() { left } else { tile[index] };
-                groups = groups.with(dim, [(size, Axis(index), 1)]);
+                groups = groups.with(dim, [(size, Index(index), 1)]);
                 left = left.div_ceil(size);
             }
         }
-        let threads = vec![1; tile.len()];
-        let (interleave, issuer_order) = (PerDim([1; 4]), vec![M, N, Batch, K]);
-        let mut tiling = Tiling {
-            tile,
-            atom: Some(atom),
-            orders,
-            groups,
-            threads,
-            issuers,
-            repeats,
-            interleave,
-            issuer_order,
-            feeds: vec![],
+        let (threads, interleave, atom_order) = (vec![1; tile.len()], PerDim([1; 4]), vec![M, N, Batch, K]);
+        let (tile, feeds) = (tile.to_vec(), Vec::new());
+        let tiling =
+            Tiling { tile, atom: Some(atom), orders, groups, threads, atoms, repeats, interleave, atom_order, feeds };
+        let feed = |&(position, operand): &(usize, &Operand)| {
+            let (element, wanted) = (operand.value.element(), atom.operand(position));
+            let is_ready = element == wanted.element && element.bytes() <= 4;
+            match tiling.leading_dim(nest, nest.source(operand), element) {
+                _ if wanted.is_shared() => Feed::Descriptor,
+                _ if is_direct(operand) || !is_ready || !nest.setting.target.features.matrix_load => Feed::Loads,
+                Some(K) => Feed::Matrices { transposed: false },
+                Some(M | N) if element.bytes() == 2 => Feed::Matrices { transposed: true },
+                _ => Feed::Loads,
+            }
         };
-        tiling.feeds = (0..2).map(|side| tiling.feed(nest, atom, side, direct[side])).collect();
-        tiling.interleave = tiling.matrix_interleave(nest, atom, direct);
-        Ok(tiling)
-    }
-
-    fn feed(&self, nest: &Nest, atom: &MmaAtom, side: usize, direct: bool) -> Feed {
-        let element = nest.product.sides[side].value.element();
-        let is_ready = element == [&atom.a, &atom.b][side].element && element.bytes() <= 4;
-        match self.leading_dim(nest, nest.lead(side), element) {
-            _ if atom.reads_shared => Feed::Descriptor,
-            _ if direct || !is_ready || !nest.setting.target.features.matrix_load => Feed::Loads,
-            Some(K) => Feed::Matrices { transposed: false },
-            Some(M | N) if element.bytes() == 2 => Feed::Matrices { transposed: true },
-            _ => Feed::Loads,
-        }
+        Ok(Tiling { feeds: operands.iter().map(feed).collect(), ..tiling })
     }
 
     /// The group whose consecutive positions are whole 16-byte rows of `element` in the memory order of `access`.
     pub fn leading_dim(&self, nest: &Nest, access: &Access, element: Element) -> Option<Dim> {
         let index = nest.innermost(access)?;
-        let dim = nest.product.groups[index];
         let is_whole = (self.tile[index] * element.bytes()).is_multiple_of(VECTOR_BYTES) && !self.overhangs(index);
-        (self.orders[dim].first() == Some(&index) && is_whole).then_some(dim)
-    }
-
-    fn matrix_interleave(&self, nest: &Nest, atom: &MmaAtom, direct: &[bool]) -> PerDim<u32> {
-        let mut interleave = PerDim([1; 4]);
-        for side in
-            (0..2).filter(|&side| self.feeds[side] == Feed::Loads && (direct[side] || atom.a.element.bytes() < 8))
-        {
-            let element = nest.product.sides[side].value.element();
-            let Some(dim) = self.leading_dim(nest, nest.lead(side), element) else { continue };
-            if dim != Batch && (dim != K || self.feeds[1 - side] == Feed::Loads) {
-                let wanted = (VECTOR_BYTES / element.bytes() / self.run(dim)).max(1);
-                interleave[dim] = interleave[dim].max(gcd(wanted, self.repeats[dim]));
-            }
-        }
-        interleave
+        DIMS.into_iter().find(|&dim| self.orders[dim].first() == Some(&index) && is_whole)
     }
 
     /// The consecutive positions along `dim` that one thread gives one instruction.
@@ -249,12 +297,12 @@ impl Tiling {
 
     /// The positions along `dim`, padding included.
     pub fn size(&self, dim: Dim) -> u32 {
-        self.shape(dim) * self.issuers[dim] * self.repeats[dim]
+        self.shape(dim) * self.atoms[dim] * self.repeats[dim]
     }
 
     /// Whether some position's coordinate along `index` is outside the tile.
     pub fn overhangs(&self, index: IndexId) -> bool {
-        self.groups.span(Axis(index)) > self.tile[index]
+        self.groups.span(Index(index)) > self.tile[index]
     }
 
     /// The terms that one step adds to each accumulator.
@@ -263,42 +311,37 @@ impl Tiling {
     }
 
     /// The threads that issue one instruction.
-    pub fn issuer_threads(&self) -> u32 {
+    pub fn atom_threads(&self) -> u32 {
         self.atom.map_or(1, |atom| atom.threads)
     }
 
     /// The threads that multiply.
     pub fn consumers(&self) -> u32 {
-        product(&self.issuers.0).saturating_mul(self.issuer_threads())
+        product(&self.atoms.0).saturating_mul(self.atom_threads())
     }
 
-    /// How far apart in number the threads are whose issuers are neighbours along `dim`.
-    pub fn thread_weight(&self, dim: Dim) -> u32 {
-        let faster = self.issuer_order.iter().take_while(|&&faster| faster != dim);
-        faster.map(|&faster| self.issuers[faster]).product::<u32>() * self.issuer_threads()
-    }
-
-    /// The type of the accumulators that hold the whole reduction.
-    pub fn accumulator(&self, nest: &Nest) -> Element {
-        let wanted = nest.product.total();
-        match self.atom.map(|atom| atom.acc.element) {
-            Some(Element::F64) if wanted.kind() == Kind::Complex => Element::C128,
-            Some(Element::F64) => Element::F64,
-            _ => wanted,
-        }
-    }
-
-    /// A side's elements. Its registers count the instruction's, then repeats along its own group, the batch and K.
-    pub fn operand_layout(&self, side: usize) -> Layout {
-        self.spread(self.atom.map(|atom| &[&atom.a, &atom.b][side].layout), [SIDE_DIMS[side], Batch, K])
+    /// An operand's elements. Its registers count the instruction's, then repeats along its own group, the batch and K.
+    pub fn operand_layout(&self, position: usize) -> RegisterLayout {
+        self.spread(self.atom.map(|atom| &atom.operand(position).layout), [OPERAND_DIMS[position], Batch, K])
     }
 
     /// The accumulators. Their registers count the instruction's, then repeats along N, M and the batch.
-    pub fn accumulator_layout(&self) -> Layout {
+    pub fn accumulator_layout(&self) -> RegisterLayout {
         self.spread(self.atom.map(|atom| &atom.acc.layout), [N, M, Batch])
     }
 
-    fn spread(&self, fragment: Option<&Layout>, dims: [Dim; 3]) -> Layout {
+    /// The accumulators that a thread holds for one product.
+    pub fn accumulators(&self) -> u32 {
+        self.atom.map_or(1, |atom| atom.acc.layout.size(Reg)) * self.repeats[M] * self.repeats[N] * self.repeats[Batch]
+    }
+
+    /// The elements that a thread holds of one step of the operand at `position`.
+    pub fn operand_elements(&self, position: usize) -> u32 {
+        let repeats = [OPERAND_DIMS[position], Batch, K].map(|dim| self.repeats[dim]);
+        product(&repeats).saturating_mul(self.atom.map_or(1, |atom| atom.operand(position).layout.size(Reg)))
+    }
+
+    fn spread(&self, fragment: Option<&Layout>, dims: [Dim; 3]) -> RegisterLayout {
         let mut layout = Layout::default();
         for (digit, _) in fragment.into_iter().flat_map(Layout::digits) {
             layout = match digit.to {
@@ -307,28 +350,24 @@ impl Tiling {
                 None => layout.replicated(digit.from, digit.size),
             };
         }
-        layout = layout.clone().replicated(Thread, self.issuer_threads() / layout.size(Thread));
-        // Scalar threads take turns, so that neighbours touch neighbouring memory. Larger issuers take one block each.
+        layout = layout.clone().replicated(Thread, self.atom_threads() / layout.size(Thread));
+        // Scalar threads take turns, so that neighbours touch neighbouring memory. Larger atoms take one block each.
         let strides = |dim: Dim| match (self.shape(dim) * self.interleave[dim], self.atom.is_none() || dim == K) {
-            (unit, true) => (unit, unit * self.issuers[dim]),
+            (unit, true) => (unit, unit * self.atoms[dim]),
             (unit, false) => (self.shape(dim) * self.repeats[dim], unit),
         };
-        for &dim in &self.issuer_order {
+        for &dim in &self.atom_order {
             layout = match dims.contains(&dim) {
-                true => layout.with(Thread, [(self.issuers[dim], dim, strides(dim).0)]),
-                false => layout.replicated(Thread, self.issuers[dim]),
+                true => layout.with(Thread, [(self.atoms[dim], dim, strides(dim).0)]),
+                false if dim == K => layout.with(Thread, [(self.atoms[K], Partial, 1)]),
+                false => layout.replicated(Thread, self.atoms[dim]),
             };
         }
-        dims.into_iter().fold(layout, |layout, dim| {
+        let fragment = dims.into_iter().fold(layout, |layout, dim| {
             let together = self.interleave[dim];
             layout.with(Reg, [(together, dim, self.run(dim)), (self.repeats[dim] / together, dim, strides(dim).1)])
-        })
-    }
-
-    /// The coordinate along each index of the element that `layout` puts in register `reg` of `thread`.
-    pub fn coordinates(&self, layout: &Layout, thread: u32, reg: u32) -> Vec<u32> {
-        let positions = DIMS.map(|dim| (dim, layout.apply(&[(Thread, thread), (Reg, reg)], dim)));
-        (0..self.tile.len()).map(|index| self.groups.apply(&positions, Axis(index))).collect()
+        });
+        RegisterLayout::new(fragment, &self.groups)
     }
 }
 
@@ -336,14 +375,16 @@ impl Tiling {
 ///
 /// Rows and columns follow the result, so that stores are wide, unless `for_operand` lets the operand's contiguous
 /// index lead. The reduction follows the larger operand that is contiguous along it.
-fn group_order(nest: &Nest, dim: Dim, tile: &[u32], for_operand: bool) -> Vec<IndexId> {
-    let contiguous = |side: usize| nest.innermost(nest.lead(side)).filter(|&index| nest.product.groups[index] == dim);
-    let mut sides = (0..nest.product.sides.len()).collect::<Vec<_>>();
-    sides.sort_by_key(|&side| (contiguous(side).is_none(), side != nest.larger_side()));
-    let mut order =
-        nest.setting.memory_order(if dim == K { nest.lead(sides[0]) } else { &nest.result }, nest.product.group(dim));
+fn group_order(nest: &Nest, of: &Product, dim: Dim, tile: &[u32], for_operand: bool) -> Vec<IndexId> {
+    let source = |position: usize| nest.source(&of.operands[position]);
+    let contiguous = |position: usize| nest.innermost(source(position)).filter(|&index| of.groups[index] == dim);
+    let larger = nest.larger_operand(of);
+    let guide = (0..of.operands.len())
+        .min_by_key(|&position| (contiguous(position).is_none(), position != larger))
+        .unwrap_or(0);
+    let mut order = nest.setting.memory_order(if dim == K { source(guide) } else { nest.result() }, of.group(dim));
     if for_operand {
-        order.sort_by_key(|&index| Some(index) != contiguous(sides[0]));
+        order.sort_by_key(|&index| Some(index) != contiguous(guide));
     }
     tiled(order, tile)
 }

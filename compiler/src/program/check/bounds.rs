@@ -1,6 +1,6 @@
 //! How large the arithmetic on indices can get. Kernels do not check it for overflow, so each call is checked instead.
 
-use crate::expression::{Index, Subscript, Value};
+use crate::expression::{Index, Subscript};
 use crate::program::Statement;
 use einsmith_runtime::{HostExpr, HostOp};
 use std::collections::BTreeSet;
@@ -9,12 +9,7 @@ use std::collections::BTreeSet;
 pub fn of(statements: &[Statement]) -> Vec<HostExpr> {
     let mut bounds = BTreeSet::new();
     for statement in statements {
-        let subscripts = statement.value.nodes().into_iter().flat_map(|node| match node {
-            Value::Read(access) => access.subscripts.as_slice(),
-            Value::Integer(_, subscript) => std::slice::from_ref(subscript),
-            _ => &[],
-        });
-        for subscript in subscripts.filter(|subscript| !matches!(subscript, Subscript::Index(_))) {
+        for subscript in statement.value.subscripts().filter(|subscript| !matches!(subscript, Subscript::Index(_))) {
             let bound = size(subscript, &statement.indices, &mut bounds);
             bounds.insert(bound);
         }

@@ -1,7 +1,8 @@
 //! The built-in functions, casts and reductions.
 
+use super::typing::comparison;
 use super::typing::{Meaning, Rules, Typed};
-use super::{Checked, comparison, count, unknown};
+use super::{Checked, count, unknown};
 use crate::expression::{BinaryOp, ReduceOp, UnaryOp, Value};
 use einsmith_grammar::ast::Name;
 use einsmith_grammar::{ErrorKind, SourceError};

@@ -1,7 +1,6 @@
 //! From the syntax tree to a [`Program`]: names, ranks, extents and types.
 
 mod bounds;
-mod comparison;
 mod functions;
 mod order;
 mod padding;

@@ -7,7 +7,7 @@ use crate::expression::integers::Interval;
 use crate::expression::{Access, BinaryOp, Index, IndexId, ReduceOp, Subscript, Value};
 use einsmith_grammar::ast::{Expr, ExprKind};
 use einsmith_grammar::{ErrorKind, SourceError};
-use einsmith_runtime::{Element, HostExpr, Kind, Number, Reach};
+use einsmith_runtime::{Element, HostExpr, Kind, Number, SubscriptRange};
 
 /// `written else outside`, where `read` is the meaning of `written`, and `user` is what the whole is directly under.
 pub fn padded(rules: Rules, user: Option<ReduceOp>, written: &Expr, read: Typed, mut outside: Typed) -> Checked<Value> {
@@ -94,7 +94,7 @@ pub struct Site<'a> {
 
 impl Site<'_> {
     /// What a call must keep inside its tensor, if the operand is a read with no `else`, or a cast of one.
-    pub fn reaches(&self, mut written: &Expr, operand: &Typed) -> Vec<Reach> {
+    pub fn subscript_ranges(&self, mut written: &Expr, operand: &Typed) -> Vec<SubscriptRange> {
         while let ExprKind::Call(name, arguments) = &written.kind
             && let (Some(_), [inner]) = (Element::from_name(&name.text), &arguments[..])
         {
@@ -102,7 +102,7 @@ impl Site<'_> {
         }
         let (ExprKind::Read(..), Meaning::Value(value)) = (&written.kind, &operand.meaning) else { return Vec::new() };
         let place = written.span.of(self.text).split_whitespace().collect::<Vec<_>>().join(" ");
-        let reach = |(axis, (subscript, extent)): (usize, (&Subscript, &HostExpr))| Reach {
+        let range = |(axis, (subscript, extent)): (usize, (&Subscript, &HostExpr))| SubscriptRange {
             place: place.clone(),
             user: self.user.to_owned(),
             axis,
@@ -110,6 +110,6 @@ impl Site<'_> {
             extent: extent.clone(),
             loops: self.in_scope.iter().map(|&index| self.indices[index].extent.clone()).collect(),
         };
-        value.reads().into_iter().flat_map(loose_axes).map(reach).collect()
+        value.reads().into_iter().flat_map(loose_axes).map(range).collect()
     }
 }

@@ -56,7 +56,7 @@ impl<'a> Scope<'a> {
                 result_count: contraction.results.len(),
                 equalities: Vec::new(),
                 subscript_bounds: Vec::new(),
-                reaches: Vec::new(),
+                subscript_ranges: Vec::new(),
             },
             tensors: HashMap::new(),
             unassigned: contraction.results.iter().map(|result| result.name.text.clone()).collect(),

@@ -251,7 +251,7 @@ impl Body<'_, '_> {
     fn keep_inside(&mut self, user: &Name, written: &Expr, operand: &Typed) {
         let in_scope = self.bound.values().map(|&(index, _)| index).sorted().collect_vec();
         let site = padding::Site { user: &user.text, text: self.scope.text, indices: &self.indices, in_scope };
-        self.scope.signature.reaches.extend(site.reaches(written, operand));
+        self.scope.signature.subscript_ranges.extend(site.subscript_ranges(written, operand));
     }
 
     fn reduction(&mut self, name: &Name, names: &[Name], body: &Expr) -> Checked<Value> {

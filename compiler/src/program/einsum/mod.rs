@@ -35,7 +35,7 @@ struct Term {
 }
 
 /// An axis's index, and the place of its label.
-type Axis = (String, Span);
+type LabelledAxis = (String, Span);
 
 impl Einsum {
     /// Reads `subscripts`. Beyond NumPy's 52 labels, any other letter is one, as is any character from `À` on.
@@ -77,7 +77,7 @@ impl Einsum {
         let broadcast_rank = self.broadcast_rank(operands)?;
         let output: Vec<String> = self.output.axes(broadcast_rank, broadcast_rank).map(|(index, _)| index).collect();
         limits::enforce(output.len(), limits::RANK, "axes", self.output.span)?;
-        let axes: Vec<Vec<Axis>> = (self.operands.iter().zip(operands))
+        let axes: Vec<Vec<LabelledAxis>> = (self.operands.iter().zip(operands))
             .map(|(term, operand)| {
                 let hidden = operand.shape.as_ref().map_or(broadcast_rank, |shape| shape.len() - term.labels.len());
                 term.axes(hidden, broadcast_rank).collect()
@@ -143,7 +143,7 @@ impl Einsum {
 
 impl Term {
     /// Its axes, when its `...` stands for the last `hidden` of `broadcast_rank` axes.
-    fn axes(&self, hidden: usize, broadcast_rank: usize) -> impl Iterator<Item = Axis> {
+    fn axes(&self, hidden: usize, broadcast_rank: usize) -> impl Iterator<Item = LabelledAxis> {
         let labelled = |&(label, span): &(char, Span)| (Einsum::index_name(label), span);
         let (before, after) = self.labels.split_at(self.ellipsis.unwrap_or(0));
         let first = if self.ellipsis.is_some() { broadcast_rank - hidden } else { broadcast_rank };
@@ -153,7 +153,10 @@ impl Term {
 }
 
 /// The index of each axis of each operand, or `None` for an axis of extent 1 that is broadcast.
-fn indices<'a>(axes: &'a [Vec<Axis>], operands: &[EinsumOperand]) -> Result<Vec<Vec<Option<&'a str>>>, SourceError> {
+fn indices<'a>(
+    axes: &'a [Vec<LabelledAxis>],
+    operands: &[EinsumOperand],
+) -> Result<Vec<Vec<Option<&'a str>>>, SourceError> {
     let mut longest: HashMap<&str, (i64, usize, Span)> = HashMap::new();
     for (position, (axes, operand)) in axes.iter().zip(operands).enumerate() {
         let mut own = HashMap::new();
@@ -166,7 +169,7 @@ fn indices<'a>(axes: &'a [Vec<Axis>], operands: &[EinsumOperand]) -> Result<Vec<
             }
         }
     }
-    let of_operand = |(axes, operand): (&'a Vec<Axis>, &EinsumOperand)| {
+    let of_operand = |(axes, operand): (&'a Vec<LabelledAxis>, &EinsumOperand)| {
         let is_stretched = |axis: usize, index: &str| {
             operand.shape.as_ref().is_some_and(|shape| shape[axis] == 1) && longest.contains_key(index)
         };

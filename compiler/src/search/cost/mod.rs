@@ -1,28 +1,33 @@
 //! Estimates a GPU kernel's time, to rank schedules.
 //!
 //! A quick formula in `rough` picks the tiles that are worth planning. For a plan, a [`Profile`] counts what its kernel
-//! asks of the device, and the model turns those counts into a time under [`Weights`] that are fitted to measurements.
+//! asks of the device, and the model wavefronts those counts into a time under [`Weights`] that are fitted to measurements.
 
 mod edges;
 mod model;
 mod profile;
 mod reuse;
 mod rough;
+mod step;
+mod traffic;
 mod weights;
 
-use crate::expression::{Access, IndexId};
-use crate::plan::gpu::instruction;
+use crate::plan::instruction;
 use crate::plan::nest::Nest;
+use crate::plan::product::Product;
 use crate::target::MmaAtom;
 use einsmith_runtime::Kind;
 pub use profile::Profile;
-pub(crate) use rough::{Traffic, helper_seconds, run_quality};
+pub(crate) use rough::{helper_seconds, rough_seconds, run_quality};
+pub(crate) use traffic::Traffic;
 pub use weights::Weights;
 
 /// The bytes in which caches and memory move data.
 const SECTOR: f64 = 32.0;
 /// The bytes of a cache line, and those that shared memory moves in a cycle.
 const LINE: f64 = 128.0;
+/// The threads of the instructions that are counted.
+const LANES: f64 = 32.0;
 /// A unit's schedulers, each of which starts one instruction of 32 threads in a cycle.
 const SCHEDULERS: f64 = 4.0;
 
@@ -31,21 +36,9 @@ fn blend<const COUNT: usize>(power: f64, times: [f64; COUNT]) -> f64 {
     times.iter().map(|time| time.powf(power)).sum::<f64>().powf(power.recip())
 }
 
-/// The bytes of `access`, whose memory `order` is given, that are contiguous in a tile.
-fn run_bytes(nest: &Nest, access: &Access, order: &[IndexId], tile: impl Fn(IndexId) -> u32) -> f64 {
-    let mut run = 1;
-    for &index in order {
-        if nest.setting.step(access, index) != Some(run) {
-            break;
-        }
-        run *= nest.extent(index).min(tile(index).into());
-    }
-    (run * u64::from(access.tensor.element.bytes())) as f64
-}
-
 /// Multiply-adds a cycle in one unit, counting a complex one as one.
-fn rate(nest: &Nest, atom: Option<&MmaAtom>) -> f64 {
-    let (product, speeds) = (&nest.product, nest.setting.target.speeds);
+fn rate(nest: &Nest, product: &Product, atom: Option<&MmaAtom>) -> f64 {
+    let speeds = nest.setting.target.speeds;
     let scalar = if product.accumulator().real().bytes() == 8 { speeds.f64_rate } else { speeds.f32_rate };
     let operations = if product.accumulator().kind() == Kind::Complex { 4.0 } else { 1.0 };
     let unfused = if product.zeros_change_nothing() { 1.0 } else { 1.0 + product.term.nodes().len() as f64 };
@@ -55,5 +48,5 @@ fn rate(nest: &Nest, atom: Option<&MmaAtom>) -> f64 {
 /// The terms a cycle that one unit gets through on its fastest instruction.
 pub(crate) fn peak_rate(nest: &Nest) -> f64 {
     let atoms = instruction::eligible(nest).unwrap_or_default().into_iter();
-    atoms.map(|atom| rate(nest, Some(atom))).fold(rate(nest, None), f64::max)
+    atoms.map(|atom| rate(nest, nest.product(), Some(atom))).fold(rate(nest, nest.product(), None), f64::max)
 }

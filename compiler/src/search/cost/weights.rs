@@ -44,6 +44,10 @@ weights! {
     partial_write = 1.47,
     /// The share that persistent work-groups add to memory's time.
     drift = 0.0258,
+    /// The share that memory loses to a thin matrix product of many steps, which loads nothing while it multiplies.
+    unpipelined = 0.05,
+    /// The share that it loses to a thin product whose long operand TMA loads, in rows no longer than a swizzle.
+    thin_tma = 0.03,
     /// From asking for data to having it, and what a saturated memory adds.
     latency = 626.0,
     loaded_latency = 158.0,
@@ -57,26 +61,26 @@ weights! {
     stored_line = 0.286,
     /// How much longer the last cache takes over the distinct requests of all units than a port does over one unit's.
     cache_sharing = 8.26,
-    /// The copy engine: for a box, for a row of it, and what a row adds if it is outside the tensor or crosses a line.
-    engine_box = 7.47,
-    engine_row = 1.44,
-    engine_fill = 8.23,
-    engine_crossing = 1.72,
+    /// TMA: for a box, for a row of it, and what a row adds if it is outside the tensor or crosses a line.
+    tma_box = 7.47,
+    tma_row = 1.44,
+    tma_fill = 8.23,
+    tma_crossing = 1.72,
     /// What a row that is wholly outside costs the unit that has a tile at the edge, and so holds up the launch.
-    engine_edge = 0.947,
+    tma_edge = 0.947,
 
     /// The multipliers' time, relative to the rate in the target's table.
     scalar_math = 1.44,
     fragment_math = 0.961,
-    queue_math = 0.632,
+    async_math = 0.632,
     conversion = 1.06,
 
-    /// Shared memory and the first cache, for each kind of turn.
-    descriptor_turn = 0.903,
-    read_turn = 0.367,
-    copy_turn = 1.81,
-    direct_turn = 0.815,
-    staging_turn = 1.39,
+    /// Shared memory and the first cache, for each kind of wavefront, which is one cycle of the banks.
+    descriptor_wavefront = 0.903,
+    read_wavefront = 0.367,
+    copy_wavefront = 1.81,
+    direct_wavefront = 0.815,
+    staging_wavefront = 1.39,
 
     /// The instructions that a sub-group spends on a step and on a tile, whatever their size.
     step_instructions = 12.7,
@@ -96,7 +100,7 @@ weights! {
 
     /// What each cycle of a pipe adds to a step even when another pipe is busier, since they share power.
     beside_cache = 1.32,
-    beside_turn = 0.141,
+    beside_wavefront = 0.141,
     beside_issue = 0.057,
 
     /// One sub-group's time for an instruction: when it multiplies, when it produces, and what many copies add to that.
@@ -106,11 +110,13 @@ weights! {
     crowded_copier = 1.47,
     /// How long a copy keeps a sub-group from multiplying, where there are no producers.
     own_copy = 2.76,
-    /// The least that a step takes: in a producer, in a sub-group that multiplies, and in the matrix queue with each slice.
+    /// The least that a step takes: in a producer, in a sub-group that multiplies, and in an asynchronous product with each slice.
     producer_step = 49.4,
     step = 254.0,
-    queue_step = 205.0,
-    queue_slice = 7.43,
+    async_step = 205.0,
+    async_slice = 7.43,
+    /// What a norm adds to the step of an asynchronous product, in reading the slot before it can be freed.
+    async_norm = 200.0,
     /// From the end of a queue's products until a thread that promotes them can issue more, apart from its additions,
     /// and what each step adds for starting with an empty queue.
     drain = 200.0,
@@ -119,14 +125,16 @@ weights! {
     role_start = 22.2,
     /// The share of the multipliers' time that one sub-group to a scheduler leaves idle.
     lone_wave = 0.214,
-    /// The wait at a step's barrier, and the share of its turns that pass before the first product.
+    /// The wait at a step's barrier, and the share of its wavefronts that pass before the first product.
     barrier = 16.6,
-    barrier_turn = 0.398,
+    barrier_wavefront = 0.398,
     /// The wait for a slice of fragments.
     read_latency = 12.2,
-    /// Passing one piece through the staging buffer, and what it adds if all threads meet there.
-    piece = 150.0,
-    shared_piece = 151.0,
+    /// Passing one subtile through the staging buffer, and what it adds if all threads meet there.
+    subtile = 150.0,
+    shared_subtile = 151.0,
+    /// A thread's wait for each of its loads of tensors that are as large as the result.
+    epilogue_load = 140.0,
     /// The share of memory's time for a tile's results that the work-group waits for.
     draining = 0.263,
 

@@ -1,18 +1,21 @@
 //! The choices that decide a kernel's nest: fusion, the instruction's family, the rows and repacking.
 
-use super::Space;
+use super::Search;
 use super::sketches::Kind;
+use crate::expression::IndexId;
 use crate::layout::Dim::K;
-use crate::plan::gpu::instruction;
-use crate::plan::nest::{Nest, SIDE_DIMS};
-use crate::plan::rewrite::fusions;
+use crate::layout::OPERAND_DIMS;
+use crate::plan::flatten::fusions;
+use crate::plan::instruction;
+use crate::plan::nest::Nest;
+use crate::plan::product::Product;
 use crate::plan::{PlanError, prepare};
 use crate::schedule::{Instruction, Named, Schedule};
-use crate::setting::VECTOR_BYTES;
+use crate::target::VECTOR_BYTES;
 use crate::target::{Family, MmaAtom};
 use itertools::{Itertools, iproduct};
 
-impl Space<'_> {
+impl Search<'_> {
     /// The given items with each such choice, and the kind of kernel that it makes.
     pub(super) fn bases(self) -> Result<Vec<(Kind, Schedule)>, PlanError> {
         let mut given = self.given.clone();
@@ -21,7 +24,7 @@ impl Space<'_> {
         }
         let (nest, _) = prepare(self.setting, self.contraction, &given, self.first_temporary)?;
         nest.per_index("tile", &given.tile)?;
-        let names = nest.product.sides.iter().map(|side| side.name.clone()).collect_vec();
+        let names = nest.product().operands.iter().map(|side| side.name.clone()).collect_vec();
         let mut bases = Vec::new();
         for (family, swapped) in iproduct!(self.families(&nest), [false, true]) {
             let is_open = family != Family::Fma && given.rows.is_none() && names.len() == 2;
@@ -66,29 +69,39 @@ impl Space<'_> {
         if !self.given.repack.is_empty() || !self.may_add_launches {
             return vec![self.given.repack.clone()];
         }
-        let inner = |side: usize| nest.innermost(nest.lead(side));
-        let along_k = |side: usize| inner(side).filter(|&index| nest.product.groups[index] == K);
-        let needed = (0..2).filter(|&side| nest.volume(SIDE_DIMS[1 - side]) >= 128.0).filter_map(|side| {
-            let (operand, lead) = (&nest.product.sides[side], nest.lead(side));
-            let element = operand.value.element();
-            let longest = nest
-                .product
-                .group(K)
-                .filter(|index| operand.value.indices().contains(index))
-                .max_by_key(|&index| nest.extent(index));
-            let reduced = along_k(1 - side).or(along_k(side)).or(longest)?;
-            let may_stay = |&index: &usize| {
-                index == reduced
-                    || (nest.product.groups[index] == SIDE_DIMS[side] && (!atom.reads_shared || element.bytes() == 2))
-            };
-            let wanted = inner(side).filter(may_stay).unwrap_or(reduced);
-            let is_ready = operand.plain().is_some()
-                && (nest.setting.aligned_run(lead, wanted) * element.bytes() == VECTOR_BYTES
-                    || (element.bytes() >= 4 && !atom.reads_shared))
-                && nest.setting.contiguous_axis(lead, wanted).is_some()
-                && (!atom.reads_shared || element == [&atom.a, &atom.b][side].element);
-            (!is_ready).then(|| (operand.name.clone(), nest.name(wanted).to_owned()))
+        let operands = nest.products().flat_map(|product| [(product, 0), (product, 1)]);
+        let reused = operands.filter(|&(_, position)| nest.volume(OPERAND_DIMS[1 - position]) >= 128.0);
+        let needed = reused.filter_map(|(product, position)| {
+            let inner = better_inner(nest, product, position, atom)?;
+            Some((product.operands[position].name.clone(), nest.name(inner).to_owned()))
         });
-        needed.powerset().collect()
+        match needed.unique_by(|(name, _)| name.clone()).collect_vec() {
+            needed if needed.len() > 2 => vec![Vec::new(), needed],
+            needed => needed.into_iter().powerset().collect(),
+        }
     }
+}
+
+/// The index along which an operand of `product` should be repacked for `atom`, unless it is good as it is.
+fn better_inner(nest: &Nest, product: &Product, position: usize, atom: &MmaAtom) -> Option<IndexId> {
+    let inner = |position: usize| nest.innermost(nest.source(&product.operands[position]));
+    let along_k = |position: usize| inner(position).filter(|&index| product.groups[index] == K);
+    let (operand, wanted) = (&product.operands[position], atom.operand(position));
+    let (source, element) = (nest.source(operand), operand.value.element());
+    let longest = product
+        .group(K)
+        .filter(|index| operand.value.indices().contains(index))
+        .max_by_key(|&index| nest.extent(index));
+    let reduced = along_k(1 - position).or(along_k(position)).or(longest)?;
+    let may_stay = |&index: &IndexId| {
+        index == reduced
+            || (product.groups[index] == OPERAND_DIMS[position] && (!wanted.is_shared() || element.bytes() == 2))
+    };
+    let index = inner(position).filter(may_stay).unwrap_or(reduced);
+    let is_ready = operand.plain().is_some()
+        && (nest.setting.aligned_run(source, index) * element.bytes() == VECTOR_BYTES
+            || (element.bytes() >= 4 && !wanted.is_shared()))
+        && nest.setting.contiguous_axis(source, index).is_some()
+        && (!wanted.is_shared() || element == wanted.element);
+    (!is_ready).then_some(index)
 }

@@ -3,6 +3,7 @@
 use crate::expression::IndexId;
 use crate::layout::Dim;
 use crate::plan::nest::Nest;
+use crate::plan::product::Product;
 use crate::search::cost::{Traffic, run_quality};
 use itertools::Itertools;
 use std::collections::BTreeMap;
@@ -23,7 +24,7 @@ pub struct Shape {
 
 /// Which sizes a group may have.
 #[derive(Clone, Copy, Debug)]
-pub struct Sizes {
+pub struct SizeRule {
     /// The most positions.
     pub most: u32,
     /// The instruction takes positions in multiples of this.
@@ -45,16 +46,23 @@ pub enum Fixed {
     MultipleOf(u32),
 }
 
-/// The best shape of `dim` for each range of sizes.
-pub fn shapes(nest: &Nest, traffic: &Traffic, dim: Dim, sizes: Sizes, fixed: &[Fixed]) -> Vec<Shape> {
+/// The best shape of `dim` in `product` for each range of sizes.
+pub fn shapes(
+    nest: &Nest,
+    product: &Product,
+    traffic: &Traffic,
+    dim: Dim,
+    sizes: SizeRule,
+    fixed: &[Fixed],
+) -> Vec<Shape> {
     let least = |index: IndexId| match fixed[index] {
         Fixed::Exactly(least) | Fixed::MultipleOf(least) => least,
     };
-    let forced = nest.product.group(dim).fold(1u32, |size, index| size.saturating_mul(least(index)));
+    let forced = product.group(dim).fold(1u32, |size, index| size.saturating_mul(least(index)));
     let most = sizes.most.max(forced).max(sizes.unit);
     let mut shapes = vec![Shape { tile: vec![1; nest.indices.len()], size: 1, merit: 0.0 }];
-    for index in nest.product.group(dim).sorted_by_cached_key(|&index| urgency(nest, index)) {
-        let is_contiguous = (0..nest.product.sides.len()).any(|side| nest.innermost(nest.lead(side)) == Some(index));
+    for index in product.group(dim).sorted_by_cached_key(|&index| urgency(nest, product, index)) {
+        let is_contiguous = product.operands.iter().any(|operand| nest.innermost(nest.source(operand)) == Some(index));
         let extents = match fixed[index] {
             Fixed::Exactly(extent) => vec![extent],
             Fixed::MultipleOf(step) => extents(
@@ -70,7 +78,7 @@ pub fn shapes(nest: &Nest, traffic: &Traffic, dim: Dim, sizes: Sizes, fixed: &[F
             if size <= most || (shape.size == shapes[0].size && extent == extents[0]) {
                 let mut tile = shape.tile.clone();
                 tile[index] = extent;
-                let merit = merit(nest, traffic, dim, &tile);
+                let merit = merit(nest, product, traffic, dim, &tile);
                 by_size.entry(size).or_default().push(Shape { tile, size, merit });
             }
         }
@@ -92,8 +100,8 @@ pub fn shapes(nest: &Nest, traffic: &Traffic, dim: Dim, sizes: Sizes, fixed: &[F
 }
 
 /// Orders indices by how near they are to being contiguous in some tensor.
-fn urgency(nest: &Nest, index: IndexId) -> u64 {
-    let accesses = (0..nest.product.sides.len()).map(|side| nest.lead(side)).chain([&nest.result]);
+fn urgency(nest: &Nest, product: &Product, index: IndexId) -> u64 {
+    let accesses = product.operands.iter().map(|operand| nest.source(operand)).chain([nest.result()]);
     accesses.filter_map(|access| nest.setting.step(access, index)).min().unwrap_or(u64::MAX)
 }
 
@@ -113,19 +121,18 @@ pub fn extents(extent: u64, most: u32, unit: u32, step: u32) -> Vec<u32> {
 }
 
 /// The share of the tiles' area that is used, times the share of memory's speed that their runs get.
-fn merit(nest: &Nest, traffic: &Traffic, dim: Dim, tile: &[u32]) -> f64 {
+fn merit(nest: &Nest, product: &Product, traffic: &Traffic, dim: Dim, tile: &[u32]) -> f64 {
     let used =
         |index: IndexId| nest.extent(index) as f64 / nest.extent(index).next_multiple_of(tile[index].into()) as f64;
     // The other groups are taken to cover their short indices whole.
-    let extent = |index: IndexId| if nest.product.groups[index] == dim { tile[index] } else { 32 };
+    let extent = |index: IndexId| if product.groups[index] == dim { tile[index] } else { 32 };
     let (bytes, slowed) = traffic
         .runs(extent)
         .fold((1.0, 1.0), |(all, slowed), (bytes, run)| (all + bytes, slowed + bytes / run_quality(run)));
     // Whole vectors and fragments are cheaper to address.
-    let odd = nest
-        .product
+    let odd = product
         .group(dim)
         .filter(|&index| tile[index] > 1)
         .map(|index| 0.004 * f64::from(3 - tile[index].trailing_zeros().min(3)));
-    nest.product.group(dim).map(used).product::<f64>() * bytes / slowed * (1.0 - odd.sum::<f64>())
+    product.group(dim).map(used).product::<f64>() * bytes / slowed * (1.0 - odd.sum::<f64>())
 }

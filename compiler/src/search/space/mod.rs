@@ -11,9 +11,10 @@ mod variety;
 
 use super::cost::{Profile, Weights};
 use crate::contraction::Contraction;
+use crate::layout::DIMS;
+use crate::layout::Dim::{M, N};
 use crate::plan::PlanError;
 use crate::plan::gpu::Plan;
-use crate::plan::nest::DIMS;
 use crate::schedule::{Schedule, Transport};
 use crate::setting::Setting;
 use itertools::Itertools;
@@ -21,17 +22,30 @@ use neighbours::neighbours;
 use std::collections::HashSet;
 use variety::varied;
 
-/// How many tiles of each kind are planned, and by what factor their rough estimate may miss the best plan's.
+/// How hard a search looks.
 #[derive(Clone, Copy)]
 struct Breadth {
+    /// How many tiles of each kind are planned, and by what factor their rough estimate may miss the best plan's.
     tiles: usize,
     slack: f64,
+    /// How many kinds get so many. The less promising ones get one tile each.
+    kinds: usize,
+    /// From how many kinds of kernel it climbs, each time from the best plan of that kind.
+    starts: usize,
+    /// How many neighbours with other tiles have their own neighbours looked at too.
+    detours: usize,
 }
 
-const CHOOSING: Breadth = Breadth { tiles: 12, slack: 1.15 };
-const TUNING: Breadth = Breadth { tiles: 40, slack: 1.6 };
-/// The best plan gives way to a neighbour this often, if that promises to be faster by this factor.
+const CHOOSING: Breadth = Breadth { tiles: 12, slack: 1.15, kinds: usize::MAX, starts: 1, detours: 0 };
+const TUNING: Breadth = Breadth { tiles: 40, slack: 1.6, ..CHOOSING };
+/// Several sums share the registers and the ring, so fewer tiles fit, and a better one often needs other waves too.
+const FUSING: Breadth = Breadth { tiles: 16, kinds: 5, starts: 2, detours: 3, ..CHOOSING };
+/// For such a kernel while it is only being weighed.
+const WEIGHING: Breadth = Breadth { tiles: 8, kinds: 4, ..CHOOSING };
+/// The most steps of a climb, and the factor by which its start may miss the best plan.
 const MOST_CLIMBS: usize = 4;
+const START_SLACK: f64 = 1.4;
+/// The factor by which each step must promise to be faster. A smaller gain is as likely the model's error.
 const LEAST_GAIN: f64 = 1.025;
 /// The candidates that are put in a varied order; no budget reaches the others.
 const VARIED_CANDIDATES: usize = 300;
@@ -40,7 +54,7 @@ const SPILL_HANDICAP: f64 = 1.2;
 
 /// A contraction whose schedule is being searched for.
 #[derive(Clone, Copy)]
-pub struct Space<'a> {
+pub struct Search<'a> {
     /// What it is scheduled for.
     pub setting: &'a Setting,
     /// The contraction.
@@ -51,22 +65,34 @@ pub struct Space<'a> {
     pub first_temporary: usize,
     /// Whether it may add launches of its own accord.
     pub may_add_launches: bool,
+    /// Whether a kernel of several reductions gets only a quick look.
+    pub is_quick: bool,
 }
 
 /// A schedule, and its plan with its estimated time or the reason why it has none.
 pub type Outcome = (Schedule, Result<(Plan, f64), PlanError>);
 
-impl Space<'_> {
+impl<'a> Search<'a> {
+    /// A search that may add launches.
+    pub fn new(
+        setting: &'a Setting,
+        contraction: &'a Contraction,
+        given: &'a Schedule,
+        first_temporary: usize,
+    ) -> Search<'a> {
+        Search { setting, contraction, given, first_temporary, may_add_launches: true, is_quick: false }
+    }
+
     /// The plan with the best estimate, and that estimate.
     pub fn choose(self) -> Result<(Plan, f64), PlanError> {
-        self.rank(CHOOSING).swap_remove(0).1
+        self.choice().1
     }
 
     /// The candidates for the tuner: the compiler's choice, then promising ones of all kinds, and the refused last.
     pub fn candidates(self) -> Vec<Outcome> {
         let describe =
             |outcome: &Outcome| (preference(outcome), outcome.1.iter().flat_map(|(plan, _)| traits(plan)).collect());
-        let chosen = self.rank(CHOOSING).swap_remove(0);
+        let chosen = self.choice();
         let others = self.rank(TUNING).into_iter().filter(|(schedule, _)| *schedule != chosen.0).collect();
         [chosen].into_iter().chain(varied(others, VARIED_CANDIDATES, describe)).collect()
     }
@@ -77,6 +103,23 @@ impl Space<'_> {
         let legal = planned
             .filter(|(schedule, outcome)| outcome.is_ok() && *schedule != plan.schedule && schedule.obeys(self.given));
         legal.unique_by(|(schedule, _)| schedule.clone()).sorted_by(by_preference).collect()
+    }
+
+    fn choice(self) -> Outcome {
+        let fused = if self.is_quick { WEIGHING } else { FUSING };
+        self.rank(if self.contraction.reductions().len() > 1 { fused } else { CHOOSING }).swap_remove(0)
+    }
+
+    /// The best candidate that is one step from `plan`, or two by way of a detour.
+    fn best_nearby(self, plan: &Plan, detours: usize) -> Option<Outcome> {
+        let near = self.neighbours(plan);
+        let retiled =
+            near.iter().flat_map(|(_, outcome)| outcome).filter(|(other, _)| other.schedule.tile != plan.schedule.tile);
+        let size = |(other, _): &&(Plan, f64)| (other.tiling().size(M), other.tiling().size(N));
+        let far =
+            retiled.unique_by(size).take(detours).filter_map(|(other, _)| self.neighbours(other).into_iter().next());
+        let far = far.collect_vec();
+        near.into_iter().take(1).chain(far).min_by(by_preference)
     }
 
     fn plan(self, schedule: Schedule) -> Outcome {
@@ -104,11 +147,11 @@ impl Space<'_> {
         kinds.retain(|(_, sketches)| !sketches.is_empty());
         kinds.sort_by(|a, b| a.1[0].seconds.total_cmp(&b.1[0].seconds));
         let (mut outcomes, mut seen, mut best) = (Vec::new(), HashSet::new(), f64::INFINITY);
-        for (kind, sketches) in kinds {
-            let mut legal = 0;
+        for (place, (kind, sketches)) in kinds.into_iter().enumerate() {
+            let (mut legal, most) = (0, if place < breadth.kinds { breadth.tiles } else { 1 });
             for sketch in sketches {
                 // Each kind gets a chance, since the rough estimate knows nothing of instructions or copies.
-                if legal == breadth.tiles || (legal > 0 && sketch.seconds > best * breadth.slack) {
+                if legal == most || (legal > 0 && sketch.seconds > best * breadth.slack) {
                     continue;
                 }
                 let planned =
@@ -127,14 +170,28 @@ impl Space<'_> {
             }
         }
         outcomes.sort_by(by_preference);
-        for _ in 0..MOST_CLIMBS {
-            let Some((_, Ok((plan, _)))) = outcomes.first() else { break };
-            let next = self.neighbours(plan).into_iter().next();
-            let is_gain = |next: &Outcome| preference(next) < preference(&outcomes[0]) / LEAST_GAIN;
-            let Some(next) = next.filter(is_gain) else { break };
-            outcomes.insert(0, next);
+        let limit = outcomes.first().map_or(0.0, preference) * START_SLACK;
+        let starts = outcomes
+            .iter()
+            .filter(|outcome| preference(outcome) <= limit)
+            .filter_map(|(_, outcome)| outcome.as_ref().ok());
+        let kind =
+            |(plan, _): &&(Plan, f64)| (plan.tiling().atom.map(|atom| atom.family), plan.uses(Transport::Direct));
+        let climbed = starts.unique_by(kind).take(breadth.starts).flat_map(|start| self.climb(start, breadth));
+        climbed.sorted_by(by_preference).merge_by(outcomes, |a, b| by_preference(a, b).is_le()).collect()
+    }
+
+    /// The ever better candidates on a way from `start`.
+    fn climb(self, start: &(Plan, f64), breadth: Breadth) -> Vec<Outcome> {
+        let better = |from: &(Plan, f64)| {
+            self.best_nearby(&from.0, breadth.detours).filter(|next| preference(next) < handicapped(from) / LEAST_GAIN)
+        };
+        let mut way = Vec::from_iter(better(start));
+        while let Some((_, Ok(last))) = way.last().filter(|_| way.len() < MOST_CLIMBS) {
+            let Some(next) = better(last) else { break };
+            way.push(next);
         }
-        outcomes
+        way
     }
 
     /// Whether the given items have a tile along every index.
@@ -146,7 +203,7 @@ impl Space<'_> {
     /// Whether the given items are a printed schedule, in which an absent item is one that was not chosen.
     fn is_complete(self) -> bool {
         let given = self.given;
-        let has_free_index = self.contraction.result.subscripts.iter().any(|it| !it.indices().is_empty());
+        let has_free_index = self.contraction.parallel > 0;
         self.is_tiled()
             && [given.stages, given.producers, given.persistent].iter().all(Option::is_some)
             && given.instruction.is_some()
@@ -157,9 +214,12 @@ impl Space<'_> {
 }
 
 /// The estimate, with the handicap of a kernel that may spill.
-fn preference((_, outcome): &Outcome) -> f64 {
-    let Ok((plan, seconds)) = outcome else { return f64::INFINITY };
+fn handicapped((plan, seconds): &(Plan, f64)) -> f64 {
     seconds * if plan.resources.may_spill() { SPILL_HANDICAP } else { 1.0 }
+}
+
+fn preference((_, outcome): &Outcome) -> f64 {
+    outcome.as_ref().map_or(f64::INFINITY, handicapped)
 }
 
 fn by_preference(a: &Outcome, b: &Outcome) -> std::cmp::Ordering {
@@ -168,16 +228,16 @@ fn by_preference(a: &Outcome, b: &Outcome) -> std::cmp::Ordering {
 
 /// What tells kinds of kernel apart, for [`varied`].
 fn traits(plan: &Plan) -> Vec<f64> {
-    let (schedule, atom) = (&plan.schedule, plan.tiling.atom);
+    let (schedule, atom) = (&plan.schedule, plan.tiling().atom);
     let ways = schedule.split_k.map_or(1, |split| split.ways);
-    let sizes = DIMS.map(|dim| plan.tiling.size(dim)).into_iter().chain([ways, plan.resources.blocks_per_unit]);
+    let sizes = DIMS.map(|dim| plan.tiling().size(dim)).into_iter().chain([ways, plan.resources.blocks_per_unit]);
     let choices = [
         atom.is_some(),
-        atom.is_some_and(|atom| atom.reads_shared),
+        atom.is_some_and(|atom| atom.is_async()),
         schedule.rows.is_some(),
         plan.uses(Transport::Direct),
         plan.producers > 0,
-        plan.staging.is_some(),
+        plan.stagings[0].is_some(),
         !schedule.repack.is_empty(),
         schedule.repack.len() > 1,
     ];

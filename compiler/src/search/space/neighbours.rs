@@ -3,13 +3,13 @@
 use super::boxes::extents;
 use crate::layout::Dim::{K, M, N};
 use crate::plan::gpu::Plan;
-use crate::plan::gpu::resources::ROLE_GRAIN;
+use crate::plan::gpu::registers::ROLE_GRAIN;
 use crate::schedule::{Instruction, Named, Schedule, SplitK, StorePath, Transport};
 use itertools::{Itertools, iproduct};
 
 /// Variations of the schedule of `plan`, legal or not. What a change makes obsolete is left for the planner to choose.
 pub fn neighbours(plan: &Plan) -> Vec<Schedule> {
-    let kinds = [tiles, issuers, pipelines, splits, walks];
+    let kinds = [tiles, waves, pipelines, splits, walks];
     kinds.into_iter().flat_map(|kind| kind(plan)).filter(|schedule| *schedule != plan.schedule).unique().collect()
 }
 
@@ -59,20 +59,22 @@ fn tiles(plan: &Plan) -> Vec<Schedule> {
     tiles.into_iter().map(|tile| Schedule { tile, stages, ..open.clone() }).collect()
 }
 
-fn issuers(plan: &Plan) -> Vec<Schedule> {
-    let (base, tiling) = (&plan.schedule, &plan.tiling);
+fn waves(plan: &Plan) -> Vec<Schedule> {
+    let (base, tiling) = (&plan.schedule, plan.tiling());
     let Some(atom) = tiling.atom else {
         let (nest, wave) = (&plan.nest, plan.nest.setting.target.wave);
         // Only whole sub-groups join their sums by shuffles.
         let joins_well = |(name, count): &(String, u32)| {
-            *count <= wave || count.is_multiple_of(wave) || nest.product.group(K).all(|index| nest.name(index) != name)
+            *count <= wave
+                || count.is_multiple_of(wave)
+                || nest.product().group(K).all(|index| nest.name(index) != name)
         };
         let grids = rescaled(&base.threads, |_| true).into_iter().filter(|threads| threads.iter().all(joins_well));
         return grids.map(|threads| Schedule { threads, ..base.clone() }).collect();
     };
     let shaped = |shape| Some(Instruction { family: atom.family, shape });
     let mut waves = base.waves.clone();
-    let sharers = tiling.orders[K].first().filter(|_| tiling.issuers[K] == 1 && !atom.reads_shared);
+    let sharers = tiling.orders[K].first().filter(|_| tiling.atoms[K] == 1 && !atom.has_shared_operand());
     waves.extend(sharers.map(|&index| (plan.nest.name(index).to_owned(), 1)));
     let grids = rescaled(&waves, |_| true).into_iter().map(|waves| Schedule {
         waves,
@@ -115,14 +117,14 @@ fn splits(plan: &Plan) -> Vec<Schedule> {
 }
 
 fn walks(plan: &Plan) -> Vec<Schedule> {
-    let (nest, base, walk) = (&plan.nest, &plan.schedule, &plan.walk);
-    let count = |index: usize| nest.extent(index).div_ceil(walk.reach[index].into());
-    let walked = walk.order.iter().take_while(|&&index| count(index) > 1).count();
+    let (nest, base, order) = (&plan.nest, &plan.schedule, &plan.order);
+    let count = |index: usize| nest.extent(index).div_ceil(order.cluster_tile[index].into());
+    let walked = order.indices.iter().take_while(|&&index| count(index) > 1).count();
     let mut schedules = vec![Schedule { cluster: vec![], ..base.clone() }];
-    let sharers = walk.order[..walked].iter().filter(|&&index| [M, N].contains(&nest.product.groups[index]));
+    let sharers = order.indices[..walked].iter().filter(|&&index| [M, N].contains(&nest.product().groups[index]));
     for &index in sharers {
         // Beyond pairs and fours, a cluster pays where it covers a short side, so that the long operand is loaded once.
-        let tiles = nest.extent(index).div_ceil(plan.tiling.tile[index].into());
+        let tiles = nest.extent(index).div_ceil(plan.tiling().tile[index].into());
         let clustered = |size| Schedule { cluster: vec![(nest.name(index).to_owned(), size as u32)], ..base.clone() };
         schedules.extend([2, 4].into_iter().chain((tiles == 3).then_some(tiles)).map(clustered));
     }
@@ -131,7 +133,7 @@ fn walks(plan: &Plan) -> Vec<Schedule> {
         schedule.order[..=place].rotate_right(1);
         schedules.push(schedule);
     }
-    let bands = [4, 8, 16].into_iter().filter(|&band| walked > 1 && count(walk.order[0]) > band.into());
+    let bands = [4, 8, 16].into_iter().filter(|&band| walked > 1 && count(order.indices[0]) > band.into());
     schedules.extend(bands.map(Some).chain([None]).map(|band| Schedule { band, ..base.clone() }));
     schedules
 }

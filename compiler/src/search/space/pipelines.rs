@@ -1,6 +1,6 @@
 //! The ways to load and store that are worth planning for a tile.
 
-use super::Space;
+use super::Search;
 use super::sketches::{Kind, Sketch};
 use crate::layout::Dim::{K, M, N};
 use crate::plan::prepare;
@@ -10,7 +10,7 @@ use itertools::{Itertools, iproduct};
 /// A matrix product that is larger than this in every direction reuses too much to bypass shared memory.
 const WIDEST_DIRECT: f64 = 64.0;
 
-impl Space<'_> {
+impl Search<'_> {
     /// `sketch` with each way to pipeline it. The given items stay as they are.
     pub(super) fn pipelines(self, kind: Kind, sketch: &Sketch) -> Vec<Schedule> {
         let base = &sketch.schedule;
@@ -24,13 +24,14 @@ impl Space<'_> {
             ..base.clone()
         };
         let loaded = |mut schedule: Schedule, transport: Option<Transport>| {
-            let open = nest.product.sides.iter().filter(|side| base.load.iter().all(|(name, _)| *name != side.name));
-            schedule.load.extend(open.filter_map(|side| Some((side.name.clone(), transport?))));
+            let open =
+                nest.operands().into_iter().filter(|operand| base.load.iter().all(|(name, _)| *name != operand.name));
+            schedule.load.extend(open.filter_map(|operand| Some((operand.name.clone(), transport?))));
             schedule
         };
         let features = self.setting.target.features;
         let depths = if features.async_copy { [1, 2, 3, 4] } else { [1, 2, 2, 2] };
-        let skewed = depths
+        let multistage = depths
             .into_iter()
             .dedup()
             .filter(|&stages| f64::from(stages) <= sketch.steps)
@@ -39,9 +40,9 @@ impl Space<'_> {
         let mut schedules = match kind {
             Kind::Streaming if base.stages.is_some_and(|stages| stages > 1) => vec![base.clone()],
             Kind::Streaming => vec![loaded(base.clone(), Some(Transport::Direct))],
-            Kind::Matrix(atom) if atom.reads_shared => {
+            Kind::Matrix(atom) if atom.is_async() => {
                 let longest = |dim| {
-                    nest.product.group(dim).max_by_key(|&index| nest.extent(index) / u64::from(base.tile[index].1))
+                    nest.product().group(dim).max_by_key(|&index| nest.extent(index) / u64::from(base.tile[index].1))
                 };
                 let pairs = [M, N]
                     .into_iter()
@@ -54,12 +55,12 @@ impl Space<'_> {
             Kind::Matrix(_) => {
                 let is_thin = [M, N, K].into_iter().any(|dim| nest.volume(dim) <= WIDEST_DIRECT);
                 let direct = is_thin.then(|| loaded(with(0, 0, None), Some(Transport::Direct)));
-                skewed.chain(specialised).chain(direct).collect()
+                multistage.chain(specialised).chain(direct).collect()
             }
-            Kind::Blocked => skewed.chain(specialised).collect(),
+            Kind::Blocked => multistage.chain(specialised).collect(),
         };
         let is_store_bound =
-            self.setting.bytes(&nest.result.tensor) * 4.0 > self.setting.bytes(&nest.lead(nest.larger_side()).tensor);
+            self.setting.bytes(&nest.result().tensor) * 4.0 > self.setting.bytes(&nest.largest_source().tensor);
         if base.store.is_none() && is_store_bound && sketch.steps <= 8.0 {
             let paths = iproduct!(&schedules, [StorePath::Direct, StorePath::Staged]);
             schedules

@@ -1,11 +1,12 @@
 //! The tiles and splits that a rough estimate finds promising.
 
-use super::Space;
-use super::boxes::{Fixed, Shape, Sizes, shapes};
+use super::Search;
+use super::boxes::{Fixed, Shape, SizeRule, shapes};
 use super::variety::varied;
 use crate::layout::Dim::{Batch, K, M, N};
 use crate::plan::nest::Nest;
 use crate::plan::prepare;
+use crate::plan::product::Product;
 use crate::schedule::{Named, Schedule, SplitK};
 use crate::search::cost::{self, Traffic};
 use crate::target::MmaAtom;
@@ -35,7 +36,7 @@ pub struct Sketch {
     pub steps: f64,
 }
 
-impl Space<'_> {
+impl Search<'_> {
     /// The tiles and splits of `base`, the most promising first.
     pub(super) fn sketches(self, kind: Kind, base: &Schedule) -> Vec<Sketch> {
         let Ok((nest, helpers)) = prepare(self.setting, self.contraction, base, self.first_temporary) else {
@@ -45,9 +46,13 @@ impl Space<'_> {
         let atom = if let Kind::Matrix(atom) = kind { Some(atom) } else { None };
         let sizes = kind.sizes(&nest);
         let fixed = self.fixed(&nest);
-        let [rows, columns, depths, batches] =
-            [0, 1, 2, 3].map(|place| shapes(&nest, &traffic, [M, N, K, Batch][place], sizes[place], &fixed));
+        let [rows, columns, depths, batches] = [0, 1, 2, 3]
+            .map(|place| shapes(&nest, nest.product(), &traffic, [M, N, K, Batch][place], sizes[place], &fixed));
         let smallest = [&rows, &columns, &depths, &batches].map(|shapes| shapes[0].size);
+        let other_loops = nest.loops[1..]
+            .iter()
+            .map(|each| shapes(&nest, each.product(), &traffic, K, sizes[2], &fixed))
+            .collect_vec();
         let mut ranked = Vec::new();
         for (rows, columns, depth, batch) in iproduct!(&rows, &columns, &depths, &batches) {
             let parts: [&Shape; 4] = [rows, columns, depth, batch];
@@ -58,10 +63,14 @@ impl Space<'_> {
             {
                 continue;
             }
-            let tile =
-                (0..nest.indices.len()).map(|index| parts.iter().map(|part| part.tile[index]).product()).collect_vec();
-            let steps = traffic.count(&tile, nest.product.group(K));
-            let seconds = traffic.rough_seconds(&tile, padded, atom);
+            // The other loops share the ring's slots, so their steps are as deep as fits in one.
+            let others = other_loops
+                .iter()
+                .map(|depths| depths.iter().rfind(|other| other.size <= depth.size).unwrap_or(&depths[0]));
+            let extent = |index| parts.into_iter().chain(others.clone()).map(|part| part.tile[index]).product();
+            let tile = (0..nest.indices.len()).map(extent).collect_vec();
+            let steps = traffic.count(&tile, nest.product().group(K));
+            let seconds = cost::rough_seconds(&traffic, &tile, padded, atom);
             for ways in self.splits(&nest, traffic.count(&tile, nest.free()), steps) {
                 ranked.push((before + seconds(ways), tile.clone(), ways, steps, parts.map(|part| part.size)));
             }
@@ -102,7 +111,7 @@ impl Space<'_> {
             return vec![split.ways.max(1)];
         }
         let units = f64::from(self.setting.units);
-        let is_open = self.may_add_launches && self.given.stream_k != Some(true) && nest.product.reduce.is_some();
+        let is_open = self.may_add_launches && self.given.stream_k != Some(true) && nest.product().reduce.is_some();
         let filling = [1.0, 2.0, 3.0, 4.0, 8.0].map(|times| (times * units / tiles).floor());
         let useful =
             filling.into_iter().filter(|&ways| is_open && ways >= 2.0 && steps >= 2.0 * ways && tiles < 2.0 * units);
@@ -112,12 +121,12 @@ impl Space<'_> {
 
 impl Kind {
     /// The sizes of the rows, the columns, the reduction and the batch.
-    fn sizes(self, nest: &Nest) -> [Sizes; 4] {
-        let bytes = nest.product.sides.iter().map(|side| side.value.element().bytes()).max().unwrap_or(1);
-        let loose = |most, unit, per_octave| Sizes { most, unit, exact: false, per_octave, grain: 1 };
-        let exact = |most, unit, per_octave, grain| Sizes { most, unit, exact: true, per_octave, grain };
+    fn sizes(self, nest: &Nest) -> [SizeRule; 4] {
+        let bytes = nest.product().operands.iter().map(|side| side.value.element().bytes()).max().unwrap_or(1);
+        let loose = |most, unit, per_octave| SizeRule { most, unit, exact: false, per_octave, grain: 1 };
+        let exact = |most, unit, per_octave, grain| SizeRule { most, unit, exact: true, per_octave, grain };
         match self {
-            Kind::Matrix(atom) if atom.reads_shared => {
+            Kind::Matrix(atom) if atom.has_shared_operand() => {
                 let [m, _, k] = atom.shape;
                 [exact(256, m, 4, 1), exact(256, 8, 12, 1), exact(8 * k, k, 1, k), loose(1, 1, 1)]
             }
@@ -133,19 +142,26 @@ impl Kind {
     /// Whether a tile of this size is likely to fit, and to be worth a work-group.
     fn suits(self, nest: &Nest, [rows, columns]: [f64; 2], depth: f64, batch: f64) -> bool {
         let limits = nest.setting.target.limits;
-        let side_bytes =
-            |side: usize| nest.product.sides.get(side).map_or(0.0, |side| side.value.element().bytes().into());
-        let loaded = (rows * side_bytes(0) + columns * side_bytes(1)) * depth * batch;
-        let accumulator = nest.product.accumulator();
-        let widened =
-            if let Kind::Matrix(atom) = self { atom.acc.element.bytes() / accumulator.real().bytes() } else { 1 };
-        let total = nest.product.runs.map_or(0, |_| nest.product.total().bytes());
-        let sums = rows * columns * batch * f64::from((accumulator.bytes() * widened).max(4));
-        let is_overfull = rows * columns * batch * f64::from(total) + sums > 200e3;
+        let operands = nest.loops[0].operands().into_iter();
+        let across =
+            operands.map(|(position, operand)| [rows, columns][position] * f64::from(operand.value.element().bytes()));
+        let (loaded, results) = (across.sum::<f64>() * depth * batch, rows * columns * batch);
+        let held = |product: &Product| {
+            let accumulator = product.accumulator();
+            let widened =
+                if let Kind::Matrix(atom) = self { atom.acc.element.bytes() / accumulator.real().bytes() } else { 1 };
+            (accumulator.bytes() * widened).max(4)
+        };
+        let totals: u32 =
+            nest.products().filter(|product| product.runs.is_some()).map(|product| product.total().bytes()).sum();
+        let sums = results * f64::from(nest.accumulators().map(held).sum::<u32>());
+        let is_overfull = results * f64::from(totals) + sums > 200e3;
         let stages = if depth >= nest.volume(K) { 1.0 } else { 2.0 };
         match self {
             _ if is_overfull => false,
-            Kind::Matrix(atom) if atom.reads_shared => sums <= 160e3 && loaded * 3.0 <= limits.shared_per_block.into(),
+            Kind::Matrix(atom) if atom.has_shared_operand() => {
+                sums <= 160e3 && loaded * 3.0 <= limits.shared_per_block.into()
+            }
             Kind::Matrix(_) => sums <= 132e3 && loaded * stages <= limits.shared_per_block.into(),
             Kind::Blocked => sums <= 66e3 && loaded * stages <= limits.shared_per_block.into(),
             Kind::Streaming => {

@@ -10,7 +10,7 @@ pub fn asynchronous_accumulators(kernel: &Kernel) -> (Vec<&[Slot]>, HashMap<Slot
     let (mut accumulators, mut owners) = (Vec::new(), HashMap::<_, Vec<_>>::new());
     Stmt::walk(&kernel.body, &mut |stmt| {
         if let Stmt::Mma { atom, acc, .. } = stmt
-            && kernel.atoms[*atom].reads_shared
+            && kernel.atoms[*atom].is_async()
             && !accumulators.contains(&acc.as_slice())
         {
             acc.iter().for_each(|slot| owners.entry(*slot).or_default().push(accumulators.len()));
@@ -32,11 +32,7 @@ impl Translator<'_> {
             }
             Stmt::Elect(ref body) => return self.elect(body),
             Stmt::Roles(ref roles) => return self.roles(roles),
-            Stmt::Tile(_)
-            | Stmt::LoadLanes { .. }
-            | Stmt::StoreLanes { .. }
-            | Stmt::StorePastCaches { .. }
-            | Stmt::Prefetch { .. } => {
+            Stmt::LoadLanes { .. } | Stmt::StoreLanes { .. } | Stmt::StorePastCaches { .. } | Stmt::Prefetch { .. } => {
                 unreachable!("the verifier keeps this statement out of a GPU's thread form")
             }
             Stmt::Assign { to, op, ref args } => return self.assign(to, op, args),
@@ -88,7 +84,7 @@ impl Translator<'_> {
             MmaInput::Shared(descriptor) => Factor::Shared(self.place(descriptor.start), *descriptor),
         });
         let row = &self.kernel.atoms[atom];
-        let accumulator = self.accumulators.iter().position(|known| row.reads_shared && *known == acc);
+        let accumulator = self.accumulators.iter().position(|known| row.is_async() && *known == acc);
         // Its own accumulators may be in flight, but not others that share a register with them.
         self.touched.extend(accumulator);
         let acc = self.outputs(acc);
@@ -98,9 +94,7 @@ impl Translator<'_> {
     }
 
     fn sync(&mut self, op: &SyncOp) {
-        if let SyncOp::MatrixFence { .. }
-        | SyncOp::Commit(Queue::Matrix)
-        | SyncOp::WaitGroups { queue: Queue::Matrix, .. } = op
+        if let SyncOp::MmaFence { .. } | SyncOp::Commit(Queue::Mma) | SyncOp::WaitGroups { queue: Queue::Mma, .. } = op
         {
             self.converge();
             self.touched.clear();
@@ -108,7 +102,7 @@ impl Translator<'_> {
         let meet = |group| Effect::Meet(group, Collective::Synchronize);
         let effect = match *op {
             SyncOp::Barrier => meet(Group::Block),
-            SyncOp::TeamBarrier { id, threads } => meet(Group::Team { id: self.input(id), threads }),
+            SyncOp::NamedBarrier { id, threads } => meet(Group::Named { id: self.input(id), threads }),
             SyncOp::WaveBarrier => meet(Group::Run(self.kernel.wave)),
             SyncOp::ClusterBarrier => meet(Group::Cluster),
             SyncOp::InitBarrier { at, count } => Effect::InitBarrier { at: self.place(at), count },
@@ -123,7 +117,7 @@ impl Translator<'_> {
             SyncOp::WaitGroups { queue, pending, ref regs } => {
                 Effect::WaitGroups { queue, pending: pending as usize, accumulators: self.accumulators_within(regs) }
             }
-            SyncOp::MatrixFence { ref regs } => Effect::MatrixFence(self.accumulators_within(regs)),
+            SyncOp::MmaFence { ref regs } => Effect::MmaFence(self.accumulators_within(regs)),
             SyncOp::ProxyFence => Effect::ProxyFence,
             SyncOp::AwaitPreviousLaunch => Effect::AwaitPreviousLaunch,
             SyncOp::AllowNextLaunch => return,

@@ -9,8 +9,8 @@ mod arithmetic;
 mod effects;
 mod integers;
 
+use super::atom::AtomTables;
 use super::effect::{AccumulatorId, Effect, Site, Word, fixed};
-use super::matrix::AtomTables;
 use crate::kernel::{Expr, Kernel, Node, Operand, Role, ScalarType, Slot, Stmt, VarId};
 use crate::range::Range;
 use cranelift_codegen::ir::condcodes::IntCC;

@@ -1,6 +1,6 @@
 //! Operations, control flow and shuffles.
 
-use super::Harness;
+use super::TestKernel;
 use crate::kernel::ScalarType::{self, Bool, F32, F64, I8, I16, I32, I64};
 use crate::kernel::{Comparison, Half, Op, Operand, Stmt};
 
@@ -38,7 +38,7 @@ fn operations_treat_their_edge_cases_as_documented() {
         (Op::Exp2, vec![float(-130.0)], float(0.0)),
     ];
     for (op, args, (scalar, expected)) in cases {
-        let harness = Harness::new("sm_80", 1, 1);
+        let harness = TestKernel::new("sm_80", 1, 1);
         let operands: Vec<_> = args.iter().map(|(scalar, bits)| Operand::Const((*scalar).into(), *bits)).collect();
         let result = harness.b.compute(op, scalar, &operands);
         let result = if scalar == Bool { harness.b.compute(Op::Convert, I8, &[result]) } else { result };
@@ -51,7 +51,7 @@ fn operations_treat_their_edge_cases_as_documented() {
 
 #[test]
 fn registers_and_integers_survive_stops_inside_loops_and_branches() {
-    let harness = Harness::new("simt32", 3, 5);
+    let harness = TestKernel::new("simt32", 3, 5);
     let b = &harness.b;
     let (id, sum) = (b.block_id(3) * 5 + b.thread(), b.reg("sum", I32, 1)[0]);
     b.assign(sum, Op::Move, &[Operand::Const(I32.into(), 0)]);
@@ -68,7 +68,7 @@ fn registers_and_integers_survive_stops_inside_loops_and_branches() {
 #[test]
 fn shuffles_stay_within_sub_groups_of_any_width() {
     for wave in [32, 64, 128] {
-        let harness = Harness::new(&format!("simt{wave}"), 1, 2 * wave);
+        let harness = TestKernel::new(&format!("simt{wave}"), 1, 2 * wave);
         let (thread, to) = (harness.b.thread(), harness.b.reg("", I32, 1)[0]);
         harness.b.push(Stmt::Shuffle { to, value: thread.operand(I32), lane: ((thread + 1) % wave).expr });
         harness.store(harness.tensor(0), thread, to.into());
@@ -79,7 +79,7 @@ fn shuffles_stay_within_sub_groups_of_any_width() {
 
 #[test]
 fn a_transposed_matrix_load_and_a_plain_store_transpose() {
-    let harness = Harness::new("sm_90a", 1, 32);
+    let harness = TestKernel::new("sm_90a", 1, 32);
     let (b, thread) = (&harness.b, harness.b.thread());
     let (tile, to) = (b.shared("tile", 128, 16), b.reg("", I32, 1));
     let (row, meet) = ((thread % 8 * 16).into_buffer(tile), || b.sync(crate::kernel::SyncOp::WaveBarrier));

@@ -1,8 +1,8 @@
 //! The simulator on small kernels that are written statement by statement.
 
 mod arithmetic;
+mod asynchronous;
 mod checks;
-mod engines;
 
 use super::{Simulator, encode};
 use crate::kernel::{Address, Buffer, Builder, Int, Operand, ScalarType, Stmt};
@@ -11,20 +11,20 @@ use einsmith_runtime::manifest::{Arg, Storage};
 use einsmith_runtime::{Device, HostExpr, LaunchArg, ResolvedLaunch, ResolvedTensorMap, Stream};
 
 /// A kernel under construction, and how it is launched.
-struct Harness {
+struct TestKernel {
     target: &'static Target,
     b: Builder,
     grid: u32,
     cluster: u32,
 }
 
-impl Harness {
-    fn new(target: &str, grid: u32, threads: u32) -> Harness {
+impl TestKernel {
+    fn new(target: &str, grid: u32, threads: u32) -> TestKernel {
         let target = Target::named(target).unwrap();
-        Harness { target, b: Builder::new("test", i64::from(grid).into(), threads, target.wave), grid, cluster: 1 }
+        TestKernel { target, b: Builder::new("test", i64::from(grid).into(), threads, target.wave), grid, cluster: 1 }
     }
 
-    /// The tensor at this position of those given to [`Harness::run`].
+    /// The tensor at this position of those given to [`TestKernel::run`].
     fn tensor(&self, position: usize) -> Buffer {
         Buffer::Global(self.b.param(&format!("T{position}"), Arg::Pointer(Storage::Parameter(position))))
     }

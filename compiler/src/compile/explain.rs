@@ -1,0 +1,123 @@
+//! What `explain` says of a plan: as data for programs, and as text for people.
+
+use super::ProgramPlan;
+use indexmap::IndexMap;
+use itertools::Itertools;
+use serde::Serialize;
+use std::fmt;
+
+/// What was chosen for a program, and what it comes to in the typical call.
+#[derive(Clone, Debug, Serialize)]
+pub struct Explanation {
+    /// The launches of one call, with those that repack an operand or join a split reduction.
+    pub launches: usize,
+    /// The temporary memory of one call.
+    pub workspace_bytes: u64,
+    /// Two for each term of a reduction, and eight for a complex one.
+    pub operations: u128,
+    /// The bytes of each argument and result, once.
+    pub bytes: u128,
+    /// The longer of the times that memory and arithmetic need.
+    pub floor_seconds: f64,
+    /// The cost model's time.
+    pub estimate_seconds: f64,
+    /// The complete schedule, as `--schedule` takes it.
+    pub schedule: String,
+    /// Each kernel that has a schedule.
+    pub kernels: Vec<KernelExplanation>,
+}
+
+/// What was chosen for one kernel.
+#[derive(Clone, Debug, Serialize)]
+pub struct KernelExplanation {
+    /// The statements that it computes, in the order of the source. It is named after the last.
+    pub statements: Vec<String>,
+    /// What it computes, as source.
+    pub formula: String,
+    /// Its launch, and those that serve it.
+    pub launches: usize,
+    /// Its complete schedule.
+    pub schedule: String,
+    /// The cost model's time.
+    pub estimate_seconds: f64,
+    /// Why it does not compute other statements that it reads, by their names.
+    pub not_fused: IndexMap<String, String>,
+    /// The other choices in words, each under a topic.
+    pub notes: Vec<(String, String)>,
+}
+
+impl ProgramPlan {
+    /// What was chosen for each kernel and why, with the workspace and the floor.
+    pub fn explanation(&self) -> Explanation {
+        let name = |statement: usize| self.unfused[statement].name.clone();
+        let kernel = |(number, unit): (usize, &super::Unit)| {
+            let (plan, contraction, signature) =
+                (&self.statements[number], &unit.fused.contraction, &self.setting.signature);
+            let is_read = |statement: usize| contraction.reads().any(|read| read.tensor.name == name(statement));
+            let refusals = self
+                .division
+                .refusals
+                .iter()
+                .filter(|((statement, last), _)| *last == unit.fused.statements[0] && is_read(*statement));
+            KernelExplanation {
+                statements: unit.fused.statements.iter().sorted().map(|&statement| name(statement)).collect(),
+                formula: contraction.describe(signature),
+                launches: plan.launches(),
+                schedule: self.schedule(number).1.to_string(),
+                estimate_seconds: plan.estimate(),
+                not_fused: refusals.map(|((statement, _), why)| (name(*statement), why.clone())).collect(),
+                notes: plan.explain(signature),
+            }
+        };
+        let (kernels, floor) = (self.division.units.iter().enumerate().map(kernel).collect_vec(), self.floor());
+        let workspace =
+            self.workspace().into_iter().map(|bytes| self.setting.typical(&bytes)).fold(0, i64::saturating_add);
+        Explanation {
+            launches: kernels.iter().map(|kernel| kernel.launches).sum(),
+            workspace_bytes: workspace as u64,
+            operations: floor.operations as u128,
+            bytes: floor.bytes as u128,
+            floor_seconds: floor.seconds,
+            estimate_seconds: self.estimate(),
+            schedule: self.schedules().to_string(),
+            kernels,
+        }
+    }
+
+    /// The [`ProgramPlan::explanation`] as text.
+    pub fn explain(&self) -> String {
+        self.explanation().to_string()
+    }
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for KernelExplanation { statements, formula, schedule, not_fused, notes, .. } in &self.kernels {
+            let fused = (statements.len() > 1).then(|| ("fused".to_owned(), statements.join(", ")));
+            let apart = not_fused.iter().map(|(name, why)| ("not fused".to_owned(), format!("{name}: {why}")));
+            let rows = fused
+                .into_iter()
+                .chain(apart)
+                .chain([("schedule".to_owned(), schedule.clone())])
+                .chain(notes.iter().cloned());
+            writeln!(f, "{formula}\n  {}\n", table(rows).replace('\n', "\n  "))?;
+        }
+        let (megabytes, gigaflop) = (self.bytes as f64 / 1e6, self.operations as f64 / 1e9);
+        let totals = [
+            ("launches", self.launches.to_string()),
+            ("workspace", format!("{} bytes", self.workspace_bytes)),
+            ("floor", format!("{:.1} us, for {megabytes:.3} MB and {gigaflop:.3} GFLOP", self.floor_seconds * 1e6)),
+            ("estimate", format!("{:.1} us", self.estimate_seconds * 1e6)),
+        ];
+        writeln!(f, "{}", table(totals.map(|(topic, text)| (topic.to_owned(), text))))
+    }
+}
+
+/// Topics in one column, and what is said of them in a second.
+fn table(rows: impl IntoIterator<Item = (String, String)>) -> String {
+    const COLUMN: usize = 15;
+    let row = |(topic, text): (String, String)| {
+        format!("{:COLUMN$}{}", topic + " ", text.lines().join(&format!("\n{:COLUMN$}", "")))
+    };
+    rows.into_iter().map(row).join("\n")
+}

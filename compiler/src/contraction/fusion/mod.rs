@@ -1,0 +1,253 @@
+//! Joins the contractions of a sequence, so that values stay on the chip and launches are fewer.
+//!
+//! Kernels are formed from the last statement to the first. Each looks at the statements before it, the latest first,
+//! and takes those to which a rule applies and for which the [`Judge`] agrees. So the statements of a kernel say exactly
+//! what it is, and a schedule that lists them gives the same kernel again.
+//!
+//! | Rule | Takes |
+//! |---|---|
+//! | [`inline`] | a statement with no reduction that the kernel reads, if no later kernel needs it stored |
+//! | [`siblings`] | a statement that the kernel reads at the place of its result, or with which it shares a read |
+//!
+//! A fused value is rounded to its statement's type as if it had been stored, so fusion changes no meaning.
+
+mod inline;
+mod siblings;
+
+use super::{Contraction, Sequence};
+use crate::expression::{Access, Subscript, Tensor, Value};
+use crate::setting::Setting;
+use einsmith_runtime::manifest::Storage;
+use itertools::Itertools;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+/// A kernel takes no more statements once its expressions have this many nodes, or it has this many reductions and
+/// stores. Past that, registers run out and compiling takes longer than it saves.
+const MOST_NODES: usize = 1024;
+const MOST_REDUCTIONS: usize = 8;
+const MOST_STORES: usize = 8;
+
+/// A contraction, and the statements that it computes.
+#[derive(Clone, Debug)]
+pub struct Fused {
+    /// What its kernel computes.
+    pub contraction: Contraction,
+    /// Positions in the unfused sequence. The first is the last to run there, and gives the kernel its name.
+    pub statements: Vec<usize>,
+}
+
+/// A statement that a kernel could take.
+pub struct Offer<'a> {
+    /// The kernel as it is.
+    pub kernel: &'a Fused,
+    /// Its position in the unfused sequence.
+    pub statement: usize,
+    /// The kernel with the statement, or why there is none.
+    pub fused: Result<&'a Contraction, &'static str>,
+    /// The kernels that would have to take the statement to save its launch: 1 if this one is enough.
+    pub takers: usize,
+    /// Whether it saves a launch and memory traffic, and adds no work: there is nothing to weigh.
+    pub is_pure_gain: bool,
+    /// About how many more instructions it takes, because the statement's elements are computed more than once.
+    pub repeated_work: f64,
+}
+
+/// Decides which of the possible fusions are made.
+pub trait Judge {
+    /// Whether the kernel that is named after the statement `kernel` may take `statement` at all.
+    fn allows(&self, kernel: usize, statement: usize) -> bool;
+    /// Whether that kernel must take all that it may, whatever it costs.
+    fn insists(&self, kernel: usize) -> bool;
+    /// Whether `statement` keeps a kernel of its own even if nothing reads its tensor.
+    fn is_kept(&self, statement: usize) -> bool;
+    /// Whether a schedule addresses `statement`, which is then computed even if nothing reads it.
+    fn is_addressed(&self, statement: usize) -> bool;
+    /// Whether the offer is taken. It is also shown those that cannot be, so that it can say why.
+    fn accepts(&mut self, offer: Offer) -> bool;
+}
+
+/// The kernels for `sequence`, in order, and the temporaries that are still stored.
+pub fn fuse(setting: &Setting, sequence: &Sequence, judge: &mut impl Judge) -> (Vec<Fused>, Vec<Arc<Tensor>>) {
+    let mut fuser = Fuser::new(setting, &sequence.contractions, judge);
+    let mut kernels = Vec::new();
+    for last in (0..sequence.contractions.len()).rev() {
+        if fuser.is_pending[last] {
+            kernels.push(fuser.kernel(last, judge));
+        }
+    }
+    kernels.reverse();
+    let stored: HashSet<_> =
+        kernels.iter().flat_map(|kernel| kernel.contraction.writes()).map(|to| to.tensor.storage).collect();
+    let kept = sequence.temporaries.iter().filter(|tensor| stored.contains(&tensor.storage)).enumerate();
+    let moved = kept.map(|(position, old)| {
+        (old.storage, Arc::new(Tensor { storage: Storage::Workspace(position), ..(**old).clone() }))
+    });
+    let moved: indexmap::IndexMap<_, _> = moved.collect();
+    let relocate = |access: &Access| Access {
+        tensor: moved.get(&access.tensor.storage).unwrap_or(&access.tensor).clone(),
+        ..access.clone()
+    };
+    kernels.iter_mut().for_each(|kernel| kernel.contraction = kernel.contraction.map_accesses(&relocate));
+    (kernels, moved.into_values().collect())
+}
+
+struct Fuser<'a> {
+    setting: &'a Setting,
+    statements: &'a [Contraction],
+    /// The tensors that each statement reads.
+    reads: Vec<HashSet<Storage>>,
+    /// Whether each statement has yet to find a kernel.
+    is_pending: Vec<bool>,
+    /// For each tensor, the pending statements that read it.
+    readers: HashMap<Storage, Vec<usize>>,
+    /// The tensors that finished kernels read.
+    needed: HashSet<Storage>,
+}
+
+fn tensors_read(contraction: &Contraction) -> HashSet<Storage> {
+    contraction.reads().map(|read| read.tensor.storage).collect()
+}
+
+impl<'a> Fuser<'a> {
+    fn new(setting: &'a Setting, statements: &'a [Contraction], judge: &impl Judge) -> Fuser<'a> {
+        let (reads, is_pending) = (statements.iter().map(tensors_read).collect(), vec![false; statements.len()]);
+        let mut fuser =
+            Fuser { setting, statements, reads, is_pending, readers: HashMap::new(), needed: HashSet::new() };
+        for statement in (0..statements.len()).rev() {
+            if fuser.is_result(statement) || judge.is_addressed(statement) || !fuser.readers(statement).is_empty() {
+                fuser.is_pending[statement] = true;
+                fuser.reads[statement].iter().for_each(|&read| fuser.readers.entry(read).or_default().push(statement));
+            }
+        }
+        fuser
+    }
+
+    fn tensor(&self, statement: usize) -> Storage {
+        self.statements[statement].writes().next().expect("a statement stores its tensor").tensor.storage
+    }
+
+    fn is_result(&self, statement: usize) -> bool {
+        matches!(self.tensor(statement), Storage::Parameter(_))
+    }
+
+    /// Whether the caller or a finished kernel reads its tensor.
+    fn is_stored(&self, statement: usize) -> bool {
+        self.is_result(statement) || self.needed.contains(&self.tensor(statement))
+    }
+
+    fn readers(&self, statement: usize) -> &[usize] {
+        self.readers.get(&self.tensor(statement)).map_or(&[], Vec::as_slice)
+    }
+
+    fn retire(&mut self, statement: usize) {
+        self.is_pending[statement] = false;
+        for read in &self.reads[statement] {
+            self.readers.entry(*read).or_default().retain(|&reader| reader != statement);
+        }
+    }
+
+    /// The kernel whose last statement is `last`.
+    fn kernel(&mut self, last: usize, judge: &mut impl Judge) -> Fused {
+        self.retire(last);
+        let mut kernel = Fused { contraction: self.statements[last].clone(), statements: vec![last] };
+        let (mut reads, mut declined, mut has_grown) = (self.reads[last].clone(), HashSet::new(), true);
+        // A statement that shares a loop can join only after the one that brings the loop, which may be earlier.
+        while std::mem::take(&mut has_grown) {
+            for statement in (0..last).rev() {
+                let is_read = reads.contains(&self.tensor(statement));
+                let is_related =
+                    is_read || (!kernel.statements.contains(&statement) && !reads.is_disjoint(&self.reads[statement]));
+                if !self.is_pending[statement]
+                    || !is_related
+                    || declined.contains(&statement)
+                    || !judge.allows(last, statement)
+                {
+                    continue;
+                }
+                match self.offer(&kernel, statement, is_read, judge) {
+                    Some((contraction, true)) => {
+                        (reads, has_grown) = (tensors_read(&contraction), true);
+                        kernel.statements = kernel.statements.into_iter().chain([statement]).unique().collect();
+                        kernel.contraction = contraction;
+                        let is_written =
+                            kernel.contraction.writes().any(|to| to.tensor.storage == self.tensor(statement));
+                        let is_done = is_written || !self.is_stored(statement);
+                        if is_done && self.readers(statement).is_empty() && !judge.is_kept(statement) {
+                            self.retire(statement);
+                        }
+                    }
+                    Some((_, false)) => _ = declined.insert(statement),
+                    None => {}
+                }
+            }
+        }
+        self.needed.extend(reads);
+        kernel
+    }
+
+    /// `kernel` with `statement`, if a rule applies, and whether the judge accepts that.
+    fn offer(
+        &self,
+        kernel: &Fused,
+        statement: usize,
+        is_read: bool,
+        judge: &mut impl Judge,
+    ) -> Option<(Contraction, bool)> {
+        let (own, others) = (&self.statements[statement], self.readers(statement).len());
+        let is_stored = self.is_stored(statement);
+        let inlined = (is_read && !is_stored).then(|| inline::inline(self.setting, &kernel.contraction, own)).flatten();
+        let (is_pure_gain, repeated_work) =
+            inlined.as_ref().map_or((false, 0.0), |it| (it.is_computed_once && others == 0, it.repeated_work));
+        let fused = match inlined {
+            Some(inlined) => Ok(inlined.contraction),
+            None if others > 0 => Err("a statement that is not in this kernel reads it too"),
+            None if judge.is_kept(statement) => Err("it has a kernel of its own"),
+            // The statement with more indices gives the kernel its shape, whichever comes first.
+            None if !is_read && own.parallel > kernel.contraction.parallel => {
+                let merged = siblings::merge(&self.setting.facts, own, &kernel.contraction, true);
+                merged.map(|merged| Contraction { name: kernel.contraction.name.clone(), ..merged })
+            }
+            None => siblings::merge(&self.setting.facts, &kernel.contraction, own, is_stored),
+        };
+        // It is then computed here, and again where it is stored.
+        let again = || {
+            inline::inline(self.setting, &kernel.contraction, own)
+                .filter(|_| is_read && judge.insists(kernel.statements[0]))
+        };
+        let fused = fused.or_else(|why| again().map(|inlined| inlined.contraction).ok_or(why));
+        let fused = fused.and_then(|fused| self.check(&fused).map(|()| fused));
+        let offer = Offer {
+            kernel,
+            statement,
+            fused: fused.as_ref().map_err(|why| *why),
+            takers: others + 1,
+            is_pure_gain,
+            repeated_work,
+        };
+        let is_accepted = judge.accepts(offer);
+        fused.ok().map(|fused| (fused, is_accepted))
+    }
+
+    fn check(&self, fused: &Contraction) -> Result<(), &'static str> {
+        let loops = fused
+            .body
+            .iter()
+            .filter_map(|item| if let super::Item::Loop { body, .. } = item { Some(body) } else { None });
+        let reductions = loops.flatten().filter(|item| matches!(item, super::Item::Fold { .. })).count();
+        let in_subscripts: usize = fused.values().flat_map(Value::subscripts).map(Subscript::operations).sum();
+        let nodes = fused.values().flat_map(Value::nodes).count() + in_subscripts;
+        if nodes > MOST_NODES || reductions > MOST_REDUCTIONS || fused.writes().count() > MOST_STORES {
+            return Err("the kernel would be too large");
+        }
+        // Such an input may be the result's own memory, which other work-groups are overwriting.
+        let parameters = &self.setting.signature.parameters;
+        let may_be_result = |read: &&Access| matches!(read.tensor.storage, Storage::Parameter(position) if parameters[position].may_be_result);
+        let results = fused.writes().filter(|to| matches!(to.tensor.storage, Storage::Parameter(_))).collect_vec();
+        let is_elsewhere = |read: &Access| results.iter().any(|to| to.subscripts != read.subscripts);
+        if fused.reads().filter(may_be_result).any(is_elsewhere) {
+            return Err("it reads an input that the result may overwrite");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,92 @@
+//! The operations of the language.
+
+use einsmith_runtime::{Element, Kind, Number};
+
+/// A function of one value. `Abs`, `Real` and `Imag` of a complex value are real; the others keep the type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum UnaryOp {
+    Neg,
+    Not,
+    Abs,
+    Exp,
+    Log,
+    Sqrt,
+    Erf,
+    Tanh,
+    /// To the nearest whole number, ties to even.
+    Round,
+    Floor,
+    Sigmoid,
+    Relu,
+    Gelu,
+    /// `Gelu` of an `f32`, with only the digits that matter once it is rounded to 16 bits or fewer.
+    CoarseGelu,
+    Silu,
+    Conj,
+    Real,
+    Imag,
+    /// A whole power; a negative one needs a float or complex value.
+    Power(i32),
+}
+
+/// A function of two values of one type. Comparisons give `bool`; `Min` and `Max` pass NaN on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum BinaryOp {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Min,
+    Max,
+    And,
+    Or,
+    Equal,
+    NotEqual,
+    Less,
+    LessEqual,
+}
+
+/// How the terms of a reduction combine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum ReduceOp {
+    Sum,
+    Max,
+    Min,
+    Any,
+    All,
+}
+
+impl ReduceOp {
+    /// The outcome, as `element`, of a reduction over nothing.
+    pub fn identity(self, element: Element) -> Number {
+        let bits = if element == Element::Bool { 1 } else { 8 * element.bytes() };
+        match (self, element.kind()) {
+            (ReduceOp::Sum | ReduceOp::Any, _) => Number::Integer(0),
+            (ReduceOp::All, _) => Number::Integer(1),
+            (ReduceOp::Max, Kind::Float | Kind::Complex) => Number::Float(f64::NEG_INFINITY),
+            (ReduceOp::Min, Kind::Float | Kind::Complex) => Number::Float(f64::INFINITY),
+            (ReduceOp::Max, _) => Number::Integer(if element.is_unsigned() { 0 } else { -(1 << (bits - 1)) }),
+            (ReduceOp::Min, _) => Number::Integer((1 << (bits - u32::from(!element.is_unsigned()))) - 1),
+        }
+    }
+
+    /// The operation that joins two partial results.
+    pub fn combine(self) -> BinaryOp {
+        match self {
+            ReduceOp::Sum => BinaryOp::Add,
+            ReduceOp::Max => BinaryOp::Max,
+            ReduceOp::Min => BinaryOp::Min,
+            ReduceOp::Any => BinaryOp::Or,
+            ReduceOp::All => BinaryOp::And,
+        }
+    }
+}
+
+impl std::fmt::Display for ReduceOp {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}

@@ -1,0 +1,218 @@
+//! Rings without producers: all threads both copy and compute, with barriers between.
+
+use super::cursor::Cursor;
+use super::order::Steps;
+use super::registers::slot as register;
+use super::{At, Lowering};
+use crate::kernel::{Int, Op, Operand, Queue, SyncOp};
+use crate::tile::{Load, Loop, Pipeline, RingId, Slices, TileId, TileStmt, Transfer};
+use itertools::Itertools;
+
+/// Whether all threads have just met after `stmt`, or have done nothing in it.
+pub fn ends_in_barrier(stmt: &TileStmt) -> bool {
+    matches!(stmt, TileStmt::Loop(Loop { pipeline: Pipeline::None, body, .. }) if matches!(body.last(), Some(TileStmt::Release(_))))
+}
+
+fn is_async(load: &Load) -> bool {
+    matches!(load.by, Transfer::Async(_))
+}
+
+/// A loop whose loads run ahead, taken apart.
+struct Pipelined<'a, 'b> {
+    lowering: &'a Lowering<'b>,
+    steps: &'a Steps<'a, 'b>,
+    ring: RingId,
+    loads: &'a [Load],
+    /// What is done with a full slot.
+    step: &'a [TileStmt],
+}
+
+impl<'b> Lowering<'b> {
+    /// A fill that does not run ahead.
+    pub(super) fn fill(&self, ring: RingId, loads: &[Load], at: &At<'b>) {
+        if at.share.is_some() && self.may_be_in_use(ring, at.repeats) {
+            self.meet();
+        }
+        loads.iter().for_each(|load| self.copy_async(load, at, self.b.int(1)));
+        self.commit_copies(loads);
+        self.copy_through_registers(loads, at, self.b.int(1));
+    }
+
+    pub(super) fn await_copies(&self, ring: RingId) {
+        self.wait_for_copies(self.form.loads(ring), 0);
+        self.meet();
+    }
+
+    fn commit_copies(&self, loads: &[Load]) {
+        loads.iter().any(is_async).then(|| self.b.sync(SyncOp::Commit(Queue::Copies)));
+    }
+
+    fn wait_for_copies<'a>(&self, loads: impl IntoIterator<Item = &'a Load>, pending: u32) {
+        let wait = SyncOp::WaitGroups { queue: Queue::Copies, pending, regs: Vec::new() };
+        loads.into_iter().any(is_async).then(|| self.b.sync(wait));
+    }
+
+    /// Whether threads may still use the memory of `ring` when it is filled again. A `Release` is a barrier, but a loop
+    /// that runs ahead ends without one, and so does what reuses the memory.
+    fn may_be_in_use(&self, ring: RingId, repeats: bool) -> bool {
+        let runs_ahead = |stmt: &&TileStmt| matches!(stmt, TileStmt::Loop(steps) if steps.pipeline != Pipeline::None && filled(&steps.body) == Some(ring));
+        repeats && (self.memory.is_reused || self.form.statements().iter().any(runs_ahead))
+    }
+
+    pub(super) fn multistage_loop(&self, this: &Loop, steps: &Steps<'_, 'b>) {
+        let is_user = |stmt: &&TileStmt| filled(std::slice::from_ref(stmt)).is_some();
+        let users = self.form.body.iter().filter(is_user).collect_vec();
+        let is_first = matches!(users.first(), Some(TileStmt::Loop(first)) if std::ptr::eq(first, this));
+        let repeats = steps.at.repeats || this.run.is_some();
+        let rings = this.body.iter().filter_map(|stmt| filled(std::slice::from_ref(stmt)));
+        if rings.into_iter().any(|ring| self.may_be_in_use(ring, repeats || !is_first)) {
+            self.meet();
+        }
+        match (this.pipeline, &this.body[..]) {
+            (Pipeline::None, body) => {
+                let is_only_use =
+                    users.len() == 1 && !repeats && !self.memory.is_reused && steps.count.range().max <= 1;
+                let body =
+                    if let ([step @ .., TileStmt::Release(_)], true) = (body, is_only_use) { step } else { body };
+                steps.repeat(|step| self.statements(body, &mut steps.place(step)));
+            }
+            (pipeline, [TileStmt::Fill { ring, loads }, _, step @ .., _]) => {
+                let pipelined = Pipelined { lowering: self, steps, ring: *ring, loads, step };
+                match (pipeline, step) {
+                    (Pipeline::Registers, _) => pipelined.in_one_slot(),
+                    (Pipeline::SlotsAndSlices, [TileStmt::Slices(slices)]) => pipelined.in_slices(slices),
+                    _ => pipelined.in_steps(),
+                }
+            }
+            _ => unreachable!("the verifier has seen the form of the loop"),
+        }
+    }
+}
+
+/// The first ring that `body` fills.
+fn filled(body: &[TileStmt]) -> Option<RingId> {
+    body.iter()
+        .flat_map(TileStmt::walk)
+        .find_map(|stmt| if let TileStmt::Fill { ring, .. } = stmt { Some(*ring) } else { None })
+}
+
+/// The registers of the tiles that one slice has read.
+type Read = Vec<(TileId, Vec<Operand>)>;
+
+impl<'b> Pipelined<'_, 'b> {
+    fn place(&self, step: Int<'b>, slot: Int<'b>) -> At<'b> {
+        self.steps.place(step).in_slot(self.ring, slot)
+    }
+
+    /// Waits until all but the last `pending` steps have arrived.
+    fn arrive(&self, pending: u32) {
+        self.lowering.wait_for_copies(self.loads, pending);
+        self.lowering.meet();
+    }
+
+    /// Starts the asynchronous copies of a step, if it is `live`.
+    fn start(&self, at: &At<'b>, live: Int<'b>) {
+        let (lowering, b) = (self.lowering, self.lowering.b);
+        let start = || self.loads.iter().for_each(|load| lowering.copy_async(load, at, b.int(1)));
+        b.when(live & self.loads.iter().any(is_async), start);
+        lowering.commit_copies(self.loads);
+    }
+
+    fn in_one_slot(&self) {
+        let (lowering, steps, zero) = (self.lowering, self.steps, self.lowering.b.int(0));
+        lowering.copy_through_registers(self.loads, &self.place(zero, zero), zero.lt(steps.count));
+        steps.repeat(|step| {
+            lowering.meet();
+            let next = lowering.fetch(self.loads, &self.place(step + 1, zero), (step + 1).lt(steps.count));
+            lowering.statements(self.step, &mut self.place(step, zero));
+            lowering.meet();
+            lowering.deposit(next);
+        });
+    }
+
+    fn in_steps(&self) {
+        let (lowering, b, steps, slots) =
+            (self.lowering, self.lowering.b, self.steps, self.lowering.form.slots(self.ring));
+        let ahead = slots - 1;
+        for step in (0..ahead).map(|step| b.int(step)) {
+            let (at, live) = (self.place(step, step), step.lt(steps.count));
+            self.start(&at, live);
+            if live.value() != Some(0) {
+                lowering.copy_through_registers(self.loads, &at, live);
+            }
+        }
+        let cursor = Cursor::new(b, slots);
+        steps.repeat(|step| {
+            let slot = cursor.slot();
+            let (later, live) =
+                (self.place(step + ahead, b.bind("freed", cursor.before(slot))), (step + ahead).lt(steps.count));
+            self.arrive(ahead - 1);
+            self.start(&later, live);
+            let pending = (live.value() != Some(0)).then(|| lowering.fetch(self.loads, &later, live));
+            lowering.statements(self.step, &mut self.place(step, slot));
+            pending.into_iter().for_each(|pending| lowering.deposit(pending));
+            cursor.advance(slot);
+        });
+    }
+
+    /// The barrier comes before a step's last products, which then hide the wait for the next step's first slice.
+    /// Copies past the last step fill zeros, so that the loop has no branch and its last read has something to read.
+    fn in_slices(&self, slices: &Slices) {
+        let (lowering, b, steps, slots) =
+            (self.lowering, self.lowering.b, self.steps, self.lowering.form.slots(self.ring));
+        let (ahead, last) = (slots - 1, slices.count - 1);
+        let (reads, products) = slices.body.split_at(slices.reads());
+        let used = products.iter().flat_map(TileStmt::inputs).collect_vec();
+        let held = reads.iter().flat_map(TileStmt::outputs).filter(|tile| used.contains(tile)).collect_vec();
+        let read = |at: At<'b>, slice: u32| -> Read {
+            lowering.statements(reads, &mut At { slice: b.int(slice), ..at });
+            held.iter().map(|&tile| (tile, lowering.registers.words(tile))).collect()
+        };
+        let multiply = |at: &At<'b>, slice: u32, read: &Read| {
+            read.iter().for_each(|(tile, words)| lowering.registers.define_words(*tile, words.clone()));
+            lowering.statements(products, &mut At { slice: b.int(slice), ..at.clone() });
+        };
+        for step in (0..ahead).map(|step| b.int(step)) {
+            let (at, live) = (self.place(step, step), step.lt(steps.count));
+            for load in self.loads.chunks(1) {
+                lowering.copy_async(&load[0], &at, live);
+                lowering.copy_through_registers(load, &at, live);
+            }
+            lowering.commit_copies(self.loads);
+        }
+        self.arrive(ahead - 1);
+        // The first slice crosses from one step to the next, so it has registers of its own.
+        let opening = read(self.place(b.int(0), b.int(0)), 0);
+        let first: Read =
+            opening.iter().map(|(tile, words)| (*tile, lowering.registers.own_registers(*tile, words))).collect();
+        let keep = |read: Read| {
+            for ((_, own), (_, words)) in first.iter().zip(read) {
+                own.iter().zip(words).for_each(|(&to, from)| b.assign(register(to), Op::Move, &[from]));
+            }
+        };
+        keep(opening);
+        let cursor = Cursor::new(b, slots);
+        // Asynchronous copies share a queue with the reads, so the loads start in different slices if there is time.
+        let slice_of = |position: usize| (position as u32).min(last - 1).min(ahead - 1);
+        steps.repeat(|step| {
+            let slot = cursor.slot();
+            let (later, live) =
+                (self.place(step + ahead, b.bind("freed", cursor.before(slot))), (step + ahead).lt(steps.count));
+            let (at, pending, mut current) =
+                (self.place(step, slot), lowering.fetch(self.loads, &later, live), first.clone());
+            for slice in 0..last {
+                let next = read(at.clone(), slice + 1);
+                let due = self.loads.iter().enumerate().filter(|(position, _)| slice_of(*position) == slice);
+                due.for_each(|(_, load)| lowering.copy_async(load, &later, live));
+                multiply(&at, slice, &std::mem::replace(&mut current, next));
+            }
+            lowering.commit_copies(self.loads);
+            lowering.deposit(pending);
+            self.arrive(ahead - 1);
+            cursor.advance(slot);
+            keep(read(self.place(step + 1, cursor.slot()), 0));
+            multiply(&at, last, &current);
+        });
+        lowering.wait_for_copies(self.loads, 0);
+    }
+}

@@ -1,0 +1,110 @@
+//! The schedule item `fuse`: indices that continue each other in every tensor act as one.
+
+use super::error::{PlanError, find};
+use crate::contraction::{Contraction, Item};
+use crate::expression::{Access, IndexId, Subscript, Value};
+use crate::schedule::Schedule;
+use crate::setting::Setting;
+use itertools::{Itertools, iproduct};
+use std::collections::HashSet;
+use std::sync::Arc;
+
+/// `contraction` with the index `outer` folded into `inner`, if that leaves every tensor a strided view.
+fn fuse_pair(setting: &Setting, contraction: &Contraction, outer: IndexId, inner: IndexId) -> Option<Contraction> {
+    let loop_of = |index| {
+        contraction.body.iter().position(|item| matches!(item, Item::Loop { over, .. } if over.contains(&index)))
+    };
+    let axes =
+        |access: &Access, index| access.subscripts.iter().positions(|subscript| subscript.uses(index)).collect_vec();
+    let is_mergeable = |access: &Access| match (&axes(access, outer)[..], &axes(access, inner)[..]) {
+        ([], []) => true,
+        (&[high], &[low]) => is_one_run(setting, access, high, low),
+        _ => false,
+    };
+    let is_counted =
+        |node: &Value| matches!(node, Value::Integer(_, subscript) if subscript.uses(outer) || subscript.uses(inner));
+    let is_possible = outer != inner
+        && loop_of(outer) == loop_of(inner)
+        && contraction.writes().chain(contraction.reads()).all(is_mergeable)
+        && !contraction.values().flat_map(Value::nodes).any(is_counted);
+    if !is_possible {
+        return None;
+    }
+    let mut fused = contraction.map_accesses(&|access| {
+        let mut merged = access.clone();
+        if let (&[high], &[low]) = (&axes(access, outer)[..], &axes(access, inner)[..]) {
+            let tensor = Arc::make_mut(&mut merged.tensor);
+            tensor.shape[low] = tensor.shape[high].clone() * tensor.shape[low].clone();
+            tensor.shape.remove(high);
+            tensor.strides.remove(high);
+            merged.subscripts.remove(high);
+        }
+        merged
+    });
+    for item in &mut fused.body {
+        if let Item::Loop { over, .. } = item {
+            over.retain(|&index| index != outer);
+        }
+        *item = item.renumber(&|index| index - usize::from(index > outer), &|local| local);
+    }
+    fused.indices[inner].extent = fused.indices[outer].extent.clone() * fused.indices[inner].extent.clone();
+    fused.indices.remove(outer);
+    fused.parallel -= usize::from(outer < fused.parallel);
+    Some(fused)
+}
+
+fn is_one_run(setting: &Setting, access: &Access, high: usize, low: usize) -> bool {
+    let (tensor, facts) = (&access.tensor, &setting.facts);
+    let are_plain = [high, low].iter().all(|&axis| matches!(access.subscripts[axis], Subscript::Index(_)));
+    let span = tensor.strides[low].clone() * tensor.shape[low].clone();
+    are_plain && facts.value(&span).is_some() && facts.value(&span) == facts.value(&tensor.strides[high])
+}
+
+/// Every fusion that is possible and touches no index that the given items name.
+pub fn fusions(setting: &Setting, contraction: &Contraction, given: &Schedule) -> Vec<Vec<String>> {
+    let lists = [&given.tile, &given.micro, &given.threads, &given.waves, &given.cluster, &given.multiple_of];
+    let named = lists
+        .into_iter()
+        .flatten()
+        .map(|(name, _)| name)
+        .chain(&given.order)
+        .chain(&given.lanes)
+        .chain(given.repack.iter().map(|(_, index)| index));
+    let named: HashSet<_> = named.collect();
+    let (mut fused, mut items) = (contraction.clone(), Vec::<Vec<String>>::new());
+    loop {
+        let is_open = |&index: &usize| {
+            !named.contains(&fused.indices[index].name) && setting.typical(&fused.indices[index].extent) > 1
+        };
+        let open = (0..fused.indices.len()).filter(is_open).collect_vec();
+        let next = iproduct!(&open, &open)
+            .find_map(|(&outer, &inner)| Some((outer, inner, fuse_pair(setting, &fused, outer, inner)?)));
+        let Some((outer, inner, next)) = next else { return items };
+        let mut chain = |index: usize| {
+            let name = &fused.indices[index].name;
+            items
+                .iter()
+                .position(|item| item.last() == Some(name))
+                .map_or(vec![name.clone()], |item| items.remove(item))
+        };
+        let joined = [chain(outer), chain(inner)].concat();
+        items.push(joined);
+        fused = next;
+    }
+}
+
+/// Applies a schedule's `fuse` items.
+pub fn fuse(setting: &Setting, contraction: &Contraction, items: &[Vec<String>]) -> Result<Contraction, PlanError> {
+    let mut fused = contraction.clone();
+    for names in items {
+        let Some((last, outers)) = names.split_last() else { continue };
+        for outer in outers.iter().rev() {
+            let index = |name| find("fuse", "index", name, fused.indices.iter().map(|index| index.name.as_str()));
+            fused = fuse_pair(setting, &fused, index(outer)?, index(last)?).ok_or_else(|| {
+                let reason = format!("`{outer}` is not known to continue `{last}` in every tensor that has either");
+                PlanError::refused("fuse", reason).help("give each index its own `tile` instead")
+            })?;
+        }
+    }
+    Ok(fused)
+}

@@ -1,0 +1,138 @@
+//! The plan of one loop: its operands' paths, and how a step is taken.
+
+use super::operand::{OperandPlan, thread_copy};
+use super::tiling::{Feed, Tiling};
+use crate::layout::Dim::{self, Batch, K, M, N};
+use crate::layout::Layout;
+use crate::plan::instruction::held_as;
+use crate::plan::nest::{Loop, Nest, Norm};
+use crate::plan::product::Operand;
+use crate::schedule::Transport;
+use crate::tile::{Pipeline, RegisterLayout, TileOrder};
+use einsmith_runtime::HostExpr;
+
+/// The most instructions of one step that are written out without a loop; compile time grows faster than they do.
+const MOST_UNROLLED: u32 = 1024;
+
+/// The choices for one loop.
+#[derive(Clone, Debug)]
+pub struct LoopPlan {
+    /// Who multiplies what.
+    pub tiling: Tiling,
+    /// How each distinct operand is loaded.
+    pub operands: Vec<OperandPlan>,
+    /// How the loads run ahead, where there are no producers.
+    pub pipeline: Pipeline,
+}
+
+/// A loop together with its plan.
+#[derive(Clone, Copy)]
+#[allow(missing_docs)]
+pub struct PlannedLoop<'a> {
+    pub nest: &'a Nest,
+    pub order: &'a TileOrder,
+    pub source: &'a Loop,
+    pub plan: &'a LoopPlan,
+}
+
+/// An operand together with its plan.
+#[derive(Clone, Copy)]
+#[allow(missing_docs)]
+pub struct PlannedOperand<'a> {
+    /// 0 if it has the rows, and 1 if the columns.
+    pub position: usize,
+    pub operand: &'a Operand,
+    pub plan: &'a OperandPlan,
+}
+
+impl<'a> PlannedLoop<'a> {
+    /// Who multiplies what.
+    pub fn tiling(self) -> &'a Tiling {
+        &self.plan.tiling
+    }
+
+    /// Its distinct operands.
+    pub fn operands(self) -> impl Iterator<Item = PlannedOperand<'a>> {
+        let both = self.source.operands().into_iter().zip(&self.plan.operands);
+        both.map(|((position, operand), plan)| PlannedOperand { position, operand, plan })
+    }
+
+    /// Whether some operand takes this path.
+    pub fn uses(self, transport: Transport) -> bool {
+        self.plan.operands.iter().any(|operand| operand.transport == transport)
+    }
+
+    /// Whether some operand goes through the ring.
+    pub fn has_ring(self) -> bool {
+        self.plan.operands.iter().any(|operand| operand.shared.is_some())
+    }
+
+    /// The steps of the longest share of it.
+    pub fn steps(self) -> HostExpr {
+        self.nest.tiles(self.source.product().group(K), &self.tiling().tile).div_ceil(self.order.split.ways().into())
+    }
+
+    /// Whether, with no producers, a ring of one slot still has the next step's loads in flight during the products.
+    pub fn can_prefetch_in_registers(self) -> bool {
+        self.uses(Transport::Registers)
+            && !self.uses(Transport::Async)
+            && self.nest.setting.facts.range(&self.steps()).max > 1
+    }
+
+    /// The steps in a run, where a sum is taken in runs.
+    pub fn steps_per_run(self) -> Option<u32> {
+        let terms = self.source.products.iter().filter_map(|product| Some(product.runs?.terms())).min()?;
+        Some((terms / self.tiling().terms_per_step()).max(1))
+    }
+
+    /// The repeats along K whose operands a thread loads together.
+    pub fn repeats_loaded_together(self) -> u32 {
+        // Loads from global memory are all started before the first is needed, and descriptors load nothing.
+        let is_whole =
+            self.uses(Transport::Direct) || self.plan.operands.iter().all(|operand| operand.feed == Feed::Descriptor);
+        if is_whole { self.tiling().repeats[K] } else { self.tiling().interleave[K] }
+    }
+
+    /// The slices of a step, each of which has the repeats that are loaded together.
+    pub fn slices(self) -> u32 {
+        self.tiling().repeats[K] / self.repeats_loaded_together()
+    }
+
+    /// The most slices that are written out without a loop.
+    pub fn slices_unrolled(self) -> u32 {
+        let (tiling, products) = (self.tiling(), self.source.products.iter());
+        let real_products: u32 = products.map(|product| held_as(tiling.atom, product.total()).parts().pow(2)).sum();
+        let instructions =
+            self.repeats_loaded_together() * tiling.repeats[M] * tiling.repeats[N] * tiling.repeats[Batch];
+        (MOST_UNROLLED / (real_products * if tiling.atom.is_some() { 4 } else { 1 }) / instructions).max(1)
+    }
+
+    /// The operand of the products that `norm` reduces, if there is one.
+    pub fn shared_with(self, norm: &Norm) -> Option<PlannedOperand<'a>> {
+        self.operands().find(|planned| planned.operand.name == norm.operand().name)
+    }
+
+    /// Who holds a step of the operand of `norm`, unless it takes the registers that feed the products.
+    pub fn own_layout(self, norm: &Norm) -> Option<RegisterLayout> {
+        let (tiling, spanned) = (self.tiling(), norm.product.spanned(norm.position));
+        let copy = match self.shared_with(norm) {
+            Some(planned) if planned.plan.feed != Feed::Descriptor => return None,
+            Some(planned) => planned.plan.copy.clone(),
+            None => thread_copy(self.nest, self.nest.source(norm.operand()), spanned, &tiling.tile, u32::MAX),
+        };
+        Some(RegisterLayout::new(
+            copy.layout(norm.operand().value.element().bytes(), tiling.consumers()),
+            &Layout::default(),
+        ))
+    }
+
+    /// What its reduced indices are in any layout: K, or themselves.
+    pub fn reduced_dims(self) -> Vec<Dim> {
+        self.source.product().group(K).map(Dim::Index).chain([K]).collect()
+    }
+
+    /// The elements of a step that each thread takes for `norm`.
+    pub fn elements_of(self, norm: &Norm) -> u32 {
+        self.own_layout(norm).map_or(self.tiling().operand_elements(norm.position), |layout| layout.registers())
+    }
+}

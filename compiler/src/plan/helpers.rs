@@ -1,0 +1,129 @@
+//! The schedule items that add launches around a kernel: repacked operands and split reductions.
+
+use super::error::{PlanError, require};
+use super::nest::Nest;
+use super::product::{Product, Runs};
+use crate::contraction::{Contraction, Reduction, Store};
+use crate::expression::{Access, Index, IndexId, Precision, Subscript, Tensor, Value};
+use crate::layout::{Dim, OPERAND_DIMS};
+use crate::target::VECTOR_BYTES;
+use einsmith_runtime::manifest::Storage;
+use einsmith_runtime::{Element, HostExpr};
+use itertools::Itertools;
+use std::sync::Arc;
+
+/// The launches that a kernel needs around it, and their temporaries.
+#[derive(Clone, Debug, Default)]
+pub struct Helpers {
+    /// The position in the workspace of the first temporary.
+    pub first_temporary: usize,
+    /// The bytes of each temporary.
+    pub temporaries: Vec<HostExpr>,
+    /// What runs before the kernel.
+    pub before: Vec<Contraction>,
+    /// What runs after it.
+    pub after: Vec<Contraction>,
+}
+
+impl Helpers {
+    /// A temporary over `order`, contiguous first, whose rows start on whole cache lines when they are long.
+    fn temporary(&mut self, nest: &Nest, name: String, element: Element, order: &[IndexId]) -> Access {
+        let (mut strides, mut size) = (Vec::new(), HostExpr::Const(1));
+        for (position, &index) in order.iter().enumerate() {
+            let row_bytes = if nest.extent(index) * u64::from(element.bytes()) > 1024 { 128 } else { VECTOR_BYTES };
+            let multiple = if position == 0 { i64::from(row_bytes / element.bytes()) } else { 1 };
+            strides.push(size.clone());
+            size = size * (nest.indices[index].extent.clone().div_ceil(multiple) * multiple);
+        }
+        let storage = Storage::Workspace(self.first_temporary + self.temporaries.len());
+        self.temporaries.push(size * i64::from(element.bytes()));
+        let shape = order.iter().map(|&index| nest.indices[index].extent.clone()).collect();
+        let tensor = Arc::new(Tensor { name, element, storage, shape, strides });
+        Access { tensor, subscripts: order.iter().map(|&index| Subscript::Index(index)).collect() }
+    }
+
+    /// Makes the operand called `name` read a copy of itself, of type `element`, that is contiguous along `inner`.
+    pub fn repack(&mut self, nest: &mut Nest, name: &str, inner: IndexId, element: Element) -> Result<(), PlanError> {
+        let (each, _, operand) = nest.operand("repack", name)?;
+        let (value, groups) = (operand.value.clone(), &each.product().groups);
+        require!(value.indices().contains(&inner), "repack", "`{name}` has no index `{}`", nest.name(inner));
+        let mut order = nest.setting.memory_order(nest.source(operand), value.indices());
+        order.sort_by_key(|&index| (index != inner, groups[index] != groups[inner]));
+        let packed = self.temporary(nest, format!("{name}_packed"), element, &order);
+        self.before.push(launch(nest, &[], vec![Store { to: packed.clone(), value: value.cast(element) }]));
+        let operands =
+            nest.loops.iter_mut().flat_map(|each| each.reductions_mut()).flat_map(|product| &mut product.operands);
+        operands.filter(|operand| operand.name == name).for_each(|operand| operand.value = Value::Read(packed.clone()));
+        Ok(())
+    }
+
+    /// Gives `nest` a new index, which it returns, over the `ways` parts of its loops. Each part's accumulators go to
+    /// temporaries, and a later launch joins them in order and runs the epilogue.
+    ///
+    /// With `shared`, all parts add to one sum. With `shared` or `sparse`, launches clear the sums first.
+    pub fn split(&mut self, nest: &mut Nest, ways: HostExpr, shared: bool, sparse: bool) -> IndexId {
+        let (part, order) = (nest.indices.len(), nest.setting.memory_order(nest.result(), nest.free()));
+        let name =
+            (1..).map(|count| "part".to_owned() + &"_".repeat(count - 1)).find(|name| nest.index("", name).is_err());
+        nest.indices.push(Index { name: name.unwrap_or_default(), extent: ways });
+        nest.loops
+            .iter_mut()
+            .flat_map(|each| each.reductions_mut())
+            .for_each(|product| product.groups.push(Dim::Batch));
+        let norms = nest
+            .loops
+            .iter()
+            .flat_map(|each| &each.norms)
+            .map(|norm| (&norm.product, Some(OPERAND_DIMS[1 - norm.position])));
+        let (mut joins, mut stores, mut parts) = (Vec::new(), nest.stores.clone(), Vec::new());
+        for (product, lacking) in nest.accumulators().map(|product| (product, None)).chain(norms) {
+            let (into, total, op) = (product.into, product.total(), product.reduce.expect("only a reduction is split"));
+            let own = order.iter().copied().filter(|&index| Some(product.groups[index]) != lacking);
+            let owner = if parts.is_empty() { &nest.result().tensor.name } else { nest.local_name(into) };
+            let sums = self.temporary(
+                nest,
+                format!("{owner}_parts"),
+                total,
+                &own.chain((!shared).then_some(part)).collect_vec(),
+            );
+            if shared || sparse {
+                self.before.push(launch(
+                    nest,
+                    &[],
+                    vec![Store { to: sums.clone(), value: Value::Const(total, op.identity(total)) }],
+                ));
+            }
+            let whole =
+                if shared { Value::Read(sums.clone()) } else { Value::Local(joined_type(product), into).cast(total) };
+            stores.iter_mut().for_each(|store| store.value = store.value.replace(into, &whole));
+            let term = Value::Read(sums.clone()).cast(joined_type(product));
+            joins.extend((!shared).then_some(Reduction { into, op, over: vec![part], term }));
+            parts.push(Store { to: sums, value: Value::Local(total, into) });
+        }
+        self.after.push(launch(nest, &joins, stores));
+        nest.stores = parts;
+        part
+    }
+}
+
+/// The type in which the parts of `product` are joined. They are few, so that need not lose what compensation has kept.
+fn joined_type(product: &Product) -> Element {
+    match (product.runs, product.total()) {
+        (Some(Runs::Compensated), Element::F32) => Element::F64,
+        (Some(Runs::Compensated), Element::C64) => Element::C128,
+        (_, total) => total,
+    }
+}
+
+/// The contraction of `reductions` and `stores`, which use some of the indices of `nest`.
+fn launch(nest: &Nest, reductions: &[Reduction], stores: Vec<Store>) -> Contraction {
+    let parallel = stores[0].to.subscripts.iter().flat_map(Subscript::indices).collect_vec();
+    let kept =
+        parallel.iter().chain(reductions.iter().flat_map(|reduction| &reduction.over)).copied().unique().collect_vec();
+    let indices = kept.iter().map(|&index| nest.indices[index].clone()).collect();
+    let mut launch =
+        Contraction::new(indices, parallel.len(), nest.locals.clone(), reductions, stores, Precision::default());
+    let renumber = |index| kept.iter().position(|&kept| kept == index).expect("every index is kept");
+    launch.body.iter_mut().for_each(|item| *item = item.renumber(&renumber, &|local| local));
+    launch
+}

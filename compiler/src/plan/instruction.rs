@@ -1,0 +1,67 @@
+//! Which matrix instructions can compute a nest's products, and in which types they hold their sums.
+
+use super::nest::Nest;
+use super::product::Product;
+use crate::expression::Precision;
+use crate::layout::OPERAND_DIMS;
+use crate::target::MmaAtom;
+use einsmith_runtime::{Element, Kind};
+use itertools::Itertools;
+
+/// The matrix instructions that compute every product of `nest` with no loss of precision, or why there is none.
+pub fn eligible(nest: &Nest) -> Result<Vec<&'static MmaAtom>, String> {
+    let (first, target) = (nest.product(), nest.setting.target);
+    if !nest.products().all(Product::is_sum_of_products) {
+        return Err("matrix instructions compute only a sum of products of two operands".into());
+    }
+    if let Some(position) = (0..2).find(|&position| first.group(OPERAND_DIMS[position]).next().is_none()) {
+        return Err(format!("`{}` has no index of its own in the result", first.operands[position].name));
+    }
+    let mut atoms = target.mma.iter().collect_vec();
+    for product in nest.products() {
+        let (sum, inputs) = (product.accumulator(), [0, 1].map(|position| product.operands[position].value.element()));
+        atoms.retain(|atom| {
+            let sums_alike =
+                matches!((atom.acc.element, sum.real()), (Element::I32, Element::U32) | (Element::F64, Element::F32));
+            (atom.acc.element == sum.real() || sums_alike)
+                && atom.a.element.holds(inputs[0].real())
+                && atom.b.element.holds(inputs[1].real())
+                && (nest.precision.tf32 || !atom.tf32)
+                && (nest.precision.fast || !inputs.iter().any(|&input| would_flush(atom, input)))
+                // Only in registers are the real and imaginary parts apart.
+                && !(atom.has_shared_operand() && sum.kind() == Kind::Complex)
+        });
+        if atoms.is_empty() {
+            return Err(format!(
+                "{} has no matrix instruction that sums {} times {} in {sum}",
+                target.name, inputs[0], inputs[1]
+            ));
+        }
+    }
+    // Of a family, only the narrowest inputs are worth having: wider ones are slower and need a conversion.
+    let width = |atom: &MmaAtom| atom.a.element.bytes() + atom.b.element.bytes();
+    let narrowest = atoms.iter().map(|atom| (atom.family, width(atom))).into_grouping_map().min();
+    Ok(atoms.into_iter().filter(|atom| width(atom) == narrowest[&atom.family]).collect())
+}
+
+/// The type in which `atom`, or else scalar arithmetic, holds sums of type `wanted`.
+pub fn held_as(atom: Option<&MmaAtom>, wanted: Element) -> Element {
+    match atom.map(|atom| atom.acc.element) {
+        Some(Element::F64) if wanted.kind() == Kind::Complex => Element::C128,
+        Some(Element::F64) => Element::F64,
+        _ => wanted,
+    }
+}
+
+/// Whether `atom` takes values of `input` for 0 that are large enough to matter beside the range of `f32`.
+pub fn would_flush(atom: &MmaAtom, input: Element) -> bool {
+    let least_normal = half::f16::MIN_POSITIVE.to_f64();
+    let has_less = input.kind() == Kind::Float && input.decode(1).real() < least_normal;
+    atom.flushes && atom.a.element == Element::F16 && has_less
+}
+
+/// How many of its instructions may add to one short sum, if `atom` has them and the source does not allow them.
+/// That sum starts from 0, in registers of its own, and is then promoted: added to the accumulators.
+pub fn promoted_after(nest: &Nest, atom: &MmaAtom) -> Option<u32> {
+    atom.short_sum.filter(|_| !nest.precision.fast).map(|_| (Precision::SHORT_SUM / atom.shape[2]).max(1))
+}

@@ -1,0 +1,128 @@
+//! The layouts of tiles in shared memory.
+
+use crate::expression::IndexId;
+use crate::layout::Dim::{Index, Offset};
+use crate::layout::Layout;
+use crate::target::Limits;
+use crate::target::VECTOR_BYTES;
+use einsmith_runtime::Element;
+
+/// An index and the extent of a box along it.
+pub type Extents = Vec<(IndexId, u32)>;
+
+/// The spans of the swizzles that TMA and `wgmma` know, widest first.
+pub const SWIZZLE_SPANS: [u32; 3] = [128, 64, 32];
+/// A swizzle repeats after this many rows.
+pub const SWIZZLE_ROWS: u32 = 8;
+
+/// A box of elements in shared memory.
+#[derive(Clone, Debug)]
+pub struct SharedLayout {
+    /// The type stored.
+    pub element: Element,
+    /// From coordinates to an offset in elements, before the swizzle.
+    pub layout: Layout,
+    /// If not 0, rows of this many bytes have their 16-byte parts permuted by the number of their 128-byte line.
+    pub swizzle: u32,
+    /// The size, a multiple of the alignment.
+    pub bytes: u32,
+}
+
+/// What the threads of a sub-group touch in one instruction.
+pub struct BankAccess {
+    /// For each thread, the coordinate along each index.
+    pub coordinates: Vec<Vec<u32>>,
+    /// The bytes that each moves.
+    pub bytes: u32,
+}
+
+impl BankAccess {
+    /// The part of a read that the banks serve first, where that is not simply the first threads.
+    pub fn read_first(self, limits: &Limits) -> BankAccess {
+        if self.bytes < VECTOR_BYTES {
+            return self;
+        }
+        let threads =
+            (0..u32::BITS).zip(self.coordinates).filter(|(thread, _)| limits.first_readers >> thread & 1 == 1);
+        BankAccess { coordinates: threads.map(|(_, at)| at).collect(), ..self }
+    }
+}
+
+impl SharedLayout {
+    /// The bytes of its elements, without padding.
+    pub fn filled_bytes(&self) -> u32 {
+        self.layout.digits().map(|(digit, _)| digit.size).product::<u32>() * self.element.bytes()
+    }
+
+    /// The alignment that it needs.
+    pub fn align(&self) -> u32 {
+        if self.swizzle > 0 { 1024 } else { VECTOR_BYTES }
+    }
+
+    /// `extents`, contiguous first, with the least padding that keeps `run` bytes aligned and spreads `access` over the banks.
+    pub fn padded(
+        element: Element,
+        extents: &[(IndexId, u32)],
+        run: u32,
+        access: &BankAccess,
+        banks: u32,
+    ) -> SharedLayout {
+        let size = u64::from(element.bytes());
+        let unit = u64::from(run.max(access.bytes)).max(size);
+        let threads = access.coordinates.len().min((banks * 4 / access.bytes.max(4)) as usize);
+        let (mut layout, mut addresses, mut end) = (Layout::default(), vec![0; threads], size);
+        for (level, &(index, extent)) in extents.iter().filter(|(_, extent)| *extent > 1).enumerate() {
+            let placed = |stride: u64| -> Vec<u64> {
+                let coordinates = access.coordinates.iter().map(|at| u64::from(at[index].min(extent - 1)));
+                addresses.iter().zip(coordinates).map(|(address, at)| address + at * stride).collect()
+            };
+            let least = if level == 0 { size } else { end.next_multiple_of(unit) };
+            // Padding that would double the tile costs more than the conflicts that it saves.
+            let paddings =
+                (0..u64::from(banks * 4).min(least)).step_by(unit as usize).take(if level == 0 { 1 } else { 16 });
+            let stride = least
+                + paddings
+                    .min_by_key(|padding| conflicts(&placed(least + padding), access.bytes.into(), banks))
+                    .unwrap_or(0);
+            addresses = placed(stride);
+            layout = layout.with(Index(index), [(extent, Offset, (stride / size).min(1 << 24) as u32)]);
+            end = (stride * u64::from(extent)).min(1 << 26);
+        }
+        SharedLayout { element, layout, swizzle: 0, bytes: (end as u32).next_multiple_of(VECTOR_BYTES) }
+    }
+
+    /// Swizzled panels, each `span` bytes of the first of `inner` by all of `outer`, one after another along `inner`.
+    pub fn panels(element: Element, inner: &[(IndexId, u32)], outer: &[(IndexId, u32)], span: u32) -> SharedLayout {
+        let width = span / element.bytes();
+        let (first, extent) = inner[0];
+        let digits = [&[(first, width)], outer, &[(first, extent / width)], &inner[1..]].concat();
+        let (mut layout, mut stride) = (Layout::default(), 1u32);
+        for (index, extent) in digits {
+            layout = layout.with(Index(index), [(extent, Offset, stride)]);
+            stride = stride.saturating_mul(extent).min(1 << 22);
+        }
+        SharedLayout { element, layout, swizzle: span, bytes: (stride * element.bytes()).next_multiple_of(1024) }
+    }
+
+    /// The cycles that the banks take to serve the first threads of `access`.
+    pub fn conflicts(&self, access: &BankAccess, banks: u32) -> u32 {
+        let threads = access.coordinates.iter().take((banks * 4 / access.bytes.max(4)) as usize);
+        let address = |at: &Vec<u32>| {
+            let inputs: Vec<_> = at.iter().enumerate().map(|(index, &coordinate)| (Index(index), coordinate)).collect();
+            let plain = self.layout.apply(&inputs, Offset) * self.element.bytes();
+            u64::from(plain ^ (plain / 128 % (self.swizzle / VECTOR_BYTES).max(1) * VECTOR_BYTES))
+        };
+        conflicts(&threads.map(address).collect::<Vec<_>>(), access.bytes.into(), banks)
+    }
+}
+
+/// The most distinct pieces of `unit` bytes, among those at `addresses`, that share their banks.
+fn conflicts(addresses: &[u64], unit: u64, banks: u32) -> u32 {
+    let unit = unit.max(4);
+    let mut pieces: Vec<u64> = addresses.iter().map(|address| address / unit).collect();
+    pieces.sort_unstable();
+    pieces.dedup();
+    let (mut load, groups) = ([0; 64], u64::from(banks) * 4 / unit);
+    pieces.iter().for_each(|piece| load[(piece % groups) as usize] += 1);
+    load.into_iter().max().unwrap_or(1)
+}
