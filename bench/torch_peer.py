@@ -28,6 +28,10 @@ def normal(workload: Workload, indices: str, dtype: torch.dtype) -> Tensor:
     return torch.randn([workload["sizes"][index] for index in indices], dtype=dtype, device="cuda")
 
 
+def in_bf16(workload: Workload, *operands: str) -> Callable[[], list[Tensor]]:
+    return lambda: [normal(workload, indices, torch.bfloat16) for indices in operands]
+
+
 def einsum(workload: Workload) -> Peer:
     subscripts, dtype = workload["einsum"], DTYPES[workload.get("dtype", "f32")]
     operands = subscripts.split("->")[0].split(",")
@@ -39,7 +43,7 @@ def einsum(workload: Workload) -> Peer:
 
 def linear_gelu(workload: Workload) -> Peer:
     return (
-        lambda: [normal(workload, indices, torch.bfloat16) for indices in ("mk", "nk", "n")],
+        in_bf16(workload, "mk", "nk", "n"),
         lambda x, w, bias: torch.nn.functional.gelu(torch.nn.functional.linear(x, w, bias)),
     )
 
@@ -85,7 +89,21 @@ def conv(workload: Workload) -> Peer:
     )
 
 
-PEERS = {peer.__name__: peer for peer in (einsum, linear_gelu, gemm_tn, product_f8, product_i8, product_tf32, conv)}
+def gated_linear(workload: Workload) -> Peer:
+    return in_bf16(workload, "mk", "nk", "nk"), lambda x, g, u: torch.nn.functional.silu(x @ g.t()) * (x @ u.t())
+
+
+def normed_linear(workload: Workload) -> Peer:
+    shape = [workload["sizes"]["k"]]
+    return in_bf16(workload, "mk", "nk"), lambda x, w: torch.nn.functional.rms_norm(x, shape, eps=1e-5) @ w.t()
+
+
+def adapted_linear(workload: Workload) -> Peer:
+    return in_bf16(workload, "mk", "nk", "rk", "nr"), lambda x, w, down, up: x @ w.t() + (x @ down.t()) @ up.t()
+
+
+PRODUCTS = (einsum, linear_gelu, gemm_tn, product_f8, product_i8, product_tf32, conv)
+PEERS = {peer.__name__: peer for peer in (*PRODUCTS, gated_linear, normed_linear, adapted_linear)}
 
 
 class Timer:
@@ -100,7 +118,10 @@ class Timer:
         self.description = f"PyTorch {torch.__version__} on {torch.cuda.get_device_name()}"
 
     def microseconds(self, workload: Workload, copies: int, launches: int, replays: int) -> float:
-        """The median time of one call, over replays of a graph of `launches` calls on `copies` sets of inputs."""
+        """The median time of one call, over replays of a graph of `launches` calls on `copies` sets of inputs.
+
+        A workload that is marked `compiled` is timed under `torch.compile` too, and the shorter time counts.
+        """
         name = workload.get("peer", "einsum")
         torch.backends.cuda.matmul.allow_tf32 = name == "product_tf32"
         # The last workload's graph had a memory pool of its own, which nothing else can use.
@@ -108,9 +129,12 @@ class Timer:
         with torch.cuda.stream(self.stream), torch.no_grad():
             make_inputs, operation = PEERS[name](workload)
             inputs = [make_inputs() for _ in range(copies)]
-            graph = self.capture(operation, inputs, launches)
-            self.replay(graph)
-            return statistics.median(self.replay(graph) for _ in range(replays)) / launches * 1e6
+            forms = [operation, torch.compile(operation, dynamic=False)] if workload.get("compiled") else [operation]
+            return min(self.seconds(self.capture(form, inputs, launches), replays) for form in forms) / launches * 1e6
+
+    def seconds(self, graph: Any, replays: int) -> float:
+        self.replay(graph)
+        return statistics.median(self.replay(graph) for _ in range(replays))
 
     def capture(self, operation: Callable[..., Tensor], inputs: list[list[Tensor]], launches: int) -> Any:
         # The libraries choose an algorithm and allocate their workspace in the first call, which cannot be captured.

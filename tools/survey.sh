@@ -60,6 +60,7 @@ step_tune() { timeout 30 einsmith tune "${matmul[@]}" --device "$device" --budge
 
 step_features() {
     compare features --suite orders,batched,fused,sm_80
+    compare programs --suite programs --timeout 60
     compare features-tuned --suite narrow,conv,kmeans --tunings bench/h100.tunings
 }
 
