@@ -7,6 +7,7 @@ use crate::layout::OPERAND_DIMS;
 use crate::target::MmaAtom;
 use einsmith_runtime::{Element, Kind};
 use itertools::Itertools;
+use std::collections::BTreeMap;
 
 /// The matrix instructions that compute every product of `nest` with no loss of precision, or why there is none.
 pub fn eligible(nest: &Nest) -> Result<Vec<&'static MmaAtom>, String> {
@@ -40,8 +41,13 @@ pub fn eligible(nest: &Nest) -> Result<Vec<&'static MmaAtom>, String> {
     }
     // Of a family, only the narrowest inputs are worth having: wider ones are slower and need a conversion.
     let width = |atom: &MmaAtom| atom.a.element.bytes() + atom.b.element.bytes();
-    let narrowest = atoms.iter().map(|atom| (atom.family, width(atom))).into_grouping_map().min();
-    Ok(atoms.into_iter().filter(|atom| width(atom) == narrowest[&atom.family]).collect())
+    let mut narrowest = BTreeMap::new();
+    for atom in &atoms {
+        let least = narrowest.entry(atom.family as u8).or_insert(u32::MAX);
+        *least = width(atom).min(*least);
+    }
+    atoms.retain(|atom| width(atom) == narrowest[&(atom.family as u8)]);
+    Ok(atoms)
 }
 
 /// The type in which `atom`, or else scalar arithmetic, holds sums of type `wanted`.

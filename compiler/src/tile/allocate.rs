@@ -85,7 +85,11 @@ pub fn allocate(kernel: &TileKernel) -> SharedMemory {
 fn regions(kernel: &TileKernel) -> Vec<Region> {
     let last_loop = kernel.body.iter().rposition(|stmt| matches!(stmt, TileStmt::Loop(_)));
     let (early, late) = kernel.body.split_at(last_loop.map_or(0, |position| position + 1));
-    let phases = [early, late].map(|phase| phase.iter().flat_map(TileStmt::walk).collect_vec());
+    let phases = [early, late].map(|phase| {
+        let mut all = Vec::with_capacity(16);
+        phase.iter().for_each(|stmt| stmt.append_to(&mut all));
+        all
+    });
     let live = |is_user: &dyn Fn(&TileStmt) -> bool| {
         phases.each_ref().map(|phase| kernel.threads.producers > 0 || phase.iter().any(|stmt| is_user(stmt)))
     };

@@ -80,10 +80,14 @@ impl SharedLayout {
             // Padding that would double the tile costs more than the conflicts that it saves.
             let paddings =
                 (0..u64::from(banks * 4).min(least)).step_by(unit as usize).take(if level == 0 { 1 } else { 16 });
-            let stride = least
-                + paddings
-                    .min_by_key(|padding| conflicts(&placed(least + padding), access.bytes.into(), banks))
-                    .unwrap_or(0);
+            let mut best = (u32::MAX, least);
+            for stride in paddings.map(|padding| least + padding) {
+                best = best.min((conflicts(&placed(stride), access.bytes.into(), banks), stride));
+                if best.0 <= 1 {
+                    break;
+                }
+            }
+            let (_, stride) = best;
             addresses = placed(stride);
             layout = layout.with(Index(index), [(extent, Offset, (stride / size).min(1 << 24) as u32)]);
             end = (stride * u64::from(extent)).min(1 << 26);

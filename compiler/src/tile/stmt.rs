@@ -198,12 +198,20 @@ impl MmaOperand {
 impl TileStmt {
     /// This statement and all inside it, outermost first.
     pub fn walk(&self) -> Vec<&TileStmt> {
-        let inside: Vec<&TileStmt> = match self {
-            TileStmt::Loop(Loop { body, run, .. }) => body.iter().chain(run.iter().flat_map(|run| &run.then)).collect(),
-            TileStmt::Slices(slices) => slices.body.iter().collect(),
-            _ => Vec::new(),
+        let mut all = Vec::new();
+        self.append_to(&mut all);
+        all
+    }
+
+    /// Appends what [`TileStmt::walk`] gives.
+    pub(super) fn append_to<'a>(&'a self, all: &mut Vec<&'a TileStmt>) {
+        all.push(self);
+        let inside: [&[TileStmt]; 2] = match self {
+            TileStmt::Loop(Loop { body, run, .. }) => [body, run.as_ref().map_or(&[], |run| &run.then)],
+            TileStmt::Slices(slices) => [&slices.body, &[]],
+            _ => return,
         };
-        std::iter::once(self).chain(inside.into_iter().flat_map(TileStmt::walk)).collect()
+        inside.into_iter().flatten().for_each(|stmt| stmt.append_to(all));
     }
 
     /// The tiles that it reads itself. An accumulator is both read and written.

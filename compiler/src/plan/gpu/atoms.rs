@@ -22,10 +22,10 @@ pub fn arrange(
 ) -> Result<(&'static MmaAtom, PerDim<u32>), PlanError> {
     let refuse = |reason| PlanError::refused("instruction", reason).help("`instruction(fma)` computes anything");
     let mut atoms = eligible(nest).map_err(refuse)?;
-    let offered = atoms.iter().map(|atom| atom.family).unique().join(", ");
+    let offered = atoms.iter().map(|atom| atom.family).dedup().collect_vec();
     atoms.retain(|atom| atom.family == instruction.family && instruction.shape.is_none_or(|shape| shape == atom.shape));
     let Some(&first) = atoms.first() else {
-        let target = nest.setting.target.name;
+        let (target, offered) = (nest.setting.target.name, offered.iter().unique().format(", "));
         return Err(refuse(format!("for these types {target} has no such instruction, only shapes of {offered}")));
     };
     let depth = atoms.iter().map(|atom| atom.shape[2]).min().unwrap_or(1) * given[K].unwrap_or(1);
@@ -56,7 +56,7 @@ pub fn arrange(
     let is_given = given.0.iter().any(Option::is_some);
     let grids = grids.filter(|grid| is_given || grid.0.iter().product::<u32>() <= most / 2).collect_vec();
     let options =
-        iproduct!(grids, atoms).filter_map(|(grid, atom)| Some((burden(nest, atom, sizes, grid)?, atom, grid)));
+        iproduct!(grids, &atoms).filter_map(|(grid, &atom)| Some((burden(nest, atom, sizes, grid)?, atom, grid)));
     options.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, atom, grid)| (atom, grid)).ok_or_else(|| {
         let (rows, columns, [m, ..]) = (sizes[M], sizes[N], first.shape);
         let reason = format!("{rows} rows and {columns} columns do not divide among the waves of {}", first.family);
