@@ -28,6 +28,7 @@ pub mod setting;
 pub mod sim;
 pub mod target;
 pub mod tile;
+mod verdict;
 
 pub use compile::{
     Candidate, Code, CompileError, CompileRequest, Explanation, Floor, KernelExplanation, ProgramPlan, candidates,

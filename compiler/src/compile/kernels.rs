@@ -210,7 +210,7 @@ impl<'a> CostJudge<'a> {
         let (given, contraction) = (&self.given(statements), &contraction.closed());
         let search = Search { is_quick, ..Search::new(self.setting, contraction, given, self.statements.len()) };
         let (schedule, seconds) = best_schedule(search)?;
-        Ok(Estimate { seconds, schedule: (!is_quick || contraction.reductions().len() < 2).then_some(schedule) })
+        Ok(Estimate { seconds, schedule: (!is_quick || contraction.reduction_count() < 2).then_some(schedule) })
     }
 
     /// The estimate for the kernel of `statements`, of which it has to be known whether it is within `limit`.
@@ -232,8 +232,7 @@ impl<'a> CostJudge<'a> {
         // Inlining a statement once more changes the kernel, but not its list of statements.
         let stale = self.estimates.remove(&together);
         // One reduction always has a plan. Several may no longer suit one tile.
-        let is_sure =
-            offer.is_pure_gain && self.given(&together) == Schedule::default() && fused.reductions().len() < 2;
+        let is_sure = offer.is_pure_gain && self.given(&together) == Schedule::default() && fused.reduction_count() < 2;
         if self.included.contains_key(&last) || is_sure {
             return Ok(());
         }

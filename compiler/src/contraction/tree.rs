@@ -138,6 +138,18 @@ impl Contraction {
         self.body.iter().any(|item| matches!(item, Item::Loop { .. }))
     }
 
+    /// Its loops, which come first, and the items after them.
+    pub fn loops_and_rest(&self) -> (&[Item], &[Item]) {
+        self.body.split_at(self.body.iter().take_while(|item| matches!(item, Item::Loop { .. })).count())
+    }
+
+    /// How many [`Contraction::reductions`] it has, without building their terms.
+    pub fn reduction_count(&self) -> usize {
+        let loops =
+            self.body.iter().filter_map(|item| if let Item::Loop { body, .. } = item { Some(body) } else { None });
+        loops.flatten().filter(|item| matches!(item, Item::Fold { .. })).count()
+    }
+
     /// Its reductions, each with the `let`s that its term uses written into it.
     pub fn reductions(&self) -> Vec<Reduction> {
         let mut reductions = Vec::new();

@@ -18,6 +18,7 @@ use super::{
     SyncOp, Type, VarId,
 };
 use crate::target::{Backend, Fragment, MmaAtom, Target};
+use crate::verdict::{Check, require};
 use einsmith_runtime::Element;
 use einsmith_runtime::manifest::Arg;
 use itertools::Itertools;
@@ -38,17 +39,6 @@ impl VerifyError {
     pub(crate) fn new(kernel: &str, problem: String) -> VerifyError {
         VerifyError { kernel: kernel.to_owned(), problem }
     }
-}
-
-type Check = Result<(), String>;
-
-macro_rules! require {
-    ($condition:expr, $($problem:tt)*) => {
-        let holds: bool = $condition;
-        if !holds {
-            return Err(format!($($problem)*));
-        }
-    };
 }
 
 /// Checks that `kernel` is well formed for `target`.

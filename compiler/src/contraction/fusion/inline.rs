@@ -32,8 +32,7 @@ pub fn inline(setting: &Setting, reader: &Contraction, statement: &Contraction) 
     }
     let mut inliner = Inliner { setting, store, result: reader.clone(), computed: 0.0, is_once: Vec::new() };
     let mut body = Vec::new();
-    let (loops, rest) =
-        reader.body.split_at(reader.body.iter().take_while(|item| matches!(item, Item::Loop { .. })).count());
+    let (loops, rest) = reader.loops_and_rest();
     for item in loops {
         let Item::Loop { over, body: inner } = item else { continue };
         body.push(Item::Loop { over: over.clone(), body: inliner.items(inner, over) });

@@ -230,14 +230,9 @@ impl<'a> Fuser<'a> {
     }
 
     fn check(&self, fused: &Contraction) -> Result<(), &'static str> {
-        let loops = fused
-            .body
-            .iter()
-            .filter_map(|item| if let super::Item::Loop { body, .. } = item { Some(body) } else { None });
-        let reductions = loops.flatten().filter(|item| matches!(item, super::Item::Fold { .. })).count();
         let in_subscripts: usize = fused.values().flat_map(Value::subscripts).map(Subscript::operations).sum();
         let nodes = fused.values().flat_map(Value::nodes).count() + in_subscripts;
-        if nodes > MOST_NODES || reductions > MOST_REDUCTIONS || fused.writes().count() > MOST_STORES {
+        if nodes > MOST_NODES || fused.reduction_count() > MOST_REDUCTIONS || fused.writes().count() > MOST_STORES {
             return Err("the kernel would be too large");
         }
         // Such an input may be the result's own memory, which other work-groups are overwriting.

@@ -24,8 +24,7 @@ pub fn merge(
         _ => return Err("it is not one statement"),
     };
     let is_own = |read: &&Access| read.tensor.storage == store.to.tensor.storage;
-    let (loops, rest) =
-        kernel.body.split_at(kernel.body.iter().take_while(|item| matches!(item, Item::Loop { .. })).count());
+    let (loops, rest) = kernel.loops_and_rest();
     if reads(loops).any(|read| is_own(&read)) {
         return Err("a reduction reads it");
     }

@@ -71,7 +71,7 @@ fn ranked(
     first_temporary: usize,
 ) -> Result<impl Iterator<Item = Result<CpuPlan, PlanError>>, PlanError> {
     given::refuse_foreign_items(schedule)?;
-    let is_one_statement = contraction.writes().count() == 1 && contraction.reductions().len() <= 1;
+    let is_one_statement = contraction.writes().count() == 1 && contraction.reduction_count() <= 1;
     require!(is_one_statement, "include", "a CPU's kernel has one result, and one reduction at most");
     let fuse = if schedule.fuse.is_empty() { fusions(setting, contraction, schedule) } else { schedule.fuse.clone() };
     let kept = Schedule { fuse, multiple_of: schedule.multiple_of.clone(), ..Schedule::default() };

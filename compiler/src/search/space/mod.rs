@@ -107,7 +107,7 @@ impl<'a> Search<'a> {
 
     fn choice(self) -> Outcome {
         let fused = if self.is_quick { WEIGHING } else { FUSING };
-        self.rank(if self.contraction.reductions().len() > 1 { fused } else { CHOOSING }).swap_remove(0)
+        self.rank(if self.contraction.reduction_count() > 1 { fused } else { CHOOSING }).swap_remove(0)
     }
 
     /// The best candidate that is one step from `plan`, or two by way of a detour.

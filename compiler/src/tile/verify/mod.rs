@@ -19,19 +19,8 @@ use super::print::Printer;
 use super::{Loop, Pipeline, RingId, Slices, Split, Tile, TileId, TileKernel, TileStmt, allocate};
 use crate::expression::IndexId;
 use crate::layout::Dim::Slice;
+use crate::verdict::{Check, require};
 use itertools::Itertools;
-
-type Check = Result<(), String>;
-
-macro_rules! require {
-    ($condition:expr, $($problem:tt)*) => {
-        let holds: bool = $condition;
-        if !holds {
-            return Err(format!($($problem)*));
-        }
-    };
-}
-use require;
 
 /// Checks that `kernel` is well formed, or says where it is not.
 pub fn verify(kernel: &TileKernel) -> Result<(), String> {
