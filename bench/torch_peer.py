@@ -1,7 +1,9 @@
 """PyTorch's side of compare.py: each workload as a PyTorch user would write it, timed as `einsmith bench` times."""
 
+import math
 import statistics
 import time
+import timeit
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -9,8 +11,9 @@ import torch
 
 Workload = dict[str, Any]
 Tensor: TypeAlias = torch.Tensor
+Operation = Callable[..., Tensor]
 # What makes one set of inputs, and the operation on such a set.
-Peer = tuple[Callable[[], list[Tensor]], Callable[..., Tensor]]
+Peer = tuple[Callable[[], list[Tensor]], Operation]
 
 DTYPES = {
     "f64": torch.float64,
@@ -20,7 +23,9 @@ DTYPES = {
     "c64": torch.complex64,
     "c128": torch.complex128,
 }
-SHORTEST_PAUSE = 1e-3
+# These are the values of src/measure/harness, with times in seconds.
+SHORTEST_PAUSE, SHORTEST_REPLAY, LONGEST_REPLAY, ALL_REPLAYS = 1e-3, 2e-3, 0.05, 0.06
+ROTATED_BYTES, MOST_LAUNCHES, FEWEST_REPLAYS, MOST_REPLAYS = 150e6, 1024, 3, 11
 
 
 def normal(workload: Workload, indices: str, dtype: torch.dtype) -> Tensor:
@@ -89,21 +94,13 @@ def conv(workload: Workload) -> Peer:
     )
 
 
-def gated_linear(workload: Workload) -> Peer:
-    return in_bf16(workload, "mk", "nk", "nk"), lambda x, g, u: torch.nn.functional.silu(x @ g.t()) * (x @ u.t())
+PEERS = {peer.__name__: peer for peer in (einsum, linear_gelu, gemm_tn, product_f8, product_i8, product_tf32, conv)}
 
 
-def normed_linear(workload: Workload) -> Peer:
-    shape = [workload["sizes"]["k"]]
-    return in_bf16(workload, "mk", "nk"), lambda x, w: torch.nn.functional.rms_norm(x, shape, eps=1e-5) @ w.t()
-
-
-def adapted_linear(workload: Workload) -> Peer:
-    return in_bf16(workload, "mk", "nk", "rk", "nr"), lambda x, w, down, up: x @ w.t() + (x @ down.t()) @ up.t()
-
-
-PRODUCTS = (einsum, linear_gelu, gemm_tn, product_f8, product_i8, product_tf32, conv)
-PEERS = {peer.__name__: peer for peer in (*PRODUCTS, gated_linear, normed_linear, adapted_linear)}
+def copies_to_rotate(inputs: list[Tensor]) -> int:
+    """How many copies of the inputs leave nothing in the caches. On the CPU, the caches stay warm."""
+    wanted = ROTATED_BYTES if inputs[0].is_cuda else 1
+    return min(math.ceil(wanted / sum(tensor.nbytes for tensor in inputs)), MOST_LAUNCHES)
 
 
 class Timer:
@@ -118,10 +115,7 @@ class Timer:
         self.description = f"PyTorch {torch.__version__} on {torch.cuda.get_device_name()}"
 
     def microseconds(self, workload: Workload, copies: int, launches: int, replays: int) -> float:
-        """The median time of one call, over replays of a graph of `launches` calls on `copies` sets of inputs.
-
-        A workload that is marked `compiled` is timed under `torch.compile` too, and the shorter time counts.
-        """
+        """The median time of one call, over replays of a graph of `launches` calls on `copies` sets of inputs."""
         name = workload.get("peer", "einsum")
         torch.backends.cuda.matmul.allow_tf32 = name == "product_tf32"
         # The last workload's graph had a memory pool of its own, which nothing else can use.
@@ -129,17 +123,32 @@ class Timer:
         with torch.cuda.stream(self.stream), torch.no_grad():
             make_inputs, operation = PEERS[name](workload)
             inputs = [make_inputs() for _ in range(copies)]
-            forms = [operation, torch.compile(operation, dynamic=False)] if workload.get("compiled") else [operation]
-            return min(self.seconds(self.capture(form, inputs, launches), replays) for form in forms) / launches * 1e6
+            return self.seconds(self.capture(operation, inputs, launches), replays) / launches * 1e6
+
+    def microseconds_of(self, operation: Operation, inputs: list[list[Tensor]]) -> float:
+        """The same, with the counts that `einsmith bench` would choose for a call of this length.
+
+        einsmith's own counts would hold a peer that is many times slower at full power for that much longer.
+        """
+        # Another stream made the inputs.
+        torch.cuda.synchronize()
+        with torch.cuda.stream(self.stream), torch.no_grad():
+            rough = self.seconds(self.capture(operation, inputs, 1), 1)
+            copies = min(math.ceil(LONGEST_REPLAY / rough), len(inputs))
+            launches = copies * min(math.ceil(SHORTEST_REPLAY / (rough * copies)), MOST_LAUNCHES // copies)
+            replays = min(max(int(ALL_REPLAYS / (rough * launches)), FEWEST_REPLAYS), MOST_REPLAYS) | 1
+            return self.seconds(self.capture(operation, inputs[:copies], launches), replays) / launches * 1e6
 
     def seconds(self, graph: Any, replays: int) -> float:
         self.replay(graph)
         return statistics.median(self.replay(graph) for _ in range(replays))
 
-    def capture(self, operation: Callable[..., Tensor], inputs: list[list[Tensor]], launches: int) -> Any:
+    def capture(self, operation: Operation, inputs: list[list[Tensor]], launches: int) -> Any:
         # The libraries choose an algorithm and allocate their workspace in the first call, which cannot be captured.
         operation(*inputs[0])
         self.stream.synchronize()
+        # A graph allocates from a pool of its own, and cannot take back what that call has left in the cache.
+        torch.cuda.empty_cache()
         graph = torch.cuda.CUDAGraph()
         graph.capture_begin()
         try:
@@ -158,3 +167,13 @@ class Timer:
         seconds = float(self.start.elapsed_time(self.end)) / 1e3
         time.sleep(max(seconds, SHORTEST_PAUSE))
         return seconds
+
+
+class HostTimer:
+    """Stands in for `Timer` on the CPU, with the wall clock."""
+
+    description = f"PyTorch {torch.__version__} on the CPU"
+
+    def microseconds_of(self, operation: Operation, inputs: list[list[Tensor]]) -> float:
+        operation(*inputs[0])
+        return statistics.median(timeit.repeat(lambda: operation(*inputs[0]), number=1, repeat=MOST_REPLAYS)) * 1e6

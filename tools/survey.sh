@@ -9,7 +9,7 @@ set -uo pipefail
 source "$(dirname "$0")/../scripts/environment.sh"
 
 # Steps run one at a time, since each that measures needs the machine to itself.
-steps=(runs library latency tune features float8 tuned untuned sweeps calls cpu property checks shapes unseen)
+steps=(runs library latency tune features programs float8 tuned untuned sweeps calls cpu property checks shapes unseen)
 usage() { echo "usage: scripts/gpu.sh survey FOLDER [STEP...]; the steps are: ${steps[*]}" >&2 && exit 2; }
 (($#)) || usage
 results=$1 && shift
@@ -60,9 +60,10 @@ step_tune() { timeout 30 einsmith tune "${matmul[@]}" --device "$device" --budge
 
 step_features() {
     compare features --suite orders,batched,fused,sm_80
-    compare programs --suite programs --timeout 60
     compare features-tuned --suite narrow,conv,kmeans --tunings bench/h100.tunings
 }
+
+step_programs() { timeout 400 python3 bench/programs.py --out "$results/programs.json"; }
 
 step_float8() {
     compare float8 --filter '^f8_'
