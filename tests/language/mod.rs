@@ -17,6 +17,7 @@ mod memory;
 mod padding;
 mod reference;
 mod results;
+mod running_maximum;
 mod schedules;
 mod statements;
 

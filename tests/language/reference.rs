@@ -9,10 +9,10 @@ use einsmith_runtime::{Element, Number};
 use itertools::{Itertools, iproduct};
 use std::collections::HashSet;
 
-type Data = dyn Fn(usize, i64) -> f64 + Sync;
+pub type Data = dyn Fn(usize, i64) -> f64 + Sync;
 
 /// The reference's result for the first `sizes` block, where `data` gives each input's elements by their offsets.
-fn expected(signature: &str, body: &str, data: &Data, coverage: Coverage) -> Expected {
+pub fn expected(signature: &str, body: &str, data: &Data, coverage: Coverage) -> Expected {
     let program = program(&source(signature, body));
     let problem = program.sizes()[0].problem(program.signature()).unwrap();
     let element = |input: usize| program.signature().parameters[input].element;
@@ -22,16 +22,16 @@ fn expected(signature: &str, body: &str, data: &Data, coverage: Coverage) -> Exp
 }
 
 /// Between -1 and 1.
-fn noise(input: usize, offset: i64) -> f64 {
+pub fn noise(input: usize, offset: i64) -> f64 {
     let mut rng = fastrand::Rng::with_seed(((input as u64) << 40 | offset as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15));
     2.0 * rng.f64() - 1.0
 }
 
-fn round(element: Element, value: f64) -> f64 {
+pub fn round(element: Element, value: f64) -> f64 {
     element.round(value.into()).real()
 }
 
-fn admits(expected: &Expected, result: impl Fn(i64) -> f64) -> bool {
+pub fn admits(expected: &Expected, result: impl Fn(i64) -> f64) -> bool {
     expected.compare(|offset| Number::Float(result(offset))).is_ok()
 }
 
@@ -289,10 +289,23 @@ fn a_small_sample_of_a_high_rank_still_has_the_first_and_last_element() {
 }
 
 #[test]
-fn a_check_that_needs_more_memory_than_there_is_is_refused() {
+fn large_tables_are_taken_in_chunks() {
+    const N: i64 = 1500;
+    let body = format!(
+        "let T[m, n] = A[m] * A[n] + m
+         let top[m] = max[n](T[m, n] - T[n, m])
+         Y[] = sum[m, n](T[m, n] - top[m])  sizes {{ m = {N} }}"
+    );
+    let expected = expected("(A: i64[m]) -> Y: i64[] where n = m", &body, &|_, at| (at % 7) as f64, Coverage::Sample);
+    let right: i64 = iproduct!(0..N, 0..N).map(|(m, n)| m % 7 * (n % 7)).sum();
+    assert_eq!(expected.elements().map(|(_, value, _)| value).collect_vec(), [right.into()]);
+}
+
+#[test]
+fn a_check_that_would_take_hours_is_refused() {
     let body = "let T[m, n] = m + n  Y[] = max[m, n](T[m, n])";
     let program = program(&source("() -> Y: f32[] where m = 10_000_000, n = m", body));
     let problem = program.signature().problem().build().unwrap();
     let refusal = evaluate(&program, &problem, &|_, _| unreachable!(), Coverage::Sample).unwrap_err();
-    assert!(refusal.to_string().contains("GB"), "{refusal}");
+    assert!(refusal.to_string().contains("minutes on"), "{refusal}");
 }

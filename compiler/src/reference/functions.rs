@@ -38,6 +38,17 @@ pub fn unary(op: UnaryOp, x: Bounded, element: Element) -> Bounded {
     }
 }
 
+/// `exp(x)`, where `x` has a maximum subtracted. A kernel may take it as `2^(x * c)`, with the constant factors of `x`
+/// in `c`, and in `f32` it may flush a subnormal result.
+pub fn shifted_exp(x: Bounded, element: Element) -> Bounded {
+    /// Those of the product, of `c`, and of the two parts of `c`.
+    const ROUNDINGS_OF_THE_ARGUMENT: f64 = 4.0;
+    let moved = if x.magnitude().is_finite() { ROUNDINGS_OF_THE_ARGUMENT * unit(element) * x.magnitude() } else { 0.0 };
+    let power = unary(UnaryOp::Exp, Bounded { error: x.error + moved, ..x }, element);
+    let may_vanish = element == Element::F32 && power.magnitude() - power.error < underflow(element);
+    if may_vanish { Bounded { error: power.error.max(power.magnitude()), ..power } } else { power }
+}
+
 /// The error of one rounding, subnormal results included, of a value of this size.
 fn rounding(size: f64, element: Element) -> f64 {
     unit(element) * size + 2.0 * element.real().decode(1).real()

@@ -5,11 +5,14 @@
 //! or a rounding that earlier errors could tip.
 
 mod bounded;
+mod chunks;
 mod functions;
+mod masks;
 mod node;
 mod partial;
 mod plan;
 mod product;
+mod running;
 mod sample;
 mod step;
 mod term;
@@ -19,8 +22,12 @@ use bounded::Bounded;
 use einsmith_runtime::{Number, Problem};
 use itertools::Itertools;
 use miette::Diagnostic;
-use plan::Plan;
+use plan::{Plan, Written};
 use thiserror::Error;
+
+/// The multiply-adds of [`Plan::cost`] that one thread does in a second, and the most seconds that a result may take.
+const RATE: f64 = 5e8;
+const MOST_SECONDS: f64 = 300.0;
 
 /// Gives an element of an input, from the parameter's position and the element's offset.
 ///
@@ -76,12 +83,22 @@ pub struct Mismatch {
     pub checked: usize,
 }
 
-/// A problem whose intermediate values the host cannot hold.
+/// A problem that the host cannot work out.
 #[derive(Clone, Debug, Error, Diagnostic)]
-#[error("the reference evaluator needs {:.1} GB to check this problem, which the host does not have", bytes / 1e9)]
-#[diagnostic(code(check::memory), help("check the contraction on smaller sizes"))]
-pub struct TooLargeToCheck {
-    bytes: f64,
+#[allow(missing_docs)]
+pub enum TooLargeToCheck {
+    /// It cannot hold the intermediate values, even in chunks.
+    #[error("the reference evaluator needs {:.1} GB to check this problem, which the host does not have", bytes / 1e9)]
+    #[diagnostic(code(check::memory), help("check the contraction on smaller sizes"))]
+    Memory { bytes: f64 },
+    /// Even the fewest elements of a result take too long.
+    #[error(
+        "the reference evaluator needs about {:.0} minutes on {threads} threads to check `{result}`, and its limit is {:.0}",
+        (seconds / 60.0).ceil(),
+        MOST_SECONDS / 60.0
+    )]
+    #[diagnostic(code(check::time), help("check the contraction on smaller sizes, or on a host with more cores"))]
+    Time { result: String, seconds: f64, threads: usize },
 }
 
 /// Works out the elements that `coverage` chooses of each of `program`'s results. `problem` is one of its signature.
@@ -94,21 +111,28 @@ pub fn evaluate(
     coverage: Coverage,
 ) -> Result<Vec<Expected>, TooLargeToCheck> {
     let results = program.signature().result_positions();
-    results.map(|result| evaluate_result(program, problem, result, inputs, coverage.clone())).collect()
+    let written = Written::of(program);
+    results.map(|result| evaluate_result(&written, problem, result, inputs, coverage.clone())).collect()
 }
 
 fn evaluate_result(
-    program: &Program,
+    written: &Written,
     problem: &Problem,
     result: usize,
     inputs: Inputs,
     coverage: Coverage,
 ) -> Result<Expected, TooLargeToCheck> {
-    let signature = program.signature();
+    let signature = written.program.signature();
     let shape = problem.shape(signature, result);
     let mut elements = Vec::new();
-    for grid in sample::grids(&shape, coverage, &|grid| Plan::new(program, problem, result, grid).cost()) {
-        let values = Plan::new(program, problem, result, &grid).run(inputs)?;
+    let cost = |grid: &[sample::Coordinates]| Plan::new(written, problem, result, grid).cost();
+    let (grids, threads) = (sample::grids(&shape, coverage, &cost), rayon::current_num_threads());
+    let seconds = grids.iter().map(|grid| cost(grid)).sum::<f64>() / RATE / threads as f64;
+    if seconds > MOST_SECONDS {
+        return Err(TooLargeToCheck::Time { result: signature.parameters[result].name.clone(), seconds, threads });
+    }
+    for grid in grids {
+        let values = Plan::new(written, problem, result, &grid).run(inputs)?;
         let positions = grid.iter().zip(&shape).fold(vec![0], |outer, (axis, extent)| {
             let inner = |outer: i64| (0..axis.len()).map(move |place| outer * extent + axis.coordinate(place));
             outer.into_iter().flat_map(inner).collect()

@@ -2,7 +2,7 @@
 
 use super::Inputs;
 use super::bounded::{Bounded, underflow, unit};
-use super::functions::unary;
+use super::functions::{shifted_exp, unary};
 use super::sample::Coordinates;
 use crate::expression::{BinaryOp, IndexId, UnaryOp};
 use einsmith_runtime::{Element, Number};
@@ -19,6 +19,8 @@ pub enum Node {
     /// A cast from a real type to a complex one that holds it.
     Complex(Box<Node>),
     Unary(UnaryOp, Element, Box<Node>),
+    /// `exp(x - top)`, of which this holds the argument.
+    ShiftedExp(Element, Box<Node>),
     Binary(BinaryOp, Element, Box<[Node; 2]>),
     Select(Box<[Node; 3]>),
     /// A value that a kernel may round in this way without being told to.
@@ -37,6 +39,10 @@ pub enum Loss {
     Flush(f64),
     /// Its factors may be applied in another order, in which an infinity or a NaN need not arise.
     Reordered,
+    /// It is a divisor, and its reciprocal may be rounded to this type and multiplied by.
+    Reciprocal(Element),
+    /// It is rounded to this type, but perhaps as a multiple of itself that is no smaller.
+    Rescaled(Element),
 }
 
 /// A subscript.
@@ -53,6 +59,7 @@ pub enum Position {
 pub struct Coordinate(pub Position, pub i64);
 
 /// The values of a step at the points of a grid, in row-major order.
+#[derive(Default)]
 pub struct Table {
     pub axes: Vec<Coordinates>,
     pub values: Vec<Bounded>,
@@ -117,6 +124,7 @@ impl Node {
                 Bounded { value: Number::Complex(real.value.real(), 0.0), ..real }
             }
             Node::Unary(op, element, inner) => unary(*op, inner.at(point, memory), *element),
+            Node::ShiftedExp(element, inner) => shifted_exp(inner.at(point, memory), *element),
             Node::Binary(op, element, sides) => {
                 sides[0].at(point, memory).binary(*op, sides[1].at(point, memory), *element)
             }
@@ -127,6 +135,21 @@ impl Node {
                 if condition.error == 0.0 { value } else { value.or_else(parts[other].at(point, memory)) }
             }
             Node::Loss(loss, inner) => loss.apply(inner.at(point, memory)),
+        }
+    }
+
+    /// Each table that it reads, with the subscripts.
+    pub fn tables(&self) -> Vec<(usize, &[Coordinate])> {
+        match self {
+            Node::Known(_) | Node::Integer(..) | Node::Input(..) => Vec::new(),
+            Node::Table(step, _, subscripts) => vec![(*step, subscripts)],
+            Node::Narrow(_, inner)
+            | Node::Complex(inner)
+            | Node::Unary(_, _, inner)
+            | Node::ShiftedExp(_, inner)
+            | Node::Loss(_, inner) => inner.tables(),
+            Node::Binary(_, _, sides) => sides.iter().flat_map(Node::tables).collect(),
+            Node::Select(parts) => parts.iter().flat_map(Node::tables).collect(),
         }
     }
 }
@@ -140,6 +163,13 @@ impl Loss {
             Loss::Tf32 if x.error == 0.0 && is_tf32(x.value.real()) && is_tf32(x.value.imaginary()) => 0.0,
             Loss::Tf32 | Loss::Tf32Product => (x.magnitude() + x.error) / 1024.0 + underflow(Element::F32),
             Loss::Temporary(element) => unit(element) * (x.magnitude() + x.error) + underflow(element),
+            Loss::Reciprocal(_) if x.error == 0.0 && x.magnitude().to_bits().trailing_zeros() >= 52 => 0.0,
+            Loss::Reciprocal(element) => unit(element) * (x.magnitude() + x.error),
+            Loss::Rescaled(element) => {
+                let most = x.magnitude() + x.error;
+                let may_overflow = !element.round(Number::Float(most)).real().is_finite();
+                if may_overflow { f64::INFINITY } else { (unit(element) * most).max(underflow(element).min(most)) }
+            }
             Loss::Flush(least) if x.magnitude() - x.error < least => x.magnitude(),
             Loss::Flush(_) | Loss::Reordered => 0.0,
         };

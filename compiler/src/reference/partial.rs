@@ -38,8 +38,34 @@ pub struct Partial {
     /// Whether a factor is infinite or NaN.
     pub is_unbounded: bool,
     pub is_unknown: bool,
+    pub nans: Nans,
     /// What each factor's own errors add.
     inherited: [Inherited; 2],
+}
+
+/// Where the NaNs of a sum with a mask come from.
+#[derive(Clone, Copy, Default)]
+pub struct Nans {
+    /// Whether a masked term is NaN, and whether another is.
+    pub masked: bool,
+    pub unmasked: bool,
+    /// Whether some term is anything but a masked one whose own mask gives NaN, as all are in a row with no maximum.
+    pub has_other_term: bool,
+}
+
+impl Nans {
+    pub fn and(self, other: Nans) -> Nans {
+        Nans {
+            masked: self.masked || other.masked,
+            unmasked: self.unmasked || other.unmasked,
+            has_other_term: self.has_other_term || other.has_other_term,
+        }
+    }
+
+    /// Whether a kernel that skips masked terms may meet none.
+    pub fn may_be_skipped(self) -> bool {
+        self.masked && !self.unmasked && self.has_other_term
+    }
 }
 
 /// The errors of one factor times the values of the other, summed in several ways.
@@ -77,6 +103,11 @@ impl Row {
         self.is_unknown = self.errors.re.contains(&f64::INFINITY);
     }
 
+    /// The real part of the factor at a term.
+    pub fn real(&self, term: usize) -> f64 {
+        self.values.re[term]
+    }
+
     pub fn times(&self, other: &Row) -> Partial {
         let products = self.integers.iter().zip(&other.integers).map(|(a, b)| a.wrapping_mul(*b));
         let value = self.values.dot(&other.values);
@@ -88,6 +119,7 @@ impl Row {
             has_fraction: self.has_fraction || other.has_fraction,
             is_unbounded: self.is_unbounded || other.is_unbounded,
             is_unknown: self.is_unknown || other.is_unknown,
+            nans: Nans { has_other_term: true, ..Nans::default() },
             inherited: [self.errors_times(other), other.errors_times(self)],
         }
     }
@@ -132,6 +164,7 @@ impl Partial {
             has_fraction: self.has_fraction || next.has_fraction,
             is_unbounded: self.is_unbounded || next.is_unbounded,
             is_unknown: self.is_unknown || next.is_unknown,
+            nans: self.nans.and(next.nans),
             inherited: [join(self.inherited[0], next.inherited[0]), join(self.inherited[1], next.inherited[1])],
         }
     }

@@ -3,7 +3,10 @@
 //! Each statement and each reduction is one table, over only the indices that it uses, so nothing is worked out twice.
 
 use super::bounded::Bounded;
-use super::node::{Coordinate, Memory, Node, Position, Table};
+use super::chunks::Chunks;
+use super::masks::Masks;
+use super::node::{Coordinate, Loss, Node, Position};
+use super::running::Running;
 use super::sample::Coordinates;
 use super::step::{Space, Step, Work, identity};
 use super::{Inputs, TooLargeToCheck};
@@ -15,8 +18,22 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub type Indices = BTreeSet<IndexId>;
 
+/// A program, and what its spelling allows a kernel at any size.
+pub struct Written<'a> {
+    pub program: &'a Program,
+    pub running: Running,
+    pub masks: Masks,
+}
+
+impl Written<'_> {
+    pub fn of(program: &Program) -> Written<'_> {
+        Written { program, running: Running::of(program), masks: Masks::of(program) }
+    }
+}
+
 pub struct Plan<'a> {
     pub program: &'a Program,
+    pub written: &'a Written<'a>,
     problem: &'a Problem,
     steps: Vec<Step>,
     /// The step of each statement that is planned, by the memory of its tensor.
@@ -27,8 +44,9 @@ pub struct Plan<'a> {
 
 impl<'a> Plan<'a> {
     /// The plan for `grid` of the parameter at `result`.
-    pub fn new(program: &'a Program, problem: &'a Problem, result: usize, grid: &[Coordinates]) -> Plan<'a> {
-        let mut plan = Plan { program, problem, steps: Vec::new(), stored: BTreeMap::new(), axes: Vec::new() };
+    pub fn new(written: &'a Written, problem: &'a Problem, result: usize, grid: &[Coordinates]) -> Plan<'a> {
+        let program = written.program;
+        let mut plan = Plan { program, written, problem, steps: Vec::new(), stored: BTreeMap::new(), axes: Vec::new() };
         let mut needs = plan.needs(result, grid);
         for statement in &program.statements {
             let Some(grid) = needs.remove(&statement.tensor.storage) else { continue };
@@ -42,21 +60,12 @@ impl<'a> Plan<'a> {
 
     /// The work of running it, in multiply-adds.
     pub fn cost(&self) -> f64 {
-        self.steps.iter().map(Step::cost).sum()
+        Chunks(&self.steps).cost()
     }
 
     /// The result at each point of the grid.
     pub fn run(&self, inputs: Inputs) -> Result<Vec<Bounded>, TooLargeToCheck> {
-        let bytes = self.steps.iter().map(|step| step.kept.len() as f64).sum::<f64>() * size_of::<Bounded>() as f64;
-        // An allocation that fails later would abort the process.
-        std::hint::black_box(&mut Vec::<u8>::new())
-            .try_reserve(bytes as usize)
-            .map_err(|_| TooLargeToCheck { bytes })?;
-        let mut tables: Vec<Table> = Vec::new();
-        for step in &self.steps {
-            tables.push(step.run(Memory { inputs, tables: &tables }));
-        }
-        Ok(tables.pop().map(|result| result.values).unwrap_or_default())
+        Chunks(&self.steps).run(inputs)
     }
 
     /// The part of each statement's tensor that `grid` of the parameter at `result` depends on.
@@ -109,7 +118,8 @@ impl<'a> Plan<'a> {
 
     /// Adds a step, and gives the node that reads its table.
     pub fn table(&mut self, kept: Vec<IndexId>, reduced: &Indices, work: Work) -> Node {
-        self.steps.push(Step { kept: self.space(&kept), reduced: self.space(reduced), indices: self.axes.len(), work });
+        let (indices, work) = (self.axes.len(), work.into());
+        self.steps.push(Step { kept: self.space(&kept), reduced: self.space(reduced), indices, work });
         let subscripts = kept.iter().map(|&index| Coordinate(Position::Index(index), i64::MAX)).collect();
         Node::Table(self.steps.len() - 1, Number::Integer(0), subscripts)
     }
@@ -126,7 +136,14 @@ impl<'a> Plan<'a> {
     }
 
     pub fn node(&mut self, value: &Value) -> Node {
-        match value {
+        let running = &self.written.running;
+        let node = match value {
+            Value::Cast(to, inner) if running.is_rescaled_cast(value) => {
+                Node::Loss(Loss::Rescaled(*to), self.node(inner).into())
+            }
+            Value::Unary(_, inner) if running.is_exponential(value) => {
+                Node::ShiftedExp(inner.element(), self.node(inner).into())
+            }
             Value::Const(_, number) => Node::Known(Bounded::exact(*number)),
             Value::Scalar(..) => Node::Known(Bounded::exact(self.scalar(value))),
             Value::Integer(element, subscript) => Node::Integer(*element, self.position(subscript)),
@@ -139,7 +156,8 @@ impl<'a> Plan<'a> {
             Value::UnlessZero(_, inner) | Value::Bracket(inner) | Value::Stored(inner) => self.node(inner),
             Value::Reduce(op, indices, body) => self.reduction(value, *op, indices.iter().copied().collect(), body),
             Value::Local(..) | Value::Let(..) => unreachable!("locals occur only after the split"),
-        }
+        };
+        running.loss(value).into_iter().fold(node, |node, loss| Node::Loss(loss, node.into()))
     }
 
     fn read(&self, Access { tensor, subscripts }: &Access) -> Node {

@@ -2,6 +2,7 @@
 //!
 //! That order is not the source's, so its steps work in the range of `f64`, and only the whole can overflow.
 
+use super::masks::either;
 use super::node::{Loss, Node};
 use super::plan::{Indices, Plan, cast, known};
 use super::step::{Sum, Work};
@@ -13,6 +14,8 @@ use std::collections::BTreeMap;
 struct Factor {
     node: Node,
     indices: Indices,
+    /// The condition on indices that makes it exactly 0.
+    mask: Option<Value>,
 }
 
 /// A sum of products, part of the way to its value.
@@ -26,6 +29,7 @@ struct Network {
     /// As in [`Sum`], for the last step.
     range: Element,
     short_length: Option<f64>,
+    is_rescaled: bool,
 }
 
 impl Plan<'_> {
@@ -57,10 +61,13 @@ impl Plan<'_> {
             let may_move = is_reordered && matches!(value, Value::Binary(BinaryOp::Mul | BinaryOp::Div, ..));
             let losses = allowed.losses(value, reduced).into_iter().chain(may_move.then_some(Loss::Reordered));
             let node = losses.fold(cast(node, value.element(), element), |node, loss| Node::Loss(loss, node.into()));
-            factors.push(Factor { node, indices });
+            let mask = self.written.masks.hiding(value).filter(|mask| mask.indices().is_subset(&indices));
+            factors.push(Factor { node, indices, mask });
         }
         let range = if constant.is_empty() { element } else { widest(element) };
-        let sum = Network { factors, reduced: left, element, range, longest, short_length }.eliminate(self);
+        let is_rescaled = self.written.running.is_weight(term);
+        let sum =
+            Network { factors, reduced: left, element, range, longest, short_length, is_rescaled }.eliminate(self);
         constant.into_iter().fold(sum, |sum, (op, factor)| Node::Binary(op, element, [sum, factor].into()))
     }
 }
@@ -84,6 +91,7 @@ impl Network {
                 true => Factor {
                     indices: &a.indices | &b.indices,
                     node: Node::Binary(times(self.element), widest(self.element), [a.node, b.node].into()),
+                    mask: either(a.mask, b.mask),
                 },
             };
             self.factors.push(product);
@@ -118,7 +126,7 @@ impl Network {
 
     /// Removes the factors at `places`, which ascend, and makes them up to two with ones.
     fn take(&mut self, places: &[usize]) -> [Factor; 2] {
-        let one = || Factor { node: known(1, self.element), indices: Indices::new() };
+        let one = || Factor { node: known(1, self.element), indices: Indices::new(), mask: None };
         let mut taken = places.iter().rev().map(|&place| self.factors.remove(place));
         let (second, first) = (taken.next(), taken.next());
         [first.unwrap_or_else(one), second.unwrap_or_else(one)]
@@ -129,6 +137,8 @@ impl Network {
             [&a.indices & &b.indices, &a.indices - &b.indices, &b.indices - &a.indices].map(|part| &part - over);
         let sum = Sum {
             factors: [a.node, b.node],
+            masks: [&a.mask, &b.mask].map(|mask| mask.as_ref().map(|mask| plan.node(mask))),
+            is_rescaled: self.is_rescaled,
             own_indices: [first.len(), second.len()],
             element: self.element,
             length: self.longest.max(plan.volume(over)),
@@ -136,6 +146,8 @@ impl Network {
             range,
         };
         let kept: Vec<IndexId> = both.into_iter().chain(first).chain(second).collect();
-        Factor { indices: kept.iter().copied().collect(), node: plan.table(kept, over, Work::Sum(sum)) }
+        let [first, second] = [a.mask, b.mask].map(|mask| mask.filter(|mask| mask.indices().is_disjoint(over)));
+        let (indices, mask) = (kept.iter().copied().collect(), either(first, second));
+        Factor { indices, mask, node: plan.table(kept, over, Work::Sum(sum.into())) }
     }
 }

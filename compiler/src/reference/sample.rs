@@ -5,6 +5,7 @@
 
 use super::Coverage;
 use itertools::Itertools;
+use std::ops::Range;
 
 /// The work that a sample may take, in the multiply-adds of [`Plan::cost`](super::Plan::cost).
 const BUDGET: f64 = 1e9;
@@ -18,6 +19,8 @@ const ROUNDS: usize = 4;
 pub enum Coordinates {
     /// All of an extent.
     All(i64),
+    /// Consecutive ones.
+    Run(Range<i64>),
     /// These, in ascending order.
     Some(Vec<i64>),
 }
@@ -30,13 +33,27 @@ impl Coordinates {
     pub fn len(&self) -> usize {
         match self {
             Coordinates::All(extent) => *extent as usize,
+            Coordinates::Run(run) => (run.end - run.start) as usize,
             Coordinates::Some(coordinates) => coordinates.len(),
         }
     }
 
     #[inline]
     pub fn coordinate(&self, place: usize) -> i64 {
-        if let Coordinates::Some(coordinates) = self { coordinates[place] } else { place as i64 }
+        match self {
+            Coordinates::All(_) => place as i64,
+            Coordinates::Run(run) => run.start + place as i64,
+            Coordinates::Some(coordinates) => coordinates[place],
+        }
+    }
+
+    /// Those at `places`.
+    pub fn part(&self, places: Range<usize>) -> Coordinates {
+        match self {
+            _ if places.len() == self.len() => self.clone(),
+            Coordinates::Some(coordinates) => Coordinates::Some(coordinates[places].to_vec()),
+            _ => Coordinates::Run(self.coordinate(places.start)..self.coordinate(places.end)),
+        }
     }
 
     /// Where `coordinate`, which is one of them, comes.
@@ -44,14 +61,18 @@ impl Coordinates {
     pub fn place(&self, coordinate: i64) -> usize {
         match self {
             Coordinates::All(_) => coordinate as usize,
+            Coordinates::Run(run) => (coordinate - run.start) as usize,
             Coordinates::Some(coordinates) => coordinates.partition_point(|other| *other < coordinate),
         }
     }
 
     pub fn union(&self, other: &Coordinates) -> Coordinates {
         match (self, other) {
-            (Coordinates::Some(a), Coordinates::Some(b)) => Coordinates::of(a.iter().chain(b).copied()),
-            (all @ Coordinates::All(_), _) | (_, all) => all.clone(),
+            (all @ Coordinates::All(_), _) | (_, all @ Coordinates::All(_)) => all.clone(),
+            _ if self == other => self.clone(),
+            _ => Coordinates::of(
+                [self, other].into_iter().flat_map(|it| (0..it.len()).map(|place| it.coordinate(place))),
+            ),
         }
     }
 }
@@ -63,9 +84,8 @@ pub fn grids(shape: &[i64], coverage: Coverage, cost: &dyn Fn(&[Coordinates]) ->
         Coverage::All => return vec![grid(shape, shape, 0)],
         Coverage::Grid(lists) => {
             let inside = |axis: usize| (0..shape[axis], lists.get(axis).cloned().unwrap_or_default());
-            let axis = |(range, list): (std::ops::Range<i64>, Vec<i64>)| {
-                Coordinates::of(list.into_iter().filter(|c| range.contains(c)))
-            };
+            let axis =
+                |(range, list): (Range<i64>, Vec<i64>)| Coordinates::of(list.into_iter().filter(|c| range.contains(c)));
             return vec![(0..shape.len()).map(inside).map(axis).collect()];
         }
         Coverage::Sample => f64::INFINITY,

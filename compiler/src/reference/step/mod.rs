@@ -3,12 +3,14 @@
 mod sum;
 
 use super::bounded::Bounded;
-use super::node::{Memory, Node, Table};
+use super::node::{Coordinate, Memory, Node, Table};
+use super::partial::Partial;
 use super::sample::Coordinates;
 use crate::expression::{IndexId, ReduceOp};
 use einsmith_runtime::{Element, Number};
 use rayon::prelude::*;
 use std::ops::Range;
+use std::sync::Arc;
 pub use sum::Sum;
 
 /// What working out one [`Node`] costs, and what storing one value does, in multiply-adds.
@@ -39,12 +41,13 @@ impl Space {
 }
 
 /// `table[kept] = work over reduced`.
+#[derive(Clone)]
 pub struct Step {
     pub kept: Space,
     pub reduced: Space,
     /// How many indices its statement has.
     pub indices: usize,
-    pub work: Work,
+    pub work: Arc<Work>,
 }
 
 pub enum Work {
@@ -52,13 +55,19 @@ pub enum Work {
     Map(Node),
     /// A reduction that never rounds, term by term.
     Fold(ReduceOp, Element, Node),
-    Sum(Sum),
+    Sum(Box<Sum>),
+}
+
+/// A step's outcome at each kept point, after some of its terms.
+pub enum Progress {
+    Values(Vec<Bounded>),
+    Sums(Vec<Partial>),
 }
 
 impl Step {
     pub fn cost(&self) -> f64 {
         let entries = self.kept.len() as f64;
-        let per_term = match &self.work {
+        let per_term = match &*self.work {
             Work::Sum(sum) => sum.cost_per_term(&self.kept),
             Work::Map(_) | Work::Fold(..) => 3.0 * NODE_COST,
         };
@@ -66,8 +75,8 @@ impl Step {
     }
 
     pub fn run(&self, memory: Memory) -> Table {
-        let values = match &self.work {
-            Work::Sum(sum) => sum.run(self, memory),
+        let values = match &*self.work {
+            Work::Sum(sum) => sum.run(self, memory, |partial| sum.finish(partial)),
             Work::Map(node) => self.each(|point| node.at(point, memory)),
             Work::Fold(op, element, node) => self.each(|point| {
                 let join = |a: Bounded, b: Bounded| a.binary(op.combine(), b, *element);
@@ -84,7 +93,45 @@ impl Step {
                     .reduce(|| identity(*op, *element), join)
             }),
         };
+        self.table(values)
+    }
+
+    pub fn table(&self, values: Vec<Bounded>) -> Table {
         Table { axes: self.kept.0.iter().map(|(_, axis)| axis.clone()).collect(), values }
+    }
+
+    /// Each table that it reads, with the subscripts.
+    pub fn tables(&self) -> Vec<(usize, &[Coordinate])> {
+        match &*self.work {
+            Work::Map(node) | Work::Fold(_, _, node) => node.tables(),
+            Work::Sum(sum) => sum.factors.iter().flat_map(Node::tables).collect(),
+        }
+    }
+
+    /// Takes its terms after those that gave `earlier`.
+    pub fn advance(&self, earlier: Option<Progress>, memory: Memory) -> Progress {
+        let own = match &*self.work {
+            Work::Sum(sum) => Progress::Sums(sum.run(self, memory, |partial| partial)),
+            _ => Progress::Values(self.run(memory).values),
+        };
+        match (earlier, own, &*self.work) {
+            (Some(Progress::Sums(a)), Progress::Sums(b), _) => {
+                Progress::Sums(a.into_iter().zip(b).map(|(a, b)| a.then(b)).collect())
+            }
+            (Some(Progress::Values(a)), Progress::Values(b), Work::Fold(op, element, _)) => {
+                Progress::Values(a.into_iter().zip(b).map(|(a, b)| a.binary(op.combine(), b, *element)).collect())
+            }
+            (_, own, _) => own,
+        }
+    }
+
+    /// The values that `progress` comes to after the last term.
+    pub fn finish(&self, progress: Progress) -> Vec<Bounded> {
+        match (progress, &*self.work) {
+            (Progress::Sums(sums), Work::Sum(sum)) => sums.into_iter().map(|partial| sum.finish(partial)).collect(),
+            (Progress::Sums(_), _) => unreachable!("only a sum has partial sums"),
+            (Progress::Values(values), _) => values,
+        }
     }
 
     fn each(&self, value: impl Fn(&[i64]) -> Bounded + Sync) -> Vec<Bounded> {

@@ -5,7 +5,7 @@
 use super::{NODE_COST, STRETCH, Space, Step, runs};
 use crate::reference::bounded::{Bounded, underflow, unit};
 use crate::reference::node::{Memory, Node};
-use crate::reference::partial::{Partial, Row};
+use crate::reference::partial::{Nans, Partial, Row};
 use einsmith_runtime::{Element, Kind, Number};
 use itertools::iproduct;
 use rayon::prelude::*;
@@ -20,6 +20,10 @@ const SHORT_UNIT: f64 = 1.0 / 8192.0;
 
 pub struct Sum {
     pub factors: [Node; 2],
+    /// For each factor, the condition on indices that makes it exactly 0.
+    pub masks: [Option<Node>; 2],
+    /// Whether a kernel may multiply the running sum by an exponential at each step.
+    pub is_rescaled: bool,
     /// The step's kept indices are those of both factors, then this many of the first alone and of the second alone.
     pub own_indices: [usize; 2],
     /// The accumulator's type; `bool` for an `any`.
@@ -46,8 +50,9 @@ impl Sum {
         products + NODE_COST / first + NODE_COST / second
     }
 
-    pub fn run(&self, step: &Step, memory: Memory) -> Vec<Bounded> {
-        let mut values = vec![Bounded::exact(Number::Integer(0)); step.kept.len()];
+    /// What `finish` makes of the sum at each kept point.
+    pub fn run<T: Clone + Send>(&self, step: &Step, memory: Memory, finish: impl Fn(Partial) -> T + Sync) -> Vec<T> {
+        let mut values = vec![finish(Partial::default()); step.kept.len()];
         if values.is_empty() {
             return values;
         }
@@ -65,7 +70,7 @@ impl Sum {
                 };
                 for (columns, partials) in runs(0..width, ROWS).into_par_iter().map(tile).collect::<Vec<_>>() {
                     for ((row, column), partial) in iproduct!(0..rows.len(), columns).zip(partials) {
-                        band[row * width + column] = self.finish(partial);
+                        band[row * width + column] = finish(partial);
                     }
                 }
             });
@@ -73,7 +78,7 @@ impl Sum {
         values
     }
 
-    fn finish(&self, partial: Partial) -> Bounded {
+    pub fn finish(&self, partial: Partial) -> Bounded {
         let error = match self.element.kind() {
             _ if partial.is_unknown => f64::INFINITY,
             Kind::Bool | Kind::Integer => partial.worst_inherited(),
@@ -91,7 +96,9 @@ impl Sum {
         let may_overflow =
             !partial.is_unbounded && Bounded::real(partial.magnitude, 0.0, self.range).magnitude().is_infinite();
         let has_one_sign = partial.magnitude.is_finite() && partial.value.re.abs() >= partial.magnitude * (1.0 - 1e-9);
-        let is_unknown = partial.is_unknown || (may_overflow && (sum.magnitude().is_finite() || !has_one_sign));
+        let is_unknown = partial.is_unknown
+            || partial.nans.may_be_skipped()
+            || (may_overflow && (sum.magnitude().is_finite() || !has_one_sign));
         Bounded { error: if is_unknown { f64::INFINITY } else { sum.error }, ..sum }
     }
 
@@ -110,6 +117,8 @@ impl Sum {
         }
         let likely = (4.0 + 2.0 * length.sqrt()) * (magnitude + error) + length * peak / 2.0;
         let short = self.short_length.map_or(0.0, |most| 4.0 * magnitude + length.min(most).max(64.0) * peak / 4.0);
+        // A step's factor has a few roundings, which all the terms so far share.
+        let likely = if self.is_rescaled { 2.0 * likely } else { likely };
         unit * likely + SHORT_UNIT * short + length * least
     }
 }
@@ -143,10 +152,30 @@ impl Tile<'_> {
                     row.fill(&factors, self.sum.element.kind());
                 }
             }
-            for (partial, (a, b)) in partials.iter_mut().zip(iproduct!(&sides[0], &sides[1])) {
-                *partial = partial.then(a.times(b));
+            let [first, second] = [0, 1].map(|side| sides[side].iter().zip(self.rows[side].clone()));
+            for (partial, ((a, row), (b, column))) in partials.iter_mut().zip(iproduct!(first, second)) {
+                let mut next = a.times(b);
+                if next.is_unbounded && self.sum.masks.iter().any(Option::is_some) {
+                    self.spaces[1].locate(row, &mut point);
+                    self.spaces[2].locate(column, &mut point);
+                    next.nans = self.nans([a, b], block.clone(), &mut point);
+                }
+                *partial = partial.then(next);
             }
         }
         partials
+    }
+
+    /// Where the NaNs among `terms` lie, for the two `rows` at `point`.
+    fn nans(&self, rows: [&Row; 2], terms: Range<usize>, point: &mut [i64]) -> Nans {
+        terms.enumerate().fold(Nans::default(), |nans, (place, term)| {
+            self.step.reduced.locate(term, point);
+            let holds = |mask: &Node| !mask.at(point, self.memory).value.is_zero();
+            let hides = self.sum.masks.each_ref().map(|mask| mask.as_ref().is_some_and(holds));
+            let factors = rows.map(|row| row.real(place));
+            let (is_nan, is_masked) = ((factors[0] * factors[1]).is_nan(), hides.contains(&true));
+            let has_other_term = !(0..2).any(|side| hides[side] && factors[side].is_nan());
+            nans.and(Nans { masked: is_nan && is_masked, unmasked: is_nan && !is_masked, has_other_term })
+        })
     }
 }
