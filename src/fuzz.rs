@@ -114,6 +114,7 @@ pub fn schedule(text: &str) {
         facts,
         schedules: &schedules,
         units: 8,
+        cap: None,
     };
     black_box(einsmith_compiler::plan(&request).map(|plan| plan.explain())).ok();
 }

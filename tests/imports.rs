@@ -37,6 +37,7 @@ const ALLOWED: &[(&str, &[(&str, &str)])] = &[
             ("reference", "expression program"),
             ("setting", "expression facts target"),
             ("contraction", "expression facts program setting"),
+            ("slices", "contraction expression facts range setting"),
             ("tile", "expression facts layout target verdict"),
             ("plan", "contraction expression facts layout range schedule setting target tile"),
             ("search", "contraction expression layout plan schedule setting target tile"),
@@ -46,7 +47,7 @@ const ALLOWED: &[(&str, &[(&str, &str)])] = &[
             ("sim", "kernel layout range target"),
             (
                 "compile",
-                "contraction expression facts kernel llvm lower plan program schedule search setting sim target tile",
+                "contraction expression facts kernel llvm lower plan program schedule search setting sim slices target tile",
             ),
         ],
     ),
@@ -87,9 +88,10 @@ const ALLOWED: &[(&str, &[(&str, &str)])] = &[
             ("buffer", "device element error number view"),
             ("problem_builder", "element error host_expr problem signature strided view"),
             ("manifest", "element error host_expr problem signature"),
+            ("workspace", "host_expr manifest problem"),
             (
                 "executable",
-                "buffer device error fork host_expr manifest problem problem_builder signature strided view",
+                "buffer device error fork host_expr interrupt manifest problem problem_builder signature strided view workspace",
             ),
             ("library", "device error executable host_expr manifest replace signature"),
             ("c_header", "element host_expr library signature"),

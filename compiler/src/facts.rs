@@ -15,6 +15,8 @@ const USEFUL_MULTIPLE: i64 = 16;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Facts {
     known: BTreeMap<HostExpr, Range>,
+    /// The alignment of each window, which follows from those.
+    windows: BTreeMap<usize, u32>,
 }
 
 impl Facts {
@@ -85,6 +87,11 @@ impl Facts {
         self.known.insert(value, Range { min: known.min.max(range.min), max: known.max.min(range.max), multiple });
     }
 
+    /// Adds the fact that `alignment` divides the address of a window in every slice.
+    pub fn assume_window(&mut self, window: usize, alignment: u32) {
+        self.windows.insert(window, alignment);
+    }
+
     /// What is known of `value`.
     pub fn range(&self, value: &HostExpr) -> Range {
         if let Some(range) = self.known.get(value) {
@@ -124,6 +131,7 @@ impl Facts {
     pub fn alignment(&self, tensor: &Tensor) -> u32 {
         match tensor.storage {
             Storage::Workspace(_) => 256,
+            Storage::Window(window) => self.windows.get(&window).copied().unwrap_or(tensor.element.real().bytes()),
             Storage::Parameter(position) => {
                 (self.range(&HostExpr::Alignment(position)).multiple as u32).max(tensor.element.real().bytes())
             }

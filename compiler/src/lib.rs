@@ -4,11 +4,12 @@
 //! |---|---|---|
 //! | [`program::check`] | source text | a typed `Program` |
 //! | [`contraction`] | a program | loop trees: one for each reduction, and then as many in one as are fused |
+//! | `slices` | loop trees | the same, with runs of them cut into slices where memory asks for that |
 //! | [`search`] and `plan` | a loop tree, a target and facts | a schedule, and from that a kernel in [`tile`] form |
 //! | [`lower`] | tile form | thread form: a [`kernel::Kernel`] |
 //! | [`llvm::emit`] or [`sim::encode`] | thread form | code |
 //!
-//! [`plan()`] runs the second and the third, and the [`ProgramPlan`] that it gives runs the rest.
+//! [`plan()`] runs the second to the fourth, and the [`ProgramPlan`] that it gives runs the rest.
 
 mod compile;
 pub mod contraction;
@@ -26,12 +27,14 @@ pub mod schedule;
 pub mod search;
 pub mod setting;
 pub mod sim;
+mod slices;
 pub mod target;
 pub mod tile;
 mod verdict;
 
 pub use compile::{
-    Candidate, Code, CompileError, CompileRequest, Explanation, Floor, KernelExplanation, ProgramPlan, candidates,
+    Candidate, Cap, Code, CompileError, CompileRequest, Explanation, Floor, KernelExplanation, ProgramPlan, candidates,
     costliest, launch, neighbours, plan,
 };
 pub use plan::PlanError;
+pub use slices::{CutExplanation, RunExplanation};

@@ -17,6 +17,11 @@ pub unsafe trait Device: Send + Sync {
     #[doc(hidden)]
     fn allocate(&self, bytes: usize) -> Result<u64, DeviceError>;
 
+    /// The bytes that could be allocated now, or all of the device's where it does not tell.
+    fn free_bytes(&self) -> u64 {
+        self.info().memory
+    }
+
     /// Gives memory back, after the work queued so far on any stream.
     ///
     /// # Safety
@@ -48,6 +53,13 @@ pub unsafe trait Device: Send + Sync {
     /// Encodes a launch once, so that repeating it is cheap.
     #[doc(hidden)]
     fn prepare(&self, module: &Module, launch: &ResolvedLaunch) -> Result<Box<dyn Prepared>, DeviceError>;
+
+    /// Calls `work` once for each number below `workers`. The host does so on several threads, each of which then runs
+    /// its own launches alone.
+    #[doc(hidden)]
+    fn share(&self, workers: u64, work: &(dyn Fn(u64) -> Result<(), DeviceError> + Sync)) -> Result<(), DeviceError> {
+        (0..workers).try_for_each(work)
+    }
 
     /// Waits for the work queued on `stream`.
     fn synchronize(&self, stream: Stream) -> Result<(), DeviceError>;

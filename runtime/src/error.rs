@@ -106,6 +106,11 @@ pub enum CallError {
     #[diagnostic(code(call::workspace))]
     Workspace { needed: usize, given: usize },
 
+    /// The compiled code needs more workspace than its cap allows.
+    #[error("`{contraction}` needs a workspace of {needed} bytes at {sizes}, and its cap is {cap}")]
+    #[diagnostic(code(call::max_workspace), help("compile it again with these sizes and that `--max-workspace`"))]
+    MaxWorkspace { contraction: String, sizes: String, needed: u64, cap: u64 },
+
     /// The code is for another kind of device.
     #[error("`{contraction}` was compiled for {compiled}, but {device} runs {runs}")]
     #[diagnostic(code(call::target), help("compile it again with one of those as a `--target`"))]

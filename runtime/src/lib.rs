@@ -31,6 +31,8 @@ mod strided;
 mod tests;
 mod vendor;
 mod view;
+#[doc(hidden)]
+pub mod workspace;
 
 pub use buffer::Buffer;
 pub use cpu::Cpu;

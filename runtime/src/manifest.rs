@@ -2,6 +2,7 @@
 
 use crate::{CallError, Element, HostExpr, Problem, Signature};
 use serde::{Deserialize, Serialize};
+use std::ops::Range;
 
 /// One contraction, compiled for one target.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,16 +18,60 @@ pub struct Manifest {
 }
 
 /// The launches that compute a contraction for the calls that pass a guard.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Variant {
     /// Everything that the code assumes beyond the signature.
     pub guard: Vec<Condition>,
     /// The schedule, in source syntax.
     pub schedule: String,
-    /// The size in bytes of each temporary. Each starts at a multiple of 256 bytes and holds nothing on entry.
-    pub workspace: Vec<HostExpr>,
+    /// The memory between launches.
+    pub workspace: Vec<Temporary>,
     /// The launches, in order.
     pub launches: Vec<Launch>,
+    /// The runs of launches that are sliced, in order.
+    pub repeats: Vec<Repeat>,
+    /// The parts of tensors that their slices take.
+    pub windows: Vec<Window>,
+    /// It takes no call that needs a larger workspace than this.
+    pub max_workspace: Option<u64>,
+}
+
+/// One entry of the workspace. It starts at a multiple of 256 bytes, and holds nothing when its life starts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Temporary {
+    /// Its size.
+    pub bytes: HostExpr,
+    /// The launches during which no other may have its memory.
+    pub live: Range<usize>,
+    /// Whether it lives within one slice of a [`Repeat`], so that each worker has its own.
+    pub is_local: bool,
+}
+
+/// Launches that run once for each slice.
+///
+/// Their expressions see further extents after the signature's: the number of the way, the slice's number along each
+/// cut, and then the `values`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Repeat {
+    /// Entries of [`Variant::launches`].
+    pub launches: Range<usize>,
+    /// The number of slices along each cut. The last varies fastest.
+    pub counts: Vec<HostExpr>,
+    /// Such numbers as a slice's start and size. Each may use those before it.
+    pub values: Vec<HostExpr>,
+    /// The slices are divided into this many even ranges. One range runs in order, and no two write the same memory.
+    pub ways: HostExpr,
+    /// The most ways that run at once.
+    pub workers: HostExpr,
+}
+
+/// A tensor that starts inside another.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Window {
+    /// A parameter or a temporary.
+    pub on: Storage,
+    /// The bytes from its element 0, in the current slice.
+    pub offset: HostExpr,
 }
 
 /// One clause of a guard. It fails if its expression overflows.
@@ -66,6 +111,8 @@ pub enum Storage {
     Parameter(usize),
     /// An entry of [`Variant::workspace`].
     Workspace(usize),
+    /// An entry of [`Variant::windows`].
+    Window(usize),
 }
 
 /// One argument of a kernel.
@@ -105,7 +152,12 @@ impl Manifest {
         let axes = parameters.iter().flat_map(|parameter| parameter.shape.iter().flatten());
         let mut named = axes.chain(equalities.iter().flat_map(|equality| &equality.extents));
         let is_tensor = |position: usize| parameters.get(position).map(|parameter| parameter.shape.is_some());
-        let exists = |variant: &Variant, arg: &Arg| match (arg, arg.storage()) {
+        let behind = |variant: &Variant, storage| match storage {
+            Storage::Window(window) => variant.windows.get(window).map_or(storage, |window| window.on),
+            whole => whole,
+        };
+        let exists = |variant: &Variant, arg: &Arg| match (arg, arg.storage().map(|it| behind(variant, it))) {
+            (_, Some(Storage::Window(_))) => false,
             (_, Some(Storage::Parameter(position))) => is_tensor(position) == Some(true),
             (_, Some(Storage::Workspace(temporary))) => temporary < variant.workspace.len(),
             (Arg::Scalar(position, _), _) => is_tensor(*position) == Some(false),
@@ -121,6 +173,8 @@ impl Manifest {
             "it refers to an extent that it lacks"
         } else if !self.variants.iter().all(is_whole) {
             "a launch refers to an argument that it lacks"
+        } else if !self.variants.iter().all(Variant::has_ordered_repeats) {
+            "its slices repeat launches that it lacks"
         } else {
             return Ok(());
         };
@@ -132,6 +186,11 @@ impl Variant {
     /// Whether the guard holds for `problem` on a device of `units`.
     pub fn accepts(&self, problem: &Problem, units: u32) -> bool {
         self.guard.iter().all(|condition| condition.holds(problem, units))
+    }
+
+    fn has_ordered_repeats(&self) -> bool {
+        let ends = self.repeats.iter().flat_map(|repeat| [repeat.launches.start, repeat.launches.end]);
+        ends.chain([self.launches.len()]).is_sorted()
     }
 }
 

@@ -22,7 +22,7 @@ pub enum Error {
     #[diagnostic(transparent)]
     Source(#[from] SourceError),
 
-    /// A schedule item cannot be obeyed.
+    /// A schedule item, or the cap on the workspace, cannot be obeyed.
     #[error(transparent)]
     #[diagnostic(transparent)]
     Schedule(#[from] ScheduleError),
@@ -132,6 +132,11 @@ impl Error {
         let mut text = String::new();
         let handler = GraphicalReportHandler::new_themed(GraphicalTheme::unicode_nocolor()).with_wrap_lines(false);
         handler.render_report(&mut text, self).map_or_else(|_| one_line(self), |()| text)
+    }
+
+    /// Whether it refuses a cap on the workspace.
+    pub(crate) fn is_of_the_cap(&self) -> bool {
+        matches!(self, Error::Schedule(error) if error.item() == "max_workspace")
     }
 
     pub(crate) fn reading(path: &Path) -> impl Fn(io::Error) -> Error {

@@ -9,7 +9,7 @@ use einsmith_compiler::facts::Facts;
 use einsmith_compiler::program::{Program, Source, check};
 use einsmith_compiler::schedule::Schedules;
 use einsmith_compiler::schedule::syntax::{self, WrittenSchedules};
-use einsmith_compiler::{Candidate, Code, CompileRequest, ProgramPlan};
+use einsmith_compiler::{Candidate, Cap, Code, CompileRequest, Floor, ProgramPlan};
 use einsmith_runtime::manifest::{Manifest, Variant};
 use einsmith_runtime::{Device, DeviceInfo, Executable, Problem};
 use itertools::Itertools;
@@ -34,6 +34,8 @@ pub(crate) struct Job {
     pub(crate) problem: Problem,
     /// What the code may assume.
     pub(crate) facts: Facts,
+    /// The limit on the problem's workspace.
+    pub(crate) cap: Option<Cap>,
     /// The items that people gave, the strongest first.
     written: Vec<WrittenSchedules>,
     /// The schedules of tuned problems, nearest first.
@@ -75,6 +77,8 @@ pub(crate) struct Summary {
     /// The cost model's seconds.
     pub(crate) estimate: f64,
     pub(crate) origin: Origin,
+    /// The workspace that the problem would need with no cap.
+    pub(crate) uncapped_bytes: u64,
 }
 
 /// What chose a schedule. It prints as the words that follow "from".
@@ -131,6 +135,7 @@ impl Job {
             problem,
             written: program.written_schedules(destination.target).into_iter().cloned().collect(),
             tuned: vec![],
+            cap: None,
         }
     }
 
@@ -145,6 +150,23 @@ impl Job {
         Job { facts, ..self }
     }
 
+    /// Limits the workspace.
+    pub(crate) fn capped(self, cap: Option<Cap>) -> Job {
+        Job { cap, ..self }
+    }
+
+    /// Limits the workspace to the `given` bytes, or else to what `device` will have free once it holds the tensors.
+    pub(crate) fn capped_for(self, given: Option<u64>, device: &dyn Device) -> Job {
+        let signature = self.program.signature();
+        let tensors = signature.parameters.iter().enumerate().filter(|(_, parameter)| parameter.shape.is_some());
+        let bytes = tensors.map(|(position, parameter)| {
+            let span = self.problem.span(signature, position);
+            span.end.abs_diff(span.start).saturating_mul(parameter.element.bytes().into())
+        });
+        let cap = given.map_or_else(|| Cap::Free(bytes.fold(device.free_bytes(), u64::saturating_sub)), Cap::Given);
+        self.capped(Some(cap))
+    }
+
     /// Leaves every item to the tunings and the compiler.
     pub(crate) fn unscheduled(self) -> Job {
         Job { written: vec![], ..self }
@@ -155,18 +177,18 @@ impl Job {
         Job { tuned, ..self }
     }
 
-    /// What another process needs to compile and run candidates: the source, the target, the problem and the facts.
+    /// What another process needs to compile and run candidates: the source, the target, the problem and its limits.
     pub(crate) fn encode(&self) -> Vec<u8> {
-        cache::encode(&(self.program.text(), self.destination.target.name, &self.problem, &self.facts))
+        cache::encode(&(self.program.text(), self.destination.target.name, &self.problem, &self.facts, self.cap))
     }
 
     /// The job that [`Job::encode`] was given, for `device`.
     pub(crate) fn decode(bytes: &[u8], device: &DeviceInfo) -> Result<Job, Error> {
-        let (text, target, problem, facts): (&str, &str, _, _) =
+        let (text, target, problem, facts, cap): (&str, &str, _, _, _) =
             postcard::from_bytes(bytes).map_err(|error| Error::Internal(format!("a job is damaged: {error}")))?;
         let source = Source::new("the request", text);
         let program = source::choose(&source.name, check(&source)?, None)?;
-        Ok(Job::new(&program, &Destination::of_device(device, Some(target))?, problem).assuming(facts))
+        Ok(Job::new(&program, &Destination::of_device(device, Some(target))?, problem).assuming(facts).capped(cap))
     }
 
     /// The items that people gave.
@@ -230,7 +252,8 @@ impl Job {
     /// The variant, from the cache if it is there.
     ///
     /// The job's own key leads to the key of its code, so that a hit needs no search for a schedule, and so that jobs
-    /// which differ only in a size that the code does not assume share that code.
+    /// which differ only in a size that the code does not assume share that code. Its key has the cap only if the
+    /// plan would not fit without it.
     pub(crate) fn compile(&self, cache: &Cache) -> Result<Compiled, Error> {
         let Destination { target, code, units, .. } = self.destination;
         // An old driver leaves a target fewer instructions.
@@ -238,25 +261,28 @@ impl Job {
         let common = (self.program.definition(), target, code == Code::Simulated, self.facts.guard());
         let written: Vec<_> = self.written.iter().map(|written| written.schedules.to_string()).collect();
         let tuned: Vec<_> = self.tuned.iter().map(|tuned| (tuned.schedules.to_string(), tuned.is_own)).collect();
-        let job_key = Key::of(&("job", &common, &self.problem, units, written, tuned));
-        if let Some((code_key, summary)) = cache.get(job_key)
-            && let Some(variant) = cache.get(code_key)
-        {
-            return Ok(Compiled { variant, summary, was_cached: true });
+        let job_key = |cap: Option<Cap>| Key::of(&("job", &common, &self.problem, units, &written, &tuned, cap));
+        let binding = |uncapped: u64| self.cap.filter(|cap| uncapped > cap.bytes()).map(Cap::settled);
+        for cap in [None, self.cap.map(Cap::settled)].into_iter().dedup() {
+            if let Some((code_key, summary)) = cache.get::<(Key, Summary)>(job_key(cap))
+                && binding(summary.uncapped_bytes) == cap
+                && let Some(variant) = cache.get(code_key)
+            {
+                return Ok(Compiled { variant, summary, was_cached: true });
+            }
         }
 
         let (plan, origin) = self.plan()?;
         let products =
             format!("{:?}", einsmith_compiler::contraction::split(&self.program, &self.problem).contractions);
-        let code_key = Key::of(&("code", &common, plan.schedules().to_string(), products));
+        let code_key = Key::of(&("code", &common, plan.schedules().to_string(), products, plan.slicing()));
         let variant = match cache.get(code_key) {
             Some(variant) => variant,
             None => self.generate(&plan).inspect(|variant| cache.put(code_key, variant))?,
         };
-        let (floor, estimate) = (plan.floor(), plan.estimate());
-        let summary =
-            Summary { bytes: floor.bytes, operations: floor.operations, floor: floor.seconds, estimate, origin };
-        cache.put(job_key, &(code_key, summary));
+        let (Floor { bytes, operations, seconds }, uncapped_bytes) = (plan.floor(), plan.uncapped_bytes());
+        let summary = Summary { bytes, operations, floor: seconds, estimate: plan.estimate(), origin, uncapped_bytes };
+        cache.put(job_key(binding(uncapped_bytes)), &(code_key, summary));
         Ok(Compiled { variant, summary, was_cached: false })
     }
 
@@ -333,6 +359,7 @@ impl Job {
             facts: self.facts.clone(),
             schedules,
             units,
+            cap: self.cap,
         }
     }
 }

@@ -5,12 +5,13 @@ use super::device::Destination;
 use super::job::Job;
 use super::tunings::{Tuning, Tunings};
 use super::{Error, source};
+use einsmith_compiler::Cap;
 use einsmith_compiler::facts::Facts;
 use einsmith_compiler::program::NamedProblem;
 use einsmith_compiler::program::check;
 use einsmith_compiler::program::{Program, Source};
 use einsmith_runtime::manifest::{Condition, Manifest, Variant};
-use einsmith_runtime::{ArgumentLayout, HostExpr, Library, Problem};
+use einsmith_runtime::{ArgumentLayout, HostExpr, HostOp, Library, Problem};
 use itertools::Itertools;
 use rayon::prelude::*;
 use std::path::Path;
@@ -34,6 +35,7 @@ pub struct LibraryBuilder {
     programs: Vec<Program>,
     destinations: Vec<Destination>,
     tunings: Tunings,
+    max_workspace: Option<u64>,
 }
 
 impl LibraryBuilder {
@@ -66,6 +68,11 @@ impl LibraryBuilder {
         Ok(self)
     }
 
+    /// Slices each variant so that its sizes need at most `bytes` of workspace. A call that needs more is refused.
+    pub fn max_workspace(self, bytes: u64) -> LibraryBuilder {
+        LibraryBuilder { max_workspace: Some(bytes), ..self }
+    }
+
     /// Compiles every variant, on all cores.
     pub fn build(&self) -> Result<Library, Error> {
         let problems = |program: &Program| {
@@ -73,7 +80,8 @@ impl LibraryBuilder {
             Ok::<_, Error>((program.clone(), blocks.try_collect()?))
         };
         let contents: Vec<_> = self.programs.iter().map(problems).try_collect()?;
-        let compile = || build(&contents, &self.destinations, &self.tunings, &Cache::default(), &|job| job);
+        let adjust = |job: Job| job.capped(self.max_workspace.map(Cap::Given));
+        let compile = || build(&contents, &self.destinations, &self.tunings, &Cache::default(), &adjust);
         // A forked process would inherit rayon's global pool without its threads.
         let built = rayon::ThreadPoolBuilder::new().build_scoped(|thread| thread.run(), |pool| pool.install(compile));
         built.map_err(|error| Error::Internal(format!("no thread could be started: {error}")))?
@@ -133,18 +141,35 @@ fn manifest(
     };
     // The items given were written for some sizes and layouts, and need not suit these.
     let compile_general = |(position, this): (usize, &Job)| match this.compile(cache) {
-        Err(error) if position == 0 && sized.is_empty() => Err(error),
+        Err(error) if position == 0 && sized.is_empty() && !error.is_of_the_cap() => Err(error),
         Ok(compiled) if compiled.variant.guard.iter().all(|clause| this.facts.guard().contains(clause)) => {
             Ok(compiled.variant)
         }
-        _ => Ok(this.clone().unscheduled().tuned(&[]).compile(cache)?.variant),
+        _ => match this.clone().unscheduled().tuned(&[]).compile(cache) {
+            // The guide's sizes are nobody's, and smaller ones may fit.
+            Err(error) if error.is_of_the_cap() => {
+                Ok(this.clone().unscheduled().tuned(&[]).capped(None).compile(cache)?.variant)
+            }
+            compiled => Ok(compiled?.variant),
+        },
     };
     let variants = sized.par_iter().map(compile_sized).chain(general.par_iter().enumerate().map(compile_general));
     let variants: Vec<Variant> = variants.collect::<Result<_, Error>>()?;
     // The last of those with one guard is kept, so that the general one always is.
     let mut variants = variants.into_iter().rev().unique_by(|variant| variant.guard.clone()).collect_vec();
     variants.reverse();
+    if let Some(cap) = general[0].cap {
+        variants.iter_mut().for_each(|variant| hold_to(variant, cap.bytes(), general[0].destination.units));
+    }
     Ok(general[0].manifest(variants))
+}
+
+/// Makes `variant` refuse the calls that need more than `bytes`, and use no more threads for slices than it counted on.
+fn hold_to(variant: &mut Variant, bytes: u64, units: u32) {
+    variant.max_workspace = Some(bytes);
+    for repeat in &mut variant.repeats {
+        repeat.workers = repeat.workers.clone().apply(HostOp::Min, i64::from(units));
+    }
 }
 
 /// A dense problem that stands for any size: `example` with its extents rounded up as far as vectors could use.

@@ -10,7 +10,7 @@ use crate::api::{Error, files};
 use crate::measure::bench::table::{self, Table};
 use crate::measure::bench::{Prepared, Record, json, plot};
 use crate::measure::workload::Workload;
-use einsmith_runtime::DeviceInfo;
+use einsmith_runtime::{Device, DeviceInfo};
 use itertools::Itertools;
 use std::io;
 
@@ -21,7 +21,7 @@ pub(super) fn bench(options: &Bench, invocation: &Invocation) -> miette::Result<
     claims.replace("`--plot`", &options.plot)?;
     let (device, cache) = (invocation.open_device(options.device.device.as_deref())?, Cache::of_user());
     let info = device.info();
-    let jobs = jobs(options, &workloads, info, &cache)?;
+    let jobs = jobs(options, &workloads, &*device, &cache)?;
     // Everything is compiled before anything is timed, so that no time suffers from a busy host.
     let mut prepared = Prepared::all(&device, &jobs, &cache, &invocation.workers_for(info));
     if let [only] = &mut prepared[..]
@@ -61,14 +61,14 @@ pub(super) fn bench(options: &Bench, invocation: &Invocation) -> miette::Result<
 }
 
 /// For each workload, a job for each `--schedule`.
-fn jobs(options: &Bench, workloads: &[Workload], device: &DeviceInfo, cache: &Cache) -> Result<Vec<Vec<Job>>, Error> {
+fn jobs(options: &Bench, workloads: &[Workload], device: &dyn Device, cache: &Cache) -> Result<Vec<Vec<Job>>, Error> {
     let schedules = options.schedule.iter().map(|items| job::parse_schedule("--schedule", items).map(Some));
     let schedules: Vec<_> = schedules.pad_using(1, |_| Ok(None)).try_collect()?;
     let tunings = options.problem.read_tunings(cache)?;
     let job = |workload: &Workload, schedule| {
-        let job = workload.job(device, options.device.target.as_deref(), schedule)?;
+        let job = workload.job(device.info(), options.device.target.as_deref(), schedule)?;
         let tunings = tunings.of(&job.program, &job.destination);
-        Ok(job.tuned(&tunings))
+        Ok(job.tuned(&tunings).capped_for(options.problem.max_workspace, device))
     };
     workloads
         .iter()

@@ -9,6 +9,7 @@ use crate::api::cache::Cache;
 use crate::api::device::Destination;
 use crate::api::job::Job;
 use crate::api::{Stages, files, library, source};
+use einsmith_compiler::Cap;
 use einsmith_compiler::program::Program;
 use einsmith_compiler::program::problem::describe;
 use itertools::Itertools;
@@ -47,13 +48,15 @@ pub(super) fn compile(options: &Compile) -> miette::Result<()> {
 
 pub(super) fn explain(options: &Explain, invocation: &Invocation) -> miette::Result<()> {
     let program = options.program.program(&[])?;
-    let destination = match (&options.device, &options.target) {
-        (None, Some(target)) => Destination::of_target(target)?,
+    let (destination, device) = match (&options.device, &options.target) {
+        (None, Some(target)) => (Destination::of_target(target)?, None),
         (device, target) => {
-            Destination::of_device(invocation.open_device(device.as_deref())?.info(), target.as_deref())?
+            let device = invocation.open_device(device.as_deref())?;
+            (Destination::of_device(device.info(), target.as_deref())?, Some(device))
         }
     };
     let job = job(&program, &destination, &options.problem, &options.schedule)?;
+    let job = device.into_iter().fold(job, |job, device| job.capped_for(options.problem.max_workspace, &*device));
     let stages = Stages::of(&job)?;
     if options.json {
         return Ok(say(stages.explanation_json())?);
@@ -75,7 +78,7 @@ fn job(
         None => library::aligned(Job::new(program, destination, given.guide(signature)?)),
     };
     let tunings = options.read_tunings(&Cache::of_user())?.of(program, destination);
-    Ok(job.scheduled(schedule.parse()?.as_ref()).tuned(&tunings))
+    Ok(job.scheduled(schedule.parse()?.as_ref()).tuned(&tunings).capped(options.max_workspace.map(Cap::Given)))
 }
 
 /// Each launch has an object of its own. The largest goes to `path`, and any others beside it.
@@ -116,7 +119,8 @@ fn write_library(options: &Compile, destinations: &[Destination]) -> miette::Res
     let contents: Vec<_> = programs.iter().map(with_problems).try_collect()?;
     let (cache, schedule) = (Cache::of_user(), options.schedule.parse()?);
     let tunings = options.problem.read_tunings(&cache)?;
-    let library = library::build(&contents, destinations, &tunings, &cache, &|job| job.scheduled(schedule.as_ref()))?;
+    let adjust = |job: Job| job.scheduled(schedule.as_ref()).capped(options.problem.max_workspace.map(Cap::Given));
+    let library = library::build(&contents, destinations, &tunings, &cache, &adjust)?;
     files::write(
         options.output.as_ref().ok_or(OptionError::NeedsOutput("a library is not text"))?,
         &library.to_bytes(),

@@ -88,6 +88,12 @@ pub(super) fn run(options: &Run, invocation: &Invocation) -> miette::Result<()> 
         None => compile(options, &device, &program, &problem)?,
     };
     let kernel = executable.bind(&problem)?;
+    let needed = kernel.workspace_bytes() as u64;
+    // A library's slices are already chosen.
+    if let Some(cap) = options.problem.max_workspace.filter(|&cap| needed > cap) {
+        let (contraction, sizes) = (program.signature().name.clone(), problem.sizes(program.signature()));
+        return Err(CallError::MaxWorkspace { contraction, sizes, needed, cap }.into());
+    }
     let info = device.info();
     say(format!("device:   {} ({}), target {}", info.id, info.model, executable.manifest().target))?;
     say(format!("problem:  {}", describe(program.signature(), &problem)))?;
@@ -217,6 +223,7 @@ fn compile(
     let tunings = options.problem.read_tunings(&cache)?.of(program, &destination);
     let job =
         Job::new(program, &destination, problem.clone()).scheduled(options.schedule.parse()?.as_ref()).tuned(&tunings);
+    let job = job.capped_for(options.problem.max_workspace, &**device);
     let compiled = job.compile(&cache)?;
     Ok((job.load(device, compiled.variant)?, compiled.summary.origin.to_string()))
 }

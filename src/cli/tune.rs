@@ -13,6 +13,7 @@ use crate::measure::bench::table::duration;
 use crate::measure::workload::Workload;
 use crate::tune::slurm::{self, JobArray};
 use crate::tune::{Budget, Observer, Search, Trial, Tuner};
+use einsmith_compiler::Cap;
 use einsmith_compiler::program::NamedProblem;
 use indicatif::{ProgressBar, ProgressStyle};
 use itertools::Itertools;
@@ -86,7 +87,9 @@ fn search(
     let mut searches = vec![];
     for workload in workloads {
         let job = workload.job(&device, options.device.target.as_deref(), schedule.as_ref())?;
-        if !job.given().to_string().is_empty() {
+        // Only the workers may open a GPU, so this process cannot ask what is free.
+        let job = job.capped(Some(options.problem.max_workspace.map_or(Cap::Free(device.memory), Cap::Given)));
+        if !job.given().to_string().is_empty() || options.problem.max_workspace.is_some() {
             job.plan()?;
         }
         let mut search = Search::new(workload.name, job, known, &cache);

@@ -63,6 +63,20 @@ pub(super) fn extents(text: &str) -> Result<Assignments<i64>, String> {
     Ok(named.into_iter().map(|(name, extent)| (problem::extent_name(name), extent)).collect())
 }
 
+/// A number of bytes, as in `1500000`, `1.5MB` or `2 GiB`.
+pub(super) fn bytes(text: &str) -> Result<u64, String> {
+    let unit = text.trim_end().trim_start_matches(|letter: char| !letter.is_ascii_alphabetic() || letter == 'e');
+    let (number, unit) = (text.trim_end().strip_suffix(unit).unwrap_or(text).trim(), unit.to_ascii_lowercase());
+    let (prefix, base) = unit.strip_suffix("ib").map_or((unit.trim_end_matches('b'), 1000u64), |prefix| (prefix, 1024));
+    let scale = ["", "k", "m", "g", "t"].iter().position(|known| *known == prefix).map(|power| base.pow(power as u32));
+    let scale =
+        scale.ok_or_else(|| format!("`{unit}` is no unit: use B, kB, MB, GB or TB, or KiB, MiB, GiB or TiB"))?;
+    match number.replace('_', "").parse::<f64>() {
+        Ok(number) if number >= 0.0 => Ok((number * scale as f64).round() as u64),
+        _ => Err("expected a number of bytes that is not negative, such as 2GB or 512MiB".to_owned()),
+    }
+}
+
 pub(super) fn scalars(text: &str) -> Result<Assignments<Scalar>, String> {
     assignments(text, "alpha=2,beta=0", str::parse)
 }

@@ -8,3 +8,4 @@ mod results;
 mod run;
 mod tensor_files;
 mod usage;
+mod workspace;

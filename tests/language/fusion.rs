@@ -44,7 +44,7 @@ fn explain(source: &str, target: &'static Target, sizes: [i64; 3]) -> Explanatio
     }
     let (problem, schedules) = (&problem.build().unwrap(), &Schedules::default());
     let facts = Facts::of(program.signature(), problem, &[]);
-    plan(&CompileRequest { program, target, problem, facts, schedules, units: target.speeds.units })
+    plan(&CompileRequest { program, target, problem, facts, schedules, units: target.speeds.units, cap: None })
         .unwrap()
         .explanation()
 }

@@ -19,6 +19,7 @@ mod reference;
 mod results;
 mod running_maximum;
 mod schedules;
+mod slices;
 mod statements;
 
 use crate::support::{Case, TestDevice};

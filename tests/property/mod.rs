@@ -8,6 +8,7 @@ mod fusion;
 mod program;
 mod schedule;
 mod shape;
+mod slices;
 mod statements;
 mod view;
 

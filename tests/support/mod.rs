@@ -12,7 +12,7 @@ mod trial;
 pub use case::Case;
 pub use devices::{TestDevice, all_devices, devices, devices_at_each_level, devices_or};
 pub use skip::{Lack, outside, skip};
-pub use trial::{Outcome, Trial};
+pub use trial::{Outcome, Trial, least_workspace};
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};

@@ -10,7 +10,7 @@ use einsmith_compiler::program::problem::Scalar;
 use einsmith_compiler::program::{Program, Source, check};
 use einsmith_compiler::reference::Coverage;
 use einsmith_compiler::schedule::Schedules;
-use einsmith_compiler::{CompileRequest, ProgramPlan};
+use einsmith_compiler::{Cap, CompileRequest, ProgramPlan};
 use einsmith_runtime::manifest::{Manifest, Variant};
 use einsmith_runtime::{Argument, Device, Element, Executable, HostExpr, Kind, Number, Problem};
 use fastrand::Rng;
@@ -41,6 +41,7 @@ pub struct Trial<'a> {
     device: Arc<dyn Device>,
     pub program: Program,
     pub problem: Problem,
+    pub cap: Option<Cap>,
     /// The call that guides the schedule, where that is another than `problem`.
     typical: Option<Problem>,
     harness: Harness,
@@ -77,7 +78,7 @@ impl<'a> Trial<'a> {
         let harness = Harness::with_memory(&device, &Arc::new(data), 1, |len| memory::allocate(&device, len));
         let harness = harness.map_err(describe)?;
         let problem = signature.problem_of(&harness.arguments()).map_err(describe)?;
-        Ok(Trial { case, on, device, program, problem, typical: None, harness })
+        Ok(Trial { case, on, device, program, problem, cap: None, typical: None, harness })
     }
 
     /// One for each parameter, the results last.
@@ -105,6 +106,7 @@ impl<'a> Trial<'a> {
             facts,
             schedules,
             units,
+            cap: self.cap,
         }
     }
 
@@ -214,4 +216,10 @@ fn small_integers(element: Element) -> Filler {
         _ if element.is_unsigned() => Number::Integer(rng.i128(0..=5)),
         _ => Number::Integer(rng.i128(-3..=3)),
     })
+}
+
+/// The least that would do, as the refusal of a cap on the workspace gives it.
+pub fn least_workspace(refusal: &PlanError) -> u64 {
+    let least = refusal.reason().rsplit(' ').nth(1).and_then(|bytes| bytes.parse().ok());
+    least.unwrap_or_else(|| panic!("{refusal}"))
 }

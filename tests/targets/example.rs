@@ -42,7 +42,7 @@ impl Example {
         sizes.strides.iter().for_each(|(name, strides)| _ = builder.strides(name, strides).unwrap());
         let problem = &builder.build().unwrap();
         let (facts, units) = (Facts::of(program.signature(), problem, &[]), target.speeds.units);
-        einsmith_compiler::plan(&CompileRequest { program, target, problem, facts, schedules, units })
+        einsmith_compiler::plan(&CompileRequest { program, target, problem, facts, schedules, units, cap: None })
             .unwrap_or_else(|error| panic!("{} on {}: {error}", self.name, target.name))
     }
 }

@@ -132,7 +132,7 @@ fn two_products_with_a_map_and_a_reduction_between_them_run_on_every_gpu() {
         let run = |trial: &mut Trial| {
             let kernel = lower::gpu::lower(&form).map_err(|error| error.to_string())?;
             let launches = vec![launch(kernel, device.target, device.code()).unwrap()];
-            trial.check(Variant { guard: form.facts.guard(), schedule: String::new(), workspace: Vec::new(), launches })
+            trial.check(Variant { guard: form.facts.guard(), launches, ..Variant::default() })
         };
         run(&mut trial).err().map(|problem| format!("on {}: {problem}\n{form}", device.name))
     });

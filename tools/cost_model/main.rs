@@ -100,7 +100,9 @@ fn samples(Series { workload, microseconds }: &Series) -> Outcome<Vec<Sample>> {
     let target = Target::named(&workload.target).ok_or_else(|| format!("there is no target {}", workload.target))?;
     let sample = |(schedule, microseconds): (&String, &f64)| {
         let (schedules, facts) = (&schedule.parse().ok()?, Facts::of(program.signature(), problem, &[]));
-        let plan = plan(&CompileRequest { program, target, problem, facts, schedules, units: workload.units }).ok()?;
+        let plan =
+            plan(&CompileRequest { program, target, problem, facts, schedules, units: workload.units, cap: None })
+                .ok()?;
         Some(Sample { profile: plan.profile()?, seconds: microseconds / 1e6, schedule: schedule.clone() })
     };
     Ok(microseconds.iter().filter_map(sample).collect())

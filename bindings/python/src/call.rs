@@ -63,12 +63,13 @@ pub fn run<'py>(
     origin: Origin,
     inputs: &[Operand<'py>],
     out: &[Option<Bound<'py, PyAny>>],
+    max_workspace: Option<u64>,
 ) -> Result<Vec<Bound<'py, PyAny>>, Failure> {
     let py = framework.py();
     let given = out.iter().map(|out| out.as_ref().map(|out| result_array(framework, out)).transpose());
     let given = given.collect::<PyResult<Vec<_>>>()?;
     let place = common_place(inputs.iter().filter_map(Operand::as_array).chain(given.iter().flatten()))?;
-    let request = Request { framework, origin, place, inputs, out: &given };
+    let request = Request { framework, origin, place, inputs, out: &given, max_workspace };
     let plan = request.plan()?;
     let mut addresses = Vec::with_capacity(inputs.len() + out.len());
     addresses.extend(inputs.iter().map(|input| input.as_array().map_or(0, |array| array.address)));
@@ -111,7 +112,7 @@ pub fn run<'py>(
                 Some(out) => Ok(out.set_item(py.Ellipsis(), computed).map(|()| out.clone())?),
                 None => Ok(computed),
             };
-            out.iter().zip(run(framework, origin, inputs, &apart)?).map(deliver).collect()
+            out.iter().zip(run(framework, origin, inputs, &apart, max_workspace)?).map(deliver).collect()
         }
         Err(error) => Err(error.into()),
     }
@@ -177,6 +178,7 @@ struct Request<'a, 'py> {
     inputs: &'a [Operand<'py>],
     /// One entry for each result.
     out: &'a [Option<Array<'py>>],
+    max_workspace: Option<u64>,
 }
 
 impl<'py> Request<'_, 'py> {
@@ -203,6 +205,7 @@ impl<'py> Request<'_, 'py> {
         let mut numbers = Vec::with_capacity(64);
         let device = self.place.ordinal().map_or(-1, i64::from);
         numbers.extend([self.framework.as_ptr() as i64, kind, device, self.inputs.len() as i64]);
+        numbers.push(self.max_workspace.map_or(-1, |bytes| bytes.min(i64::MAX as u64) as i64));
         for input in self.inputs {
             match *input {
                 Operand::Array(ref array) => array.describe(&mut numbers),
@@ -230,6 +233,7 @@ impl<'py> Request<'_, 'py> {
             Origin::Source { source, name, sizes } => (Arc::clone(source), name, sizes),
         };
         let kernel = signals::detach(py, || kernels::kernel(place, &source, name))??;
+        let kernel = self.max_workspace.map(|bytes| kernel.with_max_workspace(bytes)).unwrap_or(kernel);
         let signature = kernel.signature();
         let mut builder = signature.problem();
         for (extent, value) in sizes {

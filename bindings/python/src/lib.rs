@@ -53,12 +53,14 @@ impl Contraction {
     /// Runs it on one argument for each input, a scalar being an `int` or a `complex`.
     ///
     /// `out` has an array or `None` for each result, and the array of each is returned.
+    #[pyo3(signature = (framework, arguments, sizes, out, max_workspace=None))]
     fn call<'py>(
         &self,
         framework: &Bound<'py, PyAny>,
         arguments: Vec<Bound<'py, PyAny>>,
         sizes: Vec<(String, i64)>,
         out: Vec<Option<Bound<'py, PyAny>>>,
+        max_workspace: Option<u64>,
     ) -> Result<Vec<Bound<'py, PyAny>>, Failure> {
         if out.len() != self.signature.results().len() {
             let (needed, given) = (self.signature.results().len(), out.len());
@@ -71,7 +73,7 @@ impl Contraction {
             None => number(argument).map(Operand::Scalar),
         });
         let origin = Origin::Source { source: &self.source, name: &self.signature.name, sizes: &sizes };
-        call::run(framework, origin, &inputs.collect::<PyResult<Vec<_>>>()?, &out)
+        call::run(framework, origin, &inputs.collect::<PyResult<Vec<_>>>()?, &out, max_workspace)
     }
 }
 
@@ -96,17 +98,18 @@ fn check(py: Python, name: &str, text: &str) -> Result<Vec<Contraction>, Failure
 
 /// Computes what `numpy.einsum` does, but with a result of type `element` if one is given.
 #[pyfunction]
-#[pyo3(signature = (framework, subscripts, operands, out, element=None))]
+#[pyo3(signature = (framework, subscripts, operands, out, max_workspace=None, element=None))]
 fn einsum<'py>(
     framework: &Bound<'py, PyAny>,
     subscripts: &str,
     operands: &Bound<'py, PyTuple>,
     out: Option<Bound<'py, PyAny>>,
+    max_workspace: Option<u64>,
     element: Option<&str>,
 ) -> Result<Bound<'py, PyAny>, Failure> {
     let element = element.map(element_named).transpose()?;
     let inputs = operands.iter().map(|operand| Operand::array(framework, &operand)).collect::<PyResult<Vec<_>>>()?;
-    Ok(call::run(framework, Origin::Einsum { subscripts, element }, &inputs, &[out])?.remove(0))
+    Ok(call::run(framework, Origin::Einsum { subscripts, element }, &inputs, &[out], max_workspace)?.remove(0))
 }
 
 /// The element type that `einsum` gives for operands of these element types and ranks.

@@ -1,6 +1,7 @@
 //! What `explain` says of a plan: as data for programs, and as text for people.
 
 use super::ProgramPlan;
+use crate::slices::{CutExplanation, RunExplanation};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::Serialize;
@@ -9,7 +10,7 @@ use std::fmt;
 /// What was chosen for a program, and what it comes to in the typical call.
 #[derive(Clone, Debug, Serialize)]
 pub struct Explanation {
-    /// The launches of one call, with those that repack an operand or join a split reduction.
+    /// The launches of one call, with those that repack an operand or join a split reduction, over all slices.
     pub launches: usize,
     /// The temporary memory of one call.
     pub workspace_bytes: u64,
@@ -25,6 +26,8 @@ pub struct Explanation {
     pub schedule: String,
     /// Each kernel that has a schedule.
     pub kernels: Vec<KernelExplanation>,
+    /// Each run of kernels that repeats over slices.
+    pub sliced: Vec<RunExplanation>,
 }
 
 /// What was chosen for one kernel.
@@ -34,7 +37,7 @@ pub struct KernelExplanation {
     pub statements: Vec<String>,
     /// What it computes, as source.
     pub formula: String,
-    /// Its launch, and those that serve it.
+    /// Its launch and those that serve it, over all slices.
     pub launches: usize,
     /// Its complete schedule.
     pub schedule: String,
@@ -51,8 +54,11 @@ impl ProgramPlan {
     pub fn explanation(&self) -> Explanation {
         let name = |statement: usize| self.unfused[statement].name.clone();
         let kernel = |(number, unit): (usize, &super::Unit)| {
-            let (plan, contraction, signature) =
-                (&self.statements[number], &unit.fused.contraction, &self.setting.signature);
+            let (launches, position) = (&self.launches, self.launches.position(number));
+            let (plan, contraction) = (&launches.plans[position], &unit.fused.contraction);
+            let signature = &launches.sliced.kernels[position].setting.signature;
+            let own = || launches.sliced.kernels.iter().positions(|kernel| kernel.origin == number);
+            let count = |at: usize| launches.plans[at].launches().saturating_mul(launches.repetitions(at).0 as usize);
             let is_read = |statement: usize| contraction.reads().any(|read| read.tensor.name == name(statement));
             let refusals = self
                 .division
@@ -62,25 +68,24 @@ impl ProgramPlan {
             KernelExplanation {
                 statements: unit.fused.statements.iter().sorted().map(|&statement| name(statement)).collect(),
                 formula: contraction.describe(signature),
-                launches: plan.launches(),
+                launches: own().map(count).fold(0, usize::saturating_add),
                 schedule: self.schedule(number).1.to_string(),
-                estimate_seconds: plan.estimate(),
+                estimate_seconds: own().map(|at| launches.seconds(at, launches.plans[at].estimate())).sum(),
                 not_fused: refusals.map(|((statement, _), why)| (name(*statement), why.clone())).collect(),
                 notes: plan.explain(signature),
             }
         };
         let (kernels, floor) = (self.division.units.iter().enumerate().map(kernel).collect_vec(), self.floor());
-        let workspace =
-            self.workspace().into_iter().map(|bytes| self.setting.typical(&bytes)).fold(0, i64::saturating_add);
         Explanation {
-            launches: kernels.iter().map(|kernel| kernel.launches).sum(),
-            workspace_bytes: workspace as u64,
+            launches: kernels.iter().map(|kernel| kernel.launches).fold(0, usize::saturating_add),
+            workspace_bytes: self.workspace_bytes(),
             operations: floor.operations as u128,
             bytes: floor.bytes as u128,
             floor_seconds: floor.seconds,
             estimate_seconds: self.estimate(),
             schedule: self.schedules().to_string(),
             kernels,
+            sliced: self.launches.sliced.runs.clone(),
         }
     }
 
@@ -109,7 +114,22 @@ impl fmt::Display for Explanation {
             ("floor", format!("{:.1} us, for {megabytes:.3} MB and {gigaflop:.3} GFLOP", self.floor_seconds * 1e6)),
             ("estimate", format!("{:.1} us", self.estimate_seconds * 1e6)),
         ];
-        writeln!(f, "{}", table(totals.map(|(topic, text)| (topic.to_owned(), text))))
+        let rows = self.sliced.iter().map(|run| ("sliced", run.to_string())).chain(totals);
+        writeln!(f, "{}", table(rows.map(|(topic, text)| (topic.to_owned(), text))))
+    }
+}
+
+impl fmt::Display for RunExplanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cut = |CutExplanation { index, extent, step, is_reduced }: &CutExplanation| {
+            format!("{index} by {step} of {extent}{}", if *is_reduced { " (reduced)" } else { "" })
+        };
+        let (kernels, cuts) = (self.kernels.join(", "), self.cuts.iter().map(cut).join(", "));
+        write!(f, "{kernels}: {} slices, along {cuts}", self.slices)?;
+        if self.workers > 1 {
+            write!(f, "\n{} threads each take whole slices", self.workers)?;
+        }
+        self.trimmed.iter().try_for_each(|index| write!(f, "\neach takes only the part of {index} that is not masked"))
     }
 }
 

@@ -5,6 +5,7 @@ mod floor;
 mod kernels;
 mod launch;
 mod statement;
+mod workspace;
 
 use crate::contraction::{Contraction, split};
 use crate::facts::Facts;
@@ -16,10 +17,11 @@ use crate::schedule::{Schedule, Schedules};
 use crate::search::Search;
 use crate::search::cost::Profile;
 use crate::setting::Setting;
+use crate::slices::Role;
 use crate::target::Target;
 use crate::tile::TileKernel;
+use einsmith_runtime::Problem;
 use einsmith_runtime::manifest::Variant;
-use einsmith_runtime::{HostExpr, Problem};
 pub use explain::{Explanation, KernelExplanation};
 pub use floor::Floor;
 use itertools::Itertools;
@@ -29,6 +31,8 @@ use miette::Diagnostic;
 use statement::{Estimate, StatementPlan, TileForm};
 use std::sync::Arc;
 use thiserror::Error;
+pub use workspace::Cap;
+use workspace::{Launches, Planner};
 
 /// A lesser kernel has launches that serve it only if they save this share of the whole program's floor. The estimate
 /// leaves out what a launch costs the host.
@@ -49,6 +53,8 @@ pub struct CompileRequest<'a> {
     pub schedules: &'a Schedules,
     /// The device's multiprocessors, compute units or cores.
     pub units: u32,
+    /// The limit on the typical call's workspace.
+    pub cap: Option<Cap>,
 }
 
 /// A schedule for the tuner to try.
@@ -87,8 +93,9 @@ pub struct ProgramPlan {
     /// Its statements, each with one reduction at most.
     unfused: Vec<Contraction>,
     division: Division,
-    /// The plan of each kernel of the division.
-    statements: Vec<StatementPlan>,
+    launches: Launches,
+    /// The workspace that the typical call would need with no cap.
+    uncapped_bytes: u64,
 }
 
 impl CompileRequest<'_> {
@@ -107,23 +114,13 @@ impl CompileRequest<'_> {
 pub fn plan(request: &CompileRequest) -> Result<ProgramPlan, PlanError> {
     let (setting, sequence) = (request.setting(), split(request.program, request.problem));
     let division = kernels::divide(&setting, &sequence, request.schedules)?;
-    let mut plan = ProgramPlan { setting, unfused: sequence.contractions, division, statements: Vec::new() };
-    for (number, unit) in plan.division.units.iter().enumerate() {
-        let (contraction, given) = (&unit.fused.contraction.closed(), unit.chosen.as_ref().unwrap_or(&unit.given));
-        let locate = |error: PlanError| match plan.unfused.len() {
-            1 => error.in_statement(&contraction.name),
-            _ => error.in_statement(&contraction.name).among_others(),
-        };
-        let search = Search::new(&plan.setting, contraction, given, plan.workspace().len());
-        let mut chosen = StatementPlan::choose(search).map_err(locate)?;
-        if number != plan.division.main && chosen.on_gpu().is_some() && chosen.launches() > 1 {
-            let allowance = LEAST_GAIN_OF_A_LAUNCH * plan.floor().seconds;
-            let alone = StatementPlan::choose(Search { given: &unit.given, may_add_launches: false, ..search });
-            chosen = alone.ok().filter(|alone| alone.estimate() <= chosen.estimate() + allowance).unwrap_or(chosen);
-        }
-        plan.statements.push(chosen);
-    }
-    Ok(plan)
+    let unfused = sequence.contractions;
+    let least_gain = &|| LEAST_GAIN_OF_A_LAUNCH * Floor::of(&setting, &unfused).seconds;
+    let locate =
+        |error: PlanError| if unfused.len() > 1 && error.statement().is_some() { error.among_others() } else { error };
+    let planned = Planner { setting: &setting, division: &division, least_gain }.plan(request.cap);
+    let (launches, uncapped_bytes) = planned.map_err(locate)?;
+    Ok(ProgramPlan { setting, unfused, division, launches, uncapped_bytes })
 }
 
 /// The result of the statement that items without `for` address.
@@ -172,24 +169,22 @@ impl ProgramPlan {
         &self.division.units[self.division.main]
     }
 
+    fn plan_of(&self, unit: usize) -> &StatementPlan {
+        &self.launches.plans[self.launches.position(unit)]
+    }
+
     /// This plan with each schedule that `list` gives for its main kernel under `given`.
     fn vary(&self, given: &Schedule, list: impl Fn(Search, &StatementPlan) -> Vec<Estimate>) -> Vec<Candidate> {
-        let (main, contraction) = (&self.statements[self.division.main], &self.main().fused.contraction.closed());
-        let others = self.estimate() - main.estimate();
+        let (launches, position) = (&self.launches, self.launches.position(self.division.main));
+        let (kernel, main) = (&launches.sliced.kernels[position], &launches.plans[position]);
+        let others = self.estimate() - launches.seconds(position, main.estimate());
         let candidate = |(schedule, estimate): Estimate| {
             let mut schedules = self.schedules();
             schedules.0[0].1 = Schedule { include: schedules.0[0].1.include.clone(), ..schedule };
-            Candidate { schedules, estimate: estimate.map(|seconds| seconds + others) }
+            Candidate { schedules, estimate: estimate.map(|seconds| launches.seconds(position, seconds) + others) }
         };
-        list(Search::new(&self.setting, contraction, given, self.workspace().len()), main)
-            .into_iter()
-            .map(candidate)
-            .collect()
-    }
-
-    fn workspace(&self) -> Vec<HostExpr> {
-        let temporaries = self.division.temporaries.iter().map(|tensor| tensor.dense_bytes());
-        temporaries.chain(self.statements.iter().flat_map(StatementPlan::workspace)).collect()
+        let search = Search::new(&kernel.setting, &kernel.contraction, given, launches.memory(&self.setting).0.len());
+        list(search, main).into_iter().map(candidate).collect()
     }
 
     /// The complete schedule of the kernel numbered `unit`, and the statement that it is to address if not the costliest.
@@ -202,13 +197,13 @@ impl ProgramPlan {
         let include = others.map(|&statement| self.unfused[statement].name.clone()).collect();
         (
             (!is_unnamed).then(|| self.unfused[addressed].name.clone()),
-            Schedule { include, ..self.statements[unit].schedule() },
+            Schedule { include, ..self.plan_of(unit).schedule() },
         )
     }
 
     /// The schedules with nothing left out, the costliest statement's first. Planning with them gives the same code.
     pub fn schedules(&self) -> Schedules {
-        let others = (0..self.statements.len()).filter(|&unit| unit != self.division.main);
+        let others = (0..self.division.units.len()).filter(|&unit| unit != self.division.main);
         Schedules(std::iter::once(self.division.main).chain(others).map(|unit| self.schedule(unit)).collect())
     }
 
@@ -219,12 +214,34 @@ impl ProgramPlan {
 
     /// The estimated time of the typical call, in seconds.
     pub fn estimate(&self) -> f64 {
-        self.statements.iter().map(StatementPlan::estimate).sum()
+        self.launches
+            .plans
+            .iter()
+            .enumerate()
+            .map(|(position, plan)| self.launches.seconds(position, plan.estimate()))
+            .sum()
+    }
+
+    /// The temporary memory of the typical call.
+    pub fn workspace_bytes(&self) -> u64 {
+        self.launches.workspace_bytes(&self.setting)
+    }
+
+    /// What that would be with no cap.
+    pub fn uncapped_bytes(&self) -> u64 {
+        self.uncapped_bytes
+    }
+
+    /// A text that differs between two plans of one program and one schedule if they are sliced differently.
+    pub fn slicing(&self) -> String {
+        let sliced = &self.launches.sliced;
+        let order = sliced.kernels.iter().map(|kernel| (kernel.origin, kernel.role)).collect_vec();
+        format!("{order:?} {:?} {:?} {:?}", sliced.repeats, sliced.windows, sliced.temporaries)
     }
 
     /// What the costliest statement's kernel asks of a GPU.
     pub fn profile(&self) -> Option<Profile> {
-        self.statements[self.division.main].on_gpu().map(Profile::of)
+        self.plan_of(self.division.main).on_gpu().map(Profile::of)
     }
 
     /// The least work that the typical call needs.
@@ -234,17 +251,19 @@ impl ProgramPlan {
 
     /// Whether some statement runs on a matrix instruction.
     pub fn uses_matrix_instruction(&self) -> bool {
-        self.statements.iter().filter_map(StatementPlan::on_gpu).any(|plan| plan.tiling().atom.is_some())
+        self.launches.plans.iter().filter_map(StatementPlan::on_gpu).any(|plan| plan.tiling().atom.is_some())
     }
 
     fn tile_forms(&self) -> Vec<TileForm> {
         let symbol = |name: &str| name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
-        let forms = self.division.units.iter().zip(&self.statements).flat_map(|(unit, statement)| {
-            statement.tile_forms(&format!(
-                "{}_{}",
-                symbol(&self.setting.signature.name),
-                symbol(&unit.fused.contraction.name)
-            ))
+        let forms = self.launches.sliced.kernels.iter().zip(&self.launches.plans).flat_map(|(kernel, plan)| {
+            let part = match kernel.role {
+                Role::Start => "_start",
+                Role::Finish => "_finish",
+                Role::Whole | Role::Slice(_) => "",
+            };
+            let own = &self.division.units[kernel.origin].fused.contraction.name;
+            plan.tile_forms(&format!("{}_{}{part}", symbol(&self.setting.signature.name), symbol(own)))
         });
         forms.collect()
     }
@@ -290,10 +309,14 @@ impl ProgramPlan {
     /// The code and the launches, with the guard that admits the calls for which they are right.
     pub fn variant(&self, code: Code) -> Result<Variant, CompileError> {
         let launch = |kernel| launch(kernel, self.setting.target, code).map_err(|error| self.failed(error));
+        let (workspace, repeats) = self.launches.memory(&self.setting);
         Ok(Variant {
-            guard: self.statements.iter().flat_map(|statement| statement.facts().guard()).unique().collect(),
+            guard: self.launches.guard(&self.setting),
             schedule: self.schedules().to_string(),
-            workspace: self.workspace(),
+            workspace,
+            repeats,
+            windows: self.launches.sliced.windows.clone(),
+            max_workspace: None,
             launches: self.kernels()?.into_iter().map(launch).try_collect()?,
         })
     }

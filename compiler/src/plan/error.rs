@@ -21,6 +21,14 @@ impl PlanError {
         PlanError { item, reason: reason.into(), statement: None, help: None }
     }
 
+    /// The refusal of a `cap` on the workspace, where the `least` that would do is more.
+    pub(crate) fn too_little_memory(cap: u64, least: u64) -> PlanError {
+        let reason = format!("the cap is {cap} bytes, and the least that would do is {least} bytes");
+        PlanError::refused("max_workspace", reason).help(
+            "raise the cap; what no index can cut into slices, or a schedule's `repack` or `split_k`, stays whole",
+        )
+    }
+
     pub(crate) fn help(self, help: impl Into<String>) -> PlanError {
         PlanError { help: Some(help.into()), ..self }
     }

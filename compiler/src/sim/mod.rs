@@ -74,6 +74,10 @@ impl Simulator {
     }
 }
 
+fn room(heap: &Heap) -> u64 {
+    MEMORY - heap.values().map(|bytes| bytes.data.len() as u64).sum::<u64>()
+}
+
 // SAFETY: its name is its own, and it gives out only memory that it has allocated.
 unsafe impl Device for Simulator {
     fn info(&self) -> &DeviceInfo {
@@ -82,7 +86,7 @@ unsafe impl Device for Simulator {
 
     fn allocate(&self, bytes: usize) -> Result<u64, DeviceError> {
         let mut heap = self.heap.lock();
-        let free = MEMORY - heap.values().map(|bytes| bytes.data.len() as u64).sum::<u64>();
+        let free = room(&heap);
         if bytes as u64 > free {
             return Err(DeviceError::OutOfMemory {
                 device: self.info.id.clone(),
@@ -93,6 +97,10 @@ unsafe impl Device for Simulator {
         let address = (1..).map(|slot| slot * SPACING).find(|address| !heap.contains_key(address)).unwrap_or_default();
         heap.insert(address, Bytes::new(bytes));
         Ok(address)
+    }
+
+    fn free_bytes(&self) -> u64 {
+        room(&self.heap.lock())
     }
 
     unsafe fn free(&self, address: u64) {

@@ -106,6 +106,14 @@ fn system_bytes(key: &str) -> u64 {
     kib.map_or(u64::MAX, |kib| kib << 10)
 }
 
+/// What a container's limit leaves. The cache of files counts as free, since it is given up on demand.
+fn group_room() -> Option<u64> {
+    let read = |name: &str| std::fs::read_to_string(format!("/sys/fs/cgroup/memory.{name}")).ok();
+    let limit: u64 = read("max")?.trim().parse().ok()?;
+    let used: u64 = read("stat")?.lines().find_map(|line| line.strip_prefix("anon ")?.parse().ok())?;
+    Some(limit.saturating_sub(used))
+}
+
 // SAFETY: its name is its own, and it gives out only memory that it has allocated.
 unsafe impl Device for Cpu {
     fn info(&self) -> &DeviceInfo {
@@ -117,6 +125,10 @@ unsafe impl Device for Cpu {
         let address = allocation.start() as u64;
         self.allocations.lock().insert(address, allocation);
         Ok(address)
+    }
+
+    fn free_bytes(&self) -> u64 {
+        system_bytes("MemAvailable").min(group_room().unwrap_or(u64::MAX))
     }
 
     unsafe fn free(&self, address: u64) {
@@ -167,6 +179,20 @@ unsafe impl Device for Cpu {
             scratch_bytes: launch.shared_bytes as usize,
             is_small: bytes < SMALL_LAUNCH,
         }))
+    }
+
+    fn share(&self, workers: u64, work: &(dyn Fn(u64) -> Result<(), DeviceError> + Sync)) -> Result<(), DeviceError> {
+        if workers == 1 {
+            return work(0);
+        }
+        let failure = std::sync::OnceLock::new();
+        let run = |mut own: std::ops::Range<u64>| {
+            pool::alone(|| own.try_for_each(work)).map_err(|error| _ = failure.set(error)).is_ok()
+        };
+        match self.pool.run(workers, false, &run) {
+            true => Ok(()),
+            false => Err(failure.into_inner().unwrap_or(DeviceError::Interrupted)),
+        }
     }
 
     fn synchronize(&self, _: Stream) -> Result<(), DeviceError> {

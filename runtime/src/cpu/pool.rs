@@ -5,6 +5,7 @@
 
 use crate::{fork, interrupt};
 use rayon::{ThreadPool, ThreadPoolBuilder};
+use std::cell::Cell;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
@@ -21,6 +22,16 @@ const PIECES_PER_THREAD: u64 = 64;
 
 type Work<'a> = dyn Fn(Range<u64>) -> bool + Sync + 'a;
 
+thread_local!(static IS_ALONE: Cell<bool> = const { Cell::new(false) });
+
+/// Does `work`, whose launches stay on this thread since the others have work of their own.
+pub fn alone<T>(work: impl FnOnce() -> T) -> T {
+    let before = IS_ALONE.replace(true);
+    let outcome = work();
+    IS_ALONE.set(before);
+    outcome
+}
+
 pub struct Pool {
     threads: usize,
     /// The other threads, and the [`fork::generation`] that started them.
@@ -36,7 +47,7 @@ impl Pool {
     ///
     /// After a failure, or when the caller is interrupted, the other threads are interrupted too.
     pub fn run(&self, count: u64, is_small: bool, work: &Work) -> bool {
-        if self.threads == 1 || count <= 1 {
+        if self.threads == 1 || count <= 1 || IS_ALONE.get() {
             return work(0..count);
         }
         let piece = count.div_ceil(self.threads as u64 * PIECES_PER_THREAD);

@@ -151,6 +151,13 @@ unsafe impl Device for Cuda {
         })
     }
 
+    fn free_bytes(&self) -> u64 {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the driver writes only the values that it is pointed to.
+        let asked = self.context().and_then(|it| it.with(|| unsafe { cuda!(cuMemGetInfo_v2(&mut free, &mut total)) }));
+        asked.map_or(self.info.memory, |()| free as u64)
+    }
+
     unsafe fn free(&self, address: u64) {
         let Some(context) = self.context.get() else { return };
         // SAFETY: the caller gives up the allocation, and the work that uses it ends first.

@@ -1,18 +1,13 @@
 //! A variant's launches, evaluated for one problem and waiting for addresses.
 
-use crate::manifest::{Arg, Launch, Storage, TensorMapSpec, Variant};
+use super::resolve::{Addresses, Resolver, Step};
+use super::slices::{PreparedSlices, Slices};
+use crate::manifest::Variant;
 use crate::problem_builder::check_address;
 use crate::strided::Footprint;
-use crate::{
-    ArgumentLayout, CallError, DeviceError, Executable, HostExpr, LaunchArg, Module, Prepared, Problem, ResolvedLaunch,
-    ResolvedTensorMap, Signature, Stream,
-};
+use crate::workspace::{self, Layout};
+use crate::{ArgumentLayout, CallError, DeviceError, Executable, Prepared, Problem, Signature, Stream};
 use std::{ops::Range, sync::Arc};
-
-/// Each temporary starts at a multiple of this, and so must the workspace.
-const WORKSPACE_ALIGNMENT: u32 = 256;
-/// The most work-groups of one launch, on any device.
-const LARGEST_GRID: u32 = i32::MAX as u32;
 
 /// One problem, with its variant chosen and loaded, that can be called at any addresses. Clones are cheap.
 ///
@@ -36,35 +31,36 @@ struct Bound {
     variant: Option<usize>,
     /// For each parameter that is a tensor with elements, its bytes and the alignment that it needs.
     tensors: Vec<Option<(Footprint, u32)>>,
-    /// Where each temporary lies in the workspace.
-    temporaries: Vec<Range<u64>>,
-    steps: Vec<Step>,
+    layout: Arc<Layout>,
+    stages: Vec<Stage>,
 }
 
-/// A launch whose addresses are all 0, and the memory that each of its arguments stands for.
-struct Step {
-    module: Module,
-    launch: ResolvedLaunch,
-    storages: Vec<Option<Storage>>,
+enum Stage {
+    Once(Step),
+    Sliced(Arc<Slices>),
 }
 
 impl Binding {
     pub(crate) fn new(executable: Executable, variant: Option<usize>, problem: &Problem) -> Result<Binding, CallError> {
-        let mut bound = Bound { executable, variant, tensors: vec![], temporaries: vec![], steps: vec![] };
+        let mut bound = Bound { executable, variant, tensors: vec![], layout: Arc::default(), stages: vec![] };
         let Some(position) = variant else { return Ok(Binding(Arc::new(bound))) };
         let (executable, signature) = (&bound.executable, bound.executable.signature());
         let (variant, units) = (&executable.manifest().variants[position], executable.device().info().units);
-        let resolver = Resolver { signature, problem: least_aligned(signature, variant, problem, units), units };
-        bound.tensors = resolver.tensors()?;
-        bound.temporaries = resolver.temporaries(variant)?;
-        for (launch, module) in variant.launches.iter().zip(executable.modules(position)?) {
-            let grid = resolver.natural(&launch.grid)?;
-            if grid > LARGEST_GRID.into() {
-                let error = DeviceError::Grid { grid: grid as i64, limit: LARGEST_GRID };
-                return Err(executable.failure(Some(position), error));
-            } else if grid > 0 {
-                bound.steps.push(resolver.step(launch, module, grid as u32)?);
-            }
+        let problem = least_aligned(signature, variant, problem, units);
+        let resolver = Resolver { signature, windows: &variant.windows, problem, units };
+        bound.tensors = tensors(signature, &resolver.problem)?;
+        bound.layout = variant.layout(&resolver.problem, units).ok_or_else(|| resolver.overflow())?.into();
+        let blame =
+            |error| if let CallError::Device(it) = error { executable.failure(Some(position), it) } else { error };
+        for (number, (launch, module)) in variant.launches.iter().zip(executable.modules(position)?).enumerate() {
+            let stage = match variant.repeats.iter().position(|repeat| repeat.launches.contains(&number)) {
+                None => resolver.step(launch, module).map_err(blame)?.map(Stage::Once),
+                Some(repeat) if variant.repeats[repeat].launches.start == number => {
+                    Some(Stage::Sliced(Slices::new(executable, position, repeat, &resolver).map_err(blame)?.into()))
+                }
+                Some(_) => None,
+            };
+            bound.stages.extend(stage);
         }
         Ok(Binding(Arc::new(bound)))
     }
@@ -76,7 +72,7 @@ impl Binding {
 
     /// The scratch memory that a call needs.
     pub fn workspace_bytes(&self) -> usize {
-        self.0.temporaries.last().map_or(0, |last| last.end as usize)
+        self.0.layout.bytes as usize
     }
 
     /// Queues one call on `stream`. It touches no device memory but that given, so a CUDA graph can capture it.
@@ -100,33 +96,20 @@ impl Binding {
     pub(super) fn encode(&self, addresses: &[u64], workspace: Workspace) -> Result<Vec<Box<dyn Prepared>>, CallError> {
         self.check_tensors(addresses)?;
         self.check_workspace(addresses, workspace)?;
-        let encode = |step: &Step| {
-            let mut launch = step.launch.clone();
-            for (arg, storage) in launch.args.iter_mut().zip(&step.storages) {
-                let Some(storage) = *storage else { continue };
-                let (address, range) = self.locate(storage, addresses, workspace.address);
-                match arg {
-                    LaunchArg::TensorMap(map) => map.address = address,
-                    _ => *arg = LaunchArg::Pointer(address, range),
-                }
-            }
-            self.executable().device().prepare(&step.module, &launch).map_err(|error| self.failure(error))
+        let locate = |(tensor, &address): (&Option<(Footprint, u32)>, &u64)| {
+            tensor.as_ref().map_or((0, 0..0), |(footprint, _)| (address, footprint.at(address)))
         };
-        self.0.steps.iter().map(encode).collect()
-    }
-
-    /// The address of element 0 of `storage`, and all its addresses.
-    fn locate(&self, storage: Storage, addresses: &[u64], workspace: u64) -> (u64, Range<u64>) {
-        match storage {
-            Storage::Parameter(position) => match &self.0.tensors[position] {
-                Some((footprint, _)) => (addresses[position], footprint.at(addresses[position])),
-                None => (0, 0..0),
-            },
-            Storage::Workspace(temporary) => {
-                let Range { start, end } = self.0.temporaries[temporary];
-                (workspace + start, workspace + start..workspace + end)
+        let (parameters, layout) = (Vec::from_iter(self.0.tensors.iter().zip(addresses).map(locate)), &self.0.layout);
+        let workspace = workspace.address;
+        let addresses = Addresses { parameters: &parameters, temporaries: &layout.places, workspace, worker: 0 };
+        let encode = |stage: &Stage| match stage {
+            Stage::Once(step) => step.prepare(&**self.executable().device(), &addresses).map_err(|it| self.failure(it)),
+            Stage::Sliced(slices) => {
+                let (slices, parameters, layout) = (slices.clone(), parameters.clone(), layout.clone());
+                Ok(Box::new(PreparedSlices { slices, parameters, layout, workspace }) as Box<dyn Prepared>)
             }
-        }
+        };
+        self.0.stages.iter().map(encode).collect()
     }
 
     /// The position, bytes and needed alignment of each tensor that has elements.
@@ -173,7 +156,7 @@ impl Binding {
             return Err(CallError::Workspace { needed, given: workspace.bytes });
         }
         let written = || "the workspace".to_owned();
-        check_address(workspace.address, WORKSPACE_ALIGNMENT, written)?;
+        check_address(workspace.address, workspace::ALIGNMENT as u32, written)?;
         let scratch = Footprint::new(1, &[needed as i64], &[1]);
         match self.tensors().find(|&(at, tensor, _)| scratch.overlaps(workspace.address, tensor, addresses[at])) {
             Some((position, ..)) => {
@@ -202,83 +185,16 @@ fn least_aligned(signature: &Signature, variant: &Variant, problem: &Problem, un
     problem
 }
 
-/// Evaluates the parts of a variant for one problem.
-struct Resolver<'a> {
-    signature: &'a Signature,
-    problem: Problem,
-    units: u32,
-}
-
-impl Resolver<'_> {
-    fn overflow(&self) -> CallError {
-        CallError::Overflow(format!("a launch of `{}`", self.signature.name))
-    }
-
-    fn integer(&self, expr: &HostExpr) -> Result<i64, CallError> {
-        expr.evaluate(&self.problem, self.units).ok_or_else(|| self.overflow())
-    }
-
-    fn natural(&self, expr: &HostExpr) -> Result<u64, CallError> {
-        self.integer(expr)?.try_into().map_err(|_| self.overflow())
-    }
-
-    fn tensors(&self) -> Result<Vec<Option<(Footprint, u32)>>, CallError> {
-        let tensor = |(position, argument): (usize, &ArgumentLayout)| {
-            let ArgumentLayout::Tensor { strides, alignment } = argument else { return Ok(None) };
-            let (parameter, shape) =
-                (&self.signature.parameters[position], self.problem.shape(self.signature, position));
-            let footprint = Footprint::new(parameter.element.bytes(), &shape, strides);
-            if self.signature.result_positions().contains(&position) && footprint.overlaps_itself() {
-                return Err(CallError::SelfOverlap { name: parameter.name.clone(), shape, strides: strides.clone() });
-            }
-            Ok((!footprint.is_empty()).then_some((footprint, *alignment)))
-        };
-        self.problem.arguments.iter().enumerate().map(tensor).collect()
-    }
-
-    fn temporaries(&self, variant: &Variant) -> Result<Vec<Range<u64>>, CallError> {
-        let mut end = 0u64;
-        let place = |bytes| {
-            let start = end.next_multiple_of(WORKSPACE_ALIGNMENT.into());
-            end =
-                start.checked_add(self.natural(bytes)?).filter(|&end| end < 1 << 62).ok_or_else(|| self.overflow())?;
-            Ok(start..end)
-        };
-        variant.workspace.iter().map(place).collect()
-    }
-
-    fn step(&self, launch: &Launch, module: &Module, grid: u32) -> Result<Step, CallError> {
-        let &Launch { block, cluster, shared_bytes, overlaps_previous, .. } = launch;
-        let args = launch.args.iter().map(|arg| self.arg(arg)).collect::<Result<_, _>>()?;
-        Ok(Step {
-            module: Arc::clone(module),
-            storages: launch.args.iter().map(Arg::storage).collect(),
-            launch: ResolvedLaunch { grid, block, cluster, shared_bytes, overlaps_previous, args },
-        })
-    }
-
-    fn arg(&self, arg: &Arg) -> Result<LaunchArg, CallError> {
-        Ok(match arg {
-            Arg::Pointer(_) => LaunchArg::Pointer(0, 0..0),
-            Arg::Int(value) => LaunchArg::Word(self.integer(value)? as u64),
-            Arg::TensorMap(spec) => LaunchArg::TensorMap(self.tensor_map(spec)?),
-            &Arg::Scalar(position, part) => {
-                let value = self.problem.scalar(position).ok_or_else(|| self.overflow())?;
-                let value = if part == 0 { value } else { value.imaginary().into() };
-                LaunchArg::Word(self.signature.parameters[position].element.real().encode(value) as u64)
-            }
-        })
-    }
-
-    fn tensor_map(&self, spec: &TensorMapSpec) -> Result<ResolvedTensorMap, CallError> {
-        let naturals = |values: &[HostExpr]| values.iter().map(|value| self.natural(value)).collect::<Result<_, _>>();
-        Ok(ResolvedTensorMap {
-            address: 0,
-            element_bytes: spec.element.bytes(),
-            extents: naturals(&spec.extents)?,
-            strides: naturals(&spec.strides)?,
-            sides: spec.sides.clone(),
-            swizzle: spec.swizzle,
-        })
-    }
+/// For each parameter that is a tensor with elements, its bytes and its alignment.
+fn tensors(signature: &Signature, problem: &Problem) -> Result<Vec<Option<(Footprint, u32)>>, CallError> {
+    let tensor = |(position, argument): (usize, &ArgumentLayout)| {
+        let ArgumentLayout::Tensor { strides, alignment } = argument else { return Ok(None) };
+        let (parameter, shape) = (&signature.parameters[position], problem.shape(signature, position));
+        let footprint = Footprint::new(parameter.element.bytes(), &shape, strides);
+        if signature.result_positions().contains(&position) && footprint.overlaps_itself() {
+            return Err(CallError::SelfOverlap { name: parameter.name.clone(), shape, strides: strides.clone() });
+        }
+        Ok((!footprint.is_empty()).then_some((footprint, *alignment)))
+    };
+    problem.arguments.iter().enumerate().map(tensor).collect()
 }

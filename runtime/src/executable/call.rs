@@ -3,7 +3,7 @@
 use crate::{Binding, Buffer, CallError, Prepared, Recording, Stream, Workspace};
 use std::time::Duration;
 
-/// A call whose launches are encoded. Launching it allocates nothing, and a CUDA graph can capture it.
+/// A call whose launches are encoded. Launching it allocates no device memory, and a CUDA graph can capture it.
 pub struct Call {
     binding: Binding,
     launches: Vec<Box<dyn Prepared>>,

@@ -2,6 +2,8 @@
 
 mod binding;
 mod call;
+mod resolve;
+mod slices;
 
 use crate::manifest::{Manifest, Variant};
 use crate::{Argument, CallError, Device, DeviceError, Module, Problem, Signature, Stream};
@@ -84,6 +86,13 @@ impl Executable {
     pub fn bind(&self, problem: &Problem) -> Result<Binding, CallError> {
         let (variant, is_empty) = (self.choose(problem), problem.is_empty(self.signature()));
         if variant.is_none() && !is_empty {
+            let units = self.device().info().units;
+            let capped = self.0.manifest.variants.iter().filter(|variant| variant.accepts(problem, units));
+            let needs = capped.filter_map(|it| Some((it.workspace_bytes(problem, units), it.max_workspace?)));
+            if let Some((needed, cap)) = needs.min() {
+                let (contraction, sizes) = (self.signature().name.clone(), problem.sizes(self.signature()));
+                return Err(CallError::MaxWorkspace { contraction, sizes, needed, cap });
+            }
             return Err(CallError::NoVariant {
                 contraction: self.signature().name.clone(),
                 variants: self.0.manifest.variants.len(),
@@ -94,7 +103,10 @@ impl Executable {
     }
 
     fn choose(&self, problem: &Problem) -> Option<usize> {
-        self.0.manifest.variants.iter().position(|variant| variant.accepts(problem, self.device().info().units))
+        let units = self.device().info().units;
+        let fits =
+            |variant: &Variant| variant.max_workspace.is_none_or(|cap| variant.workspace_bytes(problem, units) <= cap);
+        self.0.manifest.variants.iter().position(|variant| variant.accepts(problem, units) && fits(variant))
     }
 
     /// The loaded kernel of each of a variant's launches.

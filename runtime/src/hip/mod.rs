@@ -118,6 +118,13 @@ unsafe impl Device for Hip {
         })
     }
 
+    fn free_bytes(&self) -> u64 {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: HIP writes only the values that it is pointed to.
+        let asked = self.gpu.with(|api| unsafe { hip!(api, hipMemGetInfo(&mut free, &mut total)) });
+        asked.map_or(self.info.memory, |()| free as u64)
+    }
+
     unsafe fn free(&self, address: u64) {
         // SAFETY: the caller gives up the allocation, and by its manual `hipFree` "performs an implicit
         // hipDeviceSynchronize() call".

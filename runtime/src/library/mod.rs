@@ -7,7 +7,7 @@
 //! | 32 | the BLAKE3 hash of the rest |
 //! | the rest | a [`Body`], in postcard's encoding, compressed with Deflate |
 
-mod version_1;
+mod earlier;
 
 use crate::executable::wrong_target;
 use crate::manifest::{Launch, Manifest};
@@ -20,7 +20,7 @@ use std::{collections::HashMap, fs::File, sync::Arc};
 use thiserror::Error;
 
 const MAGIC: &[u8; 8] = b"EINSMITH";
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 /// The most bytes that a library may have, on disk or unpacked.
 const LARGEST: usize = 1 << 30;
 
@@ -146,7 +146,8 @@ impl Library {
         let rest = bytes.strip_prefix(MAGIC).ok_or(LibraryError::Foreign)?;
         let (version, rest) = rest.split_first_chunk().ok_or_else(cut_short)?;
         let decode = match u32::from_le_bytes(*version) {
-            1 => Body::decode::<version_1::Manifest>,
+            1 => Body::decode::<earlier::Version1>,
+            2 => Body::decode::<earlier::Version2>,
             VERSION => Body::decode::<Manifest>,
             other => return Err(LibraryError::Version(other)),
         };

@@ -37,7 +37,7 @@ fn every_truncation_and_every_changed_bit_is_refused() {
         }
     }
     assert_eq!(message(Library::from_bytes(b"contraction f")), "it is not an einsmith library");
-    assert!(message(Library::from_bytes(b"EINSMITH\x03\0\0\0")).contains("format version 3"));
+    assert!(message(Library::from_bytes(b"EINSMITH\x04\0\0\0")).contains("format version 4"));
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn a_malformed_manifest_is_refused_though_its_checksum_matches() {
     malformed[0].signature.parameters.clear();
     malformed[1].signature.extents.pop();
     malformed[2].variants[0].workspace.pop();
-    malformed[3].variants[0].workspace[0] = (0..1001).fold(HostExpr::Units, |sum, _| sum + HostExpr::Units);
+    malformed[3].variants[0].workspace[0].bytes = (0..1001).fold(HostExpr::Units, |sum, _| sum + HostExpr::Units);
     malformed[4].signature.result_count = 0;
     malformed[5].signature.result_count = 5;
     for manifest in malformed {

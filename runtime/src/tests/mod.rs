@@ -4,7 +4,7 @@ mod calls;
 mod libraries;
 mod problems;
 
-use crate::manifest::{Arg, Condition, Launch, Manifest, Storage, Variant};
+use crate::manifest::{Arg, Condition, Launch, Manifest, Storage, Temporary, Variant};
 use crate::*;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -47,11 +47,12 @@ fn manifest() -> Manifest {
     let fast = Variant {
         guard: vec![Condition::MultipleOf(HostExpr::Alignment(1), 16), Condition::MultipleOf(k.clone(), 2)],
         schedule: "tile(m=8)".to_owned(),
-        workspace: vec![100.into(), m.clone() * 4],
+        workspace: [100.into(), m.clone() * 4].map(|bytes| Temporary { bytes, live: 0..2, is_local: false }).to_vec(),
         launches: vec![launch(k.clone(), Storage::Workspace(1)), launch(m.clone().div_ceil(8), Storage::Parameter(4))],
+        ..Variant::default()
     };
     let launches = vec![launch(m, Storage::Parameter(4))];
-    let general = Variant { guard: vec![], schedule: "tile(m=1)".to_owned(), workspace: vec![], launches };
+    let general = Variant { schedule: "tile(m=1)".to_owned(), launches, ..Variant::default() };
     Manifest { target: "recorder".to_owned(), signature: gemm(), variants: vec![fast, general], definition: [0; 32] }
 }
 

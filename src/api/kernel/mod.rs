@@ -8,12 +8,14 @@ use super::device::Destination;
 use super::job::Job;
 use super::tunings::Tuning;
 use super::{Error, Stages};
+use einsmith_compiler::Cap;
 use einsmith_compiler::program::Program;
 use einsmith_compiler::schedule::syntax::WrittenSchedules;
 use einsmith_runtime::{Argument, Binding, Call, Device, Executable, Problem, Signature, fork, interrupt};
 use history::{Exactness, History, ShapeClass};
 use itertools::Itertools;
 use lock::LongLock;
+use std::cell::LazyCell;
 use std::fmt;
 use std::sync::{Arc, PoisonError, RwLock};
 
@@ -23,8 +25,14 @@ use std::sync::{Arc, PoisonError, RwLock};
 /// extent that keeps changing is no longer assumed, and has one variant for each power of two, so a count of tokens or
 /// a batch size soon stops compiling. Nor is a stride that keeps changing. A problem of the tuning file always has a
 /// variant of its own.
+///
+/// A call whose temporaries do not fit in the device's free memory is computed in slices, as is one that passes the
+/// limit of [`with_max_workspace`](Kernel::with_max_workspace).
 #[derive(Clone)]
-pub struct Kernel(Arc<Shared>);
+pub struct Kernel {
+    shared: Arc<Shared>,
+    max_workspace: Option<u64>,
+}
 
 struct Shared {
     settings: Settings,
@@ -49,6 +57,8 @@ struct Loaded {
     executable: Executable,
     /// The calls that it is meant for.
     class: ShapeClass,
+    /// The cap that changed its plan, if one did, and the workspace of its first call.
+    cap: Option<(Cap, u64)>,
 }
 
 impl Kernel {
@@ -56,17 +66,24 @@ impl Kernel {
         let problems = settings.tunings.iter().flat_map(|tuning| tuning.problem.problem(settings.program.signature()));
         let tuned = problems.collect();
         let (variants, history, compiling) = Default::default();
-        Kernel(Arc::new(Shared { settings, tuned, variants, history, compiling }))
+        Kernel { shared: Arc::new(Shared { settings, tuned, variants, history, compiling }), max_workspace: None }
+    }
+
+    /// This kernel, for calls whose workspace may take at most `bytes`. The two share their code.
+    ///
+    /// A call that cannot be sliced that finely is refused, with the least that would do.
+    pub fn with_max_workspace(&self, bytes: u64) -> Kernel {
+        Kernel { max_workspace: Some(bytes), ..self.clone() }
     }
 
     /// Its name, and what it takes and gives.
     pub fn signature(&self) -> &Signature {
-        self.0.settings.program.signature()
+        self.shared.settings.program.signature()
     }
 
     /// The device that it runs on.
     pub fn device(&self) -> &Arc<dyn Device> {
-        &self.0.settings.device
+        &self.shared.settings.device
     }
 
     /// Computes the results, which are the last of `arguments`, and waits for them.
@@ -87,7 +104,7 @@ impl Kernel {
 
     /// What each stage of the compiler makes of `problem`, as a first call.
     pub fn stages(&self, problem: &Problem) -> Result<Stages, Error> {
-        Stages::of(&self.job(problem.clone()))
+        Stages::of(&self.job(problem.clone()).capped(Some(self.cap())))
     }
 
     /// How many variants its calls have needed so far.
@@ -103,28 +120,29 @@ impl Kernel {
         if problem.is_empty(self.signature()) {
             return self.job(problem.clone()).load(self.device(), None);
         }
-        let _guard = self.0.compiling.lock()?;
+        let _guard = self.shared.compiling.lock()?;
         if let Some(executable) = self.find(problem, needed) {
             return Ok(executable);
         }
         let exact = ShapeClass::exactly(&problem.extents);
         let class = match needed {
-            Exactness::None => self.0.history.lock().add(self.signature(), problem),
-            Exactness::Extents => self.0.history.lock().add_exact_extents(problem),
+            Exactness::None => self.shared.history.lock().add(self.signature(), problem),
+            Exactness::Extents => self.shared.history.lock().add_exact_extents(problem),
             Exactness::ExtentsAndStrides => exact.clone(),
         };
         // A schedule that was given or tuned may hold for this call and not for all that are like it.
         let narrower = class.only(&problem.extents);
         let general = [class, narrower].into_iter().dedup().filter(|class| *class != exact);
-        let serves = |loaded: &Loaded| loaded.executable.variant(problem).is_some();
-        let mut outcomes = general.map(|class| self.compile(problem, class));
+        let cap = self.cap();
+        let serves = |loaded: &Loaded| self.serves(loaded, problem, &|| cap);
+        let mut outcomes = general.map(|class| self.compile(problem, class, cap));
         let found = outcomes.find(|outcome| outcome.as_ref().map_or_else(|_| interrupt::is_requested(), serves));
-        let loaded = found.unwrap_or_else(|| self.compile(problem, exact.clone()))?;
+        let loaded = found.unwrap_or_else(|| self.compile(problem, exact.clone(), cap))?;
         let executable = loaded.executable.clone();
         // A call that even its own variant refuses fails each time, and must not leave a variant each time.
         if serves(&loaded) {
             let _postponed = fork::postpone();
-            self.0.variants.write().unwrap_or_else(PoisonError::into_inner).push(loaded);
+            self.shared.variants.write().unwrap_or_else(PoisonError::into_inner).push(loaded);
         }
         Ok(executable)
     }
@@ -135,32 +153,56 @@ impl Kernel {
             let same_strides = (0..tuned.arguments.len()).all(|at| tuned.strides(at) == problem.strides(at));
             if same_strides { Exactness::ExtentsAndStrides } else { Exactness::Extents }
         };
-        let same_extents = self.0.tuned.iter().filter(|tuned| tuned.extents == problem.extents);
+        let same_extents = self.shared.tuned.iter().filter(|tuned| tuned.extents == problem.extents);
         same_extents.map(shared).max().unwrap_or(Exactness::None)
     }
 
-    fn compile(&self, problem: &Problem, class: ShapeClass) -> Result<Loaded, Error> {
+    fn compile(&self, problem: &Problem, class: ShapeClass, cap: Cap) -> Result<Loaded, Error> {
         let guide = Problem { extents: class.guide(&problem.extents), ..problem.clone() };
-        let job = Arc::new(self.job(guide).assuming(class.facts(self.signature(), problem)));
-        let (shared, cache) = (Arc::clone(&job), self.0.settings.cache.clone());
+        let job = Arc::new(self.job(guide).assuming(class.facts(self.signature(), problem)).capped(Some(cap)));
+        let (shared, cache) = (Arc::clone(&job), self.shared.settings.cache.clone());
         let compiled = interrupt::abandonable(move || shared.compile(&cache))??;
-        Ok(Loaded { executable: job.load(self.device(), compiled.variant)?, class })
+        let bytes = compiled.variant.workspace_bytes(problem, self.device().info().units);
+        let cap = (compiled.summary.uncapped_bytes > cap.bytes()).then_some((cap, bytes));
+        Ok(Loaded { executable: job.load(self.device(), compiled.variant)?, class, cap })
+    }
+
+    fn cap(&self) -> Cap {
+        self.max_workspace.map_or_else(|| Cap::Free(self.device().free_bytes()), Cap::Given)
+    }
+
+    /// Whether `loaded` takes `problem` within the cap. The device is asked what it has free only for a large workspace.
+    fn serves(&self, loaded: &Loaded, problem: &Problem, cap: &dyn Fn() -> Cap) -> bool {
+        let Some(variant) = loaded.executable.variant(problem) else { return false };
+        let bytes =
+            if variant.workspace.is_empty() { 0 } else { variant.workspace_bytes(problem, self.device().info().units) };
+        match (self.max_workspace, loaded.cap) {
+            (Some(most), None) => bytes <= most,
+            (Some(most), Some((own, _))) => own == Cap::Given(most) && bytes <= most,
+            (None, None) => bytes <= Cap::ALWAYS_FREE || bytes <= cap().bytes(),
+            (None, Some((Cap::Given(_), _))) => false,
+            // With as little free as it was made for, compiling again would give no smaller plan.
+            (None, Some((own, first))) => {
+                bytes <= cap().bytes() || (bytes <= first && own.settled() == cap().settled())
+            }
+        }
     }
 
     fn find(&self, problem: &Problem, needed: Exactness) -> Option<Executable> {
-        let serves = |Loaded { executable, class }: &&Loaded| {
-            class.exactness() >= needed && class.includes(&problem.extents) && executable.variant(problem).is_some()
+        let cap = LazyCell::new(|| self.cap());
+        let serves = |loaded @ Loaded { class, .. }: &&Loaded| {
+            class.exactness() >= needed && class.includes(&problem.extents) && self.serves(loaded, problem, &|| *cap)
         };
         self.with_variants(|variants| variants.iter().find(serves).map(|loaded| loaded.executable.clone()))
     }
 
     fn with_variants<T>(&self, read: impl FnOnce(&[Loaded]) -> T) -> T {
         let _postponed = fork::postpone();
-        read(&self.0.variants.read().unwrap_or_else(PoisonError::into_inner))
+        read(&self.shared.variants.read().unwrap_or_else(PoisonError::into_inner))
     }
 
     fn job(&self, problem: Problem) -> Job {
-        let Settings { program, destination, schedule, tunings, .. } = &self.0.settings;
+        let Settings { program, destination, schedule, tunings, .. } = &self.shared.settings;
         Job::new(program, destination, problem).scheduled(schedule.as_ref()).tuned(tunings)
     }
 }

@@ -134,6 +134,9 @@ pub(super) struct ProblemOptions {
     /// A tensor's strides, in elements [default: dense, in the declared order]
     #[arg(long, value_name = "A=512,1", value_parser = values::strides)]
     pub(super) stride: Vec<(String, Vec<i64>)>,
+    /// The most temporary memory of a call; what needs more is computed in slices [default: what the device has free]
+    #[arg(long, value_name = "2GB", value_parser = values::bytes)]
+    pub(super) max_workspace: Option<u64>,
     /// The tuning file [default: tunings.jsonl in the cache folder, which EINSMITH_CACHE moves]
     #[arg(long, value_name = "FILE")]
     pub(super) tunings: Option<PathBuf>,

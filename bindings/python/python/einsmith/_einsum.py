@@ -8,17 +8,21 @@ import numpy
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from ._find import framework_of
+from ._framework import workspace_cap
 from ._numpy import NUMPY
 from ._subscripts import from_sublists, labels, without_surrogates
 
 
-def einsum(*operands: Any, out: Any = None, optimize: Any = True) -> Any:
+def einsum(*operands: Any, out: Any = None, optimize: Any = True, max_workspace: float | None = None) -> Any:
     """Computes what the einsum of the operands' own framework does, with its result's type, on their device.
 
     As there, a lone operand that is not summed gives a view of itself.
 
     It takes `subscripts, a, b, ...`, or the sublist form `a, axes_of_a, b, axes_of_b, ..., [axes_of_result]`. The
     result goes to `out` if that is given. `optimize` has no effect: the order of products is always chosen.
+
+    The partial products take at most `max_workspace` bytes, by default what the device has free. Those that need more
+    are computed in slices. A cap that cannot be met raises `ValueError`, with the least that would do.
 
     >>> einsum([[1, 2], [3, 4]], [0, 1], [1, 0])
     array([[1, 3],
@@ -35,7 +39,7 @@ def einsum(*operands: Any, out: Any = None, optimize: Any = True) -> Any:
         arrays = tuple(arrays[0])
     if not subscripts.isascii():
         subscripts = without_surrogates(subscripts)
-    return framework_of(arrays).einsum(subscripts, arrays, out)
+    return framework_of(arrays).einsum(subscripts, arrays, out, workspace_cap(max_workspace))
 
 
 def _is_list_of_operands(subscripts: str, value: Any) -> bool:
@@ -82,4 +86,4 @@ def transpose(a: Any, axes: Sequence[int] | None = None) -> Any:
     if len(order) != rank:
         raise ValueError(f"`axes` names {len(order)} axes, but `a` has {rank}")
     names = labels(rank)
-    return framework_of([a]).compute(f"{names}->{''.join(names[axis] for axis in order)}", (a,), None)
+    return framework_of([a]).compute(f"{names}->{''.join(names[axis] for axis in order)}", (a,), None, None)

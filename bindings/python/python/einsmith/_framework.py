@@ -1,5 +1,6 @@
 """What the native part needs of an array library."""
 
+import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -54,13 +55,13 @@ class Framework(ABC):
         """The stream that orders the library's work on a GPU. With none, each call waits for its result."""
         return None
 
-    def einsum(self, subscripts: str, operands: tuple[Any, ...], out: Any) -> Any:
+    def einsum(self, subscripts: str, operands: tuple[Any, ...], out: Any, cap: int | None) -> Any:
         """What this library's own einsum gives: a view of a lone operand that is not summed, or else a new array."""
         if len(operands) == 1 and out is None:
             plan = rearrangement(subscripts, operands[0].shape)
             if plan is not None:
                 return self.view(operands[0], *plan)
-        return self.compute(subscripts, operands, out)
+        return self.compute(subscripts, operands, out, cap)
 
     def view(self, array: Any, diagonals: list[tuple[int, int]], order: list[int]) -> Any:
         """`array`, with the diagonal of each pair of axes moved last in turn, and its axes then put in `order`."""
@@ -68,18 +69,34 @@ class Framework(ABC):
             array = array.diagonal(0, first, second)
         return array.transpose(order)
 
-    def compute(self, subscripts: str, operands: tuple[Any, ...], out: Any) -> Any:
-        """Runs an einsum on this library's arrays, into `out` or a new array."""
-        return _native.einsum(self, subscripts, operands, out)
+    def compute(self, subscripts: str, operands: tuple[Any, ...], out: Any, cap: int | None) -> Any:
+        """Runs an einsum on this library's arrays, into `out` or a new array, in at most `cap` bytes of workspace."""
+        return _native.einsum(self, subscripts, operands, out, cap)
 
     def check_scalar(self, value: Any) -> None:  # noqa: B027
         """Refuses an array that would lose something by being passed as a plain number."""
 
     def call(
-        self, contraction: _native.Contraction, values: list[Any], sizes: list[tuple[str, int]], out: Sequence[Any]
+        self,
+        contraction: _native.Contraction,
+        values: list[Any],
+        sizes: list[tuple[str, int]],
+        out: Sequence[Any],
+        cap: int | None,
     ) -> list[Any]:
         """Runs a contraction on this library's arrays. `out` has an array or None for each result."""
-        return contraction.call(self, values, sizes, out)
+        return contraction.call(self, values, sizes, out, cap)
+
+
+def workspace_cap(max_workspace: Any) -> int | None:
+    """`max_workspace` as a whole number of bytes. A float is taken, since `2e9` is the usual way to write one."""
+    if max_workspace is None:
+        return None
+    if isinstance(max_workspace, bool) or not isinstance(max_workspace, numbers.Real):
+        raise TypeError(f"`max_workspace` is a number of bytes, not {max_workspace!r}")
+    if not float(max_workspace) >= 0:
+        raise ValueError(f"`max_workspace` must be at least 0, not {max_workspace}")
+    return int(min(float(max_workspace), 2**62))
 
 
 def wrong_kind(array: Any, expected: str) -> TypeError:

@@ -34,11 +34,11 @@ class Jax(Framework):
             return lambda: jax.device_put(jax.numpy.full(shape, dtype.type(0).item()), device)
         return partial(jax.numpy.zeros, shape, dtype, device=device)
 
-    def einsum(self, subscripts: str, operands: tuple[Any, ...], out: Any) -> Any:
+    def einsum(self, subscripts: str, operands: tuple[Any, ...], out: Any, cap: int | None) -> Any:
         # Nothing writes to a JAX array, so it has no views.
-        return self.compute(with_summed_ellipsis(subscripts, operands), operands, out)
+        return self.compute(with_summed_ellipsis(subscripts, operands), operands, out, cap)
 
-    def compute(self, subscripts: str, operands: tuple[Any, ...], out: Any) -> Any:
+    def compute(self, subscripts: str, operands: tuple[Any, ...], out: Any, cap: int | None) -> Any:
         arrays = tuple([jax.numpy.asarray(operand) for operand in operands])
         try:
             dtype, is_weak = jax.dtypes.result_type(*arrays, return_weak_type_flag=True)
@@ -46,14 +46,21 @@ class Jax(Framework):
             # JAX has no rule that mixes 8-bit floats with other floats, so NumPy's serves.
             if not any(array.dtype.name.startswith("float8") for array in arrays):
                 raise
-            return _native.einsum(self, subscripts, arrays, _refuse(out))
+            return _native.einsum(self, subscripts, arrays, _refuse(out), cap)
         arrays = tuple([array.astype(dtype) if array.weak_type else array for array in arrays])
-        return _native.einsum(WEAK_JAX if is_weak else JAX, subscripts, arrays, _refuse(out), ELEMENTS.get(dtype.name))
+        return _native.einsum(
+            WEAK_JAX if is_weak else JAX, subscripts, arrays, _refuse(out), cap, ELEMENTS.get(dtype.name)
+        )
 
     def call(
-        self, contraction: _native.Contraction, values: list[Any], sizes: list[tuple[str, int]], out: Sequence[Any]
+        self,
+        contraction: _native.Contraction,
+        values: list[Any],
+        sizes: list[tuple[str, int]],
+        out: Sequence[Any],
+        cap: int | None,
     ) -> list[Any]:
-        return super().call(contraction, values, sizes, [_refuse(array) for array in out])
+        return super().call(contraction, values, sizes, [_refuse(array) for array in out], cap)
 
 
 def _refuse(out: Any) -> Any:

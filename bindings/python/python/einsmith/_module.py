@@ -9,6 +9,7 @@ from typing import Any
 
 from . import _native
 from ._find import framework_of
+from ._framework import workspace_cap
 
 
 class Contraction:
@@ -20,12 +21,15 @@ class Contraction:
         self._inputs = dict(native.inputs)
         self._results = native.results
 
-    def __call__(self, /, *arguments: Any, out: Any = None, **named: Any) -> Any:
+    def __call__(self, /, *arguments: Any, out: Any = None, max_workspace: float | None = None, **named: Any) -> Any:
         """Computes the result, into `out` or into a new array of the arguments' kind, on their device.
 
         Inputs go by position or by name. Any other name gives an extent, such as one that only a result has.
 
         Several results come as a tuple. `out` is then a tuple too, in which None asks for a new array.
+
+        The temporaries take at most `max_workspace` bytes, by default what the device has free. Those that need more
+        are computed in slices. A cap that cannot be met raises `ValueError`, with the least that would do.
         """
         if named or len(arguments) != len(self._inputs):
             arguments = self._in_order(arguments, named)
@@ -34,7 +38,7 @@ class Contraction:
         framework = framework_of([argument for argument, is_tensor in pairs if is_tensor] or outs)
         values = [argument if is_tensor else _scalar(argument) for argument, is_tensor in pairs]
         sizes = [(name, operator.index(value)) for name, value in named.items() if name not in self._inputs]
-        results = framework.call(self._native, values, sizes, outs)
+        results = framework.call(self._native, values, sizes, outs, workspace_cap(max_workspace))
         return results[0] if len(results) == 1 else tuple(results)
 
     def _one_for_each_result(self, out: Any) -> Sequence[Any]:

@@ -16,12 +16,22 @@ class Contraction:
     @property
     def results(self) -> list[str]: ...
     def call(
-        self, framework: Framework, arguments: Sequence[Any], sizes: Sequence[tuple[str, int]], out: Sequence[Any]
+        self,
+        framework: Framework,
+        arguments: Sequence[Any],
+        sizes: Sequence[tuple[str, int]],
+        out: Sequence[Any],
+        max_workspace: int | None = None,
     ) -> list[Any]: ...
 
 def check(name: str, text: str) -> list[Contraction]: ...
 def einsum(
-    framework: Framework, subscripts: str, operands: tuple[Any, ...], out: Any, element: str | None = None
+    framework: Framework,
+    subscripts: str,
+    operands: tuple[Any, ...],
+    out: Any,
+    max_workspace: int | None = None,
+    element: str | None = None,
 ) -> Any: ...
 def einsum_element(subscripts: str, operands: Sequence[tuple[str, int]]) -> str: ...
 def run_command_line(launcher: Sequence[str], arguments: Sequence[str]) -> int: ...

@@ -59,10 +59,10 @@ class NumPy(Framework):
         empty = numpy.empty if math.prod(shape) * dtype.itemsize < SMALLEST_ALIGNED else _empty_on_a_cache_line
         return partial(empty, shape, dtype, "F" if column_major else "C")
 
-    def einsum(self, subscripts: str, operands: tuple[Any, ...], out: Any) -> Any:
+    def einsum(self, subscripts: str, operands: tuple[Any, ...], out: Any, cap: int | None) -> Any:
         if len(operands) > 1:
-            return self.compute(subscripts, operands, out)
-        return super().einsum(subscripts, (numpy.asarray(operands[0]),), out)
+            return self.compute(subscripts, operands, out, cap)
+        return super().einsum(subscripts, (numpy.asarray(operands[0]),), out, cap)
 
     def view(self, array: Any, diagonals: list[tuple[int, int]], order: list[int]) -> Any:
         view = super().view(array, diagonals, order)
@@ -71,8 +71,8 @@ class NumPy(Framework):
             view.flags.writeable = True
         return view if view.ndim else view[()]
 
-    def compute(self, subscripts: str, operands: tuple[Any, ...], out: Any) -> Any:
-        result = _native.einsum(self, subscripts, operands, out)
+    def compute(self, subscripts: str, operands: tuple[Any, ...], out: Any, cap: int | None) -> Any:
+        result = _native.einsum(self, subscripts, operands, out, cap)
         return result[()] if out is None and not result.ndim else result
 
 

@@ -41,41 +41,46 @@ class Torch(Framework):
         # The public `current_stream` makes an object, which costs as much as the launch.
         return torch._C._cuda_getCurrentRawStream(gpu)
 
-    def einsum(self, subscripts: str, operands: tuple[Any, ...], out: Any) -> Any:
+    def einsum(self, subscripts: str, operands: tuple[Any, ...], out: Any, cap: int | None) -> Any:
         if "..." in subscripts:
             subscripts = with_summed_ellipsis(subscripts, operands)
         if torch._C._is_any_autocast_enabled() and out is None:
             operands = _torch_types.autocast(subscripts, operands)
         if len(operands) > 1:
-            return self.compute(subscripts, operands, out)
-        return super().einsum(subscripts, operands, out)
+            return self.compute(subscripts, operands, out, cap)
+        return super().einsum(subscripts, operands, out, cap)
 
     def view(self, array: Any, diagonals: list[tuple[int, int]], order: list[int]) -> Any:
         for first, second in diagonals:
             array = array.diagonal(0, first, second)
         return array.permute(order)
 
-    def compute(self, subscripts: str, operands: tuple[Any, ...], out: Any) -> Any:
+    def compute(self, subscripts: str, operands: tuple[Any, ...], out: Any, cap: int | None) -> Any:
         if out is not None:
-            return _write([out], operands, "`out`", partial(_launch, subscripts, operands, out))
+            return _write([out], operands, "`out`", partial(_launch, subscripts, operands, out, cap))
         if torch.compiler.is_compiling() or _is_observed(operands):
-            return torch.ops.einsmith.einsum(subscripts, list(operands))
+            return torch.ops.einsmith.einsum(subscripts, list(operands), max_workspace=cap)
         if _needs_gradient(operands):
-            return _Differentiable.apply(subscripts, *operands)
-        return _launch(subscripts, operands, None)
+            return _Differentiable.apply(subscripts, cap, *operands)
+        return _launch(subscripts, operands, None, cap)
 
     def check_scalar(self, value: Any) -> None:
         if _needs_gradient([value]):
             raise NotImplementedError("a scalar parameter has no gradient: detach the tensor, or use no_grad()")
 
     def call(
-        self, contraction: _native.Contraction, values: list[Any], sizes: list[tuple[str, int]], out: Sequence[Any]
+        self,
+        contraction: _native.Contraction,
+        values: list[Any],
+        sizes: list[tuple[str, int]],
+        out: Sequence[Any],
+        cap: int | None,
     ) -> list[Any]:
-        return _write(out, values, f"`{contraction.name}`", partial(contraction.call, self, values, sizes, out))
+        return _write(out, values, f"`{contraction.name}`", partial(contraction.call, self, values, sizes, out, cap))
 
 
-def _launch(subscripts: str, operands: tuple[Any, ...], out: Any) -> Any:
-    return _native.einsum(TORCH, subscripts, operands, out, _torch_types.result_element(subscripts, operands))
+def _launch(subscripts: str, operands: tuple[Any, ...], out: Any, cap: int | None) -> Any:
+    return _native.einsum(TORCH, subscripts, operands, out, cap, _torch_types.result_element(subscripts, operands))
 
 
 def _is_observed(values: Sequence[Any]) -> bool:
@@ -110,7 +115,7 @@ TORCH = Torch()
 
 
 def _gradients(ctx: Any, of_result: torch.Tensor, needed: Sequence[bool]) -> list[torch.Tensor | None]:
-    of_operand = partial(_torch_einsum.gradient, TORCH, ctx.subscripts, ctx.saved_tensors, of_result)
+    of_operand = partial(_torch_einsum.gradient, TORCH, ctx.subscripts, ctx.saved_tensors, of_result, ctx.cap)
     return [of_operand(position) if is_needed else None for position, is_needed in enumerate(needed)]
 
 
@@ -118,22 +123,22 @@ class _Differentiable(torch.autograd.Function):
     """The eager form of the operator below, whose dispatch costs the host several times as much as a launch."""
 
     @staticmethod
-    def forward(ctx: Any, subscripts: str, *operands: torch.Tensor) -> torch.Tensor:
-        _save(ctx, (subscripts, operands))
-        return _launch(subscripts, operands, None)
+    def forward(ctx: Any, subscripts: str, cap: int | None, *operands: torch.Tensor) -> torch.Tensor:
+        _save(ctx, (subscripts, operands), {"max_workspace": cap})
+        return _launch(subscripts, operands, None, cap)
 
     @staticmethod
     def backward(ctx: Any, of_result: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        return None, *_gradients(ctx, of_result, ctx.needs_input_grad[1:])
+        return None, None, *_gradients(ctx, of_result, ctx.needs_input_grad[2:])
 
 
 @torch.library.custom_op("einsmith::einsum", mutates_args=())
-def _operator(subscripts: str, operands: list[torch.Tensor]) -> torch.Tensor:
-    return _launch(subscripts, tuple(operands), None)
+def _operator(subscripts: str, operands: list[torch.Tensor], *, max_workspace: int | None = None) -> torch.Tensor:
+    return _launch(subscripts, tuple(operands), None, max_workspace)
 
 
 @_operator.register_fake
-def _outline(subscripts: str, operands: list[torch.Tensor]) -> torch.Tensor:
+def _outline(subscripts: str, operands: list[torch.Tensor], *, max_workspace: int | None = None) -> torch.Tensor:
     outlines = [(_torch_types.element_of(operand.dtype), operand.ndim) for operand in operands]
     # This also checks the subscripts.
     of_numpy = _native.einsum_element(subscripts, outlines)
@@ -141,8 +146,10 @@ def _outline(subscripts: str, operands: list[torch.Tensor]) -> torch.Tensor:
     return operands[0].new_empty(_torch_einsum.result_shape(subscripts, operands), dtype=dtype)
 
 
-def _save(ctx: Any, inputs: tuple[str, Sequence[torch.Tensor]], output: Any = None) -> None:
-    ctx.subscripts = inputs[0]
+def _save(
+    ctx: Any, inputs: tuple[str, Sequence[torch.Tensor]], keyword_only_inputs: dict[str, Any], output: Any = None
+) -> None:
+    ctx.subscripts, ctx.cap = inputs[0], keyword_only_inputs["max_workspace"]
     ctx.save_for_backward(*inputs[1])
 
 

@@ -20,7 +20,12 @@ def result_shape(subscripts: str, operands: Sequence[torch.Tensor]) -> list[Any]
 
 
 def gradient(
-    framework: Framework, subscripts: str, operands: Sequence[torch.Tensor], of_result: torch.Tensor, position: int
+    framework: Framework,
+    subscripts: str,
+    operands: Sequence[torch.Tensor],
+    of_result: torch.Tensor,
+    cap: int | None,
+    position: int,
 ) -> torch.Tensor:
     """The gradient of one operand: the einsum of the result's gradient with the others."""
     terms, output = explicit(subscripts, tuple([operand.ndim for operand in operands]))
@@ -30,7 +35,7 @@ def gradient(
     sources = ",".join([output, *terms[:position], *terms[position + 1 :]])
     # The gradient sums over an axis that was broadcast, and is constant along one that nothing else has.
     kept = "".join(label for label, extent in extents.items() if label in sources and extent != 1)
-    values = framework.compute(f"{sources}->{kept}", (of_result, *others), None)
+    values = framework.compute(f"{sources}->{kept}", (of_result, *others), None, cap)
     if values.is_complex() and not operand.is_complex():
         values = values.real
     if kept != term:

@@ -70,6 +70,17 @@ pub struct OperandUse {
     pub bytes: f64,
 }
 
+impl OperandUse {
+    /// The lanes in which it is computed, where a register has `width`. A function such as `exp` is one long chain of
+    /// instructions, and a core keeps too few of those in flight unless two registers' chains are interleaved.
+    pub fn sweep_width(&self, width: u32) -> u32 {
+        let is_chain =
+            self.value.nodes().iter().any(|node| matches!(node, Value::Unary(..)) && node.weight() >= 3.0 * LIGHT);
+        let is_plain = self.order.first().is_some_and(|&inner| self.contiguity[inner] <= Contiguity::Together);
+        if is_chain && is_plain && self.value.element().parts() == 1 { (2 * width).min(WIDEST) } else { width }
+    }
+}
+
 /// A nest, with what every blocking of it shares.
 #[derive(Clone, Debug)]
 pub struct Analysis {
@@ -114,9 +125,10 @@ impl Analysis {
             (true, Kind::Float | Kind::Complex) if !setting.target.features.basic_floats => square,
             _ => square * product.operands.len() as f64 + product.term.weight(),
         };
+        let width = (level.vector_bytes / widest.unwrap_or(4)).min(WIDEST);
         Analysis {
             level,
-            width: (level.vector_bytes / widest.unwrap_or(4)).min(WIDEST),
+            width: if product.reduce.is_none() { operands[0].sweep_width(width) } else { width },
             extents: indices.clone().map(|index| nest.extent(index)).collect(),
             limits: nest.indices.iter().map(|index| setting.facts.range(&index.extent).max.max(1) as u64).collect(),
             result_contiguity: indices.clone().map(of_result).collect(),

@@ -93,7 +93,8 @@ impl Blocking {
         }
         match inner.filter(|&inner| operand.contiguity[inner] < Contiguity::Apart) {
             Some(inner) if self.micro[inner] == 1 && (analysis.is_reduced(inner) || position == 0) => {
-                (Some(inner), None, analysis.width, analysis.width)
+                let width = operand.sweep_width(analysis.width);
+                (Some(inner), None, width, width)
             }
             Some(inner) if self.micro[inner] <= 16 => {
                 (Some(inner), None, self.micro[inner].next_power_of_two(), self.micro[inner])
