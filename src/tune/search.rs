@@ -85,8 +85,8 @@ impl Search {
         let incumbent = tuned.map(|tuning| &tuning.schedule).find(|tuned| job.admits(tuned) && job.fits(tuned));
         let incumbent = incumbent.map(ToString::to_string);
         let device = (destination.target.name, &destination.model, destination.units);
-        let journal = cache
-            .path(cache::TRIALS, Key::of(&(job.program.definition(), device, &job.problem, job.given().to_string())));
+        let limits = (job.given().to_string(), job.cap);
+        let journal = cache.path(cache::TRIALS, Key::of(&(job.program.definition(), device, &job.problem, limits)));
         let (trials, outcome, started) = (vec![], None, None);
         Search { name, job, trials, outcome, was_finished: false, incumbent, journal, spent_before: 0.0, started }
     }

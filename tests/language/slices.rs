@@ -161,3 +161,37 @@ fn the_triples_of_a_real_molecule_fit_in_a_gigabyte() {
     let [less, more] = [30, 40].map(|free| plan(&text, "sm_80", Some(Cap::Free(free << 30))));
     assert!(less.workspace_bytes() < 30 << 30 && less.slicing() == more.slicing());
 }
+
+#[test]
+fn a_repack_or_a_split_gives_way_to_the_cap_unless_the_schedule_asks_for_it() {
+    let text = |items: &str| {
+        source("(A: f32[k]) -> y: f32[]", &format!("y[] = sum[k](A[k])  sizes {{ k = 10_000_000 }} {items}"))
+    };
+    for target in ["sm_80", "x86-64-v3"] {
+        assert!(plan(&text(""), target, None).workspace_bytes() > 0, "{target}");
+        assert_eq!(plan(&text(""), target, Some(Cap::Given(0))).workspace_bytes(), 0, "{target}");
+    }
+    let case = Case::new(text("schedule cpu { split_k(4) tile(k=1024) }")).sizes(&[("k", 4096)]);
+    let device = TestDevice::named("cpu");
+    let mut trial = Trial::new(&case, &device).unwrap();
+    trial.cap = Some(Cap::Given(0));
+    assert_eq!(least_workspace(&trial.plan(&trial.given_schedules().unwrap()).unwrap_err()), 16);
+}
+
+#[test]
+fn a_call_that_needs_more_than_the_device_has_free_is_sliced() {
+    let body = "let T[i, j] = sum[k](A[i, k] * A[j, k])  y[i] = max[j](T[i, j]) - min[j](T[i, j])";
+    let device = einsmith::open_device(Some("sim:sm_80")).unwrap();
+    let compiler = einsmith::Compiler::new(device.clone()).with_cache(None).with_schedule("keep(T)").unwrap();
+    let kernel = compiler.compile("f", &source("(A: f32[n, k]) -> y: f32[n]", body)).unwrap().remove(0);
+    let bytes = |kernel: &einsmith::Kernel, n: i64| {
+        let problem = kernel.signature().problem().shape("A", &[n, 8]).unwrap().build().unwrap();
+        kernel.bind(&problem).unwrap().workspace_bytes() as u64
+    };
+    // The code that the first call leaves would be right for the second too, which needs 40 GB.
+    assert!(bytes(&kernel, 10_000) >= 400_000_000 && bytes(&kernel, 100_000) <= device.free_bytes());
+    assert!(bytes(&kernel.with_max_workspace(1 << 20), 10_000) <= 1 << 20);
+    let variants = kernel.variant_count();
+    assert!(bytes(&kernel, 10_000) >= 400_000_000 && bytes(&kernel, 100_000) <= device.free_bytes());
+    assert_eq!(kernel.variant_count(), variants);
+}

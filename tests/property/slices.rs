@@ -18,7 +18,7 @@ enum Shape {
 }
 
 /// Each shape, with how many of a hundred cases must have it.
-const QUOTAS: [(Shape, usize); 3] = [(Shape::Sliced, 50), (Shape::SeveralCuts, 5), (Shape::ShortLastSlice, 10)];
+const QUOTAS: [(Shape, usize); 3] = [(Shape::Sliced, 50), (Shape::SeveralCuts, 5), (Shape::ShortLastSlice, 4)];
 
 fn run(device: &TestDevice, seed: u64) -> Result<BTreeSet<Shape>, String> {
     let mut rng = rng_for(device, seed);

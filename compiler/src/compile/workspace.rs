@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 pub enum Cap {
     /// The user's. One that cannot be met is refused.
     Given(u64),
-    /// What the device has free. If no plan fits, the smallest is taken, and allocating it may fail.
+    /// What the device has free. If no plan fits, one near the smallest is taken, and allocating it may fail.
     Free(u64),
 }
 
@@ -66,52 +66,64 @@ impl Planner<'_> {
         let kernels = self.division.units.iter().map(|unit| unit.fused.contraction.closed()).collect_vec();
         let slicer = Slicer::new(self.setting, &kernels, &self.division.temporaries);
         let fastest = slicer.fastest();
+        let (between, is_sliced) = (self.bytes_between(&fastest), !fastest.repeats.is_empty());
         // Items that were written for whole kernels need not suit slices, which only speed has asked for.
-        let is_sliced = !fastest.repeats.is_empty();
-        let uncapped = match self.launches(fastest, true) {
-            Err(_) if is_sliced => self.launches(slicer.whole(), true),
+        let uncapped = match self.launches(fastest, None) {
+            Err(_) if is_sliced => self.launches(slicer.whole(), None),
             planned => planned,
         };
-        let needed = uncapped.as_ref().map_or(u64::MAX, |launches| launches.workspace_bytes(self.setting));
+        // Nor need those that were written for slices suit whole kernels, where the cap will not leave them whole.
+        let needed = uncapped.as_ref().map_or(between.saturating_mul(2), |it| it.workspace_bytes(self.setting));
         let Some(cap) = cap.filter(|cap| needed > cap.bytes()) else { return Ok((uncapped?, needed)) };
         let bytes = cap.settled().bytes();
-        // The temporaries of repacks and split reductions are known only once the kernels are planned.
-        let (mut least, mut failure) = (None::<Launches>, None);
-        for room in [bytes, bytes / 2, 0] {
-            let sliced = slicer.within(room);
-            if room > 0 && slices::workspace_bytes(self.setting, &sliced.temporaries, &sliced.repeats) > bytes {
-                continue;
-            }
-            for may_add_launches in [true, false] {
-                match self.launches(sliced.clone(), may_add_launches) {
-                    Ok(launches) if launches.workspace_bytes(self.setting) <= bytes => return Ok((launches, needed)),
-                    Ok(launches) => {
-                        let is_bare = launches.plans.iter().all(|plan| plan.workspace().is_empty());
-                        least = Some(launches);
-                        if is_bare {
-                            break;
-                        }
-                    }
-                    Err(error) => failure = failure.or(Some(error)),
-                }
-            }
-        }
-        match (least, cap) {
-            (Some(least), Cap::Given(_)) => {
-                Err(PlanError::too_little_memory(bytes, least.workspace_bytes(self.setting)))
-            }
-            (Some(least), Cap::Free(_)) => Ok((least, needed)),
-            (None, _) => Err(uncapped.err().or(failure).expect("each attempt gave launches or an error")),
+        let launches = self.within(&slicer, bytes)?;
+        match (launches.workspace_bytes(self.setting), cap) {
+            (least, _) if least <= bytes => Ok((launches, needed)),
+            (least, Cap::Given(_)) => Err(PlanError::too_little_memory(bytes, least)),
+            // The very smallest plan cuts even what is small, and can be many times slower than one just above it.
+            (least, Cap::Free(_)) => Ok((self.within(&slicer, least.saturating_add(Cap::ALWAYS_FREE))?, needed)),
         }
     }
 
-    fn launches(self, sliced: Sliced, may_add_launches: bool) -> Result<Launches, PlanError> {
+    fn bytes_between(self, sliced: &Sliced) -> u64 {
+        slices::workspace_bytes(self.setting, &sliced.temporaries, &sliced.repeats)
+    }
+
+    /// The first attempt that fits in `bytes`, or else the smallest launches.
+    ///
+    /// What repacks and split reductions add is known only once the kernels are planned. So each attempt has a room for
+    /// the tensors between kernels, and a limit on what one kernel may add.
+    fn within(self, slicer: &Slicer, bytes: u64) -> Result<Launches, PlanError> {
+        let (coarse, mut failure) = (slicer.within(bytes), None);
+        if self.bytes_between(&coarse) <= bytes {
+            for (room, most_added) in [(bytes, None), (bytes / 2, Some(bytes / 2)), (bytes, Some(0))] {
+                let sliced = if room == bytes { coarse.clone() } else { slicer.within(room) };
+                match (self.bytes_between(&sliced) <= room).then(|| self.launches(sliced, most_added)) {
+                    Some(Ok(launches)) if launches.workspace_bytes(self.setting) <= bytes => return Ok(launches),
+                    Some(Err(error)) => failure = failure.or(Some(error)),
+                    _ => {}
+                }
+            }
+        }
+        failure.map_or_else(|| self.launches(slicer.within(0), Some(0)), Err)
+    }
+
+    /// A plan for each kernel of `sliced`. One whose own temporaries would pass `most_added` bytes does without them.
+    fn launches(self, sliced: Sliced, most_added: Option<u64>) -> Result<Launches, PlanError> {
         let (mut plans, mut first_temporary) = (Vec::new(), sliced.temporaries.len());
         for kernel in &sliced.kernels {
-            let locate = |error: PlanError| error.in_statement(&kernel.contraction.name);
-            let plan = self.kernel(kernel, first_temporary, may_add_launches).map_err(locate)?;
-            first_temporary += plan.workspace().len();
-            plans.push(plan);
+            let plan = |may_add_launches| {
+                let plan = self.kernel(kernel, first_temporary, may_add_launches);
+                plan.map_err(|error| error.in_statement(&kernel.contraction.name))
+            };
+            let mut chosen = plan(most_added != Some(0))?;
+            let added =
+                chosen.workspace().iter().map(|it| kernel.setting.typical(it) as u64).fold(0, u64::saturating_add);
+            if most_added.is_some_and(|most| most > 0 && added > most) {
+                chosen = plan(false)?;
+            }
+            first_temporary += chosen.workspace().len();
+            plans.push(chosen);
         }
         Ok(Launches { sliced, plans })
     }

@@ -121,7 +121,7 @@ fn a_failure_names_the_schedule_and_the_numbers() {
         "`gemm` failed on recorder:0 with the schedule `tile(m=1)`: \
          the launch needs 2147483648 work-groups, but the device starts at most 2147483647"
     );
-    assert!(run(manifest(), 1 << 30, 2).ends_with("4294967552 bytes are needed, and 1073741824 are available"));
+    assert!(run(manifest(), 1 << 30, 2).ends_with("4294967396 bytes are needed, and 1073741824 are available"));
     let mut broken = manifest();
     broken.variants.pop();
     broken.variants[0].launches[1].code.clear();
