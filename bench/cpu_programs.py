@@ -35,7 +35,7 @@ SIZES = {
     "attention_n2048_d64": dict(b=4, h=24),
     "causal_n8192_d128": dict(b=1, h=8),
     "causal_n1024_d128": dict(b=16, h=16),
-    "windowed_n8192_d128": dict(b=1, h=2),
+    "windowed_n8192_d128": dict(b=1, h=1),
     "decode_b32_n4096": dict(),
     "decode_b1_n32768": dict(),
     "softmax_32768x4096": dict(r=65536),
@@ -141,7 +141,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="default: every core")
     parser.add_argument("--filter", default="", help="only the cases that this expression matches")
-    parser.add_argument("--rounds", type=int, default=5, help="the turns that each takes")
+    parser.add_argument("--rounds", type=int, default=3, help="the turns that each takes")
     parser.add_argument("--no-errors", action="store_true", help="skip the float64 reference")
     return parser.parse_args()
 

@@ -109,6 +109,10 @@ fn a_cpu_gives_each_thread_its_own_slices_and_repeats_bit_for_bit() {
         let (mut trial, schedules) = (Trial::new(&case, &device).unwrap(), Schedules::default());
         let plan = einsmith_compiler::plan(&CompileRequest { units: 2, ..trial.request(&schedules) }).unwrap();
         assert_eq!(plan.explanation().sliced.iter().map(|run| run.workers).collect_vec(), [2], "{case}");
+        // The exponentials are stored in each slice, and not computed by both of the sums that read them.
+        assert!(plan.explanation().kernels.iter().flat_map(|kernel| &kernel.statements).all_unique(), "{case}");
+        let again = einsmith_compiler::plan(&CompileRequest { units: 2, ..trial.request(&plan.schedules()) }).unwrap();
+        assert_eq!(again.tile_ir(), plan.tile_ir());
         let variant = device.compile(&plan).unwrap();
         trial.check(variant.clone()).unwrap();
         assert!((0..4).map(|_| trial.execute(variant.clone()).unwrap()).all_equal(), "{case}");

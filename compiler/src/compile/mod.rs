@@ -4,6 +4,7 @@ mod explain;
 mod floor;
 mod kernels;
 mod launch;
+mod sharing;
 mod statement;
 mod workspace;
 
@@ -114,6 +115,7 @@ impl CompileRequest<'_> {
 pub fn plan(request: &CompileRequest) -> Result<ProgramPlan, PlanError> {
     let (setting, sequence) = (request.setting(), split(request.program, request.problem));
     let division = kernels::divide(&setting, &sequence, request.schedules)?;
+    let division = sharing::store_once(&setting, &sequence, request.schedules, division);
     let unfused = sequence.contractions;
     let least_gain = &|| LEAST_GAIN_OF_A_LAUNCH * Floor::of(&setting, &unfused).seconds;
     let locate =

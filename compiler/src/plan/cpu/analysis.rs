@@ -45,6 +45,12 @@ fn worst_contiguity(setting: &Setting, value: &Value, index: IndexId) -> Contigu
     value.reads().into_iter().map(|access| contiguity(setting, access, index)).max().unwrap_or(Contiguity::Same)
 }
 
+/// The weight of `value` without the parts that are the same at every element, and so leave its loops.
+fn varying_weight(value: &Value) -> f64 {
+    let is_fixed = |node: &Value| node.indices().is_empty() && node.locals().is_empty();
+    value.rewrite(&mut |node| is_fixed(node).then(|| Value::zero(node.element()))).weight()
+}
+
 fn slope(setting: &Setting, subscript: &Subscript, index: IndexId) -> Option<f64> {
     match subscript {
         _ if !subscript.uses(index) => Some(0.0),
@@ -132,7 +138,7 @@ impl Analysis {
             extents: indices.clone().map(|index| nest.extent(index)).collect(),
             limits: nest.indices.iter().map(|index| setting.facts.range(&index.extent).max.max(1) as u64).collect(),
             result_contiguity: indices.clone().map(of_result).collect(),
-            epilogue_weight: nest.epilogue().weight() + nest.epilogue().reads().len() as f64,
+            epilogue_weight: varying_weight(nest.epilogue()) + nest.epilogue().reads().len() as f64,
             term_weight,
             operands,
             nest,

@@ -9,6 +9,9 @@ use einsmith_runtime::Element;
 /// The bytes along its contiguous index that a strip of a large row operand aims at.
 const STRIP_RUN: u32 = 512;
 
+/// An epilogue that weighs less is written out for each accumulator: a division and a mask, but no function such as `exp`.
+const STORED_FROM_REGISTERS: f64 = 3.0 * LIGHT;
+
 /// `bytes`, or a line more where many such steps would fall into few of a cache's sets.
 fn padded(bytes: u64) -> u64 {
     if bytes.is_multiple_of(1024) { bytes.saturating_add(CACHE_LINE.into()) } else { bytes }
@@ -44,7 +47,9 @@ impl Blocking {
         let is_simple =
             |index| !analysis.is_reduced(index) && analysis.result_contiguity[index] == Contiguity::Together;
         // The totals of runs are in scratch memory.
-        analysis.epilogue_weight <= LIGHT && self.lanes.is_some_and(is_simple) && analysis.nest.product().runs.is_none()
+        analysis.epilogue_weight < STORED_FROM_REGISTERS
+            && self.lanes.is_some_and(is_simple)
+            && analysis.nest.product().runs.is_none()
     }
 
     /// Whether the result is too large to stay in any cache, and stores that follow each other fill whole lines of it if
