@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times einsmith on the CPU beside NumPy (OpenBLAS) and TBLIS, alternating workload by workload with equal threads.
 
-    bench/cpu.py                                              every CPU figure of docs/performance.md
+    bench/cpu.py                                              the CPU's figures for products in docs/performance.md
     bench/cpu.py --suite square --threads 1 --level x86-64-v3
 
 A ratio above 1 means that einsmith is faster than the best of its peers. TBLIS takes part if pytblis is installed.

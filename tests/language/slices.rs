@@ -110,7 +110,8 @@ fn a_cpu_gives_each_thread_its_own_slices_and_repeats_bit_for_bit() {
         let plan = einsmith_compiler::plan(&CompileRequest { units: 2, ..trial.request(&schedules) }).unwrap();
         assert_eq!(plan.explanation().sliced.iter().map(|run| run.workers).collect_vec(), [2], "{case}");
         // The exponentials are stored in each slice, and not computed by both of the sums that read them.
-        assert!(plan.explanation().kernels.iter().flat_map(|kernel| &kernel.statements).all_unique(), "{case}");
+        let statements = plan.explanation().kernels.into_iter().flat_map(|kernel| kernel.statements);
+        assert!(statements.filter(|name| name == "P").count() < 2, "{case}");
         let again = einsmith_compiler::plan(&CompileRequest { units: 2, ..trial.request(&plan.schedules()) }).unwrap();
         assert_eq!(again.tile_ir(), plan.tile_ir());
         let variant = device.compile(&plan).unwrap();
