@@ -60,3 +60,15 @@ def test_a_graph_replays_a_call_with_a_workspace(warm):
         a.copy_(integers(*a.shape))
         graph.replay()
         assert torch.equal(result, a @ b @ c)
+
+
+def test_a_graph_replays_a_call_in_slices():
+    a, b, c = (integers(200, 200) for _ in range(3))
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        # The partial product alone has 160 kB.
+        result = einsmith.einsum("ij,jk,kl->il", a, b, c, max_workspace=40_000)
+    for _ in range(2):
+        a.copy_(integers(*a.shape))
+        graph.replay()
+        assert torch.equal(result, a @ b @ c)
