@@ -160,3 +160,69 @@ fn a_fused_kernel_needs_its_whole_protocol() {
     let twice = "one barrier frees the ring's memory for the norms, and the next frees the last tile's norms";
     check("sim:sm_80", fused([96, 64, 80], schedule), &[("Barrier 4", twice), ("Barrier 5", twice)]);
 }
+
+const IMPLIED: &str = "the wait for a slot of the other ring comes later";
+const EMPTY: (&str, &str) = ("WaveBarrier 0", "only a tile that takes no step needs it, and each of these takes one");
+
+/// Two products with a running maximum between them, under a mask.
+fn chained([i, j]: [i64; 2], schedule: &str) -> Case {
+    let source = "contraction f(Q: f16[i, d], K: f16[j, d], V: f16[j, e]) -> O: f16[i, e] {
+        let S[i, j] = select(j <= i + 64, sum[d](Q[i, d] * K[j, d]), -inf)
+        let top[i] = max[j](S[i, j])
+        O[i, e] = sum[j](f16(exp(S[i, j] - top[i])) * V[j, e])
+    }";
+    let case = Case::new(source).sizes(&[("i", i), ("j", j), ("d", 16), ("e", 16)]).approximate();
+    case.schedule(format!("include(S, top, O) {schedule} split_k(1) persistent(1)"))
+}
+
+#[test]
+fn a_chain_with_producers_needs_its_whole_protocol() {
+    let schedule = "instruction(wgmma) tile(i=64, j=32, d=16, e=16) waves(i=1) store(tma)";
+    check("sim:sm_90a", chained([640, 96], &format!("{schedule} stages(3)")), &[HINT, EMPTY, ("Wait 3", IMPLIED)]);
+    check(
+        "sim:sm_90a",
+        chained([1024, 48], &format!("{schedule} stages(12)")),
+        &[HINT, EMPTY, ("Wait 4", IMPLIED), ("Wait 5", IMPLIED)],
+    );
+}
+
+#[test]
+fn a_chain_in_turns_needs_its_whole_protocol() {
+    let schedule = "instruction(wgmma) tile(i=128, j=16, d=16, e=16) waves(i=2) store(direct) stages(2)";
+    check("sim:sm_90a", chained([1280, 48], schedule), &[HINT, EMPTY, ("Wait 3", IMPLIED)]);
+}
+
+#[test]
+fn a_chain_without_producers_needs_its_barriers() {
+    let covered = "the loop's first wait and barrier also cover the tile that is loaded before it";
+    let excused = ["Barrier 0", "Barrier 1", "Commit(Copies) 0", "WaitGroups(Copies) 0"].map(|name| (name, covered));
+    check(
+        "sim:sm_80",
+        chained([160, 96], "instruction(mma) tile(i=32, j=16) waves(i=2) stages(2) store(direct)"),
+        &excused,
+    );
+    // Its weights pass through shared memory.
+    let (first, last) = ("a step's first barrier does the same", "a step's last barrier does the same");
+    check(
+        "sim:gfx1100",
+        chained([160, 96], "instruction(wmma) tile(i=32, j=16) waves(i=2) stages(1) store(direct)"),
+        &[("Barrier 0", first), ("Barrier 1", first), ("Barrier 3", first), ("Barrier 6", last)],
+    );
+}
+
+#[test]
+fn a_chain_that_exchanges_between_threads_needs_its_barriers() {
+    let source = "contraction f(A: f32[b, p, l], B: f32[q, l], C: f32[r, p]) -> Y: f32[b, r, q] {
+        let H[b, p, q] = sum[l](A[b, p, l] * B[q, l])
+        let top[b] = max[p, q](H[b, p, q])
+        Y[b, r, q] = sum[p](C[r, p] * H[b, p, q]) - top[b]
+    }";
+    let case = Case::new(source).sizes(&[("b", 6), ("p", 8), ("q", 8), ("r", 8), ("l", 4)]);
+    let schedule = "tile(b=1, p=8, q=8, r=8, l=4) threads(p=8, q=8, r=8) persistent(1)";
+    let implied = "it frees a buffer for the next tile, and the other exchange's barriers lie in between";
+    check(
+        "sim:simt32",
+        case.schedule(format!("include(H, top, Y) {schedule}")),
+        &[("Barrier 0", implied), ("Barrier 2", implied)],
+    );
+}

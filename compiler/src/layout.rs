@@ -36,6 +36,13 @@ pub enum Dim {
     Unused,
 }
 
+impl Dim {
+    /// The index that it is a coordinate of, if it is one.
+    pub fn index(self) -> Option<usize> {
+        if let Dim::Index(index) = self { Some(index) } else { None }
+    }
+}
+
 /// The groups of a product's indices, in the order of [`PerDim`].
 pub const DIMS: [Dim; 4] = [Dim::M, Dim::N, Dim::K, Dim::Batch];
 /// The group that the first and the second operand of a product has to itself.

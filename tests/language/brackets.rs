@@ -66,7 +66,8 @@ fn brackets_around_matrices_choose_the_order_and_keep_the_matrix_instruction() {
     let signature = "(A: bf16[i, j], B: bf16[j, k], C: bf16[k, l], D: bf16[l, p]) -> Y: f32[i, p]";
     let body = "Y[i, p] = sum[j, k, l](((A[i, j] * B[j, k]) * C[k, l]) * D[l, p])";
     let sizes = [("i", 32), ("j", 32), ("k", 32), ("l", 32), ("p", 2)];
-    let plan = case(signature, body).sizes(&sizes).check(&TestDevice::named("sim:sm_80")).plan;
+    let plan =
+        case(signature, body).sizes(&sizes).schedule("keep(Y_1, Y_2)").check(&TestDevice::named("sim:sm_80")).plan;
     assert!(plan.explain().contains("Y_1[i, k] = sum[j]("), "{}", plan.explain());
     assert!(plan.explain().contains("bf16 x bf16 into f32"), "{}", plan.explain());
 }
@@ -96,7 +97,7 @@ fn no_partial_product_of_an_einsum_overflows_or_underflows_its_narrow_type() {
 fn the_partial_products_of_an_f16_einsum_stay_on_a_matrix_instruction() {
     let sizes = [("i", 64), ("j", 64), ("k", 64), ("l", 64)];
     let chain = einsum("ij,jk,kl", Element::F16, [1.0, 0.5, 0.25], &sizes);
-    let explanation = chain.check(&TestDevice::named("sim:sm_80")).plan.explain();
+    let explanation = chain.schedule("keep(D_1)").check(&TestDevice::named("sim:sm_80")).plan.explain();
     assert!(explanation.contains("f16 x f16") && explanation.contains("as tf32"), "{explanation}");
 }
 

@@ -2,6 +2,7 @@
 
 mod arithmetic;
 mod brackets;
+mod chains;
 mod diagnostics;
 mod editors;
 mod einsum;

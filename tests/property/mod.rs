@@ -3,6 +3,8 @@
 //! The promise under test: whatever `plan` accepts compiles, verifies, runs without a fault and matches.
 //! `EINSMITH_TEST_CASES` is the number of cases for each device, and `EINSMITH_TEST_SEED` is the first one's seed.
 
+mod chained;
+mod chains;
 mod data;
 mod fusion;
 mod program;

@@ -199,6 +199,7 @@ fn serve_alone(name: &str, frame: &mut Frame, thread: u32, block: u32) -> bool {
         "llvm.amdgcn.workitem.id.x" => (Element::U32, Number::Integer(thread.into())),
         "llvm.amdgcn.workgroup.id.x" => (Element::U32, Number::Integer(block.into())),
         "llvm.amdgcn.exp2.f32" => (Element::F32, Number::Float(float.exp2())),
+        "llvm.amdgcn.rcp.f32" => (Element::F32, Number::Float(float.recip())),
         "llvm.amdgcn.sched.barrier" | "llvm.amdgcn.s.waitcnt" | "llvm.amdgcn.s.wait.dscnt" => return true,
         NARROW_TO_BF16 => (Element::BF16, Number::Float(float)),
         _ => return false,

@@ -30,6 +30,15 @@ impl Example {
         sources.sorted().map(|path| Example::named(path.file_stem().unwrap().to_str().unwrap())).collect()
     }
 
+    /// The contractions of its file that follow the first.
+    pub fn others(&self) -> Vec<Example> {
+        let text = std::fs::read_to_string(format!("examples/{}.contraction", self.name)).unwrap();
+        let programs = check(&Source::new("example", text)).unwrap().into_iter().skip(1);
+        programs
+            .map(|program| Example { name: format!("{}:{}", self.name, program.signature().name), program })
+            .collect()
+    }
+
     /// The plan that a user gets for the last `sizes` block, which is the one of a real workload.
     pub fn default_plan(&self, target: &'static Target) -> ProgramPlan {
         self.plan(target, self.program.sizes().last().unwrap(), &self.program.schedules(target))

@@ -71,7 +71,9 @@ fn faults(example: &Example, target: &'static Target) -> Vec<String> {
 fn every_example_is_clean_on_every_target() {
     let examples = Example::all();
     assert!(PRODUCTS.iter().all(|(name, _)| examples.iter().any(|example| example.name == *name)));
-    let pairs = iproduct!(&examples, Target::all()).collect_vec();
+    let others = examples.iter().flat_map(Example::others).collect_vec();
+    let gpus = Target::all().iter().filter(|target| matches!(target.backend, Backend::Nvptx(_) | Backend::Amdgpu));
+    let pairs = iproduct!(&examples, Target::all()).chain(iproduct!(&others, gpus)).collect_vec();
     let faults = in_parallel(&pairs, |&(example, target)| faults(example, target)).concat();
     assert!(faults.is_empty(), "{}", faults.iter().sorted().join("\n"));
 }

@@ -8,8 +8,8 @@ use einsmith_compiler::layout::{Layout, PerDim};
 use einsmith_compiler::schedule::Schedules;
 use einsmith_compiler::target::MmaAtom;
 use einsmith_compiler::tile::{
-    BankAccess, Home, Load, Mma, MmaOperand, MoveWith, RegisterLayout, Ring, RingId, SharedLayout, Store, StorePath,
-    ThreadCopy, Threads, Tile, TileId, TileKernel, TileOrder, TileStmt, Transfer,
+    Home, Load, Mma, MmaOperand, MoveWith, RegisterLayout, Ring, RingId, SharedLayout, Store, StorePath, ThreadCopy,
+    Threads, Tile, TileId, TileKernel, TileOrder, TileStmt, Transfer,
 };
 use einsmith_runtime::Element::{self, F16, F32};
 use einsmith_runtime::HostExpr;
@@ -135,10 +135,10 @@ impl Builder {
         let [inner, outer] = [summed, own].map(|index| (index, self.kernel.tile[index]));
         let layout = match self.multiplier.atom.is_some_and(MmaAtom::has_shared_operand) {
             true => SharedLayout::panels(F16, &[inner], &[outer], 64),
-            false => SharedLayout::padded(F16, &[inner, outer], 2, &BankAccess { coordinates: vec![], bytes: 4 }, 1),
+            false => SharedLayout::padded(F16, &[inner, outer], 2, &[], 1),
         };
         let (indices, home) = (vec![own, summed], Home::Shared { layout, ring });
-        self.add(Tile { name: name.into(), element: F16, indices, zero_past: vec![summed], home })
+        self.add(Tile { zero_past: vec![summed], ..Tile::new(name, F16, indices, home) })
     }
 
     /// A new ring, its tile of each of some tensors, and the statements that fill it and wait for that.
@@ -185,7 +185,7 @@ impl Builder {
         );
         let mut move_to =
             |to| body.push(TileStmt::Move { to, from: std::mem::replace(&mut tile, to), with: MoveWith::Vectors });
-        if matches!(&home, Home::Registers(held) if stays || wanted.renaming_from(held, &spanned).is_none()) {
+        if matches!(&home, Home::Registers(held) if stays || wanted.renaming_from(held).is_none()) {
             move_to(self.shared(&format!("{name}_shared"), spanned, None));
         }
         if !stays {
@@ -208,7 +208,14 @@ impl Builder {
             (tile, true) => MmaOperand::Shared { tile, starts: self.spread(indices, position), transposed: false },
             (tile, false) => MmaOperand::Registers { tile, conjugated: false },
         });
-        body.push(TileStmt::Mma(Mma { acc, operands, atom, repeats: self.repeats(indices), promoted_after: None }));
+        body.push(TileStmt::Mma(Mma {
+            acc,
+            operands,
+            atom,
+            repeats: self.repeats(indices),
+            promoted_after: None,
+            overwrites: false,
+        }));
         body
     }
 

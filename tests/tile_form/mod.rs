@@ -5,7 +5,7 @@ mod refusals;
 
 use crate::support::{Case, TestDevice, Trial, all_devices, in_parallel};
 use builder::{Builder, Multiplier};
-use einsmith_compiler::expression::{BinaryOp, IndexId, ReduceOp, Value};
+use einsmith_compiler::expression::{BinaryOp, Condition, IndexId, ReduceOp, Value};
 use einsmith_compiler::target::Target;
 use einsmith_compiler::tile::{Loop, Pipeline, TileId, TileKernel, TileStmt};
 use einsmith_compiler::{launch, lower};
@@ -75,7 +75,7 @@ fn scores(b: &mut Builder, pipeline: Pipeline) -> (Vec<TileStmt>, [TileId; 2]) {
     let value = b.element(sum).binary(BinaryOp::Min, constant(50.0)).binary(BinaryOp::Sub, constant(40.0));
     let statements = vec![
         clear,
-        TileStmt::Loop(Loop { over: vec![D], pipeline, body: step, run: None }),
+        TileStmt::Loop(Loop { over: vec![D], within: Condition::default(), pipeline, body: step, run: None }),
         TileStmt::Map { to: capped, value },
         TileStmt::Reduce { to: top, from: capped, op: ReduceOp::Max },
     ];
@@ -102,7 +102,13 @@ fn build(trial: &Trial, chain: Chain, multiplier: Multiplier) -> TileKernel {
             vec![
                 clear,
                 TileStmt::Map { to: highest, value: constant(f64::NEG_INFINITY) },
-                TileStmt::Loop(Loop { over: vec![J], pipeline: Pipeline::None, body: both, run: None }),
+                TileStmt::Loop(Loop {
+                    over: vec![J],
+                    within: Condition::default(),
+                    pipeline: Pipeline::None,
+                    body: both,
+                    run: None,
+                }),
                 b.store("O", sum, b.element(sum).binary(BinaryOp::Sub, b.element(highest))),
             ]
         }

@@ -13,24 +13,26 @@ use itertools::Itertools;
 pub struct Floor {
     /// Each argument and the result, once.
     pub bytes: f64,
-    /// Two for each term of a reduction, and eight for a complex one.
+    /// Two for each term of a reduction, and eight for a complex one. Tiles that a mask leaves out do not count.
     pub operations: f64,
     /// The longer of the times that memory and arithmetic need.
     pub seconds: f64,
 }
 
 impl Floor {
-    /// The floor of the unfused `contractions`.
-    pub(super) fn of(setting: &Setting, contractions: &[Contraction]) -> Floor {
+    /// The floor of the unfused `contractions`, given the `share` of the terms of each that no mask leaves out.
+    pub(super) fn of(setting: &Setting, contractions: &[Contraction], share: impl Fn(usize) -> f64) -> Floor {
         let speeds = setting.target.speeds;
         let accesses = contractions.iter().flat_map(|contraction| contraction.reads().chain(contraction.writes()));
         let arguments =
             accesses.map(|access| &access.tensor).filter(|tensor| matches!(tensor.storage, Storage::Parameter(_)));
         let bytes = arguments.unique_by(|tensor| tensor.storage).map(|tensor| setting.bytes(tensor)).sum::<f64>();
         let (mut operations, mut cycles) = (0.0, 0.0);
-        for contraction in contractions.iter().filter(|contraction| contraction.reduces()) {
+        for (position, contraction) in contractions.iter().enumerate().filter(|(_, contraction)| contraction.reduces())
+        {
             let nest = classify(setting, contraction, false).expect("one reduction is one product");
-            let terms: f64 = contraction.indices.iter().map(|index| setting.typical(&index.extent) as f64).product();
+            let terms = share(position)
+                * contraction.indices.iter().map(|index| setting.typical(&index.extent) as f64).product::<f64>();
             operations += terms * if nest.product().accumulator().kind() == Kind::Complex { 8.0 } else { 2.0 };
             cycles += terms / peak_rate(&nest) / f64::from(setting.units);
         }

@@ -1,7 +1,10 @@
 //! The whole path: a program is split and fused into contractions, each is planned, and the plans become a manifest's variant.
 
+mod chains;
 mod explain;
 mod floor;
+mod items;
+mod judge;
 mod kernels;
 mod launch;
 mod sharing;
@@ -117,7 +120,7 @@ pub fn plan(request: &CompileRequest) -> Result<ProgramPlan, PlanError> {
     let division = kernels::divide(&setting, &sequence, request.schedules)?;
     let division = sharing::store_once(&setting, &sequence, request.schedules, division);
     let unfused = sequence.contractions;
-    let least_gain = &|| LEAST_GAIN_OF_A_LAUNCH * Floor::of(&setting, &unfused).seconds;
+    let least_gain = &|| LEAST_GAIN_OF_A_LAUNCH * Floor::of(&setting, &unfused, |_| 1.0).seconds;
     let locate =
         |error: PlanError| if unfused.len() > 1 && error.statement().is_some() { error.among_others() } else { error };
     let planned = Planner { setting: &setting, division: &division, least_gain }.plan(request.cap);
@@ -248,12 +251,19 @@ impl ProgramPlan {
 
     /// The least work that the typical call needs.
     pub fn floor(&self) -> Floor {
-        Floor::of(&self.setting, &self.unfused)
+        let share = |statement: usize| {
+            let unit = self.division.units.iter().position(|unit| unit.fused.statements.contains(&statement));
+            match unit.map(|unit| self.plan_of(unit)) {
+                Some(StatementPlan::Chain { launches, .. }) => launches[0].share_of_terms(),
+                _ => 1.0,
+            }
+        };
+        Floor::of(&self.setting, &self.unfused, share)
     }
 
     /// Whether some statement runs on a matrix instruction.
     pub fn uses_matrix_instruction(&self) -> bool {
-        self.launches.plans.iter().filter_map(StatementPlan::on_gpu).any(|plan| plan.tiling().atom.is_some())
+        self.launches.plans.iter().any(StatementPlan::uses_matrix_instruction)
     }
 
     fn tile_forms(&self) -> Vec<TileForm> {

@@ -4,11 +4,13 @@ use crate::facts::Facts;
 use crate::kernel::{Kernel, VerifyError};
 use crate::lower;
 use crate::plan::PlanError;
+use crate::plan::chain::ChainPlan;
+use crate::plan::chain::graph::Graph;
 use crate::plan::cpu::{self, CpuPlan};
 use crate::plan::gpu::Plan;
 use crate::schedule::Schedule;
-use crate::search::Search;
-use crate::target::Backend;
+use crate::search::{ChainSearch, Search};
+use crate::target::{Backend, Family};
 use crate::tile::TileKernel;
 use crate::tile::cpu::TaskKernel;
 use einsmith_runtime::{HostExpr, Signature};
@@ -22,6 +24,11 @@ pub enum StatementPlan {
         launches: Vec<Plan>,
         /// The one that the schedule describes.
         main: usize,
+        estimate: f64,
+    },
+    Chain {
+        /// Its own launch, and after a split the one that joins the parts.
+        launches: Vec<ChainPlan>,
         estimate: f64,
     },
     Cpu(Box<CpuPlan>),
@@ -44,16 +51,35 @@ fn choose_for_cpu(search: Search) -> Result<CpuPlan, PlanError> {
     cpu::choose(search.setting, search.contraction, search.given, search.first_temporary)
 }
 
+fn for_chain(search: Search<'_>) -> Result<ChainSearch<'_>, PlanError> {
+    let graph = Graph::new(search.setting, search.contraction)?;
+    Ok(ChainSearch::new(graph, search.given, search.first_temporary, search.may_add_launches))
+}
+
+fn of_chain((plan, seconds): (ChainPlan, f64)) -> Estimate {
+    (plan.schedule, Ok(seconds))
+}
+
 /// The best schedule and its seconds. Unlike [`StatementPlan::choose`], this plans no other launch.
 pub fn best_schedule(search: Search) -> Result<(Schedule, f64), PlanError> {
     if is_cpu(search) {
         return choose_for_cpu(search).map(|plan| (plan.schedule(), plan.estimate()));
+    }
+    if search.contraction.is_chain() {
+        return for_chain(search)?.choose().map(|(plan, seconds)| (plan.schedule, seconds));
     }
     search.choose().map(|(plan, seconds)| (plan.schedule, seconds))
 }
 
 /// The schedules for the tuner to try.
 pub fn candidates(search: Search) -> Vec<Estimate> {
+    if search.contraction.is_chain() {
+        let found = for_chain(search).and_then(ChainSearch::candidates);
+        return found.map_or_else(
+            |error| vec![(search.given.clone(), Err(error))],
+            |all| all.into_iter().map(of_chain).collect(),
+        );
+    }
     if !is_cpu(search) {
         return search.candidates().into_iter().map(without_plan).collect();
     }
@@ -65,6 +91,9 @@ pub fn candidates(search: Search) -> Vec<Estimate> {
 
 /// The legal schedules that are one step from that of `from`.
 pub fn neighbours(search: Search, from: &StatementPlan) -> Vec<Estimate> {
+    if let StatementPlan::Chain { launches, .. } = from {
+        return for_chain(search).into_iter().flat_map(|chain| chain.neighbours(&launches[0])).map(of_chain).collect();
+    }
     from.on_gpu().map_or_else(Vec::new, |plan| search.neighbours(plan).into_iter().map(without_plan).collect())
 }
 
@@ -77,10 +106,20 @@ impl StatementPlan {
         if is_cpu(search) {
             return Ok(StatementPlan::Cpu(Box::new(choose_for_cpu(search)?)));
         }
-        let (plan, estimate) = search.choose()?;
         let mut vector = search.given.vector.clone();
         vector.retain(|(name, _)| search.setting.signature.parameter(name).is_some());
-        let (setting, given) = (&plan.nest.setting, &Schedule { vector, ..Schedule::default() });
+        let given = &Schedule { vector, ..Schedule::default() };
+        if search.contraction.is_chain() {
+            let (plan, estimate) = for_chain(search)?.choose()?;
+            let join =
+                plan.join().map(|graph| ChainSearch::new(graph.clone(), given, 0, false).choose()).transpose()?;
+            return Ok(StatementPlan::Chain {
+                launches: [plan].into_iter().chain(join.map(|(join, _)| join)).collect(),
+                estimate,
+            });
+        }
+        let (plan, estimate) = search.choose()?;
+        let setting = &plan.nest.setting;
         let helper = |contraction| {
             Ok(Search { setting, contraction, given, may_add_launches: false, is_quick: true, ..search }.choose()?.0)
         };
@@ -90,15 +129,26 @@ impl StatementPlan {
         Ok(StatementPlan::Gpu { launches, main, estimate })
     }
 
-    /// The launch that the schedule describes, on a GPU.
+    /// The launch that the schedule describes, on a GPU, unless it is a chain.
     pub fn on_gpu(&self) -> Option<&Plan> {
         if let StatementPlan::Gpu { launches, main, .. } = self { Some(&launches[*main]) } else { None }
+    }
+
+    /// Whether its own launch runs a matrix instruction.
+    pub fn uses_matrix_instruction(&self) -> bool {
+        match self {
+            StatementPlan::Chain { launches, .. } => {
+                launches[0].schedule.instruction.is_some_and(|it| it.family != Family::Fma)
+            }
+            _ => self.on_gpu().is_some_and(|plan| plan.tiling().atom.is_some()),
+        }
     }
 
     /// Its own launch and those that serve it.
     pub fn launches(&self) -> usize {
         match self {
             StatementPlan::Gpu { launches, .. } => launches.len(),
+            StatementPlan::Chain { launches, .. } => launches.len(),
             StatementPlan::Cpu(plan) => plan.tile_forms("").len(),
         }
     }
@@ -106,13 +156,14 @@ impl StatementPlan {
     pub fn schedule(&self) -> Schedule {
         match self {
             StatementPlan::Gpu { launches, main, .. } => launches[*main].schedule.clone(),
+            StatementPlan::Chain { launches, .. } => launches[0].schedule.clone(),
             StatementPlan::Cpu(plan) => plan.schedule(),
         }
     }
 
     pub fn estimate(&self) -> f64 {
         match self {
-            StatementPlan::Gpu { estimate, .. } => *estimate,
+            StatementPlan::Gpu { estimate, .. } | StatementPlan::Chain { estimate, .. } => *estimate,
             StatementPlan::Cpu(plan) => plan.estimate(),
         }
     }
@@ -120,6 +171,7 @@ impl StatementPlan {
     pub fn facts(&self) -> &Facts {
         match self {
             StatementPlan::Gpu { launches, main, .. } => &launches[*main].nest.setting.facts,
+            StatementPlan::Chain { launches, .. } => &launches[0].form.facts,
             StatementPlan::Cpu(plan) => &plan.nest.setting.facts,
         }
     }
@@ -127,6 +179,7 @@ impl StatementPlan {
     pub fn workspace(&self) -> Vec<HostExpr> {
         match self {
             StatementPlan::Gpu { launches, main, .. } => launches[*main].helpers.temporaries.clone(),
+            StatementPlan::Chain { launches, .. } => launches[0].temporaries(),
             StatementPlan::Cpu(plan) => plan.workspace(),
         }
     }
@@ -135,6 +188,7 @@ impl StatementPlan {
     pub fn explain(&self, signature: &Signature) -> Vec<(String, String)> {
         let plan = match self {
             StatementPlan::Cpu(plan) => return plan.explain(),
+            StatementPlan::Chain { launches, .. } => return launches[0].explain(),
             StatementPlan::Gpu { launches, main, .. } => &launches[*main],
         };
         let helpers = [("first", &plan.helpers.before), ("then", &plan.helpers.after)].into_iter();
@@ -149,6 +203,11 @@ impl StatementPlan {
         match self {
             StatementPlan::Cpu(plan) => {
                 plan.tile_forms(name).into_iter().map(|form| TileForm::Cpu(form.into())).collect()
+            }
+            StatementPlan::Chain { launches, .. } => {
+                let named =
+                    |(plan, name): (&ChainPlan, String)| TileForm::Gpu(TileKernel { name, ..plan.form.clone() }.into());
+                launches.iter().zip([name.to_owned(), format!("{name}_pass1")]).map(named).collect()
             }
             StatementPlan::Gpu { launches, main, .. } => {
                 let symbol =

@@ -10,6 +10,21 @@ impl Contraction {
     pub fn describe(&self, signature: &Signature) -> String {
         let name = |local: LocalId| self.locals[local.0 as usize].clone();
         let printer = Printer { indices: &self.indices, signature, local: &name };
+        if self.chained {
+            let statement = |item: &Item| match item {
+                Item::Loop { over, body } => {
+                    let each = body.iter().map(|inner| match inner {
+                        Item::Fold { into, op, term } => {
+                            format!("let {} = {}", name(*into), printer.reduction(*op, over, term))
+                        }
+                        _ => lines(&printer, inner),
+                    });
+                    each.collect_vec().join("\n")
+                }
+                _ => lines(&printer, item),
+            };
+            return self.body.iter().map(statement).join("\n");
+        }
         if let [Item::Loop { over, body }, store] = &self.body[..]
             && let [Item::Fold { op, term, .. }] = &body[..]
         {

@@ -18,6 +18,9 @@ pub struct Contraction {
     pub body: Vec<Item>,
     /// What it may lose for speed.
     pub precision: Precision,
+    /// Whether it is a *chain*. Each local is then a tensor over the indices that its value has: a term may use the
+    /// outcome of an earlier loop, a `let` may use an index that a later loop reduces, and a store may have one too.
+    pub chained: bool,
 }
 
 /// A node of the tree.
@@ -115,7 +118,7 @@ impl Contraction {
             .map(|together| Item::Loop { over: together[0].over.clone(), body: together.iter().map(fold).collect() });
         let name = stores.last().expect("a contraction stores something").to.tensor.name.clone();
         let body = loops.chain(stores.into_iter().map(Item::Store)).collect();
-        Contraction { name, indices, parallel, locals, body, precision }
+        Contraction { name, indices, parallel, locals, body, precision, chained: false }
     }
 
     /// Every value in it.
@@ -131,6 +134,11 @@ impl Contraction {
     /// Every tensor element that it writes.
     pub fn writes(&self) -> impl Iterator<Item = &Access> {
         self.body.iter().filter_map(|item| if let Item::Store(store) = item { Some(&store.to) } else { None })
+    }
+
+    /// Whether its reductions may read each other.
+    pub fn is_chain(&self) -> bool {
+        self.chained
     }
 
     /// Whether it has a loop.
@@ -174,7 +182,9 @@ impl Contraction {
     /// The same contraction with its `let`s written into what uses them.
     pub fn closed(&self) -> Contraction {
         let (indices, locals) = (self.indices.clone(), self.locals.clone());
-        Contraction::new(indices, self.parallel, locals, &self.reductions(), self.stores(), self.precision)
+        let closed =
+            Contraction::new(indices, self.parallel, locals, &self.reductions(), self.stores(), self.precision);
+        Contraction { chained: self.chained, ..closed }
     }
 
     /// This contraction with what `change` makes of each element that it reads or writes.
@@ -185,6 +195,14 @@ impl Contraction {
             other => other,
         };
         Contraction { body: self.body.iter().map(item).collect(), ..self.clone() }
+    }
+
+    /// Gives it an index like `index`, under a name that it does not have yet.
+    pub(super) fn add_index(&mut self, index: &Index) -> IndexId {
+        let mut names = std::iter::once(index.name.clone()).chain((2..).map(|count| format!("{}_{count}", index.name)));
+        let name = names.find(|name| self.indices.iter().all(|known| known.name != *name)).unwrap_or_default();
+        self.indices.push(Index { name, extent: index.extent.clone() });
+        self.indices.len() - 1
     }
 
     /// A new local, as a value of type `element`.

@@ -1,5 +1,6 @@
 //! Tensors, indices and typed expressions: the words that programs, contractions and tile statements share.
 
+mod condition;
 pub mod integers;
 mod local;
 mod op;
@@ -7,6 +8,7 @@ mod print;
 mod subscript;
 mod value;
 
+pub use condition::{Condition, Linear};
 use einsmith_runtime::manifest::Storage;
 use einsmith_runtime::{Element, HostExpr};
 pub use op::{BinaryOp, ReduceOp, UnaryOp};

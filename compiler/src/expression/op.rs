@@ -10,6 +10,8 @@ pub enum UnaryOp {
     Not,
     Abs,
     Exp,
+    /// `2^x` of an `f32`, as the hardware has it: a subnormal result may be 0. No source has it.
+    Exp2,
     Log,
     Sqrt,
     Erf,

@@ -1,6 +1,6 @@
 //! Expressions in the syntax of the source, with every promotion written out.
 
-use super::{Access, BinaryOp, Index, IndexId, LocalId, ReduceOp, Subscript, UnaryOp, Value};
+use super::{Access, BinaryOp, Condition, Index, IndexId, Linear, LocalId, ReduceOp, Subscript, UnaryOp, Value};
 use einsmith_runtime::{Element, HostExpr, Number, Signature};
 use itertools::Itertools;
 
@@ -46,6 +46,20 @@ impl Printer<'_> {
     /// `sum[k](term)`.
     pub fn reduction(&self, op: ReduceOp, over: &[IndexId], term: &Value) -> String {
         format!("{op}[{}]({})", self.names(over), self.expression(term))
+    }
+
+    /// A condition on indices.
+    pub fn condition(&self, condition: &Condition) -> String {
+        let inequality = |Linear { terms, fixed }: &Linear| {
+            let multiple = |&(index, factor): &(IndexId, i64)| match factor {
+                1 => Subscript::Index(index),
+                _ => Subscript::Scale(Subscript::Index(index).into(), factor.into()),
+            };
+            let terms = terms.iter().map(multiple).chain((*fixed != 0.into()).then(|| Subscript::Fixed(fixed.clone())));
+            let sum = terms.reduce(|a, b| Subscript::Add(a.into(), b.into())).unwrap_or(Subscript::Fixed(0.into()));
+            format!("{} >= 0", self.coordinate(&sum))
+        };
+        condition.fold(&inequality, &|parts| parts.join(" and "), &|parts| format!("({})", parts.join(" or ")))
     }
 
     /// `value`, in parentheses if it binds more loosely than `outer`.

@@ -220,6 +220,7 @@ impl Value {
             | Value::Let(..)
             | Value::Stored(_) => 0.0,
             Value::Unary(Exp | Log | Erf | Tanh | Sigmoid | Gelu | CoarseGelu | Silu, _) => 24.0,
+            Value::Unary(UnaryOp::Exp2, _) => 4.0,
             Value::Unary(Sqrt, _) | Value::Binary(BinaryOp::Div, ..) => 12.0,
             Value::Unary(Power(exponent), _) => f64::from(exponent.unsigned_abs().max(2).ilog2()),
             Value::Cast(to, from) if is_eight_bit_float(*to) || is_eight_bit_float(from.element()) => 12.0,

@@ -95,6 +95,8 @@ pub enum Op {
     RoundEven,
     /// `2^x` in `F32` within 2 ulp; a subnormal result may be 0.
     Exp2,
+    /// `1 / x` in `F32` within 1 ulp, where both are normal numbers.
+    Reciprocal,
     /// Between any two types but to `Bool`, integers being signed. Float to integer truncates and saturates, and NaN
     /// gives 0. `Bool` gives 0 or 1.
     Convert,

@@ -292,6 +292,7 @@ impl<'k> Printer<'k> {
         let of = |regs: &[Slot]| if regs.is_empty() { String::new() } else { format!(" for {}", self.slots(regs)) };
         match op {
             SyncOp::NamedBarrier { id, threads } => format!("named_barrier {} of {threads}", self.expr(*id)),
+            SyncOp::PassBarrier { id, threads } => format!("pass_barrier {} of {threads}", self.expr(*id)),
             SyncOp::InitBarrier { at, count } => format!("init_barrier {} count {count}", self.address(*at)),
             SyncOp::Arrive { at, peer } => {
                 let peer = peer.map(|peer| format!(" of peer {}", self.expr(peer))).unwrap_or_default();

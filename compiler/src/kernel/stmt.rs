@@ -209,6 +209,8 @@ pub enum SyncOp {
     Barrier,
     /// `threads` threads, in whole sub-groups, meet at the barrier numbered `id`, from 1 to 15.
     NamedBarrier { id: Expr, threads: u32 },
+    /// Counts towards the `threads` that meet at the barrier numbered `id`, and goes on. This orders no access to memory.
+    PassBarrier { id: Expr, threads: u32 },
     /// The threads of a sub-group meet.
     WaveBarrier,
     /// All threads of the cluster meet.

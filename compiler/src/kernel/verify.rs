@@ -158,7 +158,7 @@ impl Verifier<'_> {
             Stmt::Mma { atom, acc, a, b, overwrites } => {
                 let atom = &self.kernel.atoms[*atom];
                 require!(atom.is_async() || !overwrites, "this atom always adds to its accumulators");
-                require!(self.target.mma.contains(atom) || atom.threads == 1, "{} lacks this atom", self.target.name);
+                require!(self.target.has(atom) || atom.threads == 1, "{} lacks this atom", self.target.name);
                 require!(scope > Scope::Thread || atom.threads == 1, "one thread cannot issue it");
                 fragment(&atom.acc, &self.slots(acc)?)?;
                 self.input(&atom.a, a)?;
@@ -196,7 +196,7 @@ impl Verifier<'_> {
             Stmt::Roles(roles) => {
                 features.roles && (features.role_registers || roles.iter().all(|role| role.registers.is_none()))
             }
-            Stmt::Assign { op: Op::Exp2, .. } => features.exp2,
+            Stmt::Assign { op: Op::Exp2 | Op::Reciprocal, .. } => features.exp2,
             Stmt::LoadLanes { .. } | Stmt::StoreLanes { .. } | Stmt::StorePastCaches { .. } | Stmt::Prefetch { .. } => {
                 self.is_host()
             }
@@ -208,9 +208,12 @@ impl Verifier<'_> {
             Stmt::Sync(op) => match op {
                 Barrier | WaveBarrier => true,
                 ClusterBarrier | Arrive { peer: Some(_), .. } => self.target.limits.cluster > 1,
-                NamedBarrier { .. } | InitBarrier { .. } | FenceBarrierInit | Arrive { .. } | Wait { .. } => {
-                    features.roles
-                }
+                NamedBarrier { .. }
+                | PassBarrier { .. }
+                | InitBarrier { .. }
+                | FenceBarrierInit
+                | Arrive { .. }
+                | Wait { .. } => features.roles,
                 ArriveAfterCopies { .. } => features.roles && features.async_copy,
                 Commit(Queue::Copies) | WaitGroups { queue: Queue::Copies, .. } => features.async_copy,
                 Commit(Queue::Mma) | WaitGroups { queue: Queue::Mma, .. } | MmaFence { .. } => {
@@ -226,7 +229,7 @@ impl Verifier<'_> {
     fn sync(&mut self, op: &SyncOp) -> Check {
         use SyncOp::*;
         match op {
-            NamedBarrier { id, threads } => {
+            NamedBarrier { id, threads } | PassBarrier { id, threads } => {
                 let fits = *threads <= self.kernel.threads && threads.is_multiple_of(self.kernel.wave);
                 require!(fits, "a named barrier takes whole sub-groups of the work-group");
                 self.exprs(&[*id])
@@ -417,7 +420,7 @@ fn is_well_typed(op: Op, to: Type, args: &[Type]) -> bool {
         (Op::Compare(_), [a, b]) => a == b && to == Type { scalar: Bool, lanes: a.lanes },
         (Op::Select, [condition, a, b]) => [like(Bool), Bool.into()].contains(condition) && *a == to && *b == to,
         (Op::Sqrt | Op::Floor | Op::RoundEven, _) => float && alike(1),
-        (Op::Exp2, _) => to.scalar == F32 && alike(1),
+        (Op::Exp2 | Op::Reciprocal, _) => to.scalar == F32 && alike(1),
         (Op::Convert | Op::ConvertUnsigned, [from]) => number && from.lanes == to.lanes,
         (Op::Bitcast, [from]) => number && from.scalar != Bool && from.bytes() == to.bytes(),
         (Op::Widen(_), _) => to.scalar == F32 && args == [like(I16)],

@@ -181,6 +181,7 @@ fn every_operation_assembles_with_no_call_to_a_library() {
             apply(Narrow(half), I32, &[F32; 2]);
         }
         apply(Exp2, F32, &[F32]);
+        apply(Reciprocal, F32, &[F32]);
         apply(Pack, I32, &[I8; 4]);
         apply(Extract(3), I16, &[I64]);
         apply(Bitcast, F64, &[I64]);

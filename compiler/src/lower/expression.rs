@@ -1,7 +1,7 @@
 //! Computes an expression of the language. GPUs and CPUs differ only in how they get at its leaves.
 
 use super::arithmetic::{Arithmetic, Val};
-use crate::expression::{LocalId, Value};
+use crate::expression::{BinaryOp, LocalId, UnaryOp, Value};
 use einsmith_runtime::{Number, Signature};
 
 /// The value of each local that an expression may use.
@@ -30,6 +30,15 @@ impl Evaluation<'_, '_> {
             }
             Value::Cast(element, a) => math.cast(inner(a), *element),
             Value::Bracket(a) | Value::Stored(a) => inner(a),
+            // The instruction is coarser than the rounding that this leaves out.
+            Value::Unary(UnaryOp::Exp2, sum)
+                if let Value::Binary(BinaryOp::Add, product, c) = &**sum
+                    && let Value::Binary(BinaryOp::Mul, a, b) = &**product
+                    && sum.reads().is_empty()
+                    && sum.indices().is_empty() =>
+            {
+                math.unary(UnaryOp::Exp2, math.multiply_add(inner(a), inner(b), inner(c)))
+            }
             Value::Unary(op, a) => math.unary(*op, inner(a)),
             Value::Binary(op, a, b) => math.binary(*op, inner(a), inner(b)),
             Value::Select(condition, a, b) => math.select(inner(condition).re, inner(a), inner(b)),

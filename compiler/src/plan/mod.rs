@@ -1,5 +1,6 @@
 //! From a contraction and a schedule to a plan, and from that to the tile form. Every legality check is here.
 
+pub(crate) mod chain;
 mod classify;
 pub(crate) mod cpu;
 mod error;

@@ -130,12 +130,7 @@ impl Nest {
 
     /// The number that `item` gives each index, if any.
     pub fn per_index(&self, item: &'static str, given: &Named<u32>) -> Result<Vec<Option<u32>>, PlanError> {
-        let mut numbers = vec![None; self.indices.len()];
-        for (name, number) in given {
-            require!(*number > 0, item, "`{name}` is 0, and must be at least 1");
-            numbers[self.index(item, name)?] = Some(*number);
-        }
-        Ok(numbers)
+        per_index(&self.indices, item, given)
     }
 
     /// The extent of an index in the typical call, and at least 1.
@@ -193,4 +188,14 @@ impl Nest {
         let steps = (0..self.indices.len()).filter_map(|index| Some((self.setting.step(access, index)?, index)));
         steps.min().map(|(_, index)| index)
     }
+}
+
+/// The number that `item` gives each of `indices`, if any.
+pub fn per_index(indices: &[Index], item: &'static str, given: &Named<u32>) -> Result<Vec<Option<u32>>, PlanError> {
+    let mut numbers = vec![None; indices.len()];
+    for (name, number) in given {
+        require!(*number > 0, item, "`{name}` is 0, and must be at least 1");
+        numbers[find(item, "index", name, indices.iter().map(|index| index.name.as_str()))?] = Some(*number);
+    }
+    Ok(numbers)
 }

@@ -208,7 +208,7 @@ fn regroup(product: &Value) -> Option<[Value; 2]> {
 }
 
 /// `value` without the casts around it that change no number.
-fn narrowest(value: &Value) -> Value {
+pub fn narrowest(value: &Value) -> Value {
     let Value::Cast(to, inner) = value else { return value.clone() };
     let inner = narrowest(inner);
     // A cast that stays keeps its operand's type, which decides whether it wraps or saturates.

@@ -46,7 +46,7 @@ pub struct Site {
     pub effect: Effect,
 }
 
-/// The position of one asynchronous matrix instruction's set of accumulators among the kernel's.
+/// The position among the kernel's of a set of registers that an asynchronous matrix instruction adds to or reads.
 pub type AccumulatorId = usize;
 
 /// Each variant is the statement of the same name, unless it says otherwise.
@@ -115,6 +115,7 @@ pub enum Effect {
         accumulators: Vec<AccumulatorId>,
     },
     MmaFence(Vec<AccumulatorId>),
+    Pass(Group),
     ProxyFence,
     AwaitPreviousLaunch,
 }
@@ -146,8 +147,8 @@ pub enum Collective {
 pub struct Multiply {
     pub atom: usize,
     pub acc: Vec<Word>,
-    /// Present if the instruction completes later.
-    pub accumulator: Option<AccumulatorId>,
+    /// If the instruction completes later, the registers that it keeps until then.
+    pub kept: Vec<AccumulatorId>,
     pub factors: [Factor; 2],
     pub overwrites: bool,
 }

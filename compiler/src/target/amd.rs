@@ -86,7 +86,7 @@ fn gfx1201() -> Target {
 
 fn target(name: &'static str, wave: u32, limits: Limits, mma: Vec<MmaAtom>, speeds: Speeds) -> Target {
     let features = Features { exp2: true, hoists_reads: true, ..Features::default() };
-    Target { name, backend: Backend::Amdgpu, wave, limits, features, mma, speeds }
+    Target { name, backend: Backend::Amdgpu, wave, limits, features, mma, mma_from_registers: Vec::new(), speeds }
 }
 
 const RDNA_LIMITS: Limits = Limits {

@@ -95,7 +95,16 @@ fn target(level: &Level) -> Target {
         f64_rate: f32_rate / 2,
     };
     let features = Features { basic_floats: level.basic_floats, ..Features::default() };
-    Target { name: level.name, backend: Backend::Host, wave: 1, limits, features, mma: Vec::new(), speeds }
+    Target {
+        name: level.name,
+        backend: Backend::Host,
+        wave: 1,
+        limits,
+        features,
+        mma: Vec::new(),
+        mma_from_registers: Vec::new(),
+        speeds,
+    }
 }
 
 impl Target {

@@ -33,6 +33,8 @@ pub struct Target {
     pub features: Features,
     /// Its matrix instructions.
     pub mma: Vec<MmaAtom>,
+    /// Forms of those that read shared memory, which take their first operand from registers instead.
+    pub mma_from_registers: Vec<MmaAtom>,
     /// A typical product with this target, for the cost model.
     pub speeds: Speeds,
 }
@@ -43,6 +45,11 @@ impl Target {
         // A unit's registers are divided between its four schedulers.
         let waves = (threads.div_ceil(self.wave) * blocks).next_multiple_of(4);
         (self.limits.registers_per_unit / (waves * self.wave) / 8 * 8).min(self.limits.registers_per_thread)
+    }
+
+    /// Whether it has the matrix instruction `atom`, in either form.
+    pub fn has(&self, atom: &MmaAtom) -> bool {
+        self.mma.contains(atom) || self.mma_from_registers.contains(atom)
     }
 
     /// Every target.
@@ -125,7 +132,7 @@ pub struct Features {
     pub role_registers: bool,
     /// A launch may start while the one before it ends.
     pub overlapped_launch: bool,
-    /// `Op::Exp2`.
+    /// `Op::Exp2` and `Op::Reciprocal`.
     pub exp2: bool,
     /// Its code generator may read several slices of operands before it multiplies one, even if they then spill.
     pub hoists_reads: bool,

@@ -68,7 +68,8 @@ fn sm_90a() -> Target {
         overlapped_launch: true,
         ..base.features
     };
-    Target { features, ..base }
+    let halves = base.mma.iter().filter(|atom| atom.is_async() && atom.a.element.bytes() == 2);
+    Target { features, mma_from_registers: halves.map(|atom| from_registers(atom, 1528)).collect(), ..base }
 }
 
 /// Speeds of a B200 on `mma.sync`.
@@ -110,7 +111,16 @@ pub fn oldest_ptx(atom: &MmaAtom) -> u32 {
 
 fn target(name: &'static str, ptx: u32, limits: Limits, mma: Vec<MmaAtom>, speeds: Speeds) -> Target {
     let features = Features { async_copy: true, matrix_load: true, exp2: true, ..Features::default() };
-    Target { name, backend: Backend::Nvptx(ptx), wave: 32, limits, features, mma, speeds }
+    Target {
+        name,
+        backend: Backend::Nvptx(ptx),
+        wave: 32,
+        limits,
+        features,
+        mma,
+        mma_from_registers: Vec::new(),
+        speeds,
+    }
 }
 
 fn limits(threads_per_unit: u32, shared_kib: u32) -> Limits {
@@ -208,6 +218,12 @@ fn wgmma(n: u32, [a, b]: [Element; 2], rate: u32) -> MmaAtom {
         spelling: Spelling::Asm(format!("wgmma.mma_async.sync.aligned.m64n{n}k{k}.{sum}.{left}.{right}")),
     }
     .checked()
+}
+
+/// The 16-bit `wgmma` `atom` with its rows in registers. Each warp holds 16 of them, as it would for `mma.sync`.
+fn from_registers(atom: &MmaAtom, rate: u32) -> MmaAtom {
+    let a = mma_sync([16, 8, 16], [atom.a.element; 2], rate).a;
+    MmaAtom { a: Fragment { layout: a.layout.with(Thread, [(4, M, 16)]), ..a }, rate, ..atom.clone() }.checked()
 }
 
 /// Ada and Hopper add products of 8-bit floats with 13 bits. No later generation promises more.

@@ -25,6 +25,7 @@ fn plain(name: &'static str, wave: u32) -> Target {
         },
         features: Features::default(),
         mma: Vec::new(),
+        mma_from_registers: Vec::new(),
         speeds: Speeds {
             units: 16,
             chiplets: 1,

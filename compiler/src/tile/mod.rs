@@ -44,7 +44,7 @@ pub use registers::{Joining, RegisterLayout, ThreadDigit};
 pub use shared::{BankAccess, Extents, SWIZZLE_ROWS, SWIZZLE_SPANS, SharedLayout};
 use std::collections::BTreeMap;
 use std::sync::Arc;
-pub use stmt::{Load, Loop, Mma, MmaOperand, MoveWith, Pipeline, Run, Slices, Store, StorePath, TileStmt};
+pub use stmt::{Load, Loop, Mask, Mma, MmaOperand, MoveWith, Pipeline, Run, Slices, Store, StorePath, TileStmt};
 pub use verify::verify;
 
 /// A tile is a local of its kernel: in an expression, [`Value::Local`](crate::expression::Value::Local) is its element.
@@ -115,6 +115,8 @@ pub struct Tile {
     pub indices: Vec<IndexId>,
     /// Past the extent of these it holds zeros, so a product may sum over them. Past that of any other, it holds anything.
     pub zero_past: Vec<IndexId>,
+    /// Past the extent of these, the kernel's writer has seen to it that it adds nothing to the reduction that reads it.
+    pub neutral_past: Vec<IndexId>,
     /// Where it lives.
     pub home: Home,
 }
@@ -146,7 +148,17 @@ impl Threads {
 impl Tile {
     /// A tile in registers that holds anything past the extents of its `indices`.
     pub fn in_registers(name: &str, element: Element, indices: Vec<IndexId>, layout: RegisterLayout) -> Tile {
-        Tile { name: name.to_owned(), element, indices, zero_past: Vec::new(), home: Home::Registers(layout) }
+        Tile::new(name, element, indices, Home::Registers(layout))
+    }
+
+    /// A tile that holds anything past the extents of its `indices`.
+    pub fn new(name: &str, element: Element, indices: Vec<IndexId>, home: Home) -> Tile {
+        Tile { name: name.to_owned(), element, indices, zero_past: Vec::new(), neutral_past: Vec::new(), home }
+    }
+
+    /// Whether a reduction over `indices` needs no mask for its positions past their extents.
+    pub fn is_neutral_past(&self, indices: &[IndexId]) -> bool {
+        indices.iter().all(|index| self.neutral_past.contains(index))
     }
 
     /// Its layout, if it lives in registers.

@@ -14,6 +14,9 @@ pub struct TileOrder {
     pub indices: Vec<IndexId>,
     /// The tiles along the first index that are walked together across the second; 0 for all.
     pub band: u32,
+    /// Whether the tiles along the first index are taken in pairs, one from each end. Where their work grows along it,
+    /// as under a triangular mask, all pairs then take equally long.
+    pub folded: bool,
     /// The work-groups that share their loads.
     pub cluster: Option<Cluster>,
     /// The work-groups per unit that each walk many tiles; 0 for one per tile.
@@ -59,7 +62,16 @@ impl TileOrder {
     /// One work-group for each tile of `tile` along `indices`.
     pub fn plain(indices: Vec<IndexId>, tile: &[u32]) -> TileOrder {
         let cluster_tile = tile.to_vec();
-        TileOrder { indices, band: 0, cluster: None, persistent: 0, split: Split::None, stagger: 1, cluster_tile }
+        TileOrder {
+            indices,
+            band: 0,
+            folded: false,
+            cluster: None,
+            persistent: 0,
+            split: Split::None,
+            stagger: 1,
+            cluster_tile,
+        }
     }
 
     /// The work-groups in a cluster.
@@ -76,9 +88,11 @@ impl TileOrder {
         }
     }
 
-    /// The tiles that clusters take, counting each part of an even split.
+    /// The tiles that clusters take, counting each part of an even split, and a folded pair as one.
     pub fn items(&self, indices: &[Index]) -> HostExpr {
-        tile_count(indices, self.indices.iter().copied(), &self.cluster_tile) * i64::from(self.split.ways())
+        let mut covered = self.cluster_tile.clone();
+        self.indices.first().filter(|_| self.folded).inspect(|&&first| covered[first] *= 2);
+        tile_count(indices, self.indices.iter().copied(), &covered) * i64::from(self.split.ways())
     }
 
     /// The launch, for work-groups of `threads`.

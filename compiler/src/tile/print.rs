@@ -3,7 +3,7 @@
 //! Each part is taken apart field by field, so that a new field cannot be left out.
 
 use super::{
-    Extents, Home, Load, Loop, Mma, MmaOperand, MoveWith, Owner, Pipeline, Place, RegisterLayout, RingId, Run,
+    Extents, Home, Load, Loop, Mask, Mma, MmaOperand, MoveWith, Owner, Pipeline, Place, RegisterLayout, RingId, Run,
     SharedLayout, Slices, Split, Staging, Store, StorePath, TensorCopy, ThreadCopy, Threads, Tile, TileId, TileKernel,
     TileOrder, TileStmt, Transfer, allocate,
 };
@@ -70,7 +70,7 @@ impl Printer<'_> {
         format!("{}{}, {bytes} bytes", self.layout(layout), when(*swizzle > 0, format!(" swizzle {swizzle}")))
     }
 
-    fn tile(self, Tile { name, element, indices, zero_past, home }: &Tile) -> String {
+    fn tile(self, Tile { name, element, indices, zero_past, neutral_past, home }: &Tile) -> String {
         let home = match home {
             Home::Registers(layout) => format!("registers {}", self.registers(layout)),
             Home::Shared { layout, ring } => {
@@ -78,11 +78,12 @@ impl Printer<'_> {
             }
         };
         let zeros = when(!zero_past.is_empty(), format!(" zero past {}", self.indices(zero_past)));
+        let zeros = zeros + &when(!neutral_past.is_empty(), format!(" neutral past {}", self.indices(neutral_past)));
         format!("tile {name}: {element}[{}]{zeros} in {}", self.indices(indices), home.trim_end())
     }
 
     fn order(self) -> String {
-        let TileOrder { indices, band, cluster, persistent, split, stagger, cluster_tile: _ } = &self.0.order;
+        let TileOrder { indices, band, folded, cluster, persistent, split, stagger, cluster_tile: _ } = &self.0.order;
         let split = match split {
             Split::None => String::new(),
             Split::Even { part, ways, interleaved, adjacent } => {
@@ -99,6 +100,7 @@ impl Printer<'_> {
         [
             format!("order ({})", self.indices(indices)),
             when(*band > 0, format!(", bands of {band}")),
+            when(*folded, ", folded"),
             cluster.unwrap_or_default(),
             when(*persistent > 0, format!(", persistent {persistent}")),
             when(*stagger > 1, format!(", stagger {stagger}")),
@@ -161,7 +163,7 @@ impl Printer<'_> {
         format!("{} <- {} by {by}", self.name(*to), self.value(value))
     }
 
-    fn mma(self, Mma { acc, operands, atom, repeats, promoted_after }: &Mma) -> String {
+    fn mma(self, Mma { acc, operands, atom, repeats, promoted_after, overwrites }: &Mma) -> String {
         let mut starts = Vec::new();
         let names = operands.each_ref().map(|operand| match operand {
             MmaOperand::Registers { tile, conjugated: true } => format!("conj({})", self.name(*tile)),
@@ -174,7 +176,8 @@ impl Printer<'_> {
         let promoted = promoted_after.map(|count| format!(", promoted after {count}")).unwrap_or_default();
         let (acc, [m, n, k, batch]) = (self.name(*acc), repeats.0);
         let repeats = format!("{m} x {n} x {k}{}", when(batch > 1, format!(" x {batch}")));
-        format!("{acc} += {atom}({}) {repeats} times{promoted}{}", names.join(", "), indented(starts))
+        let sign = if *overwrites { "=" } else { "+=" };
+        format!("{acc} {sign} {atom}({}) {repeats} times{promoted}{}", names.join(", "), indented(starts))
     }
 
     fn staging(self, staging: &Staging) -> String {
@@ -212,15 +215,18 @@ impl Printer<'_> {
 
     pub fn statement(self, stmt: &TileStmt) -> String {
         match stmt {
-            TileStmt::Loop(Loop { over, pipeline, body, run }) => {
+            TileStmt::Loop(Loop { over, within, pipeline, body, run }) => {
                 let pipeline = match pipeline {
                     Pipeline::None => "",
                     Pipeline::Registers => ", loading ahead into registers",
                     Pipeline::Slots => ", loading ahead",
                     Pipeline::SlotsAndSlices => ", loading and reading ahead",
+                    Pipeline::Turns => ", in turns",
                 };
                 let run = run.as_ref().map(|Run { steps, then }| self.block(format!(" every {steps} steps"), then));
-                self.block(format!("for ({}){pipeline}", self.indices(over)), body) + &run.unwrap_or_default()
+                let within =
+                    when(!within.is_always(), format!(" where {}", self.with(|printer| printer.condition(within))));
+                self.block(format!("for ({}){within}{pipeline}", self.indices(over)), body) + &run.unwrap_or_default()
             }
             TileStmt::Slices(Slices { count, unrolled, body }) => self.block(
                 format!("for {count} slices{}", when(unrolled < count, format!(", {unrolled} at a time"))),
@@ -240,6 +246,9 @@ impl Printer<'_> {
                 format!("{} <- {}{with}", self.name(*to), self.name(*from))
             }
             TileStmt::Map { to, value } => format!("{} = {}", self.name(*to), self.value(value)),
+            TileStmt::Mask(Mask { tile, keep, fill }) => {
+                format!("{} = {fill} unless {}", self.name(*tile), self.with(|printer| printer.condition(keep)))
+            }
             TileStmt::Fold { into, op, term } => format!("{} = fold {op}({})", self.name(*into), self.value(term)),
             TileStmt::Mma(mma) => self.mma(mma),
             TileStmt::Reduce { to, from, op } => format!("{} = reduce {op}({})", self.name(*to), self.name(*from)),

@@ -1,9 +1,12 @@
 //! The layouts of tiles in registers.
 
+use super::BankAccess;
 use crate::expression::IndexId;
 use crate::layout::Dim::{self, Index, Partial, Reg, Slice, Thread, Unused};
 use crate::layout::{DIMS, Digit, Layout, PerDim};
-use itertools::Itertools;
+use crate::target::VECTOR_BYTES;
+use einsmith_runtime::Element;
+use itertools::{Itertools, iproduct};
 use num_integer::gcd;
 use std::collections::HashMap;
 
@@ -62,12 +65,37 @@ impl RegisterLayout {
     pub fn indices_along(&self, dims: &[Dim]) -> Vec<IndexId> {
         let grouped = self.groups.digits().filter(|(digit, _)| dims.contains(&digit.from));
         let outputs = grouped.filter_map(|(digit, _)| digit.to).chain(dims.iter().copied());
-        outputs.filter_map(|to| if let Index(index) = to { Some(index) } else { None }).unique().collect()
+        outputs.filter_map(Dim::index).unique().collect()
     }
 
     /// One more than its largest coordinate along `index`.
     pub fn span(&self, index: IndexId) -> u32 {
         self.fragment.span(Index(index)).max(self.groups.span(Index(index)))
+    }
+
+    /// How many consecutive coordinates along `index` each thread holds.
+    pub fn run_along(&self, index: IndexId) -> u32 {
+        let leading =
+            self.groups.digits().find(|(digit, weight)| digit.to == Some(Index(index)) && digit.stride * weight == 1);
+        let (dim, most) = leading.map_or((Index(index), 0), |(digit, _)| (digit.from, digit.size));
+        let next = |run: &u32| {
+            let mut digits = self.fragment.digits().map(|(digit, _)| digit);
+            digits
+                .find(|digit| (digit.from, digit.to, digit.stride) == (Reg, Some(dim), *run))
+                .map(|digit| run * digit.size)
+        };
+        gcd(std::iter::successors(Some(1), next).last().unwrap_or(1), most)
+    }
+
+    /// What a sub-group of `wave` touches when each thread moves its first vector, in a tile of `element` that has
+    /// `indices` indices and is contiguous along `inner`.
+    pub fn bank_access(&self, inner: Option<IndexId>, element: Element, indices: usize, wave: u32) -> BankAccess {
+        let threads = 0..wave.min(self.fragment.size(Thread));
+        let run = inner.map_or(1, |inner| self.run_along(inner));
+        BankAccess {
+            coordinates: threads.map(|thread| self.coordinates(&[(Thread, thread)], 0..indices)).collect(),
+            bytes: gcd(run * element.bytes(), VECTOR_BYTES),
+        }
     }
 
     /// The coordinates along `indices` of the element at `inputs`.
@@ -127,19 +155,28 @@ impl RegisterLayout {
             .collect()
     }
 
-    /// For each register, the one of `source` with the same coordinates along `indices`, if every thread has it there.
-    pub fn renaming_from(&self, source: &RegisterLayout, indices: &[IndexId]) -> Option<Vec<u32>> {
-        let at = |layout: &RegisterLayout, thread, reg| {
-            layout.coordinates(&[(Thread, thread), (Reg, reg)], indices.iter().copied())
+    /// For each register, the one of `source` that has its element, if that is the same one in every thread. The
+    /// registers of all slices are counted, one slice after another.
+    pub fn renaming_from(&self, source: &RegisterLayout) -> Option<Vec<u32>> {
+        // A group that stands for the same indices in both is the same coordinate, and coordinates add up.
+        let meaning = |layout: &RegisterLayout, dim: Dim| match dim {
+            Index(index) => vec![(layout.span(index), Some(dim), 1)],
+            _ => {
+                let digits = layout.groups.digits().filter(|(digit, _)| digit.from == dim);
+                digits.map(|(digit, _)| (digit.size, digit.to, digit.stride)).collect()
+            }
         };
-        let first: HashMap<_, _> = (0..source.registers()).map(|reg| (at(source, 0, reg), reg)).collect();
-        let find = |reg| {
-            let found = *first.get(&at(self, 0, reg))?;
-            (1..self.fragment.size(Thread))
-                .all(|thread| at(self, thread, reg) == at(source, thread, found))
-                .then_some(found)
+        let (dims, theirs) = (self.dims(), source.dims());
+        let twin = |&dim: &Dim| theirs.iter().copied().find(|&other| meaning(source, other) == meaning(self, dim));
+        let twins = dims.iter().map(twin).collect::<Option<Vec<_>>>().filter(|twins| twins.len() == theirs.len())?;
+        let at = |layout: &RegisterLayout, dims: &[Dim], inputs: &[(Dim, u32)]| {
+            dims.iter().map(|&dim| layout.fragment.apply(inputs, dim)).collect_vec()
         };
-        (0..self.registers()).map(find).collect()
+        let is_alike = |thread| at(self, &dims, &[(Thread, thread)]) == at(source, &twins, &[(Thread, thread)]);
+        (0..self.fragment.size(Thread)).all(is_alike).then_some(())?;
+        let held: HashMap<_, _> = (0..source.registers()).map(|reg| (source.offsets(reg, &twins), reg)).collect();
+        let wanted = iproduct!(0..self.fragment.size(Slice), 0..self.registers());
+        wanted.map(|(slice, reg)| held.get(&at(self, &dims, &[(Slice, slice), (Reg, reg)])).copied()).collect()
     }
 
     /// What is left after reducing over `dims`. The threads that differed along those now differ along `threads`:

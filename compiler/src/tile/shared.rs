@@ -6,6 +6,7 @@ use crate::layout::Layout;
 use crate::target::Limits;
 use crate::target::VECTOR_BYTES;
 use einsmith_runtime::Element;
+use itertools::Itertools;
 
 /// An index and the extent of a box along it.
 pub type Extents = Vec<(IndexId, u32)>;
@@ -16,7 +17,7 @@ pub const SWIZZLE_SPANS: [u32; 3] = [128, 64, 32];
 pub const SWIZZLE_ROWS: u32 = 8;
 
 /// A box of elements in shared memory.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SharedLayout {
     /// The type stored.
     pub element: Element,
@@ -59,22 +60,27 @@ impl SharedLayout {
         if self.swizzle > 0 { 1024 } else { VECTOR_BYTES }
     }
 
-    /// `extents`, contiguous first, with the least padding that keeps `run` bytes aligned and spreads `access` over the banks.
+    /// `extents`, contiguous first, with the least padding that keeps `run` bytes aligned and spreads each of `accesses`
+    /// over the banks.
     pub fn padded(
         element: Element,
         extents: &[(IndexId, u32)],
         run: u32,
-        access: &BankAccess,
+        accesses: &[&BankAccess],
         banks: u32,
     ) -> SharedLayout {
         let size = u64::from(element.bytes());
-        let unit = u64::from(run.max(access.bytes)).max(size);
-        let threads = access.coordinates.len().min((banks * 4 / access.bytes.max(4)) as usize);
-        let (mut layout, mut addresses, mut end) = (Layout::default(), vec![0; threads], size);
+        let unit = u64::from(accesses.iter().fold(run, |unit, access| unit.max(access.bytes))).max(size);
+        let threads = |access: &&BankAccess| access.coordinates.len().min((banks * 4 / access.bytes.max(4)) as usize);
+        let addresses = accesses.iter().map(|access| vec![0; threads(access)]).collect_vec();
+        let (mut layout, mut addresses, mut end) = (Layout::default(), addresses, size);
         for (level, &(index, extent)) in extents.iter().filter(|(_, extent)| *extent > 1).enumerate() {
-            let placed = |stride: u64| -> Vec<u64> {
-                let coordinates = access.coordinates.iter().map(|at| u64::from(at[index].min(extent - 1)));
-                addresses.iter().zip(coordinates).map(|(address, at)| address + at * stride).collect()
+            let placed = |stride: u64| {
+                let each = |(access, addresses): (&&BankAccess, &Vec<u64>)| {
+                    let coordinates = access.coordinates.iter().map(|at| u64::from(at[index].min(extent - 1)));
+                    addresses.iter().zip(coordinates).map(|(address, at)| address + at * stride).collect_vec()
+                };
+                accesses.iter().zip(&addresses).map(each).collect_vec()
             };
             let least = if level == 0 { size } else { end.next_multiple_of(unit) };
             // Padding that would double the tile costs more than the conflicts that it saves.
@@ -82,8 +88,10 @@ impl SharedLayout {
                 (0..u64::from(banks * 4).min(least)).step_by(unit as usize).take(if level == 0 { 1 } else { 16 });
             let mut best = (u32::MAX, least);
             for stride in paddings.map(|padding| least + padding) {
-                best = best.min((conflicts(&placed(stride), access.bytes.into(), banks), stride));
-                if best.0 <= 1 {
+                let cycles = placed(stride).into_iter().zip(accesses);
+                let cycles = cycles.map(|(placed, access)| conflicts(&placed, access.bytes.into(), banks));
+                best = best.min((cycles.sum(), stride));
+                if best.0 as usize <= accesses.len() {
                     break;
                 }
             }

@@ -1,9 +1,10 @@
 //! The statements of the tile form.
 
 use super::{RegisterLayout, RingId, Staging, TileId, Transfer};
-use crate::expression::{Access, IndexId, ReduceOp, Value};
+use crate::expression::{Access, Condition, IndexId, ReduceOp, Value};
 use crate::layout::PerDim;
 use crate::target::MmaAtom;
+use einsmith_runtime::Number;
 
 /// A statement on whole tiles.
 ///
@@ -24,6 +25,7 @@ pub enum TileStmt {
     /// Frees that slot.
     Release(RingId),
     /// The same elements in another home or layout. Between registers it only renames them, so it is free.
+    /// Out of shared memory, it also broadcasts.
     Move {
         to: TileId,
         from: TileId,
@@ -34,6 +36,7 @@ pub enum TileStmt {
         to: TileId,
         value: Value,
     },
+    Mask(Mask),
     /// Joins to `into` the terms that each thread holds along the indices that `into` lacks: a product in scalar
     /// arithmetic, or any other reduction. Terms past the extent of such an index are left out.
     Fold {
@@ -61,12 +64,23 @@ pub enum TileStmt {
 pub struct Loop {
     /// The indices, fastest first.
     pub over: Vec<IndexId>,
-    /// How its loads run ahead where there are no producers.
+    /// It may leave out any step in whose tile this holds nowhere.
+    pub within: Condition,
+    /// How its steps overlap.
     pub pipeline: Pipeline,
     /// One step.
     pub body: Vec<TileStmt>,
     /// What it does after every so many steps.
     pub run: Option<Run>,
+}
+
+/// Sets the elements of a tile in registers to `fill` where `keep` does not hold. Only a tile that has some pays for it.
+#[derive(Clone, Debug)]
+#[allow(missing_docs)]
+pub struct Mask {
+    pub tile: TileId,
+    pub keep: Condition,
+    pub fill: Number,
 }
 
 /// A stretch of a loop's steps.
@@ -80,7 +94,7 @@ pub struct Run {
 
 /// How the threads that compute also keep loads in flight: a multistage pipeline.
 ///
-/// For all but `None`, the loop's body starts with a `Fill` and its `Await`, and ends with the `Release`.
+/// For all but `None` and `Turns`, the loop's body starts with a `Fill` and its `Await`, and ends with the `Release`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pipeline {
     /// They do not.
@@ -91,6 +105,9 @@ pub enum Pipeline {
     Slots,
     /// As `Slots`, for a step that is one `Slices`. Each slice is also read while the one before it is multiplied.
     SlotsAndSlices,
+    /// With producers: the products that end a step are issued with those that start the next, and warpgroups take
+    /// turns at that, so that one multiplies while the others compute. See [`Loop::ends`].
+    Turns,
 }
 
 /// Takes a step in parts, so that a thread holds only one part of each operand. Layouts number them by `Dim::Slice`.
@@ -143,6 +160,8 @@ pub struct Mma {
     pub repeats: PerDim<u32>,
     /// If given, at most so many instructions add to a sum that starts from 0, which is then added to `acc` in `f32`.
     pub promoted_after: Option<u32>,
+    /// Whether it starts from 0, whatever `acc` holds. Only an instruction that completes later can.
+    pub overwrites: bool,
 }
 
 /// An operand of an [`Mma`].
@@ -180,6 +199,21 @@ pub enum StorePath {
     Staged(Box<Staging>),
 }
 
+impl Loop {
+    /// If a step starts and ends with asynchronous products and has other work between them: its statements up to the
+    /// end of the first products, those between, the last products, and the ring that it then releases.
+    pub fn ends(&self) -> Option<([&[TileStmt]; 3], RingId)> {
+        let [step @ .., TileStmt::Release(ring)] = &self.body[..] else { return None };
+        let waits = step.iter().take_while(|stmt| matches!(stmt, TileStmt::Fill { .. } | TileStmt::Await(_))).count();
+        let first = waits + step[waits..].iter().take_while(|stmt| stmt.is_plain_async()).count();
+        let last = step.iter().rposition(|stmt| !stmt.is_plain_async())? + 1;
+        let is_flat = !step.iter().any(|stmt| matches!(stmt, TileStmt::Loop(_)));
+        let has_every_step = if self.over.len() == 1 { self.within.is_convex() } else { self.within.is_always() };
+        (waits < first && first < last && last < step.len() && is_flat && has_every_step && self.run.is_none())
+            .then(|| ([&step[..first], &step[first..last], &step[last..]], *ring))
+    }
+}
+
 impl Slices {
     /// How many of its statements come before the first product.
     pub fn reads(&self) -> usize {
@@ -196,6 +230,11 @@ impl MmaOperand {
 }
 
 impl TileStmt {
+    /// Whether it starts products and leaves them in flight.
+    pub fn is_plain_async(&self) -> bool {
+        matches!(self, TileStmt::Mma(mma) if mma.atom.is_async() && mma.promoted_after.is_none())
+    }
+
     /// This statement and all inside it, outermost first.
     pub fn walk(&self) -> Vec<&TileStmt> {
         let mut all = Vec::new();
@@ -217,7 +256,9 @@ impl TileStmt {
     /// The tiles that it reads itself. An accumulator is both read and written.
     pub fn inputs(&self) -> Vec<TileId> {
         match self {
-            TileStmt::Move { from, .. } | TileStmt::Reduce { from, .. } => vec![*from],
+            TileStmt::Move { from, .. } | TileStmt::Reduce { from, .. } | TileStmt::Mask(Mask { tile: from, .. }) => {
+                vec![*from]
+            }
             TileStmt::Map { value, .. } | TileStmt::Store(Store { value, .. }) => value.locals(),
             TileStmt::Fold { into, term, .. } => [term.locals(), vec![*into]].concat(),
             TileStmt::Mma(Mma { acc, operands: [a, b], .. }) => vec![a.tile(), b.tile(), *acc],
@@ -231,7 +272,9 @@ impl TileStmt {
         match self {
             TileStmt::Fill { loads, .. } => loads.iter().map(|load| load.to).collect(),
             TileStmt::Move { to, .. } | TileStmt::Map { to, .. } | TileStmt::Reduce { to, .. } => vec![*to],
-            TileStmt::Fold { into: acc, .. } | TileStmt::Mma(Mma { acc, .. }) => vec![*acc],
+            TileStmt::Fold { into: acc, .. }
+            | TileStmt::Mma(Mma { acc, .. })
+            | TileStmt::Mask(Mask { tile: acc, .. }) => vec![*acc],
             TileStmt::Carry { run, total } => vec![*run, *total],
             _ => Vec::new(),
         }

@@ -9,8 +9,11 @@
 //! | [`inline`] | a statement with no reduction that the kernel reads, if no later kernel needs it stored |
 //! | [`siblings`] | a statement that the kernel reads at the place of its result, or with which it shares a read |
 //!
+//! The rule [`chain`](mod@chain) joins whole groups of statements, which the caller chooses first.
+//!
 //! A fused value is rounded to its statement's type as if it had been stored, so fusion changes no meaning.
 
+mod chain;
 mod inline;
 mod siblings;
 
@@ -26,6 +29,7 @@ use std::sync::Arc;
 /// stores. Past that, registers run out and compiling takes longer than it saves.
 const MOST_NODES: usize = 1024;
 const MOST_REDUCTIONS: usize = 8;
+const MOST_CHAINED: usize = 16;
 const MOST_STORES: usize = 8;
 
 /// A contraction, and the statements that it computes.
@@ -67,12 +71,73 @@ pub trait Judge {
     fn accepts(&mut self, offer: Offer) -> bool;
 }
 
-/// The kernels for `sequence`, in order, and the temporaries that are still stored.
-pub fn fuse(setting: &Setting, sequence: &Sequence, judge: &mut impl Judge) -> (Vec<Fused>, Vec<Arc<Tensor>>) {
+/// A statement that is to share a kernel with others.
+#[derive(Clone, Copy)]
+pub struct Member<'a> {
+    /// The statement.
+    pub statement: &'a Contraction,
+    /// Whether the kernel writes its tensor.
+    pub is_stored: bool,
+}
+
+/// Takes every offer.
+struct Eager<'a>(&'a [Member<'a>]);
+
+impl Judge for Eager<'_> {
+    fn allows(&self, _: usize, _: usize) -> bool {
+        true
+    }
+
+    fn insists(&self, _: usize) -> bool {
+        false
+    }
+
+    fn is_kept(&self, _: usize) -> bool {
+        false
+    }
+
+    fn is_addressed(&self, statement: usize) -> bool {
+        self.0[statement].is_stored
+    }
+
+    fn accepts(&mut self, offer: Offer) -> bool {
+        offer.fused.is_ok()
+    }
+}
+
+/// The one kernel that Inline and Siblings make of `members`, which are in order, if they can.
+pub fn flat(setting: &Setting, members: &[Member]) -> Option<Contraction> {
+    let statements = members.iter().map(|member| member.statement.clone()).collect_vec();
+    let mut fuser = Fuser::new(setting, &statements, &Eager(members));
+    fuser.needed = members.iter().positions(|member| member.is_stored).map(|member| fuser.tensor(member)).collect();
+    let kernel = fuser.kernel(statements.len() - 1, &mut Eager(members));
+    (!fuser.is_pending.contains(&true)).then_some(kernel.contraction)
+}
+
+/// The kernel that Chain makes of `members`, which are in order, or why there is none.
+pub fn chain(setting: &Setting, members: &[Member]) -> Result<Contraction, &'static str> {
+    let chain = chain::join(&setting.facts, members)?;
+    check(setting, &chain, MOST_CHAINED).map(|()| chain)
+}
+
+/// The kernels for `sequence`, in order, and the temporaries that are still stored. The `chains` are among them.
+pub fn fuse(
+    setting: &Setting,
+    sequence: &Sequence,
+    mut chains: Vec<Fused>,
+    judge: &mut impl Judge,
+) -> (Vec<Fused>, Vec<Arc<Tensor>>) {
     let mut fuser = Fuser::new(setting, &sequence.contractions, judge);
     let mut kernels = Vec::new();
+    // A chain's statements still count as readers until it has its place.
+    chains.iter().flat_map(|chain| &chain.statements).for_each(|&statement| fuser.is_pending[statement] = false);
     for last in (0..sequence.contractions.len()).rev() {
-        if fuser.is_pending[last] {
+        if let Some(position) = chains.iter().position(|chain| chain.statements[0] == last) {
+            let chain = chains.swap_remove(position);
+            chain.statements.iter().for_each(|&statement| fuser.retire(statement));
+            fuser.needed.extend(tensors_read(&chain.contraction));
+            kernels.push(chain);
+        } else if fuser.is_pending[last] {
             kernels.push(fuser.kernel(last, judge));
         }
     }
@@ -216,7 +281,7 @@ impl<'a> Fuser<'a> {
                 .filter(|_| is_read && judge.insists(kernel.statements[0]))
         };
         let fused = fused.or_else(|why| again().map(|inlined| inlined.contraction).ok_or(why));
-        let fused = fused.and_then(|fused| self.check(&fused).map(|()| fused));
+        let fused = fused.and_then(|fused| check(self.setting, &fused, MOST_REDUCTIONS).map(|()| fused));
         let offer = Offer {
             kernel,
             statement,
@@ -228,21 +293,22 @@ impl<'a> Fuser<'a> {
         let is_accepted = judge.accepts(offer);
         fused.ok().map(|fused| (fused, is_accepted))
     }
+}
 
-    fn check(&self, fused: &Contraction) -> Result<(), &'static str> {
-        let in_subscripts: usize = fused.values().flat_map(Value::subscripts).map(Subscript::operations).sum();
-        let nodes = fused.values().flat_map(Value::nodes).count() + in_subscripts;
-        if nodes > MOST_NODES || fused.reduction_count() > MOST_REDUCTIONS || fused.writes().count() > MOST_STORES {
-            return Err("the kernel would be too large");
-        }
-        // Such an input may be the result's own memory, which other work-groups are overwriting.
-        let parameters = &self.setting.signature.parameters;
-        let may_be_result = |read: &&Access| matches!(read.tensor.storage, Storage::Parameter(position) if parameters[position].may_be_result);
-        let results = fused.writes().filter(|to| matches!(to.tensor.storage, Storage::Parameter(_))).collect_vec();
-        let is_elsewhere = |read: &Access| results.iter().any(|to| to.subscripts != read.subscripts);
-        if fused.reads().filter(may_be_result).any(is_elsewhere) {
-            return Err("it reads an input that the result may overwrite");
-        }
-        Ok(())
+/// Refuses a kernel that is too large, or that has more than `most_reductions`, or that could not run in place.
+fn check(setting: &Setting, fused: &Contraction, most_reductions: usize) -> Result<(), &'static str> {
+    let in_subscripts: usize = fused.values().flat_map(Value::subscripts).map(Subscript::operations).sum();
+    let nodes = fused.values().flat_map(Value::nodes).count() + in_subscripts;
+    if nodes > MOST_NODES || fused.reduction_count() > most_reductions || fused.writes().count() > MOST_STORES {
+        return Err("the kernel would be too large");
     }
+    // Such an input may be the result's own memory, which other work-groups are overwriting.
+    let parameters = &setting.signature.parameters;
+    let may_be_result = |read: &&Access| matches!(read.tensor.storage, Storage::Parameter(position) if parameters[position].may_be_result);
+    let results = fused.writes().filter(|to| matches!(to.tensor.storage, Storage::Parameter(_))).collect_vec();
+    let is_elsewhere = |read: &Access| results.iter().any(|to| to.subscripts != read.subscripts);
+    if fused.reads().filter(may_be_result).any(is_elsewhere) {
+        return Err("it reads an input that the result may overwrite");
+    }
+    Ok(())
 }

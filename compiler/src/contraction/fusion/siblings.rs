@@ -2,7 +2,7 @@
 //! become one.
 
 use crate::contraction::{Contraction, Item, Store};
-use crate::expression::{Access, Index, IndexId, LocalId, Value};
+use crate::expression::{Access, IndexId, LocalId, Value};
 use crate::facts::Facts;
 use itertools::{Itertools, iproduct};
 
@@ -60,10 +60,8 @@ pub fn merge(
     }
 
     let mut merged = Contraction { body: loops.to_vec(), ..kernel.clone() };
-    let indices = renaming
-        .iter()
-        .zip(&sibling.indices)
-        .map(|(known, index)| known.unwrap_or_else(|| add_index(&mut merged, index)));
+    let indices =
+        renaming.iter().zip(&sibling.indices).map(|(known, index)| known.unwrap_or_else(|| merged.add_index(index)));
     let (indices, first_local) = (indices.collect_vec(), kernel.locals.len() as u32);
     merged.locals.extend(sibling.locals.iter().cloned());
     let (local, value) = merged.add_local(&sibling.name, store.to.tensor.element);
@@ -90,14 +88,6 @@ pub fn merge(
 
 fn reads(items: &[Item]) -> impl Iterator<Item = &Access> {
     items.iter().flat_map(Item::values).flat_map(Value::reads)
-}
-
-/// Gives `contraction` an index like `index`, under a name that it does not have yet.
-fn add_index(contraction: &mut Contraction, index: &Index) -> IndexId {
-    let mut names = std::iter::once(index.name.clone()).chain((2..).map(|count| format!("{}_{count}", index.name)));
-    let name = names.find(|name| contraction.indices.iter().all(|known| known.name != *name)).unwrap_or_default();
-    contraction.indices.push(Index { name, extent: index.extent.clone() });
-    contraction.indices.len() - 1
 }
 
 /// Pairs the indices of a sibling with those of a kernel.

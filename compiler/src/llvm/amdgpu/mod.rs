@@ -108,7 +108,11 @@ impl Dialect for Amdgpu<'_> {
     }
 
     fn operation<'c>(&self, ir: &Ir<'c>, op: Op, result: Ty<'c>, args: &[Value<'c>]) -> Option<Value<'c>> {
-        (op == Op::Exp2).then(|| ir.intrinsic("llvm.amdgcn.exp2", &[result], args))
+        match op {
+            Op::Exp2 => Some(ir.intrinsic("llvm.amdgcn.exp2", &[result], args)),
+            Op::Reciprocal => Some(ir.intrinsic("llvm.amdgcn.rcp", &[result], args)),
+            _ => None,
+        }
     }
 
     fn uniform<'c>(&self, ir: &Ir<'c>, value: Value<'c>) -> Value<'c> {

@@ -8,8 +8,9 @@ use crate::llvm::{LlvmError, Walker};
 use crate::target::Spelling;
 use einsmith_runtime::Element;
 use inkwell::values::InstructionOpcode as Opcode;
+use itertools::Itertools;
 
-pub fn multiply(walker: &mut Walker, stmt: &Stmt) -> Result<(), LlvmError> {
+pub fn multiply<'c>(walker: &mut Walker<'_, 'c>, stmt: &Stmt) -> Result<(), LlvmError> {
     let Stmt::Mma { atom, acc, a, b, overwrites } = stmt else { return Err(LlvmError::unsupported(stmt)) };
     let atom = &walker.kernel.atoms[*atom];
     let mut ptx = Ptx::default();
@@ -20,19 +21,23 @@ pub fn multiply(walker: &mut Walker, stmt: &Stmt) -> Result<(), LlvmError> {
             let [a, b] = [a, b].map(|held| ptx.list(&fragment(walker, held)));
             format!("{mnemonic} {sums}, {a}, {b}, {sums};")
         }
-        (Spelling::Asm(mnemonic), MmaInput::Shared(a), MmaInput::Shared(b)) => {
-            // Floats take a sign for each operand, and those of 16 bits a transposition too.
+        (Spelling::Asm(mnemonic), a, MmaInput::Shared(b)) => {
+            let mut descriptor = |ptx: &mut Ptx<'c>, name: &str, matrix: &Descriptor| {
+                format!("mov.b64 {name}, {{{}, {}}};", ptx.value(low_word(walker, matrix)), matrix.bits >> 32)
+            };
+            let shared = if let MmaInput::Shared(a) = a { vec![("a", a), ("b", b)] } else { vec![("b", b)] };
+            let moves = shared.iter().map(|(name, matrix)| descriptor(&mut ptx, name, matrix)).join(" ");
+            // Floats take a sign for each operand, and those of 16 bits a transposition for each in shared memory.
             let modifiers = match atom.a.element {
                 Element::I8 | Element::U8 => String::new(),
                 Element::F16 | Element::BF16 => {
-                    format!(", 1, 1, {}, {}", u8::from(a.transposed), u8::from(b.transposed))
+                    format!(", 1, 1, {}", shared.iter().map(|(_, matrix)| u8::from(matrix.transposed)).format(", "))
                 }
                 _ => ", 1, 1".to_owned(),
             };
-            let [a, b] =
-                [a, b].map(|matrix| format!("{{{}, {}}}", ptx.value(low_word(walker, matrix)), matrix.bits >> 32));
+            let a = if let MmaInput::Regs(held) = a { ptx.list(&fragment(walker, held)) } else { "a".to_owned() };
             let keep = ptx.value(walker.ir.constant(walker.ir.ty(ScalarType::Bool), (!overwrites).into()));
-            format!("{{ .reg .b64 a, b; mov.b64 a, {a}; mov.b64 b, {b}; {mnemonic} {sums}, a, b, {keep}{modifiers}; }}")
+            format!("{{ .reg .b64 a, b; {moves} {mnemonic} {sums}, {a}, b, {keep}{modifiers}; }}")
         }
         _ => return Err(LlvmError::unsupported(stmt)),
     };

@@ -94,7 +94,11 @@ impl Dialect for Nvptx<'_> {
     }
 
     fn operation<'c>(&self, ir: &Ir<'c>, op: Op, result: Ty<'c>, args: &[Value<'c>]) -> Option<Value<'c>> {
-        (op == Op::Exp2).then(|| ir.intrinsic("llvm.nvvm.ex2.approx.ftz", &[result], args))
+        match op {
+            Op::Exp2 => Some(ir.intrinsic("llvm.nvvm.ex2.approx.ftz", &[result], args)),
+            Op::Reciprocal => Some(ir.call("llvm.nvvm.rcp.approx.ftz.f", result, args)),
+            _ => None,
+        }
     }
 
     fn uniform<'c>(&self, ir: &Ir<'c>, value: Value<'c>) -> Value<'c> {

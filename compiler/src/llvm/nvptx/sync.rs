@@ -21,6 +21,7 @@ fn spell<'c>(ptx: &mut Ptx<'c>, walker: &mut Walker<'_, 'c>, op: &SyncOp) -> Str
     match *op {
         SyncOp::Barrier => "bar.sync 0;".into(),
         SyncOp::NamedBarrier { id, threads } => format!("bar.sync {}, {threads};", ptx.integer(walker, id)),
+        SyncOp::PassBarrier { id, threads } => format!("bar.arrive {}, {threads};", ptx.integer(walker, id)),
         SyncOp::WaveBarrier => "bar.warp.sync -1;".into(),
         SyncOp::ClusterBarrier => "barrier.cluster.arrive; barrier.cluster.wait;".into(),
         SyncOp::InitBarrier { at, count } => format!("mbarrier.init.shared::cta.b64 {}, {count};", barrier(at)),

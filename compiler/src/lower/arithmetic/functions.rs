@@ -68,7 +68,7 @@ fn has_exp2(x: Lanes) -> bool {
 }
 
 /// `2^x` in `F32` for `x < 127`, with 0 for a subnormal result.
-fn exp2(x: Lanes) -> Lanes {
+pub(super) fn exp2(x: Lanes) -> Lanes {
     if has_exp2(x) {
         return x.emit(Op::Exp2, ScalarType::F32, &[]);
     }
@@ -78,8 +78,11 @@ fn exp2(x: Lanes) -> Lanes {
     rest.mul_add(rest.polynomial(EXP2_F32), 1) * power_of_two(rounded, 0)
 }
 
-/// `1 / x` for `x` from 1 to 2. In `F32`, two Newton steps cost less than a division.
+/// `1 / x` for `x` from 1 to 2. In `F32`, the hardware's instruction or two Newton steps cost less than a division.
 fn reciprocal(x: Lanes) -> Lanes {
+    if has_exp2(x) {
+        return x.emit(Op::Reciprocal, ScalarType::F32, &[]);
+    }
     if x.scalar() == ScalarType::F64 {
         return 1.like(x) / x;
     }
@@ -88,6 +91,13 @@ fn reciprocal(x: Lanes) -> Lanes {
 }
 
 pub(super) fn exp(x: Lanes) -> Lanes {
+    if has_exp2(x) {
+        // The power of two stays a normal number. What it leaves of the exponent overflows or vanishes by itself.
+        let rounded = x.at_least(-87).at_most(87).mul_add(LOG2_E, rounder(x) + x.bias());
+        let high = f64::from(LOG2_E as f32);
+        let rest = x.mul_add(LOG2_E - high, x.mul_add(high, (rounder(x) + x.bias()).like(x) - rounded));
+        return exp2(rest) * (rounded.to_bits() << x.fraction_bits()).to_float();
+    }
     let exponent = Exponent::clamped(x);
     exponent.scale(exponent.fraction())
 }

@@ -239,6 +239,8 @@ impl<'b> Arithmetic<'b> {
             UnaryOp::Relu => Val::real(element, x.at_least(0).operand),
             UnaryOp::Sqrt => each(Lanes::sqrt),
             UnaryOp::Exp => each(functions::exp),
+            UnaryOp::Exp2 if self.features.exp2 => each(functions::exp2),
+            UnaryOp::Exp2 => each(|x| functions::exp2(x.at_most(128))),
             UnaryOp::Log => each(functions::log),
             UnaryOp::Erf => each(functions::erf),
             UnaryOp::Tanh => each(functions::tanh),

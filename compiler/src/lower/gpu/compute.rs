@@ -94,12 +94,13 @@ impl<'b> Lowering<'b> {
         let dims = spanning.dims_beyond(layout);
         let reduced = self.tile(tiles[0]).indices.iter().copied().filter(|index| !kept.contains(index)).collect_vec();
         let overhangs = reduced.iter().any(|&index| spanning.span(index) > self.form.tile[index]);
-        let is_padded_with_zeros = op == ReduceOp::Sum && self.is_zero_past(term, &reduced) && !overhangs;
+        let is_neutral = tiles.iter().all(|&tile| self.tile(tile).is_neutral_past(&reduced));
+        let needs_no_mask = (is_neutral || (op == ReduceOp::Sum && self.is_zero_past(term, &reduced))) && !overhangs;
         let operands =
             tiles.iter().map(|&tile| (tile, self.layout(tile).dims(), self.layout(tile).registers_by_offsets()));
         let (operands, invariants) = (operands.collect_vec(), self.evaluator.fetch(term, &[self.evaluator.nowhere()]));
         for first in (0..spanning.registers()).unique_by(|&reg| spanning.offsets(reg, &dims)) {
-            let counts = if is_padded_with_zeros {
+            let counts = if needs_no_mask {
                 self.b.int(1)
             } else {
                 let local = self.coordinates(spanning, self.own(first, at));

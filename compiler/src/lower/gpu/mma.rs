@@ -21,11 +21,6 @@ struct RealProduct {
     part: usize,
 }
 
-/// Whether `stmt` starts products and leaves them in flight.
-pub fn is_plain_async(stmt: &TileStmt) -> bool {
-    matches!(stmt, TileStmt::Mma(mma) if mma.atom.is_async() && mma.promoted_after.is_none())
-}
-
 /// A thread's instructions for the repeat `k` along K.
 fn issues(mma: &Mma, k: u32) -> impl Iterator<Item = Issue> {
     let repeats = mma.repeats;
@@ -53,8 +48,7 @@ impl<'b> Lowering<'b> {
     pub(super) fn start_products(&self, statements: &[TileStmt], at: &At<'b>) {
         let products =
             statements.iter().filter_map(|stmt| if let TileStmt::Mma(mma) = stmt { Some(mma) } else { None });
-        let accumulators = products.clone().map(|mma| mma.acc).unique();
-        self.b.sync(SyncOp::MmaFence { regs: accumulators.flat_map(|acc| self.registers.slots(acc)).collect() });
+        self.b.sync(SyncOp::MmaFence { regs: self.slots_of(statements.iter().flat_map(TileStmt::inputs)) });
         products.for_each(|mma| self.multiply(mma, at));
         self.b.sync(SyncOp::Commit(Queue::Mma));
         self.in_flight.borrow_mut().extend(statements.iter().flat_map(TileStmt::inputs));
@@ -81,10 +75,14 @@ impl<'b> Lowering<'b> {
     pub(super) fn finish_products(&self) {
         let tiles = self.in_flight.take();
         if !tiles.is_empty() {
-            let accumulators = tiles.into_iter().unique().filter(|&tile| self.tile(tile).registers().is_some());
-            let regs = accumulators.flat_map(|tile| self.registers.slots(tile)).collect();
-            self.b.sync(SyncOp::WaitGroups { queue: Queue::Mma, pending: 0, regs });
+            self.b.sync(SyncOp::WaitGroups { queue: Queue::Mma, pending: 0, regs: self.slots_of(tiles) });
         }
+    }
+
+    /// The registers of those of `tiles` that live in some.
+    fn slots_of(&self, tiles: impl IntoIterator<Item = TileId>) -> Vec<Slot> {
+        let held = tiles.into_iter().unique().filter(|&tile| self.tile(tile).registers().is_some());
+        held.flat_map(|tile| self.registers.slots(tile)).collect()
     }
 
     pub(super) fn multiply(&self, mma: &Mma, at: &At<'b>) {
@@ -96,7 +94,7 @@ impl<'b> Lowering<'b> {
         for (k, product) in iproduct!(0..mma.repeats[K], &products) {
             for issue in issues(mma, k) {
                 let first = product.part * self.registers.len(mma.acc) as usize + issue.acc * size;
-                self.issue(mma, product, &issue, &acc[first..][..size], false, at);
+                self.issue(mma, product, &issue, &acc[first..][..size], mma.overwrites && k == 0, at);
             }
         }
     }

@@ -4,7 +4,8 @@
 //! |---|---|
 //! | `order` | The loop over a work-group's tiles, and its place along each index at each step |
 //! | `multistage`, `specialised` | The rings' protocol in barriers and waits, without producers and with them |
-//! | `load`, `moves`, `compute`, `mma`, `reduce`, `store` | One kind of statement each |
+//! | `turns` | Loops whose warpgroups take turns at the matrix unit |
+//! | `load`, `moves`, `compute`, `mask`, `mma`, `reduce`, `store` | One kind of statement each |
 //! | `layouts`, `registers` | Where each element of a tile is |
 
 mod compute;
@@ -12,6 +13,7 @@ mod cursor;
 mod evaluate;
 mod layouts;
 mod load;
+mod mask;
 mod memory;
 mod mma;
 mod moves;
@@ -23,6 +25,7 @@ mod registers;
 mod shuffle;
 mod specialised;
 mod store;
+mod turns;
 
 use super::address::Addressing;
 use super::arithmetic::Arithmetic;
@@ -142,6 +145,7 @@ impl<'b> Lowering<'b> {
         let body = &self.form.body;
         let last_loop = body.iter().rposition(|stmt| matches!(stmt, TileStmt::Loop(_)));
         let (early, late) = body.split_at(last_loop.map_or(0, |position| position + 1));
+        (self.role == Role::Consumer).then(|| self.start_turns());
         self.for_each_tile(|mut at| {
             self.statements(early, &mut at);
             if self.memory.is_reused && !early.last().is_some_and(multistage::ends_in_barrier) {
@@ -150,14 +154,15 @@ impl<'b> Lowering<'b> {
             self.statements(late, &mut at);
         });
         if self.role == Role::Consumer {
+            self.end_turns();
             self.await_stores();
         }
     }
 
     fn statements(&self, body: &[TileStmt], at: &mut At<'b>) {
-        for together in body.chunk_by(|a, b| mma::is_plain_async(a) && mma::is_plain_async(b)) {
+        for together in body.chunk_by(|a, b| a.is_plain_async() && b.is_plain_async()) {
             match together {
-                [stmt] if !mma::is_plain_async(stmt) => self.statement(stmt, at),
+                [stmt] if !stmt.is_plain_async() => self.statement(stmt, at),
                 _ if self.role == Role::Producer => {}
                 products => self.start_products(products, at),
             }
@@ -191,6 +196,7 @@ impl<'b> Lowering<'b> {
             TileStmt::Release(ring) => self.release(*ring, at),
             TileStmt::Move { to, from, with } => self.move_tile(*to, *from, *with, at),
             TileStmt::Map { to, value } => self.map(*to, value, at),
+            TileStmt::Mask(mask) => self.mask(mask, at),
             TileStmt::Fold { into, op, term } => self.fold(*into, *op, term, at),
             TileStmt::Mma(mma) => self.multiply(mma, at),
             TileStmt::Reduce { to, from, op } => self.reduce(*to, *from, *op, at),
@@ -200,9 +206,10 @@ impl<'b> Lowering<'b> {
     }
 
     fn repeat(&self, steps: &Loop, at: &At<'b>) {
-        let (b, all) = (self.b, self.steps(&steps.over, at));
+        let (b, all) = (self.b, self.steps(steps, at));
         let take = |some: &Steps<'_, 'b>| match self.role {
             Role::Everyone => self.multistage_loop(steps, some),
+            Role::Consumer if steps.pipeline == tile::Pipeline::Turns => self.loop_in_turns(steps, some),
             _ => self.specialised_loop(steps, some),
         };
         let Some(run) = &steps.run else { return take(&all) };

@@ -3,6 +3,7 @@
 use super::memory::{Cell, Memory};
 use super::{At, Lowering};
 use crate::kernel::{Op, Operand, ScalarType, Stmt, SyncOp};
+use crate::layout::Dim::Slice;
 use crate::lower::arithmetic::memory_type;
 use crate::tile::{MoveWith, TileId, TileStmt};
 use itertools::Itertools;
@@ -11,9 +12,11 @@ impl<'b> Lowering<'b> {
     pub(super) fn move_tile(&self, to: TileId, from: TileId, with: MoveWith, at: &At<'b>) {
         match (self.tile(to).registers(), self.tile(from).registers(), with) {
             (Some(layout), Some(source), _) => {
-                let registers = layout.renaming_from(source, &self.tile(to).indices).expect("the move is free");
-                self.registers
-                    .define(to, &registers.into_iter().map(|reg| self.registers.read(from, reg)).collect_vec());
+                let registers = layout.renaming_from(source).expect("the move is free");
+                let slice = if layout.fragment.size(Slice) == 1 { Some(0) } else { at.slice.value() };
+                let own = slice.and_then(|slice| registers.chunks(layout.registers() as usize).nth(slice as usize));
+                let values = own.expect("the slice is a constant").iter().map(|&reg| self.registers.read(from, reg));
+                self.registers.define(to, &values.collect_vec());
             }
             (Some(_), None, MoveWith::Matrices { transposed }) => self.load_matrices(to, from, transposed, at),
             (Some(_), None, _) => self.load_elements(to, from, with == MoveWith::Parts, at),

@@ -74,7 +74,7 @@ impl<'b> Lowering<'b> {
                     users.len() == 1 && !repeats && !self.memory.is_reused && steps.count.range().max <= 1;
                 let body =
                     if let ([step @ .., TileStmt::Release(_)], true) = (body, is_only_use) { step } else { body };
-                steps.repeat(|step| self.statements(body, &mut steps.place(step)));
+                steps.repeat(|step| steps.take(body, steps.place(step)));
             }
             (pipeline, [TileStmt::Fill { ring, loads }, _, step @ .., _]) => {
                 let pipelined = Pipelined { lowering: self, steps, ring: *ring, loads, step };
@@ -124,7 +124,7 @@ impl<'b> Pipelined<'_, 'b> {
         steps.repeat(|step| {
             lowering.meet();
             let next = lowering.fetch(self.loads, &self.place(step + 1, zero), (step + 1).lt(steps.count));
-            lowering.statements(self.step, &mut self.place(step, zero));
+            steps.take(self.step, self.place(step, zero));
             lowering.meet();
             lowering.deposit(next);
         });
@@ -149,7 +149,7 @@ impl<'b> Pipelined<'_, 'b> {
             self.arrive(ahead - 1);
             self.start(&later, live);
             let pending = (live.value() != Some(0)).then(|| lowering.fetch(self.loads, &later, live));
-            lowering.statements(self.step, &mut self.place(step, slot));
+            steps.take(self.step, self.place(step, slot));
             pending.into_iter().for_each(|pending| lowering.deposit(pending));
             cursor.advance(slot);
         });

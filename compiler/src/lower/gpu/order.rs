@@ -1,9 +1,9 @@
 //! From a work-group's number to its tiles, and to the steps of their loops.
 
 use super::{At, Lowering};
-use crate::expression::{IndexId, tile_count};
+use crate::expression::{Condition, IndexId, tile_count};
 use crate::kernel::Int;
-use crate::tile::{Cluster, Split};
+use crate::tile::{Cluster, Loop, Split, TileStmt};
 
 /// A work-group's share of each loop of a tile.
 #[derive(Clone, Copy)]
@@ -19,6 +19,8 @@ pub struct Share<'b> {
 pub struct Steps<'a, 'b> {
     lowering: &'a Lowering<'b>,
     over: &'a [IndexId],
+    /// Where steps between the first and the last may be left out too, the condition for taking one.
+    sparse: Option<&'a Condition>,
     /// Where the loop stands.
     pub at: &'a At<'b>,
     /// How many they are.
@@ -55,7 +57,14 @@ impl<'b> Lowering<'b> {
         let start = |origin, tile: Int<'b>, streamed| {
             let share = Some(Share { streamed, rotation: b.bind("rotation", tile % form.order.stagger) });
             let slots = vec![b.int(0); form.rings.len()];
-            At { origin, laps: slots.clone(), slots, slice: b.int(0), share, repeats: grid.repeats }
+            At {
+                origin,
+                laps: slots.clone(),
+                slots,
+                slice: b.int(0),
+                share,
+                repeats: grid.repeats || form.order.folded,
+            }
         };
         if let Split::Stream { part, steps, share } = &form.order.split {
             let (total, share) = (addressing.named("steps", steps), addressing.named("share", share));
@@ -74,19 +83,30 @@ impl<'b> Lowering<'b> {
         let one = |item: Int<'b>| {
             let item = self.spread_over_chiplets(item, items);
             let Split::Even { part, ways, adjacent, .. } = form.order.split else {
-                return write(start(self.tile_origin(item), item, None));
+                return self.unfold(start(self.tile_origin(item), item, None), write);
             };
             let tiles = (items / ways).max(1);
             let (tile, number) = if adjacent { (item / ways, item % ways) } else { (item % tiles, item / tiles) };
             let mut origin = self.tile_origin(tile);
             origin[part] = b.bind_within(self.name(part), number, 0, i64::from(ways) - 1);
-            write(start(origin, tile, None));
+            self.unfold(start(origin, tile, None), write);
         };
         if grid.repeats {
             b.repeat("tile", [cluster, items, addressing.named("clusters", &grid.clusters).max(1)], one)
         } else {
             one(cluster)
         }
+    }
+
+    /// Appends what `write` appends for the tile `at` a place, and in a folded order first for its mirror image.
+    fn unfold(&self, mut at: At<'b>, write: impl FnOnce(At<'b>)) {
+        let Some(&index) = self.form.order.indices.first().filter(|_| self.form.order.folded) else { return write(at) };
+        let (b, near, last) = (self.b, at.origin[index], (self.tiles_along(index) - 1) * self.form.tile[index]);
+        let far = last - near;
+        b.repeat("end", [b.int(0), near.lt(far) + 1, b.int(1)], |end| {
+            at.origin[index] = b.bind_within(self.name(index), end.lt(1).select(far, near), 0, last.range().max);
+            write(at);
+        });
     }
 
     /// Dies take work-groups in turn, so each is given a range of neighbouring tiles, which share its cache.
@@ -100,11 +120,14 @@ impl<'b> Lowering<'b> {
         self.b.bind_within("item", spread, 0, items.range().max - 1)
     }
 
-    /// The steps of a loop `over` some indices that stands `at` a place.
-    pub(super) fn steps<'a>(&'a self, over: &'a [IndexId], at: &'a At<'b>) -> Steps<'a, 'b> {
+    /// The steps of a loop that stands `at` a place.
+    pub(super) fn steps<'a>(&'a self, Loop { over, within, .. }: &'a Loop, at: &'a At<'b>) -> Steps<'a, 'b> {
         let (b, form) = (self.b, self.form);
         let steps = tile_count(&form.indices, over.iter().copied(), &form.tile);
-        let total = self.evaluator.addressing.named("steps", &steps);
+        let ([start, total], is_exact) = match over[..] {
+            [index] if !within.is_always() => (self.steps_within(within, index, at), within.is_convex()),
+            _ => ([b.int(0), self.evaluator.addressing.named("steps", &steps)], within.is_always()),
+        };
         let (first, stride, count) = match (at.share, &form.order.split) {
             (Some(Share { streamed: Some([first, count]), .. }), _) => (first, 1, count),
             (Some(_), &Split::Even { part, ways, interleaved, .. }) => {
@@ -120,7 +143,8 @@ impl<'b> Lowering<'b> {
             _ => (b.int(0), 1, total),
         };
         let rotation = at.share.map_or(b.int(0), |share| share.rotation);
-        Steps { lowering: self, over, at, count, skipped: b.int(0), whole: count, first, stride, rotation }
+        let (first, sparse) = (start + first, (!is_exact).then_some(within));
+        Steps { lowering: self, over, sparse, at, count, skipped: b.int(0), whole: count, first, stride, rotation }
     }
 
     fn tiles_along(&self, index: IndexId) -> Int<'b> {
@@ -142,7 +166,8 @@ impl<'b> Lowering<'b> {
 
     fn tile_origin(&self, tile: Int<'b>) -> Vec<Int<'b>> {
         let (b, order, extents) = (self.b, &self.form.order, &self.form.tile);
-        let counts: Vec<_> = order.indices.iter().map(|&index| self.tiles_along(index)).collect();
+        let mut counts: Vec<_> = order.indices.iter().map(|&index| self.tiles_along(index)).collect();
+        counts.first_mut().filter(|_| order.folded).into_iter().for_each(|count| *count = (*count + 1) / 2);
         let digits = match counts[..] {
             [rows, columns, ..] if order.band > 0 => {
                 let outer = self.digits(tile, &[&[b.bind("plane", rows * columns)], &counts[2..]].concat());
@@ -180,6 +205,20 @@ impl<'a, 'b> Steps<'a, 'b> {
     pub fn repeat(&self, write: impl FnOnce(Int<'b>)) {
         let b = self.lowering.b;
         b.repeat("step", [b.int(0), self.count, b.int(1)], write);
+    }
+
+    /// Whether a step is taken only after a look at its place.
+    pub fn is_sparse(&self) -> bool {
+        self.sparse.is_some()
+    }
+
+    /// Appends `body` for the step `at` a place, unless that is left out.
+    pub fn take(&self, body: &[TileStmt], mut at: At<'b>) {
+        let lowering = self.lowering;
+        lowering.b.when(self.sparse.map_or(lowering.b.int(1), |within| lowering.may_hold(within, &at)), || {
+            lowering.statements(body, &mut at);
+            lowering.finish_products();
+        });
     }
 
     /// Where the statements of `step` run.

@@ -32,7 +32,8 @@ impl<'b> Lowering<'b> {
         let term = |reg: u32| {
             let value = self.registers.get(from, reg);
             let point = || self.point(&at.origin, &self.coordinates(source, self.own(reg, at)), self.b.int(1));
-            let inside = if reduced.is_empty() { self.b.int(1) } else { self.inside(&point(), &reduced) };
+            let inside =
+                if self.tile(from).is_neutral_past(&reduced) { self.b.int(1) } else { self.inside(&point(), &reduced) };
             let masked =
                 || self.math.select(inside.operand(ScalarType::Bool), value, self.math.identity(op, value.element));
             if inside.value() == Some(1) { value } else { masked() }
@@ -40,7 +41,7 @@ impl<'b> Lowering<'b> {
         let targets = source.broadcast_from(layout).expect("`to` is laid out as the reduction is");
         let whole = |reg: u32| {
             let terms = targets.iter().positions(|&target| target == reg).map(|reg| term(reg as u32));
-            terms.reduce(|a, b| self.math.binary(op.combine(), a, b)).expect("each result has a term")
+            terms.tree_reduce(|a, b| self.math.binary(op.combine(), a, b)).expect("each result has a term")
         };
         self.registers.define(to, &(0..layout.registers()).map(whole).collect_vec());
     }

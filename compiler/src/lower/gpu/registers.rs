@@ -31,7 +31,12 @@ impl<'b> Registers<'b> {
             match stmt {
                 TileStmt::Reduce { to, .. } => _ = mutable.insert(*to),
                 TileStmt::Move { to, with: MoveWith::Matrices { .. }, .. } => _ = packed.insert(*to),
-                TileStmt::Mma(mma) => packed.extend(mma.operands.iter().map(|operand| operand.tile())),
+                TileStmt::Mma(mma) => {
+                    let operands = mma.operands.iter().map(|operand| operand.tile());
+                    // The fence and the wait name the registers that are in flight.
+                    mutable.extend(operands.clone().filter(|_| mma.atom.is_async()));
+                    packed.extend(operands);
+                }
                 _ => {}
             }
         }
@@ -105,6 +110,14 @@ impl<'b> Registers<'b> {
         }
         let own = known.entry(tile).or_insert_with(|| self.own_registers(tile, &words));
         own.iter().zip(&words).for_each(|(&to, &from)| b.assign(slot(to), Op::Move, &[from]));
+    }
+
+    /// Gives a tile of an asynchronous product its registers before its first value, if it has none yet.
+    pub fn reserve(&self, tile: TileId) {
+        if !self.words.borrow().contains_key(&tile) {
+            let zero = Operand::Const(register_type(self.form.tiles[&tile].element).into(), 0);
+            self.define(tile, &vec![Val::from_parts(self.form.tiles[&tile].element, &[zero]); self.len(tile) as usize]);
+        }
     }
 
     /// New registers for `tile`, one for each of `words`.

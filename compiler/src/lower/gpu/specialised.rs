@@ -4,11 +4,10 @@
 
 use super::cursor::Cursor;
 use super::load::source;
-use super::mma::is_plain_async;
 use super::order::Steps;
 use super::{At, Lowering, Role};
 use crate::kernel::{self, Address, Int, Queue, Stmt, SyncOp};
-use crate::tile::{BARRIER_BYTES, Load, Loop, Owner, RingId, Store, StorePath, TileStmt, Transfer};
+use crate::tile::{BARRIER_BYTES, Load, Loop, Owner, RingId, Store, StorePath, TileId, TileStmt, Transfer};
 use itertools::Itertools;
 use std::ops::Range;
 
@@ -52,6 +51,16 @@ impl<'b> Lowering<'b> {
         let reads = |stmt: &&TileStmt| stmt.inputs().iter().any(|&tile| self.tile(tile).ring() == Some(ring));
         let readers = self.form.statements().into_iter().filter(reads).collect_vec();
         [true, false].map(|is_product| readers.iter().any(|stmt| matches!(stmt, TileStmt::Mma(_)) == is_product))
+    }
+
+    /// Whether a loop reads a slot of `ring` that is filled before it.
+    fn outlasts_a_loop(&self, ring: RingId) -> bool {
+        let is_own = |tile: TileId| self.tile(tile).ring() == Some(ring);
+        self.form.statements().into_iter().filter(|stmt| matches!(stmt, TileStmt::Loop(_))).any(|steps| {
+            let inside = steps.walk();
+            inside.iter().flat_map(|stmt| stmt.inputs()).any(is_own)
+                && !inside.iter().flat_map(|stmt| stmt.outputs()).any(is_own)
+        })
     }
 
     /// Whether one thread of each sub-group frees a slot, and not every thread. That would always do, but the vendor's
@@ -137,11 +146,14 @@ impl<'b> Lowering<'b> {
         let (slot, lap) = (cursor.slot(), cursor.lap());
         let (full, at) = (self.barrier(Owner::Full(ring), slot), &at.clone().in_slot(ring, slot));
         let pending = self.fetch(loads, at, b.int(1));
-        b.sync(SyncOp::Wait { at: self.barrier(Owner::Empty(ring), slot), parity: (lap ^ 1).expr });
+        // Only threads that fill the slot wait for it. The others could fall a lap behind, and would then wait for ever.
+        let wait = || b.sync(SyncOp::Wait { at: self.barrier(Owner::Empty(ring), slot), parity: (lap ^ 1).expr });
+        kinds.by_threads().then(wait);
         if kinds.tma {
             let copied = loads.iter().filter(|load| matches!(load.by, Transfer::Tma(_)));
             let bytes = copied.filter_map(|load| self.tile(load.to).shared()).map(|layout| layout.filled_bytes()).sum();
             let issue = || {
+                (!kinds.by_threads()).then(wait);
                 b.sync(SyncOp::ArriveExpect { at: full, bytes });
                 loads.iter().for_each(|load| self.copy_by_tma(load, at, full));
             };
@@ -169,25 +181,27 @@ impl<'b> Lowering<'b> {
         self.cursors[ring.0 as usize].advance_with_lap(at.slot(ring), at.laps[ring.0 as usize]);
     }
 
-    /// Tells the producers of each work-group in the cluster that these consumers are done with `slot`.
     fn free(&self, ring: RingId, slot: Int<'b>) {
+        self.free_if(self.b.int(1), ring, slot);
+    }
+
+    /// Tells the producers of each work-group in the cluster that these consumers are done with `slot`, if `is_held`.
+    pub(super) fn free_if(&self, is_held: Int<'b>, ring: RingId, slot: Int<'b>) {
         let (b, order, empty) = (self.b, &self.form.order, self.barrier(Owner::Empty(ring), slot));
         if !self.is_freed_by_waves(ring) {
-            return b.sync(SyncOp::Arrive { at: empty, peer: None });
+            return b.when(is_held, || b.sync(SyncOp::Arrive { at: empty, peer: None }));
         }
-        self.readers(ring)[1].then(|| b.sync(SyncOp::WaveBarrier));
+        // A product keeps a sub-group together, but a loop of them may take no step.
+        (self.readers(ring)[1] || self.outlasts_a_loop(ring)).then(|| b.sync(SyncOp::WaveBarrier));
         let lane = b.thread() % self.wave_size();
-        b.when(lane.lt(order.cluster_size()), || {
+        b.when(lane.lt(order.cluster_size()) & is_held, || {
             b.sync(SyncOp::Arrive { at: empty, peer: order.cluster.map(|_| lane.expr) })
         });
     }
 
     pub(super) fn specialised_loop(&self, this: &Loop, steps: &Steps<'_, 'b>) {
-        let Some((ring, step)) = self.released_late(&this.body) else {
-            return steps.repeat(|step| {
-                self.statements(&this.body, &mut steps.place(step));
-                self.finish_products();
-            });
+        let Some((ring, step)) = self.released_late(&this.body).filter(|_| !steps.is_sparse()) else {
+            return steps.repeat(|step| steps.take(&this.body, steps.place(step)));
         };
         let (b, cursor) = (self.b, &self.cursors[ring.0 as usize]);
         steps.repeat(|number| {
@@ -205,9 +219,9 @@ impl<'b> Lowering<'b> {
     /// else waits for. Releasing one step late then keeps a group in flight while the next is issued.
     fn released_late<'a>(&self, body: &'a [TileStmt]) -> Option<(RingId, &'a [TileStmt])> {
         let [step @ .., TileStmt::Release(ring)] = body else { return None };
-        let (products, others): (Vec<_>, Vec<_>) = step.iter().partition(|stmt| is_plain_async(stmt));
+        let (products, others): (Vec<_>, Vec<_>) = step.iter().partition(|stmt| stmt.is_plain_async());
         let in_flight = products.into_iter().flat_map(TileStmt::inputs).collect_vec();
-        let groups = step.iter().map(is_plain_async).dedup().filter(|&is_product| is_product).count();
+        let groups = step.iter().map(TileStmt::is_plain_async).dedup().filter(|&is_product| is_product).count();
         let is_plain = |stmt: &&TileStmt| {
             !self.must_wait(stmt, &in_flight) && !matches!(stmt, TileStmt::Slices(_) | TileStmt::Mma(_))
         };

@@ -42,18 +42,8 @@ impl Plan {
         let groups = nest.setting.typical(&clusters).saturating_mul(self.order.cluster_size().into());
         let producers =
             if self.producers > 0 { format!(", {} of them producers", self.producers) } else { String::new() };
-        lines.extend(
-            [
-                ("launch", format!("{groups} work-groups of {} threads{producers}", resources.threads)),
-                (
-                    "registers",
-                    format!("about {} a thread, of {} allowed", resources.registers, resources.register_limit),
-                ),
-                ("shared memory", format!("{} bytes", resources.shared_bytes)),
-                ("occupancy", format!("{} work-groups a unit", resources.blocks_per_unit)),
-            ]
-            .map(|(topic, text)| (topic.to_owned(), text)),
-        );
+        lines.push(("launch".to_owned(), format!("{groups} work-groups of {} threads{producers}", resources.threads)));
+        lines.extend(resources.explain());
         lines
     }
 

@@ -10,7 +10,7 @@
 use super::Plan;
 use super::loops::{PlannedLoop, PlannedOperand};
 use super::tiling::Feed;
-use crate::expression::{IndexId, LocalId, UnaryOp, Value};
+use crate::expression::{Condition, IndexId, LocalId, UnaryOp, Value};
 use crate::layout::Dim::{K, Partial, Unused};
 use crate::layout::OPERAND_DIMS;
 use crate::plan::instruction::held_as;
@@ -18,8 +18,8 @@ use crate::plan::nest::Norm;
 use crate::plan::product::{Operand, Product};
 use crate::schedule::Transport;
 use crate::tile::{
-    BankAccess, Home, Load, Loop, Mma, MmaOperand, MoveWith, RegisterLayout, Ring, RingId, Run, SharedLayout, Slices,
-    Store, StorePath, Threads, Tile, TileId, TileKernel, TileStmt, Transfer,
+    Home, Load, Loop, Mma, MmaOperand, MoveWith, RegisterLayout, Ring, RingId, Run, SharedLayout, Slices, Store,
+    StorePath, Threads, Tile, TileId, TileKernel, TileStmt, Transfer,
 };
 use einsmith_runtime::{Element, Kind};
 use itertools::Itertools;
@@ -161,8 +161,7 @@ impl<'a> Writer<'a> {
     fn spread(&mut self, from: TileId, layout: RegisterLayout) -> TileId {
         let (Tile { element, indices, .. }, extents) = (&self.tiles[&from], &self.plan.tiling().tile);
         let extents = indices.iter().map(|&index| (index, extents[index])).collect_vec();
-        let dense =
-            SharedLayout::padded(*element, &extents, element.bytes(), &BankAccess { coordinates: vec![], bytes: 4 }, 1);
+        let dense = SharedLayout::padded(*element, &extents, element.bytes(), &[], 1);
         let shared = self.moved(from, "shared", Home::Shared { layout: dense, ring: None });
         let to = self.moved(from, "spread", Home::Registers(layout));
         self.body.extend([(shared, from), (to, shared)].map(|(to, from)| TileStmt::Move {
@@ -208,7 +207,13 @@ impl<'a> Writer<'a> {
         let over =
             nest.setting.memory_order(nest.source(&product.operands[nest.larger_operand(product)]), product.group(K));
         let run = each.steps_per_run().map(|steps| Run { steps, then: carries });
-        self.body.push(TileStmt::Loop(Loop { over, pipeline: each.plan.pipeline, body, run }));
+        self.body.push(TileStmt::Loop(Loop {
+            over,
+            within: Condition::default(),
+            pipeline: each.plan.pipeline,
+            body,
+            run,
+        }));
     }
 
     /// A new tile for one step of `operand`.
@@ -223,7 +228,7 @@ impl<'a> Writer<'a> {
         let (product, suffix) =
             (each.source.product(), if matches!(home, Home::Registers(_)) { "regs" } else { "tile" });
         let (indices, zero_past): (Vec<IndexId>, _) = (product.spanned(position).collect(), product.group(K).collect());
-        self.add(Tile { name: format!("{}_{suffix}", operand.name), element, indices, zero_past, home })
+        self.add(Tile { zero_past, ..Tile::new(&format!("{}_{suffix}", operand.name), element, indices, home) })
     }
 
     fn load(&mut self, each: PlannedLoop, PlannedOperand { position, operand, plan }: PlannedOperand) -> Option<Load> {
@@ -355,7 +360,14 @@ impl<'a> Writer<'a> {
         });
         let mut repeats = tiling.repeats;
         repeats[K] = each.repeats_loaded_together();
-        TileStmt::Mma(Mma { acc: sum, operands, atom, repeats, promoted_after: self.plan.promoted_after() })
+        TileStmt::Mma(Mma {
+            acc: sum,
+            operands,
+            atom,
+            repeats,
+            promoted_after: self.plan.promoted_after(),
+            overwrites: false,
+        })
     }
 }
 

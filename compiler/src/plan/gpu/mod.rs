@@ -5,10 +5,10 @@ mod buffers;
 mod explain;
 mod form;
 pub mod loops;
-mod operand;
+pub mod operand;
 mod order;
 pub mod registers;
-mod resources;
+pub mod resources;
 pub mod staging;
 pub mod tensor_map;
 mod threads;
@@ -297,7 +297,8 @@ fn plan_loops(
     nest.loops.iter().zip(tilings).map(plan_loop).collect()
 }
 
-fn vector_limit(schedule: &Schedule, tensor: &str) -> u32 {
+/// The most elements of `tensor` that `schedule` lets one instruction move.
+pub fn vector_limit(schedule: &Schedule, tensor: &str) -> u32 {
     schedule.vector.iter().find(|(name, _)| name == tensor).map_or(u32::MAX, |(_, most)| *most)
 }
 

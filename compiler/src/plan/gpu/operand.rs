@@ -17,7 +17,7 @@ use einsmith_runtime::Element;
 use num_integer::gcd;
 
 /// The narrowest asynchronous copy, in bytes.
-const NARROWEST_ASYNC: u32 = 4;
+pub const NARROWEST_ASYNC: u32 = 4;
 
 /// The path of one operand.
 #[derive(Clone, Debug)]
@@ -175,7 +175,7 @@ impl OperandPlan {
             }
         };
         let (run, banks) = ((self.copy.vector * element.bytes()).min(VECTOR_BYTES), target.limits.banks);
-        let padded = SharedLayout::padded(element, extents, run, &access, banks);
+        let padded = SharedLayout::padded(element, extents, run, &[&access], banks);
         let reads_rows = |inner: usize, outer: &[(usize, u32)]| match feed {
             Feed::Matrices { .. } => outer.first().is_some_and(|(_, rows)| rows.is_multiple_of(SWIZZLE_ROWS)),
             _ => tiling.atom.is_some() && access.bytes == VECTOR_BYTES && product.groups[inner] == K,

@@ -34,6 +34,7 @@ pub fn tile_order(
     Ok(TileOrder {
         indices,
         band,
+        folded: false,
         cluster,
         persistent,
         split,

@@ -118,6 +118,16 @@ impl Resources {
         Ok((resources, plan.loops().map(pipeline).collect()))
     }
 
+    /// Lines of a topic and what is to be said of it.
+    pub fn explain(&self) -> [(String, String); 3] {
+        let lines = [
+            ("registers", format!("about {} a thread, of {} allowed", self.registers, self.register_limit)),
+            ("shared memory", format!("{} bytes", self.shared_bytes)),
+            ("occupancy", format!("{} work-groups a unit", self.blocks_per_unit)),
+        ];
+        lines.map(|(topic, text)| (topic.to_owned(), text))
+    }
+
     /// Whether the registers may not be enough.
     pub fn may_spill(&self) -> bool {
         self.registers + if self.role_registers.is_some() { ROLE_MARGIN } else { 0 } > self.register_limit
@@ -159,13 +169,16 @@ fn norm_registers(each: PlannedLoop) -> u32 {
     each.source.norms.iter().map(registers).sum()
 }
 
-/// The registers for reads that are moved ahead in a loop of several reductions, whose slices do not wait for each other.
+/// The registers for reads that are moved ahead in a loop of many slices, or of several reductions.
 fn hoisted_registers(each: PlannedLoop, pipeline: Pipeline) -> u32 {
-    if !each.nest.setting.target.features.hoists_reads || each.source.reductions().count() < 2 {
-        return 0;
-    }
     let is_in_order = pipeline == Pipeline::SlotsAndSlices && each.source.norms.is_empty();
-    if is_in_order { 0 } else { (each.slices() - 1).min(2) * operand_registers(each) }
+    let slices = match each.slices().min(each.slices_unrolled()) {
+        _ if !each.nest.setting.target.features.hoists_reads || is_in_order => 0,
+        many @ 5.. if each.tiling().atom.is_some() => many,
+        _ if each.source.reductions().count() > 1 => (each.slices() - 1).min(2),
+        _ => 0,
+    };
+    slices * operand_registers(each)
 }
 
 fn operand_registers(each: PlannedLoop) -> u32 {

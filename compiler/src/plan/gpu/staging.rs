@@ -83,8 +83,13 @@ impl StagingRequest<'_> {
                 target.wave,
             ),
         };
-        let layout =
-            SharedLayout::padded(element, &copy.extents, copy.vector * element.bytes(), &access, target.limits.banks);
+        let layout = SharedLayout::padded(
+            element,
+            &copy.extents,
+            copy.vector * element.bytes(),
+            &[&access],
+            target.limits.banks,
+        );
         let (groups, matrices) = (tiling.consumers() / threads, leading.map(|dim| dim == M));
         Staging { threads, groups, subtile, subtiles, buffers: 1, layout, matrices, copy, tma: None }
     }

@@ -117,7 +117,7 @@ fn counts(nest: &Nest, item: &'static str, schedule: &Schedule) -> Result<Vec<Op
 }
 
 /// Makes repeats neighbours where that lets threads load wider vectors, and no other operand needs them apart.
-fn interleave_repeats(nest: &Nest, tilings: &mut [Tiling], is_direct: IsDirect) {
+pub fn interleave_repeats(nest: &Nest, tilings: &mut [Tiling], is_direct: IsDirect) {
     let feeds =
         nest.loops.iter().zip(&*tilings).flat_map(|(each, tiling)| each.operands().into_iter().zip(&tiling.feeds));
     let fixed =
@@ -217,7 +217,8 @@ impl Tiling {
         Ok(Tiling { tile, atom: None, orders, groups, threads, atoms, repeats, interleave, atom_order, feeds })
     }
 
-    fn matrix(
+    /// The division of a tile of `sizes` positions among `atoms` of `atom`. Its rows and columns are those of `first`, if given.
+    pub fn matrix(
         nest: &Nest,
         each: &Loop,
         (atom, atoms): (&'static MmaAtom, PerDim<u32>),

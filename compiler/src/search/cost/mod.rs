@@ -23,16 +23,16 @@ pub(crate) use traffic::Traffic;
 pub use weights::Weights;
 
 /// The bytes in which caches and memory move data.
-const SECTOR: f64 = 32.0;
+pub(super) const SECTOR: f64 = 32.0;
 /// The bytes of a cache line, and those that shared memory moves in a cycle.
-const LINE: f64 = 128.0;
+pub(super) const LINE: f64 = 128.0;
 /// The threads of the instructions that are counted.
 const LANES: f64 = 32.0;
 /// A unit's schedulers, each of which starts one instruction of 32 threads in a cycle.
-const SCHEDULERS: f64 = 4.0;
+pub(super) const SCHEDULERS: f64 = 4.0;
 
 /// The time of activities that overlap: the higher the `power`, the more perfectly.
-fn blend<const COUNT: usize>(power: f64, times: [f64; COUNT]) -> f64 {
+pub(super) fn blend<const COUNT: usize>(power: f64, times: [f64; COUNT]) -> f64 {
     times.iter().map(|time| time.powf(power)).sum::<f64>().powf(power.recip())
 }
 

@@ -29,6 +29,12 @@ extern "C" fn exp2(bits: u32) -> u32 {
     if power.is_subnormal() { 0 } else { power.to_bits() }
 }
 
+/// Takes the freedom that [`Op::Reciprocal`] has, by rounding towards 0.
+extern "C" fn reciprocal(bits: u32) -> u32 {
+    let (x, nearest) = (f32::from_bits(bits), f32::from_bits(bits).recip());
+    nearest.to_bits() - u32::from(nearest.is_normal() && x.mul_add(nearest, -1.0) > 0.0)
+}
+
 fn native(scalar: ScalarType) -> ir::Type {
     match scalar {
         ScalarType::Bool | ScalarType::I8 => types::I8,
@@ -121,6 +127,7 @@ impl Translator<'_> {
             Op::Sqrt => code.ins().sqrt(a),
             Op::Floor => code.ins().floor(a),
             Op::RoundEven => code.ins().nearest(a),
+            Op::Reciprocal => self.call(reciprocal, a, ty),
             Op::Exp2 => self.call(exp2, a, ty),
             Op::Convert => self.convert(a, from, to, true),
             Op::ConvertUnsigned => self.convert(a, from, to, false),

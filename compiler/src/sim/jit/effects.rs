@@ -5,16 +5,26 @@ use crate::kernel::{Address, Expr, Kernel, MmaInput, Operand, Queue, Slot, Stmt,
 use crate::sim::effect::{AccumulatorId, Collective, Effect, Factor, Group, Input, Multiply, Place, Word, fixed};
 use std::collections::{HashMap, HashSet};
 
-/// The distinct accumulators of the instructions that complete later, and which of them each slot is part of.
-pub fn asynchronous_accumulators(kernel: &Kernel) -> (Vec<&[Slot]>, HashMap<Slot, Vec<AccumulatorId>>) {
+/// The registers that an instruction which completes later keeps until then: its sums, and any operand.
+fn kept(acc: &[Slot], inputs: [&MmaInput; 2]) -> Vec<Vec<Slot>> {
+    let slot = |operand: &Operand| if let Operand::Slot(slot) = operand { Some(*slot) } else { None };
+    let operands = inputs.into_iter().filter_map(|input| match input {
+        MmaInput::Regs(operands) => Some(operands.iter().filter_map(slot).collect()),
+        MmaInput::Shared(_) => None,
+    });
+    operands.chain([acc.to_vec()]).collect()
+}
+
+/// The distinct sets of registers that are [`kept`], and which of them each slot is part of.
+pub fn asynchronous_accumulators(kernel: &Kernel) -> (Vec<Vec<Slot>>, HashMap<Slot, Vec<AccumulatorId>>) {
     let (mut accumulators, mut owners) = (Vec::new(), HashMap::<_, Vec<_>>::new());
     Stmt::walk(&kernel.body, &mut |stmt| {
-        if let Stmt::Mma { atom, acc, .. } = stmt
-            && kernel.atoms[*atom].is_async()
-            && !accumulators.contains(&acc.as_slice())
-        {
-            acc.iter().for_each(|slot| owners.entry(*slot).or_default().push(accumulators.len()));
-            accumulators.push(acc.as_slice());
+        let Stmt::Mma { atom, acc, a, b, .. } = stmt else { return };
+        for set in kept(acc, [a, b]).into_iter().filter(|_| kernel.atoms[*atom].is_async()) {
+            if !accumulators.contains(&set) {
+                set.iter().for_each(|slot| owners.entry(*slot).or_default().push(accumulators.len()));
+                accumulators.push(set);
+            }
         }
     });
     (accumulators, owners)
@@ -79,17 +89,18 @@ impl Translator<'_> {
     }
 
     fn multiply(&mut self, atom: usize, acc: &[Slot], inputs: [&MmaInput; 2], overwrites: bool) -> Effect {
+        let row = &self.kernel.atoms[atom];
+        let sets = kept(acc, inputs).into_iter().filter(|_| row.is_async());
+        let kept: Vec<_> = sets.filter_map(|set| self.accumulators.iter().position(|known| *known == set)).collect();
+        // Its own registers may be in flight, but not other sets that share one with them.
+        self.touched.extend(&kept);
         let factors = inputs.map(|input| match input {
             MmaInput::Regs(operands) => Factor::Regs(self.values(operands)),
             MmaInput::Shared(descriptor) => Factor::Shared(self.place(descriptor.start), *descriptor),
         });
-        let row = &self.kernel.atoms[atom];
-        let accumulator = self.accumulators.iter().position(|known| row.is_async() && *known == acc);
-        // Its own accumulators may be in flight, but not others that share a register with them.
-        self.touched.extend(accumulator);
         let acc = self.outputs(acc);
         self.touched.clear();
-        let multiply = Multiply { atom, acc, accumulator, factors, overwrites };
+        let multiply = Multiply { atom, acc, kept, factors, overwrites };
         Effect::Meet(Group::Run(row.threads), Collective::Multiply(multiply))
     }
 
@@ -103,6 +114,7 @@ impl Translator<'_> {
         let effect = match *op {
             SyncOp::Barrier => meet(Group::Block),
             SyncOp::NamedBarrier { id, threads } => meet(Group::Named { id: self.input(id), threads }),
+            SyncOp::PassBarrier { id, threads } => Effect::Pass(Group::Named { id: self.input(id), threads }),
             SyncOp::WaveBarrier => meet(Group::Run(self.kernel.wave)),
             SyncOp::ClusterBarrier => meet(Group::Cluster),
             SyncOp::InitBarrier { at, count } => Effect::InitBarrier { at: self.place(at), count },

@@ -110,7 +110,7 @@ struct Translator<'a> {
     /// The registers of the sites that are in no run yet. Code that shares none may go ahead of them.
     deferred: HashSet<Slot>,
     /// The distinct accumulators of the asynchronous matrix instructions.
-    accumulators: Vec<&'a [Slot]>,
+    accumulators: Vec<Vec<Slot>>,
     accumulators_of: HashMap<Slot, Vec<AccumulatorId>>,
     /// The accumulators whose use has been announced since the last thing that could change their state.
     touched: HashSet<AccumulatorId>,

@@ -38,7 +38,7 @@ impl Cluster<'_, '_> {
         let (atom, tables) = (&self.program.kernel.atoms[multiply.atom], &self.program.atoms[multiply.atom]);
         self.require_whole(&group, atom.threads)?;
         self.current = group.start;
-        if let Some(accumulator) = multiply.accumulator {
+        for &accumulator in &multiply.kept {
             let first = &mut self.threads[group.start];
             let done = first.queues.start(Queue::Mma, &mut self.agents);
             let write = first.access(Kind::AsyncWrite, done);

@@ -70,6 +70,8 @@ impl Block<'_> {
 #[derive(Default)]
 struct Meeting {
     present: Vec<usize>,
+    /// Those that count, and have gone on.
+    passed: usize,
     expected: usize,
 }
 
@@ -181,6 +183,7 @@ impl<'a, 'g> Cluster<'a, 'g> {
         let thread = &mut self.threads[self.current];
         match *effect {
             Effect::Meet(group, ref collective) => return self.meet(group, collective),
+            Effect::Pass(group) => self.pass(group)?,
             Effect::Wait { at, parity } => return self.wait(at, parity),
             Effect::Assume(value, range) => check_assumption("a value", value.get(&thread.frame), range)?,
             Effect::Load { ref to, size, from, mask } => self.load(to, size, from, mask)?,
@@ -230,25 +233,53 @@ impl<'a, 'g> Cluster<'a, 'g> {
     }
 
     fn meet(&mut self, group: Group, collective: &Collective) -> Outcome<bool> {
-        let (id, (place, expected)) = (self.current, self.meeting_place(group)?);
+        let (id, place) = (self.current, self.open_meeting(group)?);
+        let meeting = &mut self.meetings[place];
+        if let Some(first) = meeting.present.first().map(|first| &self.threads[*first])
+            && first.sites.start != self.threads[id].sites.start
+            && !matches!(group, Group::Named { .. })
+        {
+            let reporter = Reporter::new(&self.program.kernel);
+            let other = reporter.threads(first.number, 1, first.statement.unwrap_or_default());
+            return Err(Fault::new(format!("threads that must act together have diverged\n  waiting: {other}")));
+        }
+        meeting.present.push(id);
+        self.close_meeting(place, collective)
+    }
+
+    fn pass(&mut self, group: Group) -> Outcome {
+        let place = self.open_meeting(group)?;
+        let meeting = &mut self.meetings[place];
+        meeting.passed += 1;
+        ensure!(meeting.passed < meeting.expected, "a barrier is passed twice before a thread waits at it");
+        self.close_meeting(place, &Collective::Converge).map(drop)
+    }
+
+    /// The number of the meeting of the current thread's group.
+    fn open_meeting(&mut self, group: Group) -> Outcome<usize> {
+        let (place, expected) = self.meeting_place(group)?;
         if self.meetings.len() <= place {
             self.meetings.resize_with(place + 1, Meeting::default);
         }
         let meeting = &mut self.meetings[place];
-        if let Some(first) = meeting.present.first().map(|first| &self.threads[*first]) {
-            ensure!(meeting.expected == expected, "threads expect {} and {expected} at one barrier", meeting.expected);
-            if first.sites.start != self.threads[id].sites.start && !matches!(group, Group::Named { .. }) {
-                let reporter = Reporter::new(&self.program.kernel);
-                let other = reporter.threads(first.number, 1, first.statement.unwrap_or_default());
-                return Err(Fault::new(format!("threads that must act together have diverged\n  waiting: {other}")));
-            }
-        }
+        let is_first = meeting.present.len() + meeting.passed == 0;
+        ensure!(
+            is_first || meeting.expected == expected,
+            "threads expect {} and {expected} at one barrier",
+            meeting.expected
+        );
         meeting.expected = expected;
-        meeting.present.push(id);
-        if meeting.present.len() < expected {
+        Ok(place)
+    }
+
+    /// Lets the threads of a meeting go on if all have come, and says whether they have.
+    fn close_meeting(&mut self, place: usize, collective: &Collective) -> Outcome<bool> {
+        let meeting = &mut self.meetings[place];
+        if meeting.present.len() + meeting.passed < meeting.expected {
             return Ok(false);
         }
-        let mut present = std::mem::take(&mut meeting.present);
+        let (mut present, id) = (std::mem::take(&mut meeting.present), self.current);
+        meeting.passed = 0;
         self.act_together(collective, &mut present)?;
         for other in present.drain(..).filter(|other| *other != id) {
             self.threads[other].sites.start += 1;
@@ -282,6 +313,10 @@ impl<'a, 'g> Cluster<'a, 'g> {
 
     fn check_all_ended(&self) -> Outcome {
         if self.threads.iter().all(|thread| thread.statement.is_none()) {
+            ensure!(
+                self.meetings.iter().all(|meeting| meeting.passed == 0),
+                "no thread waits at a barrier that others have passed"
+            );
             return Ok(());
         }
         let reporter = Reporter::new(&self.program.kernel);

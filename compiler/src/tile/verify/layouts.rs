@@ -131,7 +131,7 @@ impl<'k> Verifier<'k> {
             );
             let mut summed = tile.indices.iter().filter(|index| !acc.indices.contains(index));
             require!(
-                summed.all(|index| tile.zero_past.contains(index)),
+                summed.all(|index| tile.zero_past.contains(index) || tile.neutral_past.contains(index)),
                 "`{}` need not be zero past its end",
                 tile.name
             );

@@ -48,6 +48,8 @@ struct Scope {
     /// The rings that are between a `Fill` and its `Release`.
     busy: Vec<RingId>,
     slices: u32,
+    /// Whether all slices are written out, so that each is a constant.
+    is_unrolled: bool,
 }
 
 impl<'k> Verifier<'k> {
@@ -63,6 +65,10 @@ impl<'k> Verifier<'k> {
         require!(bytes <= target.limits.shared_per_block.into(), "it has {bytes} bytes of shared memory");
         let loops = self.kernel.body.iter().filter(|stmt| matches!(stmt, TileStmt::Loop(_))).count();
         require!(loops == 1 || !matches!(order.split, Split::Stream { .. }), "{loops} loops cannot be streamed");
+        require!(
+            !order.folded || (order.band == 0 && order.cluster.is_none()),
+            "a folded order has no bands or clusters"
+        );
         let filled = self.kernel.statements().into_iter().filter(|stmt| matches!(stmt, TileStmt::Fill { .. }));
         require!(filled.flat_map(TileStmt::outputs).all_unique(), "a tile is filled in two places");
         Ok(())
@@ -80,8 +86,8 @@ impl<'k> Verifier<'k> {
                     self.body(body, Scope { walked: [&scope.walked[..], over].concat(), ..scope.clone() })?;
                     run.iter().try_for_each(|run| self.body(&run.then, scope.clone()))?;
                 }
-                TileStmt::Slices(Slices { count, body, .. }) => {
-                    self.body(body, Scope { slices: *count, ..scope.clone() })?
+                TileStmt::Slices(Slices { count, unrolled, body }) => {
+                    self.body(body, Scope { slices: *count, is_unrolled: unrolled >= count, ..scope.clone() })?
                 }
                 TileStmt::Fill { ring, .. } => {
                     scope.busy.push(*ring);
@@ -136,9 +142,24 @@ impl<'k> Verifier<'k> {
             && products.iter().flat_map(TileStmt::tiles).all(|id| layout(&id).is_some())
     }
 
-    fn pipeline(self, Loop { over, pipeline, body, .. }: &Loop, scope: &Scope) -> Check {
+    fn pipeline(self, steps: &Loop, scope: &Scope) -> Check {
+        let Loop { over, within, pipeline, body, .. } = steps;
         require!(over.iter().all(|index| !scope.walked.contains(index)), "an index is walked twice");
+        let is_placed = |index: IndexId| {
+            let longest = self.kernel.facts.range(&self.kernel.indices[index].extent).max;
+            over.contains(&index) || scope.walked.contains(&index) || longest <= self.kernel.tile[index].into()
+        };
+        require!(within.indices().into_iter().all(is_placed), "its condition has an index that has no place yet");
         if *pipeline == Pipeline::None {
+            return Ok(());
+        }
+        if *pipeline == Pipeline::Turns {
+            let slots =
+                steps.ends().and_then(|(_, ring)| self.kernel.rings.get(ring.0 as usize)).map(|ring| ring.slots);
+            require!(
+                self.kernel.threads.producers > 0 && slots > Some(1),
+                "turns need producers, two slots, and products at both ends"
+            );
             return Ok(());
         }
         require!(self.kernel.threads.producers == 0, "producers run ahead by themselves");

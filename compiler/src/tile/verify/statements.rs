@@ -3,7 +3,7 @@
 use super::{Check, Scope, Verifier, require};
 use crate::expression::{IndexId, ReduceOp, Value};
 use crate::layout::Dim::{Slice, Unused};
-use crate::tile::{Home, Load, Mma, MmaOperand, MoveWith, RingId, Store, StorePath, TileId, TileStmt, Transfer};
+use crate::tile::{Home, Load, Mask, Mma, MmaOperand, MoveWith, RingId, Store, StorePath, TileId, TileStmt, Transfer};
 use einsmith_runtime::{Element, Kind};
 use itertools::Itertools;
 
@@ -20,11 +20,17 @@ impl Verifier<'_> {
                 loads.iter().try_for_each(|load| self.load(*ring, load))
             }
             TileStmt::Await(_) | TileStmt::Release(_) => Ok(()),
-            TileStmt::Move { to, from, with } => self.moved(*to, *from, *with),
+            TileStmt::Move { to, from, with } => self.moved(*to, *from, *with, scope),
             TileStmt::Map { to, value } => {
                 let tile = self.tile(*to)?;
                 self.expression(value, tile.element, &tile.indices)?;
-                self.broadcasts(value, self.in_registers(*to)?)
+                // A thread may change its own part of a reduction.
+                let own = |node: &Value| (*node == Value::Local(tile.element, *to)).then(|| Value::zero(tile.element));
+                self.broadcasts(&value.rewrite(&mut &own), self.in_registers(*to)?)
+            }
+            TileStmt::Mask(Mask { tile, keep, .. }) => {
+                self.finished(*tile)?;
+                self.varies_within(keep.indices(), &self.tile(*tile)?.indices)
             }
             TileStmt::Fold { into, term, .. } => self.fold(*into, term),
             TileStmt::Mma(mma) => self.mma(mma),
@@ -51,6 +57,10 @@ impl Verifier<'_> {
                 used.extend(&tile.indices);
             }
         }
+        self.varies_within(used, indices)
+    }
+
+    pub(super) fn varies_within(self, used: impl IntoIterator<Item = IndexId>, indices: &[IndexId]) -> Check {
         let stray = used.into_iter().find(|index| !indices.contains(index) && self.kernel.tile[*index] > 1);
         stray.map_or(Ok(()), |index| Err(format!("the value varies along `{}`", self.kernel.indices[index].name)))
     }
@@ -81,10 +91,17 @@ impl Verifier<'_> {
         Ok(())
     }
 
-    fn moved(self, to: TileId, from: TileId, with: MoveWith) -> Check {
+    fn moved(self, to: TileId, from: TileId, with: MoveWith, scope: &Scope) -> Check {
         let (tile, source) = (self.tile(to)?, self.tile(from)?);
         require!(tile.element == source.element, "a move keeps the type");
-        require!(tile.indices.iter().sorted().eq(source.indices.iter().sorted()), "a move keeps the shape");
+        let is_alike = tile.indices.len() == source.indices.len() || source.shared().is_some();
+        require!(is_alike && source.indices.iter().all(|index| tile.indices.contains(index)), "a move keeps the shape");
+        require!(
+            tile.neutral_past
+                .iter()
+                .all(|index| source.neutral_past.contains(index) || source.zero_past.contains(index)),
+            "a move adds no padding"
+        );
         require!(tile.zero_past.iter().all(|index| source.zero_past.contains(index)), "a move adds no zeros");
         let reads_shared_memory = source.shared().is_some();
         require!(with == MoveWith::Vectors || reads_shared_memory, "it does not read shared memory");
@@ -94,9 +111,12 @@ impl Verifier<'_> {
         match (&tile.home, &source.home) {
             (Home::Registers(layout), Home::Registers(_)) => {
                 let held = self.finished(from)?;
-                let is_whole = [layout, held].iter().all(|layout| layout.fragment.size(Slice) == 1)
-                    && held.fragment.span(Unused) == 1;
-                let is_free = is_whole && layout.renaming_from(held, &tile.indices).is_some();
+                require!(
+                    layout.fragment.size(Slice) == 1 || scope.is_unrolled,
+                    "a loop over slices cannot pick registers"
+                );
+                let is_whole = held.fragment.size(Slice) == 1 && held.fragment.span(Unused) == 1;
+                let is_free = is_whole && layout.renaming_from(held).is_some();
                 require!(is_free, "other threads hold these elements, so they must pass through shared memory");
                 Ok(())
             }
@@ -130,8 +150,9 @@ impl Verifier<'_> {
 
     fn mma(self, mma: &Mma) -> Check {
         let (atom, target, acc) = (mma.atom, self.kernel.target, self.tile(mma.acc)?);
-        require!(target.mma.contains(atom), "{} lacks this instruction", target.name);
+        require!(target.has(atom), "{} lacks this instruction", target.name);
         require!(!atom.is_async() || self.kernel.threads.producers > 0, "an asynchronous instruction needs producers");
+        require!(!mma.overwrites || (atom.is_async() && mma.promoted_after.is_none()), "this instruction can only add");
         let sum = if acc.element == Element::U32 { Element::I32 } else { acc.element.real() };
         require!(sum == atom.acc.element, "the instruction sums in {}, not {sum}", atom.acc.element);
         for (position, operand) in mma.operands.iter().enumerate() {
@@ -166,7 +187,8 @@ impl Verifier<'_> {
 
     fn store(self, Store { to, value, layout, path }: &Store, scope: &Scope) -> Check {
         let stored = to.plain_indices().ok_or("a store's subscripts are plain indices")?;
-        let spanned = [&stored[..], &scope.walked].concat();
+        let walked = layout.indices_along(&layout.dims()).into_iter().filter(|index| scope.walked.contains(index));
+        let spanned = stored.iter().copied().chain(walked).collect_vec();
         self.covers(layout, &spanned)?;
         self.expression(value, to.tensor.element, &spanned)?;
         self.broadcasts(value, layout)?;

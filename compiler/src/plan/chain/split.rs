@@ -1,0 +1,73 @@
+//! Work-groups that share a chain's outer loop. Each stores its accumulators, and a later launch joins them in order.
+
+use super::graph::{Graph, span_of};
+use super::indices::IndexSet;
+use crate::contraction::Store;
+use crate::expression::{Access, BinaryOp, Index, IndexId, LocalId, Tensor, Value};
+use crate::plan::{PlanError, require};
+use itertools::Itertools;
+
+/// The launch that follows a split one.
+#[derive(Clone, Debug)]
+pub struct Join {
+    /// The index that numbers the parts.
+    pub part: IndexId,
+    /// What it computes.
+    pub graph: Graph,
+}
+
+impl Graph {
+    /// Makes this graph store each of `ways` parts of its outer loop, in temporaries from `first_temporary` on, with
+    /// their axes in the reverse of `order`.
+    pub fn split(
+        &mut self,
+        ways: u32,
+        looped: IndexSet,
+        order: &[IndexId],
+        first_temporary: usize,
+    ) -> Result<Join, PlanError> {
+        let is_outer = |&id: &LocalId| self.node(id).over.meets(looped) && !self.node(id).indices.meets(looped);
+        let members = self.live().into_iter().filter(is_outer).collect_vec();
+        let is_alone = |&id: &LocalId| {
+            let top = self.node(id).online.as_ref().map(|online| online.top);
+            self.needed_by([&self.node(id).term])
+                .into_iter()
+                .all(|needed| Some(needed) == top || !members.contains(&needed))
+        };
+        let is_one_loop = members.iter().map(|&id| self.node(id).over & looped).all_equal_value().is_ok()
+            && members.iter().all(is_alone)
+            && !self.stores.iter().any(|store| span_of(&store.to).meets(looped));
+        require!(is_one_loop, "split_k", "only a kernel with one outer loop, and no store inside it, can be split");
+
+        let mut names = (0..).map(|count| "part".to_owned() + &"_".repeat(count));
+        let name = names.find(|name| self.index("", name).is_err()).unwrap_or_default();
+        self.indices.push(Index { name, extent: i64::from(ways).into() });
+        let (part, mut join) = (self.indices.len() - 1, self.clone());
+        let stored = |(number, &id): (usize, &LocalId)| {
+            let node = self.node(id);
+            let axes =
+                [part].into_iter().chain(order.iter().rev().copied().filter(|&index| node.indices.contains(index)));
+            let shape = axes.clone().map(|index| self.indices[index].extent.clone()).collect();
+            let tensor =
+                Tensor::temporary(format!("{}_parts", node.name), node.term.element(), first_temporary + number, shape);
+            Store { to: Access::plain(tensor.into(), axes), value: self.outcome(id) }
+        };
+        let stores = members.iter().enumerate().map(stored).collect_vec();
+        let parts = |id: LocalId| {
+            let store = stores.iter().find(|store| store.value == self.outcome(id));
+            Value::Read(store.expect("a running maximum is in its sums' loop").to.clone())
+        };
+        for &id in &members {
+            let node = &mut join.nodes[id.0 as usize];
+            let factor =
+                node.online.take().map(|it| it.rescaling(self.node(it.top).op, parts(it.top), self.outcome(it.top)));
+            let element = node.term.element();
+            node.term =
+                factor.into_iter().fold(parts(id), |sum, factor| sum.binary(BinaryOp::Mul, factor.cast(element)));
+            node.over = [part].into_iter().collect();
+        }
+        self.stores = stores;
+        self.stores.sort_by_key(|store| std::cmp::Reverse(store.to.subscripts.len()));
+        Ok(Join { part, graph: join })
+    }
+}
