@@ -250,6 +250,19 @@ fn tiles_that_take_no_step_keep_the_rings_in_order() {
 }
 
 #[test]
+fn several_passes_share_an_operand_that_none_of_them_walks() {
+    let source = "contraction f(A: f16[i, d], B: f16[j, d]) -> Y: f32[i, j] {
+        let S[i, j] = sum[d](A[i, d] * B[j, d])
+        let mean[i] = sum[j](S[i, j]) / len(j)
+        let spread[i] = sum[j]((S[i, j] - mean[i]) ^ 2) + 1
+        Y[i, j] = (S[i, j] - mean[i]) / sqrt(spread[i])
+    }";
+    let case = Case::new(source).sizes(&[("i", 70), ("j", 100), ("d", 16)]).approximate();
+    let items = "include(S, mean, spread, Y) instruction(wgmma) tile(i=64, j=32) waves(i=1)";
+    assert!(case.schedule(items).check(&TestDevice::named("sim:sm_90a")).is_sharp);
+}
+
+#[test]
 fn a_schedule_for_long_rows_serves_short_ones() {
     let schedule = explain(&attention(CAUSAL), [8192; 2], "split_k(1)").schedule;
     assert_eq!(explain(&attention(CAUSAL), [37, 83], &schedule).launches, 1);

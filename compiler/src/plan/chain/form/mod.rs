@@ -191,6 +191,8 @@ impl Writer<'_> {
         }
         let twice = (over & self.walked()).iter().map(|index| self.steps.frame.graph.name(index)).join(", ");
         require!(twice.is_empty(), "tile", "a loop over `{twice}` would lie in another, so a tile must hold all of it");
+        // A loop that was begun earlier, and comes after this one, still needs what has been loaded for it.
+        let (loaded, held) = (self.scope().loads.len(), self.scope().held.len());
         self.scopes.push(Scope { over, ..Scope::default() });
         write(self)?;
         let scope = self.scopes.pop().expect("the loop is a scope");
@@ -200,8 +202,8 @@ impl Writer<'_> {
         self.emit(TileStmt::Loop(Loop { over, within, pipeline: Pipeline::None, body, run: None }));
         if self.has_producers {
             let scope = self.scope();
-            scope.loads.clear();
-            scope.body.extend(scope.held.drain(..).map(TileStmt::Release));
+            scope.loads.truncate(loaded);
+            scope.body.extend(scope.held.drain(held..).map(TileStmt::Release));
         }
         Ok(())
     }
