@@ -43,6 +43,8 @@ use std::sync::Arc;
 
 const LARGEST_TILE: u32 = 1 << 17;
 const MOST_WAYS: u32 = 1 << 16;
+/// The registers with which a thread remembers the other tile of a folded pair.
+const FOLD_REGISTERS: u32 = 4;
 
 /// A chain that is to be planned under many schedules.
 pub struct Chain {
@@ -184,6 +186,7 @@ impl Chain {
         let mut resources = resources::choose_registers(&mut form)?;
         (producers > 0).then(|| resources::take_turns(&mut form, &mut resources));
         order::fold(setting, &mut form);
+        resources.registers += if form.order.folded { FOLD_REGISTERS } else { 0 };
         let schedule = Schedule {
             instruction: Some(instruction),
             stages: given.stages.or(Some(body.stream.map_or(1, |ring| form.slots(ring)))),

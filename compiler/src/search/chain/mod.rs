@@ -24,6 +24,8 @@ const LEAST_GAIN: f64 = 1.015;
 const SPILL_HANDICAP: f64 = 1.6;
 /// The most parts of a split loop that the search tries.
 const MOST_WAYS: u32 = 2048;
+/// The bytes that those parts may always take.
+const SMALL_PARTS: f64 = 32e6;
 
 /// The choices that the search makes itself. The planner makes the rest.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -55,6 +57,14 @@ pub struct ChainSearch<'a> {
 
 fn preference((plan, seconds): &Estimated) -> f64 {
     seconds * if plan.may_spill() { SPILL_HANDICAP } else { 1.0 }
+}
+
+/// Whether the parts that `split` stores take little memory, beside the tensors of the `whole` kernel or in themselves.
+fn has_small_parts(split: &ChainPlan, whole: &ChainPlan) -> bool {
+    let setting = &whole.graph().setting;
+    let tensors = whole.graph().accesses().into_iter().map(|access| &access.tensor).unique_by(|tensor| tensor.storage);
+    let parts: f64 = split.graph().stores.iter().map(|store| setting.bytes(&store.to.tensor)).sum();
+    parts <= SMALL_PARTS.max(tensors.map(|tensor| setting.bytes(tensor)).sum::<f64>() / 4.0)
 }
 
 impl<'a> ChainSearch<'a> {
@@ -211,7 +221,8 @@ impl<'a> ChainSearch<'a> {
                     .splits(&whole.0)
                     .into_iter()
                     .map(|split| Schedule { split_k: Some(split), ..schedule.clone() });
-                let splits = splits.map_while(|schedule| self.estimate(&schedule).ok()).collect_vec();
+                let splits = splits.map_while(|schedule| self.estimate(&schedule).ok());
+                let splits = splits.filter(|(split, _)| has_small_parts(split, &whole.0)).collect_vec();
                 self.found.extend([whole].into_iter().chain(splits));
             }
             Err(refusal) => _ = self.refusal.get_or_insert(refusal),
