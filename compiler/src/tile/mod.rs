@@ -178,6 +178,16 @@ impl Tile {
 }
 
 impl TileKernel {
+    /// The loops that lie in no other.
+    pub fn outer_loops(&self) -> impl Iterator<Item = &Loop> {
+        self.body.iter().filter_map(|stmt| if let TileStmt::Loop(steps) = stmt { Some(steps) } else { None })
+    }
+
+    /// The loads of every ring.
+    pub fn all_loads(&self) -> impl Iterator<Item = &Load> {
+        (0..self.rings.len() as u32).flat_map(|ring| self.loads(RingId(ring)))
+    }
+
     /// Its launch.
     pub fn grid(&self) -> Grid {
         self.order.grid(&self.indices, &self.facts, self.threads.total())

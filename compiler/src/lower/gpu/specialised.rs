@@ -39,7 +39,7 @@ impl<'b> Lowering<'b> {
     }
 
     fn all_kinds(&self) -> Kinds {
-        Kinds::of(self.rings().flat_map(|ring| self.form.loads(ring)))
+        Kinds::of(self.form.all_loads())
     }
 
     fn barrier(&self, owner: Owner, slot: Int<'b>) -> Address {
@@ -96,7 +96,7 @@ impl<'b> Lowering<'b> {
 
     fn set_up(&self) {
         let (b, threads) = (self.b, self.form.threads);
-        for load in self.rings().flat_map(|ring| self.form.loads(ring)) {
+        for load in self.form.all_loads() {
             if let Transfer::Tma(copy) = &load.by {
                 b.push(Stmt::PrefetchMap(self.tensor_map(source(load), copy)));
             }

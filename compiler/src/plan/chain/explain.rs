@@ -3,7 +3,7 @@
 use super::ChainPlan;
 use super::order::typical_steps;
 use crate::expression::{IndexId, Printer, tile_count};
-use crate::tile::{Loop, RingId, StorePath, TileStmt, Transfer};
+use crate::tile::{Loop, StorePath, TileStmt, Transfer};
 use itertools::Itertools;
 
 impl ChainPlan {
@@ -42,7 +42,7 @@ impl ChainPlan {
         let atoms = statements.iter().filter_map(|stmt| if let TileStmt::Mma(mma) = stmt { Some(mma) } else { None });
         let atoms = atoms.map(|mma| format!("{} for {}", mma.atom, form.tiles[&mma.acc].name)).join("\n");
         lines.push(("instruction".to_owned(), if atoms.is_empty() { "fma".to_owned() } else { atoms }));
-        for load in (0..form.rings.len() as u32).flat_map(|ring| form.loads(RingId(ring))) {
+        for load in form.all_loads() {
             let by = match &load.by {
                 Transfer::Tma(copy) => format!("tma, boxes of {}", copy.spec.sides.iter().join(" x ")),
                 Transfer::Async(copy) => format!("async, {} elements at a time", copy.vector),

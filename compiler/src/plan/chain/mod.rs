@@ -272,13 +272,11 @@ impl ChainPlan {
 
     /// The share of its terms that it computes. A mask spares it the rest.
     pub fn share_of_terms(&self) -> f64 {
-        let loops =
-            self.form.body.iter().filter_map(|stmt| if let TileStmt::Loop(steps) = stmt { Some(steps) } else { None });
         let masked = |steps: &tile::Loop| match steps.within.is_always() {
             true => 1.0,
             false => order::share_of_steps(&self.graph().setting, &self.form, steps),
         };
-        loops.map(masked).reduce(f64::max).unwrap_or(1.0)
+        self.form.outer_loops().map(masked).reduce(f64::max).unwrap_or(1.0)
     }
 
     /// The bytes of each temporary that it adds to the workspace.

@@ -6,7 +6,7 @@ use crate::expression::{IndexId, Linear, tile_count};
 use crate::plan::{PlanError, require};
 use crate::schedule::Schedule;
 use crate::setting::Setting;
-use crate::tile::{Loop, TileKernel, TileStmt};
+use crate::tile::{Loop, TileKernel};
 use itertools::Itertools;
 
 /// The places along a tile's indices at which the steps of a masked loop are counted.
@@ -88,14 +88,13 @@ pub fn share_of_steps(setting: &Setting, form: &TileKernel, steps: &Loop) -> f64
 
 /// Whether the work of a tile grows or shrinks steadily along the first index of the order.
 fn is_triangular(setting: &Setting, form: &TileKernel) -> bool {
-    let is_triangular = |stmt: &TileStmt| {
-        let TileStmt::Loop(steps) = stmt else { return false };
+    let is_triangular = |steps: &Loop| {
         let [first, middle, last] = [0.0, 0.5, 1.0].map(|place| steps_at(setting, form, steps, place));
         form.order.indices.first().is_some_and(|index| steps.within.indices().contains(index))
             && (last - first).abs() > 0.5 * middle
             && (first + last - 2.0 * middle).abs() < 0.5 * middle + 1.0
     };
-    form.body.iter().any(is_triangular)
+    form.outer_loops().any(is_triangular)
 }
 
 /// Folds the order of `form` if it is triangular, and its tiles are enough to pair.

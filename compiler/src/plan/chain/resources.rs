@@ -70,7 +70,7 @@ pub fn choose_buffers(form: &mut TileKernel, steps: &Steps, stream: Option<RingI
         require!((1..=DEEPEST).contains(&stages), "stages", "a pipeline has from 1 to {DEEPEST} stages, not {stages}");
         require!(!draft.form.rings.is_empty() || stages == 1, "stages", "no operand passes through shared memory");
         // At sizes that need no loop, a schedule that was made for longer rows has more stages than steps.
-        let has_loop = draft.form.body.iter().any(|stmt| matches!(stmt, TileStmt::Loop(_)));
+        let has_loop = draft.form.outer_loops().next().is_some();
         stream.inspect(|&ring| {
             if has_loop { draft.form.rings[ring.0 as usize].slots = stages } else { draft.deepen(ring, stages) }
         });
@@ -184,9 +184,9 @@ pub fn choose_registers(form: &mut TileKernel) -> Result<Resources, PlanError> {
     let (resident, asked) =
         (by_shared.min(limits.threads_per_unit / threads.next_multiple_of(target.wave)), form.order.persistent);
     require!(asked <= resident, "persistent", "{resident} of these work-groups fit in a unit, not {asked}");
-    let roomy = (1..=resident.min(16))
-        .rev()
-        .find(|&blocks| target.launch_registers(threads, blocks) >= with_hoisted(form, registers).max(least));
+    let wanted = with_hoisted(form, registers);
+    let roomy =
+        (1..=resident.min(16)).rev().find(|&blocks| target.launch_registers(threads, blocks) >= wanted.max(least));
     let blocks_per_unit = if asked > 0 { asked } else { roomy.unwrap_or(1) };
     let launched = target.launch_registers(threads, blocks_per_unit);
     require!(
@@ -194,8 +194,7 @@ pub fn choose_registers(form: &mut TileKernel) -> Result<Resources, PlanError> {
         "tile",
         "an instruction needs each thread to start with {least} registers, and it has {launched}"
     );
-    let loads = || (0..form.rings.len() as u32).flat_map(|ring| form.loads(RingId(ring)));
-    let producer = loads().map(|load| match load.by {
+    let producer = form.all_loads().map(|load| match load.by {
         Transfer::Registers(_) => 104,
         Transfer::Async(_) => 72,
         Transfer::Tma(_) if consumers > 2 * ROLE_GRAIN => LEANEST_PRODUCER,
@@ -216,7 +215,6 @@ pub fn choose_registers(form: &mut TileKernel) -> Result<Resources, PlanError> {
             format!("each of {consumers} threads would need about {registers} registers, and may use {register_limit}");
         return Err(PlanError::refused("tile", reason).help("make the tile smaller, or give it more threads"));
     }
-    let registers = with_hoisted(form, registers);
     form.threads = tile::Threads { consumers, producers, registers: role_registers, blocks_per_unit };
-    Ok(Resources { threads, shared_bytes, registers, register_limit, blocks_per_unit, role_registers })
+    Ok(Resources { threads, shared_bytes, registers: wanted, register_limit, blocks_per_unit, role_registers })
 }

@@ -80,9 +80,7 @@ pub fn seconds(plan: &ChainPlan) -> f64 {
         0 => ((items / units).ceil() / together).max(1.0),
         _ => (items / units / together).ceil(),
     };
-    let uneven = form.body.iter().filter_map(|stmt| {
-        if let TileStmt::Loop(steps) = stmt { Some(typical_steps(setting, form, steps)) } else { None }
-    });
+    let uneven = form.outer_loops().map(|steps| typical_steps(setting, form, steps));
     let tail = uneven.filter(|_| !form.order.folded).map(|[mean, most]| most / mean.max(1.0) - 1.0).fold(0.0, f64::max);
     let bytes = model.traffic(plan, (units * together).min(items));
     let memory = bytes / (speeds.bandwidth * model.memory_efficiency()) * speeds.clock;
@@ -122,10 +120,9 @@ impl Model<'_> {
     /// The share of memory's speed that the kernel gets. Unlike TMA, a sub-group pauses between its loads.
     fn memory_efficiency(&self) -> f64 {
         let form = self.form;
-        let mut loads = (0..form.rings.len() as u32).flat_map(|ring| form.loads(RingId(ring)));
         let loaders = match form.threads.producers {
             0 => self.waves() * self.together,
-            _ if loads.any(|load| matches!(load.by, Transfer::Tma(_))) => BUSY_WAVES,
+            _ if form.all_loads().any(|load| matches!(load.by, Transfer::Tma(_))) => BUSY_WAVES,
             producers => f64::from(producers / form.target.wave) * self.together,
         };
         MEMORY_EFFICIENCY * (1.0 - LOST_TO_PAUSES * (1.0 - loaders / BUSY_WAVES).max(0.0))
@@ -420,11 +417,7 @@ impl Model<'_> {
             (index, count)
         });
         let (at_once, room) = (at_once.collect_vec(), setting.target.speeds.cache as f64 / 3.0);
-        let outer = form
-            .body
-            .iter()
-            .filter_map(|stmt| if let TileStmt::Loop(steps) = stmt { Some(steps) } else { None })
-            .collect_vec();
+        let outer = form.outer_loops().collect_vec();
         let moved = |access: &Access| {
             // Under a mask, the tiles that run at once reach only a part of what the loop walks.
             let reach = |steps: &&&Loop| {

@@ -235,7 +235,7 @@ impl<'a> ChainSearch<'a> {
     /// The ways to split the outer loop of `plan` that would fill the units better.
     fn splits(&self, plan: &ChainPlan) -> Vec<SplitK> {
         let (form, setting) = (&plan.form, &self.chain.graph.setting);
-        let outer = form.body.iter().find_map(|stmt| if let TileStmt::Loop(steps) = stmt { Some(steps) } else { None });
+        let outer = form.outer_loops().next();
         let Some(outer) = outer.filter(|_| self.may_split && self.given.split_k.is_none()) else { return Vec::new() };
         let steps = crate::plan::chain::order::typical_steps(setting, form, outer)[0];
         let (items, units) =

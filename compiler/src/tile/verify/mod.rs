@@ -63,7 +63,7 @@ impl<'k> Verifier<'k> {
         require!(threads.total() <= target.limits.threads_per_block, "it has {} threads", threads.total());
         let bytes = allocate(self.kernel).bytes;
         require!(bytes <= target.limits.shared_per_block.into(), "it has {bytes} bytes of shared memory");
-        let loops = self.kernel.body.iter().filter(|stmt| matches!(stmt, TileStmt::Loop(_))).count();
+        let loops = self.kernel.outer_loops().count();
         require!(loops == 1 || !matches!(order.split, Split::Stream { .. }), "{loops} loops cannot be streamed");
         require!(
             !order.folded || (order.band == 0 && order.cluster.is_none()),
