@@ -26,7 +26,11 @@ mod measure;
 mod tensile;
 mod tune;
 
-pub use api::{Compiler, Error, Kernel, LibraryBuilder, ScheduleError, Stages, open_device};
+#[doc(hidden)]
+pub use api::{Choice, Occasion, Recent};
+pub use api::{
+    Compiler, Error, Kernel, LibraryBuilder, ScheduleError, Specialize, Stages, Statistics, open_device, statistics,
+};
 #[doc(hidden)]
 pub use cli::run_command_line;
 pub use einsmith_runtime as runtime;

@@ -68,15 +68,44 @@ impl Facts {
         facts
     }
 
-    /// Keeps of an exact stride only what [`Facts::of`] keeps of a varying extent. A stride of 0, 1 or -1 is a layout
-    /// of its own, so it stays exact, and the others do not admit it.
-    pub fn generalise_stride(&mut self, position: usize, axis: usize) {
-        if let Some(range) = self.known.get_mut(&HostExpr::Stride(position, axis)) {
-            *range = match range.exact() {
-                Some(stride @ 2..) => Range { min: 2, ..like(stride) },
-                Some(stride @ ..-1) => Range { max: -2, ..like(stride) },
-                _ => *range,
+    /// All that holds of `problem`: every extent and stride is exact.
+    pub fn exactly(signature: &Signature, problem: &Problem) -> Facts {
+        let mut facts = Facts::of(signature, problem, &[]);
+        let extents = problem.extents.iter().enumerate().map(|(extent, &value)| (HostExpr::Extent(extent), value));
+        let strides = (0..problem.arguments.len()).flat_map(|position| {
+            problem
+                .strides(position)
+                .iter()
+                .enumerate()
+                .map(move |(axis, &value)| (HostExpr::Stride(position, axis), value))
+        });
+        facts.known.extend(extents.chain(strides).map(|(name, value)| (name, Range::between(value, value))));
+        facts
+    }
+
+    /// Facts that hold of these calls and of `other`'s. What must give way gives way far, so that it seldom must again.
+    pub fn widen(&mut self, other: &Facts) {
+        self.known.retain(|value, range| {
+            let Some(&new) = other.known.get(value) else { return false };
+            let both = range.either(new, i64::min, i64::max);
+            if both != *range {
+                *range = if let HostExpr::Alignment(_) = value { Range::between(1, 256) } else { opened(value, both) };
+            }
+            true
+        });
+    }
+
+    /// Gives up every exact extent that has no constant formula, and every exact stride but 1.
+    pub fn open(&mut self, signature: &Signature) {
+        for (value, range) in &mut self.known {
+            let is_fixed = match *value {
+                HostExpr::Extent(extent) => matches!(signature.extents[extent].formula, Some(HostExpr::Const(_))),
+                HostExpr::Stride(..) => range.exact() == Some(1),
+                _ => true,
             };
+            if !is_fixed && range.exact().is_some() {
+                *range = opened(value, *range);
+            }
         }
     }
 
@@ -180,4 +209,19 @@ fn like(value: i64) -> Range {
             multiple,
         },
     }
+}
+
+/// One of a few wide ranges that includes `range`, which is that of an extent or a stride.
+fn opened(value: &HostExpr, range: Range) -> Range {
+    let multiple = [16, 8].into_iter().find(|&multiple| range.is_multiple_of(multiple)).unwrap_or(1).into();
+    let size = range.max.max(-range.min);
+    let bound =
+        |least: i64| [1 << 20, 1 << 30].into_iter().find(|&bound| size.max(least) <= bound).unwrap_or(LARGEST_EXTENT);
+    let max = match value {
+        // A short, round extent is as a rule a width of a model, which a kernel may want whole in one tile.
+        HostExpr::Extent(_) if multiple > 1 && size <= 256 => (size as u64).next_power_of_two() as i64,
+        HostExpr::Extent(_) => bound(0),
+        _ => bound(1 << 30),
+    };
+    Range { min: if range.min < 0 { -max } else { range.min.min(1) }, max, multiple }
 }

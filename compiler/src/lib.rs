@@ -15,10 +15,12 @@ mod compile;
 pub mod contraction;
 pub mod expression;
 pub mod facts;
+pub mod general;
 pub mod kernel;
 pub mod layout;
 pub mod llvm;
 pub mod lower;
+pub mod network;
 mod plan;
 pub mod program;
 pub mod range;
@@ -33,8 +35,8 @@ pub mod tile;
 mod verdict;
 
 pub use compile::{
-    Candidate, Cap, Code, CompileError, CompileRequest, Explanation, Floor, KernelExplanation, ProgramPlan, candidates,
-    costliest, launch, neighbours, plan,
+    Candidate, Cap, Code, CompileError, CompileRequest, Explanation, Floor, KernelExplanation, ProgramPlan, Work,
+    candidates, costliest, launch, neighbours, plan,
 };
 pub use plan::PlanError;
 pub use slices::{CutExplanation, RunExplanation};

@@ -1,6 +1,7 @@
 //! What CUDA, HIP, the host and the simulator have in common.
 
 use miette::Diagnostic;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{any::Any, sync::Arc};
 use thiserror::Error;
@@ -64,6 +65,12 @@ pub unsafe trait Device: Send + Sync {
     /// Waits for the work queued on `stream`.
     fn synchronize(&self, stream: Stream) -> Result<(), DeviceError>;
 
+    /// Whether launches on `stream` go into a graph, and do not run.
+    #[doc(hidden)]
+    fn is_capturing(&self, _stream: Stream) -> bool {
+        false
+    }
+
     /// Whether kernels can use the process's own memory, as well as what [`Device::allocate`] gives.
     fn uses_host_memory(&self) -> bool {
         false
@@ -111,6 +118,19 @@ impl Recording for WallClock<'_> {
 
 /// A loaded kernel, in the form of the device that loaded it.
 pub type Module = Arc<dyn Any + Send + Sync>;
+
+/// Keeps a loaded kernel for good once a graph has it, since nothing tells when the graph is gone.
+#[derive(Default)]
+pub(crate) struct Keeper(AtomicBool);
+
+impl Keeper {
+    /// Called before each launch of `kernel`, with the question whether that is captured.
+    pub fn keep_if<T>(&self, kernel: &Arc<T>, is_captured: impl FnOnce() -> bool) {
+        if !self.0.load(Ordering::Relaxed) && is_captured() && !self.0.swap(true, Ordering::Relaxed) {
+            std::mem::forget(Arc::clone(kernel));
+        }
+    }
+}
 
 /// A launch that is ready to be queued.
 pub trait Prepared: Send + Sync {

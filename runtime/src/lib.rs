@@ -52,7 +52,7 @@ pub use {
     c_header::c_header,
     cpu::POLL_SYMBOL,
     device::{LaunchArg, Module, Prepared, Recording, ResolvedLaunch, ResolvedTensorMap},
-    executable::Timer,
+    executable::{Composition, Timer},
     host_expr::{HostExpr, HostOp},
     number::NarrowFloat,
     problem::ArgumentLayout,

@@ -2,12 +2,13 @@
 
 use super::cache::Cache;
 use super::device::Destination;
-use super::kernel::Settings;
+use super::kernel::{Einsums, Site, Variants};
 use super::tunings::Tunings;
-use super::{Error, Kernel, job, source};
+use super::{Error, Kernel, Specialize, job, source};
 use einsmith_compiler::program::check;
 use einsmith_compiler::program::{Einsum, EinsumOperand, Program, Source};
 use einsmith_compiler::schedule::syntax::WrittenSchedules;
+use einsmith_runtime::fork::Mutex;
 use einsmith_runtime::{Device, Element};
 use std::path::Path;
 use std::sync::Arc;
@@ -22,27 +23,36 @@ pub struct Compiler {
     /// `None` for the file in the cache folder, which is read for each source so that new tunings are seen.
     tunings: Option<Arc<Tunings>>,
     schedule: Option<WrittenSchedules>,
+    specialize: Specialize,
+    /// The code that its einsums share, from the first of them on.
+    einsums: Arc<Mutex<Option<Arc<Einsums>>>>,
 }
 
 impl Compiler {
     /// A compiler for `device`, which [`open_device`](crate::api::open_device) gives.
     pub fn new(device: Arc<dyn Device>) -> Compiler {
-        Compiler { device, cache: Cache::of_user(), tunings: None, schedule: None }
+        let (cache, specialize) = (Cache::of_user(), Specialize::of_environment());
+        Compiler { device, cache, tunings: None, schedule: None, specialize, einsums: Arc::default() }
     }
 
     /// Keeps compiled kernels in `folder` and looks for the default tuning file there; with `None`, uses no disk.
     pub fn with_cache(self, folder: Option<&Path>) -> Compiler {
-        Compiler { cache: Cache::new(folder.map(Path::to_owned)), ..self }
+        Compiler { cache: Cache::new(folder.map(Path::to_owned)), einsums: Arc::default(), ..self }
     }
 
     /// Takes schedules from this tuning file.
     pub fn with_tunings(self, path: impl AsRef<Path>) -> Result<Compiler, Error> {
-        Ok(Compiler { tunings: Some(Arc::new(Tunings::read(path.as_ref())?)), ..self })
+        Ok(Compiler { tunings: Some(Arc::new(Tunings::read(path.as_ref())?)), einsums: Arc::default(), ..self })
     }
 
     /// Obeys these schedule items, such as `tile(m=64) stages(3)`, which beat those of the source.
     pub fn with_schedule(self, items: &str) -> Result<Compiler, Error> {
         Ok(Compiler { schedule: Some(job::parse_schedule("schedule", items)?), ..self })
+    }
+
+    /// Decides which shapes get a kernel of their own, in place of `EINSMITH_SPECIALIZE`.
+    pub fn with_specialize(self, specialize: Specialize) -> Compiler {
+        Compiler { specialize, ..self }
     }
 
     /// The device that its kernels run on.
@@ -63,7 +73,7 @@ impl Compiler {
     /// The kernel that computes `numpy.einsum(subscripts, …)` on operands of these types and shapes.
     ///
     /// The shapes settle only each `...` and which axes are broadcast, so calls may have other extents. With no
-    /// `result` type, it follows from NumPy's promotion.
+    /// `result` type, it follows from NumPy's promotion. The einsums of one compiler and its clones share their code.
     pub fn einsum(
         &self,
         subscripts: &str,
@@ -72,20 +82,34 @@ impl Compiler {
     ) -> Result<Kernel, Error> {
         let operand = |&(element, shape): &(Element, &[i64])| EinsumOperand { element, shape: Some(shape.to_vec()) };
         let operands: Vec<_> = operands.iter().map(operand).collect();
-        Ok(self.kernels(vec![source::einsum(&Einsum::parse(subscripts)?, &operands, result)?])?.remove(0))
+        let signature = Einsum::parse(subscripts)?.signature(&operands, result)?;
+        // Items name the indices, so they hold only for the einsum as it is written.
+        if self.schedule.is_some() {
+            return Ok(self.kernels(vec![source::einsum(&signature)?])?.remove(0));
+        }
+        Kernel::of_einsum(signature, &self.einsums()?, self.tunings(), self.specialize)
     }
 
     fn kernels(&self, programs: Vec<Program>) -> Result<Vec<Kernel>, Error> {
+        let (site, tunings) = (self.site()?, self.tunings());
+        let variants = |program| Variants::new(program, site.clone(), self.schedule.clone(), &tunings);
+        programs.into_iter().map(|program| Kernel::of_source(variants(program), &site, self.specialize)).collect()
+    }
+
+    fn einsums(&self) -> Result<Arc<Einsums>, Error> {
+        let mut einsums = self.einsums.lock();
+        Ok(Arc::clone(match &*einsums {
+            Some(known) => known,
+            None => einsums.insert(Arc::new(Einsums::new(self.site()?))),
+        }))
+    }
+
+    fn site(&self) -> Result<Site, Error> {
         let destination = Destination::of_device(self.device.info(), None)?;
-        let tunings = self.tunings.clone().unwrap_or_else(|| Tunings::of_cache(&self.cache));
-        let settings = |program| Settings {
-            tunings: tunings.of(&program, &destination),
-            program,
-            device: Arc::clone(&self.device),
-            destination: destination.clone(),
-            schedule: self.schedule.clone(),
-            cache: self.cache.clone(),
-        };
-        Ok(programs.into_iter().map(settings).map(Kernel::new).collect())
+        Ok(Site { device: Arc::clone(&self.device), destination, cache: self.cache.clone() })
+    }
+
+    fn tunings(&self) -> Arc<Tunings> {
+        self.tunings.clone().unwrap_or_else(|| Tunings::of_cache(&self.cache))
     }
 }

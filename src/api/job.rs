@@ -4,12 +4,13 @@ use super::cache::{self, Cache, Key};
 use super::device::Destination;
 use super::error::{self, Error, ScheduleError};
 use super::source;
+use super::statistics::{CACHED, COMPILED};
 use einsmith_compiler::PlanError;
 use einsmith_compiler::facts::Facts;
 use einsmith_compiler::program::{Program, Source, check};
 use einsmith_compiler::schedule::Schedules;
 use einsmith_compiler::schedule::syntax::{self, WrittenSchedules};
-use einsmith_compiler::{Candidate, Cap, Code, CompileRequest, Floor, ProgramPlan};
+use einsmith_compiler::{Candidate, Cap, Code, CompileRequest, Floor, ProgramPlan, Work};
 use einsmith_runtime::manifest::{Manifest, Variant};
 use einsmith_runtime::{Device, DeviceInfo, Executable, Problem};
 use itertools::Itertools;
@@ -17,6 +18,7 @@ use miette::NamedSource;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// The stack of each thread that compiles.
 pub(crate) const STACK_BYTES: usize = 64 << 20;
@@ -227,6 +229,11 @@ impl Job {
         })
     }
 
+    /// What the program's calls take.
+    pub(crate) fn work(&self) -> Result<Work, Error> {
+        error::contain(|| Ok(Work::of(&self.request(&Schedules::default()))))
+    }
+
     /// The plan, and what chose its schedule.
     pub(crate) fn plan(&self) -> Result<(ProgramPlan, Origin), Error> {
         error::contain(|| {
@@ -268,6 +275,7 @@ impl Job {
                 && binding(summary.uncapped_bytes) == cap
                 && let Some(variant) = cache.get(code_key)
             {
+                CACHED.fetch_add(1, Relaxed);
                 return Ok(Compiled { variant, summary, was_cached: true });
             }
         }
@@ -276,7 +284,7 @@ impl Job {
         let products =
             format!("{:?}", einsmith_compiler::contraction::split(&self.program, &self.problem).contractions);
         let code_key = Key::of(&("code", &common, plan.schedules().to_string(), products, plan.slicing()));
-        let variant = match cache.get(code_key) {
+        let variant = match cache.get(code_key).inspect(|_| _ = CACHED.fetch_add(1, Relaxed)) {
             Some(variant) => variant,
             None => self.generate(&plan).inspect(|variant| cache.put(code_key, variant))?,
         };
@@ -313,7 +321,7 @@ impl Job {
     }
 
     fn generate(&self, plan: &ProgramPlan) -> Result<Variant, Error> {
-        error::contain_for(plan, || plan.variant(self.destination.code))
+        error::contain_for(plan, || plan.variant(self.destination.code)).inspect(|_| _ = COMPILED.fetch_add(1, Relaxed))
     }
 
     pub(crate) fn plan_as_given(&self) -> Result<ProgramPlan, ScheduleError> {

@@ -10,12 +10,14 @@ mod kernel;
 pub(crate) mod library;
 pub(crate) mod source;
 mod stages;
+mod statistics;
 pub(crate) mod tunings;
 pub(crate) mod warning;
 
 pub use compiler::Compiler;
 pub use device::open_device;
 pub use error::{Error, ScheduleError};
-pub use kernel::Kernel;
+pub use kernel::{Choice, Kernel, Occasion, Recent, Specialize};
 pub use library::LibraryBuilder;
 pub use stages::Stages;
+pub use statistics::{Statistics, statistics};

@@ -2,8 +2,8 @@
 
 use super::{Error, files};
 use einsmith_compiler::program::check;
-use einsmith_compiler::program::{Einsum, EinsumOperand, Program, Source};
-use einsmith_runtime::Element;
+use einsmith_compiler::program::{Einsum, Program, Source};
+use einsmith_runtime::Signature;
 use itertools::Itertools;
 use std::path::Path;
 
@@ -46,13 +46,9 @@ pub(crate) fn choose(file: &str, programs: Vec<Program>, name: Option<&str>) -> 
     }
 }
 
-/// The contraction that `numpy.einsum` would compute. With no `result` type, NumPy's promotion gives it.
-pub(crate) fn einsum(
-    subscripts: &Einsum,
-    operands: &[EinsumOperand],
-    result: Option<Element>,
-) -> Result<Program, Error> {
-    let source = subscripts.write(operands, result)?;
+/// The contraction of an einsum that has this signature.
+pub(crate) fn einsum(signature: &Signature) -> Result<Program, Error> {
+    let source = Einsum::source(signature);
     choose(&source.name, check(&source)?, None)
 }
 

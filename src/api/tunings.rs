@@ -228,6 +228,16 @@ impl Tunings {
         self.0.len()
     }
 
+    /// The einsums that have tunings for the target of `destination`.
+    pub(crate) fn einsums(&self, destination: &Destination) -> Vec<Program> {
+        let same = self
+            .0
+            .iter()
+            .filter(|(key, _)| key.1 == destination.target.name && key.0.starts_with("contractioneinsum("));
+        let texts = same.unique_by(|(key, _)| &key.0).filter_map(|(_, rivals)| Some(&rivals.first()?.contraction));
+        texts.filter_map(|text| check(&Source::new("tuning", text)).ok()?.pop()).filter(Program::is_einsum).collect()
+    }
+
     /// The tunings of `program` that apply to `destination`: those of its own device if it has any, else of others
     /// with its target. A real device never takes the simulator's.
     pub(crate) fn of(&self, program: &Program, destination: &Destination) -> Vec<Tuning> {

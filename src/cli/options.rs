@@ -80,7 +80,7 @@ impl EinsumOptions {
             let element = self.dtype.unwrap_or(given.map_or(usual, |tensor| tensor.element));
             EinsumOperand { element, shape: given.map(|tensor| tensor.shape.clone()) }
         };
-        source::einsum(&einsum, &(0..einsum.operand_count()).map(operand).collect_vec(), self.dtype)
+        source::einsum(&einsum.signature(&(0..einsum.operand_count()).map(operand).collect_vec(), self.dtype)?)
     }
 }
 

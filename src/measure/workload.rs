@@ -126,7 +126,7 @@ impl Entry {
                 let (einsum, element) =
                     (Einsum::parse(&self.einsum.unwrap_or_default())?, self.dtype.unwrap_or(Element::F32));
                 let operands = vec![EinsumOperand { element, shape: None }; einsum.operand_count()];
-                source::einsum(&einsum, &operands, Some(element))?
+                source::einsum(&einsum.signature(&operands, Some(element))?)?
             }
         };
         let signature = program.signature();

@@ -11,6 +11,7 @@ mod program;
 mod schedule;
 mod shape;
 mod slices;
+mod specialize;
 mod statements;
 mod view;
 

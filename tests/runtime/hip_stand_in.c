@@ -184,6 +184,7 @@ int hipEventRecord(int *event, void *stream) { return REQUIRE(!stream), *event =
 int hipEventSynchronize(int *event) { return REQUIRE(event); }
 int hipEventElapsedTime(float *milliseconds, int *start, int *end) { return *milliseconds = *end - *start, 0; }
 int hipStreamSynchronize(void *stream) { return REQUIRE(!stream); }
+int hipStreamIsCapturing(void *stream, int *status) { return *status = 0, 0; }
 int hipDeviceSynchronize(void) { return 0; }
 
 // ---- Devices ----

@@ -12,7 +12,7 @@ use einsmith_compiler::reference::Coverage;
 use einsmith_compiler::schedule::Schedules;
 use einsmith_compiler::{Cap, CompileRequest, ProgramPlan};
 use einsmith_runtime::manifest::{Manifest, Variant};
-use einsmith_runtime::{Argument, Device, Element, Executable, HostExpr, Kind, Number, Problem};
+use einsmith_runtime::{Argument, Binding, Device, Element, Executable, HostExpr, Kind, Number, Problem};
 use fastrand::Rng;
 use itertools::Itertools;
 use std::error::Error;
@@ -54,8 +54,13 @@ fn describe(error: impl Error) -> String {
 
 impl<'a> Trial<'a> {
     pub fn new(case: &'a Case, on: &'a TestDevice) -> Result<Trial<'a>, String> {
+        Trial::on(case, on, on.open())
+    }
+
+    /// As [`Trial::new`], on a `device` that `on` has opened.
+    pub fn on(case: &'a Case, on: &'a TestDevice, device: Arc<dyn Device>) -> Result<Trial<'a>, String> {
         let program = check(&Source::new("case", &case.source)).map_err(describe)?.swap_remove(0);
-        let (signature, device) = (program.signature(), on.open());
+        let signature = program.signature();
         let mut problem = pose(case, &program).map_err(describe)?;
         let in_place = case.in_place.as_ref().map(|input| signature.parameter(input).unwrap());
         if let Some(input) = in_place {
@@ -134,6 +139,14 @@ impl<'a> Trial<'a> {
     /// Runs compiled code and compares with the reference. It gives the values and the sharpness of an [`Outcome`].
     pub fn check(&mut self, variant: Variant) -> Result<(Vec<Number>, bool), String> {
         self.execute(variant).and_then(|memory| self.compare(&memory))
+    }
+
+    /// Runs a binding of its problem, and compares with the reference.
+    pub fn check_binding(&mut self, binding: &Binding) -> Result<(), String> {
+        self.harness.restore().and_then(|()| self.harness.run(binding)).map_err(describe)?;
+        self.compare(&self.download(true)?)
+            .map(drop)
+            .map_err(|problem| format!("{problem}\nschedule: {}", binding.schedule()))
     }
 
     /// Makes compiled code callable, and puts the case's data in place.

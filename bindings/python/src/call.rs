@@ -4,20 +4,19 @@ use crate::dlpack::{Array, Place};
 use crate::error::Failure;
 use crate::names::names;
 use crate::{kernels, signals};
-use einsmith::Kernel;
-use einsmith_compiler::program::{EinsumOperand, Source};
-use einsmith_runtime::{Argument, Binding, CallError, Element, Number, Order, Stream, View, Workspace};
+use einsmith::{Choice, Kernel, Occasion, Recent};
+use einsmith_compiler::program::Source;
+use einsmith_runtime::{Argument, CallError, Element, Number, Order, Stream, View, Workspace, fork};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use std::collections::HashMap;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock};
 
 /// The alignment past which no kernel is faster, and which every framework's allocator gives.
 const USEFUL_ALIGNMENT: u64 = 16;
 /// The alignment of a workspace, which not every framework's allocator gives.
 const WORKSPACE_ALIGNMENT: usize = 256;
-/// With this many plans, all are forgotten. Making one again compiles nothing.
+/// Past this many plans, those that were used longest ago are forgotten. Making one again compiles nothing.
 const MOST_PLANS: usize = 4096;
 
 /// An argument of a call.
@@ -35,15 +34,15 @@ pub enum Origin<'a> {
 
 /// All that decides a [`Plan`].
 #[derive(PartialEq, Eq, Hash)]
-struct Key {
+pub struct Key {
     text: String,
     numbers: Vec<i64>,
 }
 
 /// What calls with one [`Key`] have in common.
-struct Plan {
+pub struct Plan {
     kernel: Kernel,
-    binding: Binding,
+    choice: Choice,
     /// The framework's functions that allocate, where something must be.
     new_results: Vec<Option<Py<PyAny>>>,
     new_workspace: Option<Py<PyAny>>,
@@ -51,10 +50,9 @@ struct Plan {
     _source: Option<Arc<Source>>,
 }
 
-/// It is locked only under the GIL, so no fork finds it locked.
-fn plans() -> MutexGuard<'static, HashMap<Key, Arc<Plan>>> {
-    static PLANS: LazyLock<Mutex<HashMap<Key, Arc<Plan>>>> = LazyLock::new(Mutex::default);
-    PLANS.lock().unwrap_or_else(PoisonError::into_inner)
+pub fn plans() -> &'static Recent<Key, Arc<Plan>, MOST_PLANS> {
+    static PLANS: LazyLock<Recent<Key, Arc<Plan>, MOST_PLANS>> = LazyLock::new(Recent::default);
+    &PLANS
 }
 
 /// Computes `origin` of `inputs`, and returns the array of each result: its entry of `out`, or a new one for `None`.
@@ -69,7 +67,13 @@ pub fn run<'py>(
     let given = out.iter().map(|out| out.as_ref().map(|out| result_array(framework, out)).transpose());
     let given = given.collect::<PyResult<Vec<_>>>()?;
     let place = common_place(inputs.iter().filter_map(Operand::as_array).chain(given.iter().flatten()))?;
-    let request = Request { framework, origin, place, inputs, out: &given, max_workspace };
+    let stream = match place.ordinal() {
+        Some(ordinal) => framework.call_method1(&names(py).stream, (ordinal,))?.extract::<Option<usize>>()?,
+        None => None,
+    };
+    // SAFETY: the framework names a stream of the arrays' device.
+    let (stream, is_ordered) = (unsafe { Stream::from_raw(stream.unwrap_or(0)) }, stream.is_some());
+    let request = Request { framework, origin, place, stream, inputs, out: &given, max_workspace };
     let plan = request.plan()?;
     let mut addresses = Vec::with_capacity(inputs.len() + out.len());
     addresses.extend(inputs.iter().map(|input| input.as_array().map_or(0, |array| array.address)));
@@ -87,16 +91,12 @@ pub fn run<'py>(
     }
     let scratch = plan.new_workspace.as_ref().map(|new| allocate(framework, new.bind(py))).transpose()?;
     let address = scratch.as_ref().map_or(0, |(_, array)| array.address.next_multiple_of(WORKSPACE_ALIGNMENT as u64));
-    let workspace = Workspace { address, bytes: plan.binding.workspace_bytes() };
-    let stream = match place.ordinal() {
-        Some(ordinal) => framework.call_method1(&names(py).stream, (ordinal,))?.extract::<Option<usize>>()?,
-        None => None,
-    };
+    let workspace = Workspace { address, bytes: plan.choice.binding.workspace_bytes() };
     let outcome = signals::detach(py, || {
         // SAFETY: the capsules keep the arrays alive until the launch is queued. A framework that names a stream
         // reuses memory only in that stream's order, and with no stream the work ends before this returns.
-        let launched = unsafe { plan.binding.launch(&addresses, workspace, Stream::from_raw(stream.unwrap_or(0))) };
-        let ended = if stream.is_none() { plan.kernel.device().synchronize(Stream::default()) } else { Ok(()) };
+        let launched = unsafe { plan.choice.binding.launch(&addresses, workspace, stream) };
+        let ended = if is_ordered { Ok(()) } else { plan.kernel.device().synchronize(stream) };
         launched.and(ended.map_err(Into::into))
     })?;
     match outcome {
@@ -175,6 +175,7 @@ struct Request<'a, 'py> {
     framework: &'a Bound<'py, PyAny>,
     origin: Origin<'a>,
     place: Place,
+    stream: Stream,
     inputs: &'a [Operand<'py>],
     /// One entry for each result.
     out: &'a [Option<Array<'py>>],
@@ -184,16 +185,26 @@ struct Request<'a, 'py> {
 impl<'py> Request<'_, 'py> {
     fn plan(&self) -> Result<Arc<Plan>, Failure> {
         let key = self.key();
-        if let Some(plan) = plans().get(&key) {
-            return Ok(Arc::clone(plan));
+        let (kernel, is_hot) = match plans().get(&key) {
+            Some(plan) if !plan.choice.is_provisional() => return Ok(plan),
+            Some(plan) if !plan.choice.is_outgrown() && !plan.kernel.device().is_capturing(self.stream) => {
+                return Ok(plan);
+            }
+            Some(plan) => (plan.kernel.clone(), true),
+            None => (kernels::configured(self.kernel()?, self.max_workspace), false),
+        };
+        let occasion = match kernel.device().is_capturing(self.stream) {
+            true => Occasion::Prepare,
+            false if is_hot => Occasion::Hot,
+            false => Occasion::Call,
+        };
+        let plan = Arc::new(self.new_plan(kernel, occasion)?);
+        plans().put(key, Arc::clone(&plan));
+        // Forgetting may unload a kernel, which waits for the device and so would ruin a capture.
+        if occasion != Occasion::Prepare {
+            plans().trim();
+            fork::force(&kernels::KERNELS).trim();
         }
-        let plan = Arc::new(self.new_plan()?);
-        let mut plans = plans();
-        let forgotten = (plans.len() >= MOST_PLANS).then(|| std::mem::take(&mut *plans));
-        let replaced = plans.insert(key, Arc::clone(&plan));
-        // Dropping a plan runs Python, which may let in a thread that wants the lock.
-        drop(plans);
-        drop((forgotten, replaced));
         Ok(plan)
     }
 
@@ -224,16 +235,26 @@ impl<'py> Request<'_, 'py> {
         Key { text, numbers }
     }
 
-    fn new_plan(&self) -> Result<Plan, Failure> {
+    fn kernel(&self) -> Result<Kernel, Failure> {
         let (py, place) = (self.framework.py(), self.place);
-        let (source, name, sizes) = match self.origin {
-            Origin::Einsum { subscripts, element } => {
-                (Arc::new(self.einsum_source(subscripts, element)?), "einsum", &[][..])
+        let (subscripts, element) = match self.origin {
+            Origin::Source { source, name, .. } => {
+                return Ok(signals::detach(py, || kernels::of_source(place, source, name))??);
             }
-            Origin::Source { source, name, sizes } => (Arc::clone(source), name, sizes),
+            Origin::Einsum { subscripts, element } => (subscripts, element),
         };
-        let kernel = signals::detach(py, || kernels::kernel(place, &source, name))??;
-        let kernel = self.max_workspace.map(|bytes| kernel.with_max_workspace(bytes)).unwrap_or(kernel);
+        let operands =
+            Vec::from_iter(self.inputs.iter().filter_map(Operand::as_array).map(|it| (it.element, &it.shape[..])));
+        let out = self.out[0].as_ref().map(|out| out.element);
+        out.map_or(Ok(()), |out| kernels::check_out(&operands, element, out))?;
+        Ok(signals::detach(py, || kernels::compiler(place)?.einsum(subscripts, &operands, out.or(element)))??)
+    }
+
+    fn new_plan(&self, kernel: Kernel, occasion: Occasion) -> Result<Plan, Failure> {
+        let (source, sizes) = match self.origin {
+            Origin::Source { source, sizes, .. } => (Some(Arc::clone(source)), sizes),
+            Origin::Einsum { .. } => (None, &[][..]),
+        };
         let signature = kernel.signature();
         let mut builder = signature.problem();
         for (extent, value) in sizes {
@@ -256,24 +277,12 @@ impl<'py> Request<'_, 'py> {
             new_results.push(new.map(Bound::unbind));
         }
         let problem = builder.build()?;
-        let binding = signals::detach(py, || kernel.bind(&problem))??;
-        let bytes = binding.workspace_bytes();
+        let choice = signals::detach(self.framework.py(), || kernel.choose(&problem, occasion))??;
+        let bytes = choice.binding.workspace_bytes();
         let new_workspace =
             (bytes > 0).then(|| self.allocator(Element::U8, &[(bytes + WORKSPACE_ALIGNMENT) as i64], Order::RowMajor));
         let new_workspace = new_workspace.transpose()?.map(Bound::unbind);
-        let _source = matches!(self.origin, Origin::Source { .. }).then_some(source);
-        Ok(Plan { kernel, binding, new_results, new_workspace, _source })
-    }
-
-    fn einsum_source(&self, subscripts: &str, element: Option<Element>) -> Result<Source, Failure> {
-        let arrays = self.inputs.iter().filter_map(Operand::as_array);
-        let operand = |array: &Array| EinsumOperand { element: array.element, shape: Some(array.shape.clone()) };
-        kernels::einsum_source(
-            subscripts,
-            &arrays.map(operand).collect::<Vec<_>>(),
-            element,
-            self.out[0].as_ref().map(|out| out.element),
-        )
+        Ok(Plan { kernel, choice, new_results, new_workspace, _source: source })
     }
 
     /// The framework's function that makes a new dense array on the call's device.

@@ -32,7 +32,7 @@ struct DlManagedTensorVersioned {
 const READ_ONLY: u64 = 1;
 
 /// The device that an array is on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Place {
     Cpu,
     Cuda(i32),

@@ -1,32 +1,58 @@
-//! The process's kernels. They are kept for good, because a CUDA graph may hold their code.
+//! The process's settings, compilers and kernels.
 
 use crate::dlpack::Place;
 use crate::error::{Failure, type_error};
-use einsmith::{Compiler, Error, Kernel};
-use einsmith_compiler::program::{Einsum, EinsumOperand, Source};
-use einsmith_runtime::fork::Mutex;
-use einsmith_runtime::{Element, interrupt};
+use einsmith::{Compiler, Error, Kernel, Recent, Specialize};
+use einsmith_compiler::program::{Source, result_type};
+use einsmith_runtime::fork::{self, Mutex};
+use einsmith_runtime::{Cpu, Element, interrupt};
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
+/// The contractions from source whose code stays loaded.
+const MOST_KERNELS: usize = 1024;
+
+/// What `configure` has said.
+static SPECIALIZE: Mutex<Option<Specialize>> = Mutex::new(None);
 static COMPILERS: Mutex<BTreeMap<Place, Compiler>> = Mutex::new(BTreeMap::new());
 /// By device, source text and name.
-static KERNELS: Mutex<BTreeMap<(Place, String, String), Kernel>> = Mutex::new(BTreeMap::new());
+pub static KERNELS: LazyLock<Recent<(Place, String, String), Kernel, MOST_KERNELS>> = LazyLock::new(Recent::default);
 
-/// The kernel of the contraction `name` of `source`. Where threads make one at once, all get the first.
-pub fn kernel(place: Place, source: &Arc<Source>, name: &str) -> Result<Kernel, Error> {
-    let key = (place, source.text.to_string(), name.to_owned());
-    if let Some(known) = KERNELS.lock().get(&key) {
-        return Ok(known.clone());
+/// Changes the settings that are given, or none if one is refused.
+pub fn configure(specialize: Option<Specialize>, threads: Option<usize>) -> Result<(), Error> {
+    let current = COMPILERS.lock().get(&Place::Cpu).map(|compiler| compiler.device().info().units as usize);
+    if threads.is_some() && threads != current {
+        let compiler = Compiler::new(Arc::new(Cpu::new(threads)?));
+        let _outdated = COMPILERS.lock().insert(Place::Cpu, compiler);
+        fork::force(&KERNELS).keep(0);
     }
-    let (compiler, source) = (compiler(place)?, Arc::clone(source));
-    let kernels = interrupt::abandonable(move || compiler.compile(&source.name, &source.text))??;
-    let found = kernels.into_iter().find(|one| one.signature().name == name);
-    let new = found.ok_or_else(|| Error::Internal(format!("the contraction `{name}` has no kernel")))?;
-    Ok(KERNELS.lock().entry(key).or_insert(new).clone())
+    if specialize.is_some() {
+        *SPECIALIZE.lock() = specialize;
+    }
+    Ok(())
 }
 
-fn compiler(place: Place) -> Result<Compiler, Error> {
+/// `kernel` under the settings, and within the cap.
+pub fn configured(kernel: Kernel, max_workspace: Option<u64>) -> Kernel {
+    let specialize = *SPECIALIZE.lock();
+    let kernel = specialize.map(|specialize| kernel.with_specialize(specialize)).unwrap_or(kernel);
+    max_workspace.map(|bytes| kernel.with_max_workspace(bytes)).unwrap_or(kernel)
+}
+
+/// The kernel of the contraction `name` of `source`. Where threads make one at once, all get the first.
+pub fn of_source(place: Place, source: &Arc<Source>, name: &str) -> Result<Kernel, Error> {
+    let (kernels, key) = (fork::force(&KERNELS), (place, source.text.to_string(), name.to_owned()));
+    if let Some(known) = kernels.get(&key) {
+        return Ok(known);
+    }
+    let (compiler, source) = (compiler(place)?, Arc::clone(source));
+    let all = interrupt::abandonable(move || compiler.compile(&source.name, &source.text))??;
+    let found = all.into_iter().find(|one| one.signature().name == name);
+    let new = found.ok_or_else(|| Error::Internal(format!("the contraction `{name}` has no kernel")))?;
+    Ok(kernels.get_or_put(key, new))
+}
+
+pub fn compiler(place: Place) -> Result<Compiler, Error> {
     if let Some(known) = COMPILERS.lock().get(&place) {
         return Ok(known.clone());
     }
@@ -34,31 +60,14 @@ fn compiler(place: Place) -> Result<Compiler, Error> {
     Ok(COMPILERS.lock().entry(place).or_insert(new).clone())
 }
 
-/// The type that NumPy gives the result of `einsum`.
-pub fn result_element(einsum: &Einsum, operands: &[EinsumOperand]) -> Result<Element, Failure> {
-    Ok(einsmith_compiler::program::check(&einsum.write(operands, None)?)?[0].signature().result().element)
-}
-
-/// The source for `subscripts`, whose result has the type of `out`, or else `element`, or else the one NumPy gives.
+/// Refuses an `out` that holds neither `element`, the framework's type for the result, nor every operand.
 ///
-/// As in NumPy, an `out` may be wider, and then sets the precision. It must hold `element`, or every operand.
-pub fn einsum_source(
-    subscripts: &str,
-    operands: &[EinsumOperand],
-    element: Option<Element>,
-    out: Option<Element>,
-) -> Result<Source, Failure> {
-    let source = Einsum::parse(subscripts)?.write(operands, out.or(element))?;
-    let Some(out) = out else { return Ok(source) };
-    let of_operands = promoted(operands.iter().map(|operand| operand.element).chain([out]))?;
-    let common = element.map_or(Ok(of_operands), |element| promoted([element, out]))?;
+/// As in NumPy, an `out` may be wider, and then sets the precision.
+pub fn check_out(operands: &[(Element, &[i64])], element: Option<Element>, out: Element) -> Result<(), Failure> {
+    let of_operands = result_type(operands.iter().map(|(element, _)| *element).chain([out]));
+    let common = element.map_or(of_operands, |element| result_type([element, out].into_iter()));
     if common != out && of_operands != out {
         return Err(type_error(format!("`out` has type {out}, which cannot hold a result of type {common}")).into());
     }
-    Ok(source)
-}
-
-fn promoted(elements: impl IntoIterator<Item = Element>) -> Result<Element, Failure> {
-    let scalars: Vec<_> = elements.into_iter().map(|element| EinsumOperand { element, shape: None }).collect();
-    result_element(&Einsum::parse(&",".repeat(scalars.len() - 1))?, &scalars)
+    Ok(())
 }

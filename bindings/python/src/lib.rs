@@ -119,11 +119,28 @@ fn einsum_element(subscripts: &str, operands: Vec<(String, usize)>) -> Result<St
         PyResult::Ok(EinsumOperand { element: element_named(name)?, shape: Some(vec![1; *rank]) })
     };
     let operands = operands.iter().map(operand).collect::<PyResult<Vec<_>>>()?;
-    Ok(kernels::result_element(&Einsum::parse(subscripts)?, &operands)?.to_string())
+    Ok(Einsum::parse(subscripts)?.signature(&operands, None)?.result().element.to_string())
 }
 
 fn element_named(name: &str) -> PyResult<Element> {
     Element::from_name(name).ok_or_else(|| error::type_error(format!("einsmith has no element type {name}")))
+}
+
+/// Changes the settings that are given.
+#[pyfunction]
+fn configure(py: Python, specialize: Option<&str>, threads: Option<usize>) -> Result<(), Failure> {
+    let refused = |reason| PyValueError::new_err(format!("`specialize` cannot be set: {reason}"));
+    let specialize = specialize.map(str::parse).transpose().map_err(refused)?;
+    signals::detach(py, || kernels::configure(specialize, threads))??;
+    call::plans().keep(0);
+    Ok(())
+}
+
+/// The kernels that this process has compiled, and those that it has read from the cache.
+#[pyfunction]
+fn statistics() -> (u64, u64) {
+    let counts = einsmith::statistics();
+    (counts.compiled, counts.cached)
 }
 
 /// Runs the `einsmith` command, and gives its exit status. `launcher` is the words that start it again.
@@ -137,7 +154,7 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use super::{Contraction, check, einsum, einsum_element, run_command_line};
+    use super::{Contraction, check, configure, einsum, einsum_element, run_command_line, statistics};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -147,6 +164,7 @@ mod _native {
     #[pymodule_init]
     fn initialize(module: &Bound<PyModule>) -> PyResult<()> {
         super::names::names(module.py());
+        super::call::plans();
         module.py().get_type::<pyo3::panic::PanicException>();
         Ok(())
     }

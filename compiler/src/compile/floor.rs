@@ -1,12 +1,14 @@
 //! The time below which no schedule can go.
 
-use crate::contraction::Contraction;
+use super::CompileRequest;
+use crate::contraction::{Contraction, split};
 use crate::plan::classify;
 use crate::search::cost::peak_rate;
 use crate::setting::Setting;
-use einsmith_runtime::Kind;
 use einsmith_runtime::manifest::Storage;
+use einsmith_runtime::{HostExpr, Kind, Parameter, Problem, Signature};
 use itertools::Itertools;
+use std::sync::Arc;
 
 /// The least work of a call, and its time on a typical product of the target.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,4 +40,52 @@ impl Floor {
         }
         Floor { bytes, operations, seconds: (bytes / speeds.bandwidth).max(cycles / speeds.clock) }
     }
+}
+
+/// What the calls of a program take, in a form that is quick to evaluate for each new shape.
+pub struct Work {
+    /// The extents of each statement's indices, and the least seconds for one of its terms.
+    statements: Vec<(Vec<HostExpr>, f64)>,
+    signature: Arc<Signature>,
+    bandwidth: f64,
+}
+
+impl Work {
+    /// That of the request's program, with its products in the order that suits the request's problem.
+    pub fn of(request: &CompileRequest) -> Work {
+        let (setting, speeds) = (request.setting(), request.target.speeds);
+        let statement = |contraction: &Contraction| {
+            let nest = classify(&setting, contraction, false).expect("one reduction is one product");
+            let cycles = if contraction.reduces() { 1.0 / peak_rate(&nest) } else { 0.0 };
+            let extents = contraction.indices.iter().map(|index| index.extent.clone()).collect();
+            (extents, cycles / f64::from(setting.units) / speeds.clock)
+        };
+        let statements = split(request.program, request.problem).contractions.iter().map(statement).collect();
+        let bandwidth = speeds.bandwidth * (f64::from(setting.units) / f64::from(speeds.units)).min(1.0);
+        Work { statements, signature: setting.signature, bandwidth }
+    }
+
+    /// How many statements it has.
+    pub fn statements(&self) -> usize {
+        self.statements.len()
+    }
+
+    /// The terms of all statements together.
+    pub fn terms(&self, problem: &Problem) -> f64 {
+        self.statements.iter().map(|(extents, _)| volume(extents, problem)).sum()
+    }
+
+    /// About the floor's seconds.
+    pub fn seconds(&self, problem: &Problem) -> f64 {
+        let size = |tensor: &Parameter| {
+            let extents = tensor.shape.iter().flatten().map(|&extent| problem.extents[extent] as f64);
+            extents.product::<f64>() * f64::from(tensor.element.bytes())
+        };
+        let arithmetic: f64 = self.statements.iter().map(|(extents, each)| volume(extents, problem) * each).sum();
+        arithmetic.max(self.signature.parameters.iter().map(size).sum::<f64>() / self.bandwidth)
+    }
+}
+
+fn volume(extents: &[HostExpr], problem: &Problem) -> f64 {
+    extents.iter().map(|extent| extent.evaluate(problem, 0).unwrap_or(0).max(0) as f64).product()
 }

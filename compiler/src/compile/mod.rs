@@ -27,7 +27,7 @@ use crate::tile::TileKernel;
 use einsmith_runtime::Problem;
 use einsmith_runtime::manifest::Variant;
 pub use explain::{Explanation, KernelExplanation};
-pub use floor::Floor;
+pub use floor::{Floor, Work};
 use itertools::Itertools;
 use kernels::{Division, Unit};
 pub use launch::{Code, launch};

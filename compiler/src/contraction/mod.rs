@@ -19,7 +19,7 @@ mod split;
 mod tree;
 
 use crate::expression::Tensor;
-pub use split::split;
+pub use split::{split, steps};
 use std::sync::Arc;
 pub use tree::{Contraction, Item, Reduction, Store};
 

@@ -15,7 +15,7 @@ const SHORTEST_WIDENED: i128 = 1 << 15;
 const LONG_SUM: f64 = 1024.0;
 /// A product of a matrix and a vector has less time to spare: it is compensated if it typically has more terms than
 /// the first of these, or can have more than the second.
-const LONG_PRODUCT: [f64; 2] = [32_768.0, 1_048_576.0];
+pub const LONG_PRODUCT: [f64; 2] = [32_768.0, 1_048_576.0];
 
 /// The product of `reduction`, over `indices`. A 64-bit integer sum is taken in `i32` as far as its terms and `facts`
 /// allow: in runs, or whole, and then its total is an `i32` too.

@@ -15,7 +15,7 @@ pub use check::check;
 use einsmith_grammar::Span;
 pub use einsmith_grammar::{ErrorKind, Source, SourceError};
 use einsmith_runtime::{Element, Signature};
-pub use einsum::{Einsum, EinsumOperand};
+pub use einsum::{Einsum, EinsumOperand, result_type};
 pub use problem::NamedProblem;
 use std::sync::Arc;
 
@@ -65,6 +65,12 @@ impl Program {
     /// What it computes, as one line of source that comments, layout, sizes and schedules do not change.
     pub fn definition(&self) -> String {
         self.definition.clone()
+    }
+
+    /// Whether it is what [`Einsum::source`] writes for its signature.
+    pub fn is_einsum(&self) -> bool {
+        let written = || check(&Einsum::source(&self.signature));
+        self.signature.name == "einsum" && written().is_ok_and(|programs| programs[0].definition == self.definition)
     }
 
     /// Its `sizes` blocks, in order.

@@ -1,13 +1,19 @@
 //! The context in which the driver is called.
 
 use super::api::cuda;
-use crate::DeviceError;
+use crate::{DeviceError, Stream};
 use cudarc::driver::sys::{self, CUcontext};
+use std::cell::Cell;
 use std::ptr;
 use std::sync::{PoisonError, RwLock};
 
 /// Held alone while einsmith captures a graph, which a wait for the whole context in any thread would invalidate.
 static CAPTURE: RwLock<()> = RwLock::new(());
+
+thread_local! {
+    /// Whether this thread captures a graph of einsmith's own, which borrows its kernels.
+    static IS_OWN_CAPTURE: Cell<bool> = const { Cell::new(false) };
+}
 
 /// A device's primary context: the one that the CUDA runtime, and so every framework, uses.
 ///
@@ -61,6 +67,17 @@ impl Context {
     /// As [`Context::with`], for `work` that captures a stream.
     pub fn capturing(self, work: impl FnOnce() -> Result<(), DeviceError>) -> Result<(), DeviceError> {
         let _alone = CAPTURE.write().unwrap_or_else(PoisonError::into_inner);
-        self.with(work)
+        IS_OWN_CAPTURE.set(true);
+        let outcome = self.with(work);
+        IS_OWN_CAPTURE.set(false);
+        outcome
+    }
+
+    /// Whether the host program is capturing `stream`. The default stream cannot be captured.
+    pub fn is_capturing(self, stream: Stream) -> bool {
+        let mut status = 0;
+        // SAFETY: whoever named the stream vouched for it, and the driver only writes the status.
+        let ask = || unsafe { cuda!(cuStreamIsCapturing(stream.0 as sys::CUstream, &mut status)) };
+        stream != Stream::default() && !IS_OWN_CAPTURE.get() && self.with(ask).is_ok() && status != 0
     }
 }

@@ -2,6 +2,7 @@
 
 use super::api::{self, cuda, describe};
 use super::context::Context;
+use crate::device::Keeper;
 use crate::{DeviceError, LaunchArg, Prepared, ResolvedLaunch, ResolvedTensorMap, Stream};
 use cudarc::driver::sys::{self, CUfunction_attribute, CUjit_option};
 use std::ffi::{CStr, CString, c_void};
@@ -20,6 +21,7 @@ pub struct Kernel {
     module: sys::CUmodule,
     function: sys::CUfunction,
     allowed_shared_bytes: AtomicU32,
+    keeper: Keeper,
 }
 
 // SAFETY: the driver's handles may be used from any thread.
@@ -49,7 +51,8 @@ impl Kernel {
                 let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
                 return Err(refused(format!("{}\n{log}", describe(status)).trim_end().to_owned()));
             }
-            let mut kernel = Kernel { context, module, function, allowed_shared_bytes: DEFAULT_SHARED_BYTES.into() };
+            let (allowed_shared_bytes, keeper) = (DEFAULT_SHARED_BYTES.into(), Keeper::default());
+            let mut kernel = Kernel { context, module, function, allowed_shared_bytes, keeper };
             cuda!(cuModuleGetFunction(&mut kernel.function, module, name.as_ptr()))
                 .map_err(|error| refused(error.to_string()))?;
             Ok(kernel)
@@ -164,6 +167,7 @@ unsafe impl Sync for Launch {}
 
 impl Prepared for Launch {
     unsafe fn launch(&self, stream: Stream) -> Result<(), DeviceError> {
+        self.kernel.keeper.keep_if(&self.kernel, || self.kernel.context.is_capturing(stream));
         // SAFETY: all zeros is an attribute that the driver ignores.
         let mut overlap: sys::CUlaunchAttribute = unsafe { mem::zeroed() };
         overlap.id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;

@@ -193,6 +193,10 @@ unsafe impl Device for Cuda {
         self.context()?.with(|| unsafe { cuda!(cuStreamSynchronize(stream.0 as sys::CUstream)) })
     }
 
+    fn is_capturing(&self, stream: Stream) -> bool {
+        self.context().is_ok_and(|context| context.is_capturing(stream))
+    }
+
     fn record<'a>(&'a self, launches: Vec<&'a dyn Prepared>) -> Result<Box<dyn Recording + 'a>, DeviceError> {
         Ok(Box::new(graph::Graph::capture(self.context()?, &launches)?))
     }

@@ -2,7 +2,7 @@
 
 use super::resolve::{Addresses, Resolver, Step};
 use super::slices::{PreparedSlices, Slices};
-use crate::manifest::Variant;
+use crate::manifest::{Storage, Variant};
 use crate::problem_builder::check_address;
 use crate::strided::Footprint;
 use crate::workspace::{self, Layout};
@@ -14,7 +14,7 @@ use std::{ops::Range, sync::Arc};
 /// `addresses` has an entry for each parameter, that of element 0 of a tensor and anything for a scalar. Each must be
 /// as aligned as the variant needs, which is never more than the problem says.
 #[derive(Clone)]
-pub struct Binding(Arc<Bound>);
+pub struct Binding(pub(super) Arc<Bound>);
 
 /// The caller's scratch memory for one call at a time, on the call's device.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,19 +25,21 @@ pub struct Workspace {
     pub bytes: usize,
 }
 
-struct Bound {
-    executable: Executable,
-    /// `None` when every result is empty, and there is nothing to do.
-    variant: Option<usize>,
+pub(super) struct Bound {
+    pub executable: Executable,
+    /// `None` when it launches nothing itself: every result is empty, or its stages are other bindings.
+    pub variant: Option<usize>,
     /// For each parameter that is a tensor with elements, its bytes and the alignment that it needs.
-    tensors: Vec<Option<(Footprint, u32)>>,
-    layout: Arc<Layout>,
-    stages: Vec<Stage>,
+    pub tensors: Vec<Option<(Footprint, u32)>>,
+    pub layout: Arc<Layout>,
+    pub stages: Vec<Stage>,
 }
 
-enum Stage {
+pub(super) enum Stage {
     Once(Step),
     Sliced(Arc<Slices>),
+    /// Another binding, with the memory behind each of its parameters, and the temporary that is its workspace.
+    Nested(Binding, Vec<Storage>, usize),
 }
 
 impl Binding {
@@ -67,7 +69,13 @@ impl Binding {
 
     /// The schedule of the chosen variant, in source syntax; empty if every result is.
     pub fn schedule(&self) -> &str {
-        self.0.variant.map_or("", |variant| &self.0.executable.manifest().variants[variant].schedule)
+        let Bound { executable, variant, .. } = &*self.main().0;
+        variant.map_or("", |variant| &executable.manifest().variants[variant].schedule)
+    }
+
+    /// The binding whose variant writes the result.
+    fn main(&self) -> &Binding {
+        if let Some(Stage::Nested(last, ..)) = self.0.stages.last() { last } else { self }
     }
 
     /// The scratch memory that a call needs.
@@ -90,26 +98,42 @@ impl Binding {
     }
 
     pub(crate) fn failure(&self, error: DeviceError) -> CallError {
-        self.0.executable.failure(self.0.variant, error)
+        self.main().executable().failure(self.main().0.variant, error)
     }
 
     pub(super) fn encode(&self, addresses: &[u64], workspace: Workspace) -> Result<Vec<Box<dyn Prepared>>, CallError> {
         self.check_tensors(addresses)?;
         self.check_workspace(addresses, workspace)?;
-        let locate = |(tensor, &address): (&Option<(Footprint, u32)>, &u64)| {
+        let mut launches = Vec::with_capacity(self.0.stages.len());
+        self.encode_checked(&mut addresses.iter().copied(), workspace.address, &mut launches).map(|()| launches)
+    }
+
+    fn encode_checked(
+        &self,
+        addresses: &mut dyn Iterator<Item = u64>,
+        workspace: u64,
+        launches: &mut Vec<Box<dyn Prepared>>,
+    ) -> Result<(), CallError> {
+        let locate = |(tensor, address): (&Option<(Footprint, u32)>, u64)| {
             tensor.as_ref().map_or((0, 0..0), |(footprint, _)| (address, footprint.at(address)))
         };
         let (parameters, layout) = (Vec::from_iter(self.0.tensors.iter().zip(addresses).map(locate)), &self.0.layout);
-        let workspace = workspace.address;
         let addresses = Addresses { parameters: &parameters, temporaries: &layout.places, workspace, worker: 0 };
-        let encode = |stage: &Stage| match stage {
-            Stage::Once(step) => step.prepare(&**self.executable().device(), &addresses).map_err(|it| self.failure(it)),
-            Stage::Sliced(slices) => {
-                let (slices, parameters, layout) = (slices.clone(), parameters.clone(), layout.clone());
-                Ok(Box::new(PreparedSlices { slices, parameters, layout, workspace }) as Box<dyn Prepared>)
+        for stage in &self.0.stages {
+            match stage {
+                Stage::Once(step) => launches
+                    .push(step.prepare(&**self.executable().device(), &addresses).map_err(|it| self.failure(it))?),
+                Stage::Sliced(slices) => {
+                    let (slices, parameters, layout) = (slices.clone(), parameters.clone(), layout.clone());
+                    launches.push(Box::new(PreparedSlices { slices, parameters, layout, workspace }));
+                }
+                Stage::Nested(binding, tensors, scratch) => {
+                    let own = &mut tensors.iter().map(|&tensor| addresses.of(tensor).0);
+                    binding.encode_checked(own, addresses.of(Storage::Workspace(*scratch)).0, launches)?;
+                }
             }
-        };
-        self.0.stages.iter().map(encode).collect()
+        }
+        Ok(())
     }
 
     /// The position, bytes and needed alignment of each tensor that has elements.
@@ -186,7 +210,7 @@ fn least_aligned(signature: &Signature, variant: &Variant, problem: &Problem, un
 }
 
 /// For each parameter that is a tensor with elements, its bytes and its alignment.
-fn tensors(signature: &Signature, problem: &Problem) -> Result<Vec<Option<(Footprint, u32)>>, CallError> {
+pub(super) fn tensors(signature: &Signature, problem: &Problem) -> Result<Vec<Option<(Footprint, u32)>>, CallError> {
     let tensor = |(position, argument): (usize, &ArgumentLayout)| {
         let ArgumentLayout::Tensor { strides, alignment } = argument else { return Ok(None) };
         let (parameter, shape) = (&signature.parameters[position], problem.shape(signature, position));

@@ -1,6 +1,6 @@
 //! Calls that are encoded once and launched many times.
 
-use crate::{Binding, Buffer, CallError, Prepared, Recording, Stream, Workspace};
+use crate::{Argument, Binding, Buffer, CallError, Prepared, Recording, Stream, Workspace};
 use std::time::Duration;
 
 /// A call whose launches are encoded. Launching it allocates no device memory, and a CUDA graph can capture it.
@@ -19,6 +19,30 @@ impl Binding {
         let own = owned.as_ref().map(|buffer| Workspace { address: buffer.address(), bytes });
         let workspace = workspace.or(own).unwrap_or_default();
         Ok(Call { binding: self.clone(), launches: self.encode(addresses, workspace)?, _owned: owned })
+    }
+
+    /// As [`Binding::prepare`] at the addresses of `arguments`, which the device must be able to use.
+    #[doc(hidden)]
+    pub fn prepare_arguments(&self, arguments: &[Argument]) -> Result<Call, CallError> {
+        let (signature, device) = (self.executable().signature(), self.executable().device());
+        for (position, (parameter, argument)) in signature.parameters.iter().zip(arguments).enumerate() {
+            if let Argument::Tensor(view) = argument {
+                view.check_access(&parameter.name, &**device, signature.result_positions().contains(&position))?;
+            }
+        }
+        self.prepare(&arguments.iter().map(Argument::address).collect::<Vec<_>>(), None)
+    }
+
+    /// Computes the results, and waits for them.
+    ///
+    /// # Safety
+    /// `arguments` pose the problem that was bound.
+    #[doc(hidden)]
+    pub unsafe fn run(&self, arguments: &[Argument]) -> Result<(), CallError> {
+        let call = self.prepare_arguments(arguments)?;
+        // SAFETY: the views keep their memory borrowed until the wait ends, which happens after a failed launch too.
+        let launched = unsafe { call.launch(Stream::default()) };
+        launched.and(call.synchronize(Stream::default()))
     }
 }
 

@@ -2,13 +2,15 @@
 
 mod binding;
 mod call;
+mod compose;
 mod resolve;
 mod slices;
 
 use crate::manifest::{Manifest, Variant};
-use crate::{Argument, CallError, Device, DeviceError, Module, Problem, Signature, Stream};
+use crate::{Argument, CallError, Device, DeviceError, Module, Problem, Signature};
 pub use binding::{Binding, Workspace};
 pub use call::{Call, Timer};
+pub use compose::Composition;
 use std::sync::{Arc, OnceLock};
 
 /// A contraction that is ready to be called on one device. Clones share its loaded code.
@@ -64,22 +66,13 @@ impl Executable {
 
     /// Computes the results, which are the last of `arguments`, and waits for them.
     pub fn run(&self, arguments: &[Argument]) -> Result<(), CallError> {
-        let call = self.prepare(arguments)?;
-        // SAFETY: the views keep their memory borrowed until the wait ends, which happens after a failed launch too.
-        let launched = unsafe { call.launch(Stream::default()) };
-        launched.and(call.synchronize(Stream::default()))
+        // SAFETY: the binding is for these arguments.
+        unsafe { self.bind(&self.signature().problem_of(arguments)?)?.run(arguments) }
     }
 
     /// Checks `arguments` and encodes their launches, with a workspace that the call owns.
     pub fn prepare(&self, arguments: &[Argument]) -> Result<Call, CallError> {
-        let signature = self.signature();
-        let problem = signature.problem_of(arguments)?;
-        for (position, (parameter, argument)) in signature.parameters.iter().zip(arguments).enumerate() {
-            if let Argument::Tensor(view) = argument {
-                view.check_access(&parameter.name, &**self.device(), signature.result_positions().contains(&position))?;
-            }
-        }
-        self.bind(&problem)?.prepare(&arguments.iter().map(Argument::address).collect::<Vec<_>>(), None)
+        self.bind(&self.signature().problem_of(arguments)?)?.prepare_arguments(arguments)
     }
 
     /// Does all the work of a call that does not depend on addresses. `problem` comes from this signature.

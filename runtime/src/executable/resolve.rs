@@ -28,20 +28,27 @@ pub struct Addresses<'a> {
     pub worker: u64,
 }
 
+impl Addresses<'_> {
+    /// The address of element 0 of a parameter or a temporary, and all its addresses.
+    pub fn of(&self, storage: Storage) -> (u64, Range<u64>) {
+        match storage {
+            Storage::Parameter(position) => self.parameters[position].clone(),
+            Storage::Workspace(temporary) => {
+                let Place { bytes, pitch } = &self.temporaries[temporary];
+                let base = self.workspace + self.worker * pitch;
+                (base + bytes.start, base + bytes.start..base + bytes.end)
+            }
+            Storage::Window(_) => unreachable!("a window opens on a parameter or a temporary"),
+        }
+    }
+}
+
 impl Step {
     pub fn prepare(&self, device: &dyn Device, addresses: &Addresses) -> Result<Box<dyn Prepared>, DeviceError> {
         let mut launch = self.launch.clone();
         for (arg, storage) in launch.args.iter_mut().zip(&self.storages) {
             let Some((storage, offset)) = *storage else { continue };
-            let (start, range) = match storage {
-                Storage::Parameter(position) => addresses.parameters[position].clone(),
-                Storage::Workspace(temporary) => {
-                    let Place { bytes, pitch } = &addresses.temporaries[temporary];
-                    let base = addresses.workspace + addresses.worker * pitch;
-                    (base + bytes.start, base + bytes.start..base + bytes.end)
-                }
-                Storage::Window(_) => unreachable!("a window opens on a parameter or a temporary"),
-            };
+            let (start, range) = addresses.of(storage);
             match arg {
                 LaunchArg::TensorMap(map) => map.address = start.wrapping_add_signed(offset),
                 _ => *arg = LaunchArg::Pointer(start.wrapping_add_signed(offset), range),

@@ -60,6 +60,7 @@ functions! {
     hipModuleUnload(Handle);
     hipModuleLaunchKernel(Handle, u32, u32, u32, u32, u32, u32, u32, Handle, *mut *mut c_void, *const usize);
     hipStreamSynchronize(Handle);
+    hipStreamIsCapturing(Handle, *mut c_int);
     hipDeviceSynchronize();
     hipEventCreate(*mut Handle);
     hipEventDestroy(Handle);

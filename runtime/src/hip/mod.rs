@@ -2,6 +2,7 @@
 
 mod api;
 
+use crate::device::Keeper;
 use crate::vendor::NoGpu;
 use crate::{Device, DeviceError, DeviceInfo, LaunchArg, Module, Prepared, Recording, ResolvedLaunch, Stream};
 use api::{Api, Handle, hip};
@@ -25,6 +26,14 @@ struct Gpu {
 }
 
 impl Gpu {
+    /// Whether `stream` is being captured. The default stream cannot be.
+    fn is_capturing(self, stream: Stream) -> bool {
+        let mut status = 0;
+        // SAFETY: whoever named the stream vouched for it, and HIP only writes the status.
+        let ask = |api: &Api| unsafe { hip!(api, hipStreamIsCapturing(stream.0, &mut status)) };
+        stream != Stream::default() && self.with(ask).is_ok() && status != 0
+    }
+
     /// Does `work` with this GPU selected, then selects the one that the thread had.
     fn with<T>(self, work: impl FnOnce(&Api) -> Result<T, DeviceError>) -> Result<T, DeviceError> {
         let mut current = 0;
@@ -154,7 +163,7 @@ unsafe impl Device for Hip {
         // SAFETY: the caller vouches for the code object, which outlives the module.
         let loaded = self.gpu.with(|api| unsafe {
             hip!(api, hipModuleLoadData(&mut module, image.as_ptr()))?;
-            let mut kernel = Kernel { gpu: self.gpu, module, function: 0, _image: image };
+            let mut kernel = Kernel { gpu: self.gpu, module, function: 0, keeper: Keeper::default(), _image: image };
             hip!(api, hipModuleGetFunction(&mut kernel.function, module, name.as_ptr())).map(|()| kernel)
         });
         Ok(Arc::new(loaded.map_err(|error| refused(error.to_string()))?))
@@ -180,6 +189,10 @@ unsafe impl Device for Hip {
         self.gpu.with(|api| unsafe { hip!(api, hipStreamSynchronize(stream.0)) })
     }
 
+    fn is_capturing(&self, stream: Stream) -> bool {
+        self.gpu.is_capturing(stream)
+    }
+
     fn record<'a>(&'a self, launches: Vec<&'a dyn Prepared>) -> Result<Box<dyn Recording + 'a>, DeviceError> {
         let mut timed = BetweenEvents { gpu: self.gpu, launches, events: [0; 2] };
         // SAFETY: HIP only writes the handles.
@@ -194,6 +207,7 @@ struct Kernel {
     gpu: Gpu,
     module: Handle,
     function: Handle,
+    keeper: Keeper,
     /// HIP may read the code object for as long as the module is loaded.
     _image: Vec<u8>,
 }
@@ -219,6 +233,7 @@ impl Prepared for Launch {
         const BUFFER_POINTER: usize = 1;
         const BUFFER_SIZE: usize = 2;
         const END: usize = 3;
+        self.kernel.keeper.keep_if(&self.kernel, || self.kernel.gpu.is_capturing(stream));
         let bytes = size_of_val(self.words.as_slice());
         let extra = [BUFFER_POINTER, self.words.as_ptr() as usize, BUFFER_SIZE, &raw const bytes as usize, END];
         let (function, grid, block, params) = (self.kernel.function, self.grid, self.block, ptr::null_mut());

@@ -1,30 +1,35 @@
-//! A contraction that compiles what each call needs.
+//! A contraction that compiles what its calls need.
 
-mod history;
+mod einsums;
+mod family;
 mod lock;
+mod policy;
+mod recent;
+mod variants;
 
-use super::cache::Cache;
-use super::device::Destination;
-use super::job::Job;
-use super::tunings::Tuning;
-use super::{Error, Stages};
+use super::tunings::Tunings;
+use super::{Error, Stages, cache, source};
 use einsmith_compiler::Cap;
-use einsmith_compiler::program::Program;
-use einsmith_compiler::schedule::syntax::WrittenSchedules;
-use einsmith_runtime::{Argument, Binding, Call, Device, Executable, Problem, Signature, fork, interrupt};
-use history::{Exactness, History, ShapeClass};
-use itertools::Itertools;
-use lock::LongLock;
-use std::cell::LazyCell;
+use einsmith_runtime::fork::Mutex;
+use einsmith_runtime::manifest::Manifest;
+use einsmith_runtime::{Argument, Binding, Call, Device, Executable, Problem, Signature};
+pub(super) use einsums::Einsums;
+use einsums::Request;
+use policy::Policy;
+pub use policy::{Choice, Occasion, Specialize};
+pub use recent::Recent;
 use std::fmt;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
+pub(super) use variants::{Site, Variants};
+
+/// The calls whose bindings a kernel keeps.
+const MOST_CALLS: usize = 256;
 
 /// A contraction that can be called on one device, from any thread. Clones share their code.
 ///
-/// A call runs a variant that is already compiled for its sizes, strides and alignments, or else compiles one. An
-/// extent that keeps changing is no longer assumed, and has one variant for each power of two, so a count of tokens or
-/// a batch size soon stops compiling. Nor is a stride that keeps changing. A problem of the tuning file always has a
-/// variant of its own.
+/// A new shape runs general kernels, which take any extents, and gets a kernel of its own once its calls would have
+/// saved the time that compiling takes. So does a large problem at its first call, and so does one of the tuning file.
+/// [`Specialize`] has the other choices.
 ///
 /// A call whose temporaries do not fit in the device's free memory is computed in slices, as is one that passes the
 /// limit of [`with_max_workspace`](Kernel::with_max_workspace).
@@ -32,41 +37,53 @@ use std::sync::{Arc, PoisonError, RwLock};
 pub struct Kernel {
     shared: Arc<Shared>,
     max_workspace: Option<u64>,
+    specialize: Specialize,
 }
 
 struct Shared {
-    settings: Settings,
-    tuned: Vec<Problem>,
-    variants: RwLock<Vec<Loaded>>,
-    history: fork::Mutex<History>,
-    /// Calls that arrive together compile once.
-    compiling: LongLock,
+    /// It has the signature, and no code.
+    shell: Executable,
+    body: Body,
+    /// By the problem and the settings, encoded.
+    calls: Recent<Vec<u8>, Choice, MOST_CALLS>,
 }
 
-/// All that a [`Kernel`] is made of.
-pub(crate) struct Settings {
-    pub(crate) program: Program,
-    pub(crate) device: Arc<dyn Device>,
-    pub(crate) destination: Destination,
-    pub(crate) schedule: Option<WrittenSchedules>,
-    pub(crate) tunings: Vec<Tuning>,
-    pub(crate) cache: Cache,
-}
-
-struct Loaded {
-    executable: Executable,
-    /// The calls that it is meant for.
-    class: ShapeClass,
-    /// The cap that changed its plan, if one did, and the workspace of its first call.
-    cap: Option<(Cap, u64)>,
+enum Body {
+    Source(Arc<Variants>),
+    Einsum {
+        einsums: Arc<Einsums>,
+        tunings: Arc<Tunings>,
+        /// The einsum under its own labels. Most calls never need it, and checking it takes longer than they do.
+        written: Mutex<Option<Arc<Variants>>>,
+    },
 }
 
 impl Kernel {
-    pub(crate) fn new(settings: Settings) -> Kernel {
-        let problems = settings.tunings.iter().flat_map(|tuning| tuning.problem.problem(settings.program.signature()));
-        let tuned = problems.collect();
-        let (variants, history, compiling) = Default::default();
-        Kernel { shared: Arc::new(Shared { settings, tuned, variants, history, compiling }), max_workspace: None }
+    pub(super) fn of_source(variants: Variants, site: &Site, specialize: Specialize) -> Result<Kernel, Error> {
+        Kernel::new(variants.signature().clone(), Body::Source(variants.into()), site, specialize)
+    }
+
+    pub(super) fn of_einsum(
+        signature: Signature,
+        einsums: &Arc<Einsums>,
+        tunings: Arc<Tunings>,
+        specialize: Specialize,
+    ) -> Result<Kernel, Error> {
+        let body = Body::Einsum { einsums: Arc::clone(einsums), tunings, written: Mutex::default() };
+        Kernel::new(signature, body, &einsums.site, specialize)
+    }
+
+    fn new(signature: Signature, body: Body, site: &Site, specialize: Specialize) -> Result<Kernel, Error> {
+        let target = site.destination.target.name.into();
+        // SAFETY: it has no code.
+        let shell = unsafe {
+            Executable::new(&site.device, Manifest { target, signature, variants: vec![], definition: [0; 32] })
+        }?;
+        Ok(Kernel {
+            shared: Arc::new(Shared { shell, body, calls: Recent::default() }),
+            max_workspace: None,
+            specialize,
+        })
     }
 
     /// This kernel, for calls whose workspace may take at most `bytes`. The two share their code.
@@ -76,134 +93,112 @@ impl Kernel {
         Kernel { max_workspace: Some(bytes), ..self.clone() }
     }
 
+    /// This kernel, with another rule for which shapes get code of their own. The two share their code.
+    pub fn with_specialize(&self, specialize: Specialize) -> Kernel {
+        Kernel { specialize, ..self.clone() }
+    }
+
     /// Its name, and what it takes and gives.
     pub fn signature(&self) -> &Signature {
-        self.shared.settings.program.signature()
+        self.shared.shell.signature()
     }
 
     /// The device that it runs on.
     pub fn device(&self) -> &Arc<dyn Device> {
-        &self.shared.settings.device
+        self.shared.shell.device()
     }
 
     /// Computes the results, which are the last of `arguments`, and waits for them.
     pub fn run(&self, arguments: &[Argument]) -> Result<(), Error> {
-        Ok(self.executable(&self.signature().problem_of(arguments)?)?.run(arguments)?)
+        let binding = self.bind_once(&self.signature().problem_of(arguments)?)?;
+        // SAFETY: the binding is for these arguments.
+        Ok(unsafe { binding.run(arguments) }?)
     }
 
-    /// Encodes a call once, to be launched any number of times on the caller's stream.
+    /// Encodes a call once, to be launched any number of times on the caller's stream. Its shape gets its own kernel.
     pub fn prepare(&self, arguments: &[Argument]) -> Result<Call, Error> {
-        Ok(self.executable(&self.signature().problem_of(arguments)?)?.prepare(arguments)?)
+        Ok(self.bind_for(&self.signature().problem_of(arguments)?, Occasion::Prepare)?.prepare_arguments(arguments)?)
     }
 
     /// Compiles and loads what `problem` needs, to be called at any addresses and with the caller's workspace.
     /// `problem` comes from this kernel's [`signature`](Kernel::signature).
+    ///
+    /// The shape gets its own kernel, unless those that are bound keep changing: from the fourth that differs in one
+    /// extent or in strides alone, and from the 33rd in all, binding counts as one call.
     pub fn bind(&self, problem: &Problem) -> Result<Binding, Error> {
-        Ok(self.executable(problem)?.bind(problem)?)
+        self.bind_for(problem, Occasion::Bind)
     }
 
-    /// What each stage of the compiler makes of `problem`, as a first call.
-    pub fn stages(&self, problem: &Problem) -> Result<Stages, Error> {
-        Stages::of(&self.job(problem.clone()).capped(Some(self.cap())))
-    }
-
-    /// How many variants its calls have needed so far.
-    pub fn variant_count(&self) -> usize {
-        self.with_variants(<[_]>::len)
-    }
-
-    fn executable(&self, problem: &Problem) -> Result<Executable, Error> {
-        let needed = self.exactness_for(problem);
-        if let Some(executable) = self.find(problem, needed) {
-            return Ok(executable);
-        }
-        if problem.is_empty(self.signature()) {
-            return self.job(problem.clone()).load(self.device(), None);
-        }
-        let _guard = self.shared.compiling.lock()?;
-        if let Some(executable) = self.find(problem, needed) {
-            return Ok(executable);
-        }
-        let exact = ShapeClass::exactly(&problem.extents);
-        let class = match needed {
-            Exactness::None => self.shared.history.lock().add(self.signature(), problem),
-            Exactness::Extents => self.shared.history.lock().add_exact_extents(problem),
-            Exactness::ExtentsAndStrides => exact.clone(),
+    /// As [`bind`](Kernel::bind), for a single launch. It counts as a call of [`run`](Kernel::run), and is cheap to repeat.
+    pub fn bind_once(&self, problem: &Problem) -> Result<Binding, Error> {
+        let key = cache::encode(&(problem, self.max_workspace, self.specialize));
+        let occasion = match self.shared.calls.get(&key) {
+            Some(choice) if !choice.is_outgrown() => return Ok(choice.binding),
+            Some(_) => Occasion::Hot,
+            None => Occasion::Call,
         };
-        // A schedule that was given or tuned may hold for this call and not for all that are like it.
-        let narrower = class.only(&problem.extents);
-        let general = [class, narrower].into_iter().dedup().filter(|class| *class != exact);
-        let cap = self.cap();
-        let serves = |loaded: &Loaded| self.serves(loaded, problem, &|| cap);
-        let mut outcomes = general.map(|class| self.compile(problem, class, cap));
-        let found = outcomes.find(|outcome| outcome.as_ref().map_or_else(|_| interrupt::is_requested(), serves));
-        let loaded = found.unwrap_or_else(|| self.compile(problem, exact.clone(), cap))?;
-        let executable = loaded.executable.clone();
-        // A call that even its own variant refuses fails each time, and must not leave a variant each time.
-        if serves(&loaded) {
-            let _postponed = fork::postpone();
-            self.shared.variants.write().unwrap_or_else(PoisonError::into_inner).push(loaded);
+        let choice = self.choose(problem, occasion)?;
+        // Whether a larger workspace fits is asked anew each time.
+        if choice.binding.workspace_bytes() as u64 <= self.max_workspace.unwrap_or(Cap::ALWAYS_FREE) {
+            self.shared.calls.put(key, choice.clone());
+            self.shared.calls.trim();
         }
-        Ok(executable)
+        Ok(choice.binding)
     }
 
-    /// How much `problem` shares with a tuned one, which its variant must then assume.
-    fn exactness_for(&self, problem: &Problem) -> Exactness {
-        let shared = |tuned: &Problem| {
-            let same_strides = (0..tuned.arguments.len()).all(|at| tuned.strides(at) == problem.strides(at));
-            if same_strides { Exactness::ExtentsAndStrides } else { Exactness::Extents }
-        };
-        let same_extents = self.shared.tuned.iter().filter(|tuned| tuned.extents == problem.extents);
-        same_extents.map(shared).max().unwrap_or(Exactness::None)
+    /// A binding whose code is that of [`stages`](Kernel::stages), where it is the shape's own.
+    #[doc(hidden)]
+    pub fn bind_for(&self, problem: &Problem, occasion: Occasion) -> Result<Binding, Error> {
+        if self.specialize == Specialize::Never || problem.is_empty(self.signature()) {
+            return Ok(self.choose(problem, occasion)?.binding);
+        }
+        Ok(self.written()?.choose(problem, self.policy(occasion))?.binding)
     }
 
-    fn compile(&self, problem: &Problem, class: ShapeClass, cap: Cap) -> Result<Loaded, Error> {
-        let guide = Problem { extents: class.guide(&problem.extents), ..problem.clone() };
-        let job = Arc::new(self.job(guide).assuming(class.facts(self.signature(), problem)).capped(Some(cap)));
-        let (shared, cache) = (Arc::clone(&job), self.shared.settings.cache.clone());
-        let compiled = interrupt::abandonable(move || shared.compile(&cache))??;
-        let bytes = compiled.variant.workspace_bytes(problem, self.device().info().units);
-        let cap = (compiled.summary.uncapped_bytes > cap.bytes()).then_some((cap, bytes));
-        Ok(Loaded { executable: job.load(self.device(), compiled.variant)?, class, cap })
-    }
-
-    fn cap(&self) -> Cap {
-        self.max_workspace.map_or_else(|| Cap::Free(self.device().free_bytes()), Cap::Given)
-    }
-
-    /// Whether `loaded` takes `problem` within the cap. The device is asked what it has free only for a large workspace.
-    fn serves(&self, loaded: &Loaded, problem: &Problem, cap: &dyn Fn() -> Cap) -> bool {
-        let Some(variant) = loaded.executable.variant(problem) else { return false };
-        let bytes =
-            if variant.workspace.is_empty() { 0 } else { variant.workspace_bytes(problem, self.device().info().units) };
-        match (self.max_workspace, loaded.cap) {
-            (Some(most), None) => bytes <= most,
-            (Some(most), Some((own, _))) => own == Cap::Given(most) && bytes <= most,
-            (None, None) => bytes <= Cap::ALWAYS_FREE || bytes <= cap().bytes(),
-            (None, Some((Cap::Given(_), _))) => false,
-            // With as little free as it was made for, compiling again would give no smaller plan.
-            (None, Some((own, first))) => {
-                bytes <= cap().bytes() || (bytes <= first && own.settled() == cap().settled())
+    /// The kernels for `problem`, for a caller that keeps them and counts its further calls.
+    #[doc(hidden)]
+    pub fn choose(&self, problem: &Problem, occasion: Occasion) -> Result<Choice, Error> {
+        let (Shared { shell, body, .. }, policy) = (&*self.shared, self.policy(occasion));
+        match body {
+            _ if problem.is_empty(self.signature()) => Ok(Choice::lasting(shell.bind(problem)?)),
+            Body::Source(variants) => variants.choose(problem, policy),
+            Body::Einsum { einsums, tunings, .. } => {
+                einsums.choose(Request { shell, problem, policy, tunings, written: &|| self.written() })
             }
         }
     }
 
-    fn find(&self, problem: &Problem, needed: Exactness) -> Option<Executable> {
-        let cap = LazyCell::new(|| self.cap());
-        let serves = |loaded @ Loaded { class, .. }: &&Loaded| {
-            class.exactness() >= needed && class.includes(&problem.extents) && self.serves(loaded, problem, &|| *cap)
+    /// What each stage of the compiler makes of `problem`, for a kernel of its own.
+    pub fn stages(&self, problem: &Problem) -> Result<Stages, Error> {
+        let cap = self.policy(Occasion::Prepare).cap(&**self.device());
+        Stages::of(&self.written()?.job(problem.clone()).capped(Some(cap)))
+    }
+
+    /// How many variants are loaded for its calls. The einsums of one compiler share most of theirs, and each counts those.
+    pub fn variant_count(&self) -> usize {
+        match &self.shared.body {
+            Body::Source(variants) => variants.count(),
+            Body::Einsum { einsums, written, .. } => {
+                let written = written.lock().clone();
+                einsums.count() + written.map_or(0, |variants| variants.count())
+            }
+        }
+    }
+
+    fn policy(&self, occasion: Occasion) -> Policy {
+        Policy { specialize: self.specialize, occasion, max_workspace: self.max_workspace }
+    }
+
+    fn written(&self) -> Result<Arc<Variants>, Error> {
+        let (einsums, tunings, written) = match &self.shared.body {
+            Body::Source(variants) => return Ok(Arc::clone(variants)),
+            Body::Einsum { einsums, tunings, written } => (einsums, tunings, written),
         };
-        self.with_variants(|variants| variants.iter().find(serves).map(|loaded| loaded.executable.clone()))
-    }
-
-    fn with_variants<T>(&self, read: impl FnOnce(&[Loaded]) -> T) -> T {
-        let _postponed = fork::postpone();
-        read(&self.shared.variants.read().unwrap_or_else(PoisonError::into_inner))
-    }
-
-    fn job(&self, problem: Problem) -> Job {
-        let Settings { program, destination, schedule, tunings, .. } = &self.shared.settings;
-        Job::new(program, destination, problem).scheduled(schedule.as_ref()).tuned(tunings)
+        if let Some(variants) = written.lock().clone() {
+            return Ok(variants);
+        }
+        let variants = Variants::new(source::einsum(self.signature())?, einsums.site.clone(), None, tunings);
+        Ok(Arc::clone(written.lock().get_or_insert(variants.into())))
     }
 }
 

@@ -4,10 +4,10 @@
 #![allow(clippy::missing_safety_doc)]
 
 use einsmith::runtime::{Argument, Order};
-use einsmith::{Compiler, Error, Kernel};
+use einsmith::{Compiler, Error, Kernel, Occasion};
 use einsmith_launch::argument::{self, einsmith_argument};
 use einsmith_launch::device::einsmith_device;
-use einsmith_launch::kernel::einsmith_kernel;
+use einsmith_launch::kernel::{Launches, einsmith_kernel};
 use einsmith_launch::status::{Failure, create, einsmith_status, required, text};
 use std::ffi::c_char;
 
@@ -66,7 +66,10 @@ unsafe fn compiler(device: *const einsmith_device) -> Result<Compiler, Failure> 
 }
 
 fn wrap(kernel: Kernel) -> einsmith_kernel {
-    einsmith_kernel::new(kernel.signature().clone(), move |problem| kernel.bind(problem).map_err(failure))
+    einsmith_kernel::new(kernel.signature().clone(), move |problem, launches| match launches {
+        Launches::Once => kernel.bind_once(problem).map_err(failure),
+        Launches::Many => kernel.bind_for(problem, Occasion::Prepare).map_err(failure),
+    })
 }
 
 fn failure(error: Error) -> Failure {

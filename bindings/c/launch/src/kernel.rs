@@ -16,7 +16,16 @@ pub struct einsmith_kernel {
     bind: Box<Binder>,
 }
 
-type Binder = dyn Fn(&Problem) -> Result<Binding, Failure> + Send + Sync;
+/// How often a binding will be launched.
+#[derive(Clone, Copy)]
+pub enum Launches {
+    /// By `einsmith_run`.
+    Once,
+    /// As a prepared call.
+    Many,
+}
+
+type Binder = dyn Fn(&Problem, Launches) -> Result<Binding, Failure> + Send + Sync;
 
 /// A kernel with its arguments, ready to be launched any number of times.
 pub struct einsmith_call(Call);
@@ -25,7 +34,7 @@ impl einsmith_kernel {
     /// A kernel whose code for each problem comes from `bind`.
     pub fn new(
         signature: Signature,
-        bind: impl Fn(&Problem) -> Result<Binding, Failure> + Send + Sync + 'static,
+        bind: impl Fn(&Problem, Launches) -> Result<Binding, Failure> + Send + Sync + 'static,
     ) -> einsmith_kernel {
         einsmith_kernel { signature, bind: Box::new(bind) }
     }
@@ -36,11 +45,12 @@ unsafe fn bind(
     kernel: *const einsmith_kernel,
     arguments: *const einsmith_argument,
     count: usize,
+    launches: Launches,
 ) -> Result<(Binding, Vec<u64>), Failure> {
     let einsmith_kernel { signature, bind } = unsafe { required(kernel, "kernel") }?;
     let order = |position: usize| signature.parameters.get(position).map_or(Order::RowMajor, |one| one.order);
     let arguments = unsafe { argument::arguments(arguments, count, order) }?;
-    Ok((bind(&signature.problem_of(&arguments)?)?, arguments.iter().map(Argument::address).collect()))
+    Ok((bind(&signature.problem_of(&arguments)?, launches)?, arguments.iter().map(Argument::address).collect()))
 }
 
 /// Reads a library file. Its code will be run, so trust it as you would a shared library.
@@ -87,7 +97,7 @@ pub unsafe extern "C" fn einsmith_kernel_load(
         create(kernel, || {
             let (library, device) = (&required(library, "library")?.0, &required(device, "device")?.device);
             let executable = library.load(device, text(name, "name")?)?;
-            Ok(einsmith_kernel::new(executable.signature().clone(), move |problem| Ok(executable.bind(problem)?)))
+            Ok(einsmith_kernel::new(executable.signature().clone(), move |problem, _| Ok(executable.bind(problem)?)))
         })
     }
 }
@@ -106,7 +116,7 @@ pub unsafe extern "C" fn einsmith_run(
     count: usize,
 ) -> einsmith_status {
     guard(|| unsafe {
-        let (binding, addresses) = bind(kernel, arguments, count)?;
+        let (binding, addresses) = bind(kernel, arguments, count, Launches::Once)?;
         let call = binding.prepare(&addresses, None)?;
         Ok(call.launch(Stream::default()).and(call.synchronize(Stream::default()))?)
     })
@@ -121,7 +131,7 @@ pub unsafe extern "C" fn einsmith_workspace_bytes(
     bytes: *mut usize,
 ) -> einsmith_status {
     guard(|| unsafe {
-        *output(bytes)? = bind(kernel, arguments, count)?.0.workspace_bytes();
+        *output(bytes)? = bind(kernel, arguments, count, Launches::Many)?.0.workspace_bytes();
         Ok(())
     })
 }
@@ -141,7 +151,7 @@ pub unsafe extern "C" fn einsmith_prepare(
     let workspace = (!workspace.is_null()).then_some(Workspace { address: workspace as u64, bytes: workspace_bytes });
     unsafe {
         create(call, || {
-            let (binding, addresses) = bind(kernel, arguments, count)?;
+            let (binding, addresses) = bind(kernel, arguments, count, Launches::Many)?;
             Ok(einsmith_call(binding.prepare(&addresses, workspace)?))
         })
     }

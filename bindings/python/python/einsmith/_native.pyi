@@ -3,7 +3,7 @@ from typing import Any, final
 
 from ._framework import Framework
 
-__all__ = ["VERSION", "Contraction", "check", "einsum", "einsum_element", "run_command_line"]
+__all__ = ["VERSION", "Contraction", "check", "configure", "einsum", "einsum_element", "run_command_line", "statistics"]
 
 VERSION: str
 
@@ -25,6 +25,8 @@ class Contraction:
     ) -> list[Any]: ...
 
 def check(name: str, text: str) -> list[Contraction]: ...
+def configure(specialize: str | None, threads: int | None) -> None: ...
+def statistics() -> tuple[int, int]: ...
 def einsum(
     framework: Framework,
     subscripts: str,

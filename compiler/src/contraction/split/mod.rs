@@ -15,6 +15,7 @@ use crate::expression::{Access, IndexId, LocalId, ReduceOp, Subscript, Tensor, V
 use crate::program::{Program, Statement};
 use einsmith_runtime::manifest::Storage;
 use einsmith_runtime::{Element, Problem};
+pub use order::steps;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 

@@ -103,7 +103,15 @@ impl<'b> Task<'b> {
                 b.assign(to, Op::Join, &lanes.iter().map(|lane| lane[part].into()).collect::<Vec<_>>());
             }
         };
-        b.branch(if run.is_checked { b.int(1) } else { self.is_contiguous(access, place, run) }, together, one_by_one);
+        let same = || {
+            for (&to, part) in parts.iter().zip(self.read_one(access, &place.at)) {
+                b.assign(to, Op::Move, &[arithmetic.splat(part.into())]);
+            }
+        };
+        // A stride that is known only at run time may broadcast.
+        let is_same = if access.plain_indices().is_some() { self.step(access, place, run).equals(0) } else { b.int(0) };
+        let apart = || b.branch(is_same, same, one_by_one);
+        b.branch(if run.is_checked { b.int(1) } else { self.is_contiguous(access, place, run) }, together, apart);
         arithmetic.from_memory(element, &parts.into_iter().map(Operand::from).collect::<Vec<_>>())
     }
 
@@ -149,13 +157,18 @@ impl<'b> Task<'b> {
 
     /// The condition that each step along the run leads to the next element in memory.
     pub fn are_neighbours(&self, access: &Access, place: &Place<'b>, run: Run<'b>) -> Int<'b> {
-        let b = self.b;
         if !access.subscripts.iter().all(|subscript| is_affine(subscript, run.index)) {
-            return b.int(0);
+            return self.b.int(0);
         }
+        self.step(access, place, run).equals(access.tensor.element.bytes())
+    }
+
+    /// The bytes from the run's first element to its second.
+    fn step(&self, access: &Access, place: &Place<'b>, run: Run<'b>) -> Int<'b> {
+        let b = self.b;
         let [first, second] =
             [0, 1].map(|by| b.wrap(self.addressing.locate(access, &place.moved(run.index, b.int(by))).0.offset));
-        (second - first).equals(access.tensor.element.bytes())
+        second - first
     }
 
     /// The address and the lane count of each vector that a contiguous run fills: two if it is complex.

@@ -2,11 +2,12 @@
 
 mod parse;
 mod promote;
+mod write;
 
 use einsmith_grammar::{ErrorKind, Source, SourceError, Span, limits};
-use einsmith_runtime::{Element, Kind};
-use itertools::Itertools;
-use std::collections::HashMap;
+use einsmith_runtime::{Element, Extent, Order, Parameter, Signature};
+pub use promote::result_type;
+use std::collections::BTreeMap;
 
 /// The subscripts of `numpy.einsum`, such as `mk,kn->mn`.
 #[derive(Clone, Debug)]
@@ -34,8 +35,27 @@ struct Term {
     span: Span,
 }
 
-/// An axis's index, and the place of its label.
-type LabelledAxis = (String, Span);
+/// What an axis runs along.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Label {
+    Written(char),
+    /// One of those that `...` stands for.
+    Hidden(usize),
+    /// Nothing: it has one element, which is broadcast.
+    Stretched,
+}
+
+type LabelledAxis = (Label, Span);
+
+impl Label {
+    fn extent(self) -> Extent {
+        match self {
+            Label::Written(label) => Extent { name: Einsum::index_name(label), formula: None },
+            Label::Hidden(axis) => Extent { name: format!("e{axis}"), formula: None },
+            Label::Stretched => Extent { name: "1".to_owned(), formula: Some(1.into()) },
+        }
+    }
+}
 
 impl Einsum {
     /// Reads `subscripts`. Beyond NumPy's 52 labels, any other letter is one, as is any character from `À` on.
@@ -63,19 +83,57 @@ impl Einsum {
         if label.is_ascii() { label.to_string() } else { format!("u{:04x}", u32::from(label)) }
     }
 
-    /// The source of a contraction called `einsum` that means the same for `operands`.
-    ///
-    /// Its result has the type `result`, or else the one that NumPy gives. Each extent is named by its label, and those
-    /// of `...` are `e0`, `e1`…. The text depends on the shapes only through their ranks and what is broadcast.
+    /// The source of a contraction called `einsum` that means the same for `operands`: that of [`Einsum::signature`].
     pub fn write(&self, operands: &[EinsumOperand], result: Option<Element>) -> Result<Source, SourceError> {
-        let result = result.unwrap_or_else(|| promote::result_type(operands.iter().map(|operand| operand.element)));
-        let text = self.text(operands, result).map_err(|error| error.within(&self.source))?;
-        Ok(Source::new("einsum", text))
+        Ok(Einsum::source(&self.signature(operands, result)?))
     }
 
-    fn text(&self, operands: &[EinsumOperand], result: Element) -> Result<String, SourceError> {
+    /// What it takes and gives for `operands`. That is all of its meaning, since each index has an extent of its own.
+    ///
+    /// Its result has the type `result`, or else the one that NumPy gives. Each extent is named by its label, and those
+    /// of `...` are `e0`, `e1`…. It depends on the shapes only through their ranks and what is broadcast.
+    pub fn signature(&self, operands: &[EinsumOperand], result: Option<Element>) -> Result<Signature, SourceError> {
+        let promoted = result_type(operands.iter().map(|operand| operand.element));
+        let result = result.unwrap_or(promoted);
+        let signature = self.resolve(operands, result).map_err(|error| error.within(&self.source))?;
+        // The checker costs more than a small product, and can refuse only a narrowing or a size past a limit.
+        let is_widening = result == promoted || operands.iter().all(|operand| promote::holds(result, operand.element));
+        if !is_widening || signature.extents.len() > limits::EXTENTS {
+            super::check(&Einsum::source(&signature))?;
+        }
+        Ok(signature)
+    }
+
+    /// The contraction that multiplies the inputs of `signature`, and sums over the extents that its result lacks.
+    pub fn source(signature: &Signature) -> Source {
+        Source::new("einsum", write::text(signature))
+    }
+
+    /// The signature of an einsum whose tensors, the result last, have these types and these of `extents`.
+    pub fn declare(extents: Vec<Extent>, tensors: Vec<(Element, Vec<usize>)>) -> Signature {
+        let (result, output) = tensors.last().cloned().expect("an einsum has a result");
+        let count = tensors.len();
+        let parameter = |(position, (element, shape)): (usize, (Element, Vec<usize>))| Parameter {
+            name: Einsum::parameter_name(position),
+            element,
+            may_be_result: position + 1 < count && shape == output && element.bytes() == result.bytes(),
+            shape: Some(shape),
+            order: Order::RowMajor,
+        };
+        Signature {
+            name: "einsum".to_owned(),
+            extents,
+            parameters: tensors.into_iter().enumerate().map(parameter).collect(),
+            result_count: 1,
+            equalities: vec![],
+            subscript_bounds: vec![],
+            subscript_ranges: vec![],
+        }
+    }
+
+    fn resolve(&self, operands: &[EinsumOperand], result: Element) -> Result<Signature, SourceError> {
         let broadcast_rank = self.broadcast_rank(operands)?;
-        let output: Vec<String> = self.output.axes(broadcast_rank, broadcast_rank).map(|(index, _)| index).collect();
+        let output: Vec<Label> = self.output.axes(broadcast_rank, broadcast_rank).map(|(label, _)| label).collect();
         limits::enforce(output.len(), limits::RANK, "axes", self.output.span)?;
         let axes: Vec<Vec<LabelledAxis>> = (self.operands.iter().zip(operands))
             .map(|(term, operand)| {
@@ -83,31 +141,12 @@ impl Einsum {
                 term.axes(hidden, broadcast_rank).collect()
             })
             .collect();
-        let indices = indices(&axes, operands)?;
-        let (mut parameters, mut factors) = (Vec::new(), Vec::new());
-        for (position, (operand, indices)) in operands.iter().zip(&indices).enumerate() {
-            let list = |stretched| indices.iter().map(|index| index.unwrap_or(stretched)).join(", ");
-            let name = Einsum::parameter_name(position);
-            parameters.push(format!("{name}: {}[{}]", operand.element, list("1")));
-            let read = format!("{name}[{}]", list("0"));
-            factors.push(match working_type(operand.element, result) {
-                Some(element) => format!("{element}({read})"),
-                None => read,
-            });
-        }
-        let (reduction, times) = if result == Element::Bool { ("any", " and ") } else { ("sum", " * ") };
-        let reduced =
-            indices.iter().flatten().flatten().unique().filter(|index| !output.iter().any(|kept| kept == *index));
-        let value = match reduced.format(", ").to_string() {
-            none if none.is_empty() => factors.join(times),
-            reduced => format!("{reduction}[{reduced}]({})", factors.join(times)),
-        };
-        let setting = setting(operands, result).map_or_else(String::new, |setting| format!("    {setting}\n"));
-        let (name, output, parameters) =
-            (Einsum::parameter_name(operands.len()), output.join(", "), parameters.join(", "));
-        Ok(format!(
-            "contraction einsum({parameters}) -> {name}: {result}[{output}] {{\n{setting}    {name}[{output}] = {value}\n}}\n"
-        ))
+        let (mut labels, mut numbers) = (Vec::new(), BTreeMap::new());
+        let mut number = |label| *numbers.entry(label).or_insert_with(|| (labels.len(), labels.push(label)).0);
+        let shapes = stretch(&axes, operands)?.into_iter().chain([output]);
+        let elements = operands.iter().map(|operand| operand.element).chain([result]);
+        let tensors = elements.zip(shapes.map(|shape| shape.into_iter().map(&mut number).collect())).collect();
+        Ok(Einsum::declare(labels.into_iter().map(Label::extent).collect(), tensors))
     }
 
     /// Checks the operands' number and ranks, and counts the axes that `...` stands for.
@@ -144,78 +183,44 @@ impl Einsum {
 impl Term {
     /// Its axes, when its `...` stands for the last `hidden` of `broadcast_rank` axes.
     fn axes(&self, hidden: usize, broadcast_rank: usize) -> impl Iterator<Item = LabelledAxis> {
-        let labelled = |&(label, span): &(char, Span)| (Einsum::index_name(label), span);
+        let labelled = |&(label, span): &(char, Span)| (Label::Written(label), span);
         let (before, after) = self.labels.split_at(self.ellipsis.unwrap_or(0));
         let first = if self.ellipsis.is_some() { broadcast_rank - hidden } else { broadcast_rank };
-        let unlabelled = (first..broadcast_rank).map(|axis| (format!("e{axis}"), self.span));
+        let unlabelled = (first..broadcast_rank).map(|axis| (Label::Hidden(axis), self.span));
         before.iter().map(labelled).chain(unlabelled).chain(after.iter().map(labelled))
     }
 }
 
-/// The index of each axis of each operand, or `None` for an axis of extent 1 that is broadcast.
-fn indices<'a>(
-    axes: &'a [Vec<LabelledAxis>],
-    operands: &[EinsumOperand],
-) -> Result<Vec<Vec<Option<&'a str>>>, SourceError> {
-    let mut longest: HashMap<&str, (i64, usize, Span)> = HashMap::new();
+/// The label of each axis of each operand, once those of extent 1 that are broadcast have lost theirs.
+fn stretch(axes: &[Vec<LabelledAxis>], operands: &[EinsumOperand]) -> Result<Vec<Vec<Label>>, SourceError> {
+    let mut longest: BTreeMap<Label, (i64, usize, Span)> = BTreeMap::new();
     for (position, (axes, operand)) in axes.iter().zip(operands).enumerate() {
-        let mut own = HashMap::new();
-        for ((index, span), &extent) in axes.iter().zip(operand.shape.iter().flatten()) {
-            let here = (extent, position, *span);
-            let diagonal = *own.entry(index).or_insert(here);
-            let shared = if extent == 1 { here } else { *longest.entry(index).or_insert(here) };
+        let mut own = BTreeMap::new();
+        for (&(label, span), &extent) in axes.iter().zip(operand.shape.iter().flatten()) {
+            let here = (extent, position, span);
+            let diagonal = *own.entry(label).or_insert(here);
+            let shared = if extent == 1 { here } else { *longest.entry(label).or_insert(here) };
             if let Some(other) = [diagonal, shared].into_iter().find(|other| other.0 != extent) {
-                return Err(unequal(index, [other, here]));
+                return Err(unequal(label, [other, here]));
             }
         }
     }
-    let of_operand = |(axes, operand): (&'a Vec<LabelledAxis>, &EinsumOperand)| {
-        let is_stretched = |axis: usize, index: &str| {
-            operand.shape.as_ref().is_some_and(|shape| shape[axis] == 1) && longest.contains_key(index)
+    let of_operand = |(axes, operand): (&Vec<LabelledAxis>, &EinsumOperand)| {
+        let label = |(axis, &(label, _)): (usize, &LabelledAxis)| match &operand.shape {
+            Some(shape) if shape[axis] == 1 && longest.contains_key(&label) => Label::Stretched,
+            _ => label,
         };
-        axes.iter()
-            .enumerate()
-            .map(|(axis, (index, _))| (!is_stretched(axis, index)).then_some(index.as_str()))
-            .collect()
+        axes.iter().enumerate().map(label).collect()
     };
     Ok(axes.iter().zip(operands).map(of_operand).collect())
 }
 
-fn unequal(index: &str, axes: [(i64, usize, Span); 2]) -> SourceError {
+fn unequal(label: Label, axes: [(i64, usize, Span); 2]) -> SourceError {
     let [first, second] = axes.map(|(extent, operand, _)| format!("{extent} in {}", Einsum::parameter_name(operand)));
     let what =
-        if index.len() > 1 && index.starts_with('e') { "an axis of `...`".to_owned() } else { format!("`{index}`") };
+        if let Label::Hidden(_) = label { "an axis of `...`".to_owned() } else { format!("`{}`", label.extent().name) };
     SourceError::new(ErrorKind::Extent, format!("{what} has extent {first}, but {second}"))
         .at(axes[1].2, second)
         .at(axes[0].2, first)
         .advise("axes with one label need equal extents; only between operands is an extent of 1 broadcast")
-}
-
-/// The statement that keeps the partial products of a narrow `result` on a matrix instruction.
-fn setting(operands: &[EinsumOperand], result: Element) -> Option<String> {
-    let all = |holds: fn(Element) -> bool| operands.iter().all(|operand| holds(operand.element));
-    match result.kind() {
-        _ if result.bytes() >= 4 => None,
-        Kind::Integer if all(|element| element.kind() <= Kind::Integer) => Some(format!("temporaries {result}")),
-        // Two operands have no partial product, and `bf16` has the range of `f32`.
-        Kind::Float if operands.len() <= 2 || result == Element::BF16 => Some(format!("temporaries {result}")),
-        // The others would overflow or underflow where the result does not. `tf32` has the precision of `f16`.
-        Kind::Float if all(|element| element.bytes() < 4) => Some("precision tf32".to_owned()),
-        _ => None,
-    }
-}
-
-/// The cast that an operand needs to be multiplied as NumPy would, in the kind of the result.
-fn working_type(operand: Element, result: Element) -> Option<Element> {
-    match result.kind() {
-        Kind::Bool => (operand != result).then_some(result),
-        Kind::Float | Kind::Complex if operand.kind() <= Kind::Integer => {
-            Some(if promote::holds(result.real(), operand) || result.bytes() >= 4 {
-                result.real()
-            } else {
-                Element::F32
-            })
-        }
-        _ => None,
-    }
 }

@@ -1,0 +1,223 @@
+//! A general kernel: an einsum with a fixed number of indices, which assumes nothing of their extents.
+
+use crate::facts::Facts;
+use crate::program::Einsum;
+use crate::range::Range;
+use crate::target::VECTOR_BYTES;
+use einsmith_runtime::{ArgumentLayout, Element, Extent, HostExpr, Problem, Signature};
+use itertools::Itertools;
+
+/// The largest extent and stride. It keeps positions in 32 bits.
+pub const LARGEST: i64 = 1 << 30;
+
+/// The position of the result among a kernel's three tensors. A kernel of one operand has nothing at position 1.
+pub const RESULT: usize = 2;
+
+/// Which tensors an index moves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Group {
+    /// All. It also serves an index that an operand lacks, with a stride of 0.
+    Batch,
+    /// The first operand and the result.
+    Row,
+    /// The operands.
+    Reduced,
+    /// The second operand and the result.
+    Column,
+}
+
+impl Group {
+    pub fn moves(self, tensor: usize) -> bool {
+        !matches!((self, tensor), (Group::Row, 1) | (Group::Column, 0) | (Group::Reduced, RESULT))
+    }
+}
+
+/// One index of a general kernel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Slot {
+    pub group: Group,
+    /// Its side of the tile.
+    pub tile: u32,
+    /// The extent for which the rest of the schedule is chosen.
+    pub guide: i64,
+}
+
+/// What a kernel's inner loop does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    /// Outer products of rows and columns.
+    Matrix,
+    /// Sums that lie side by side, along a batch index.
+    Across,
+    /// Sums whose terms lie side by side.
+    Dot,
+    /// No sum: a copy, or a product of elements.
+    Map,
+}
+
+impl Kind {
+    /// The group whose first index runs along a vector, or across neighbouring threads.
+    pub fn lanes(self) -> Group {
+        match self {
+            Kind::Matrix => Group::Column,
+            Kind::Across | Kind::Map => Group::Batch,
+            Kind::Dot => Group::Reduced,
+        }
+    }
+}
+
+/// A class of sizes, and the kernel that suits it.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Class {
+    pub name: &'static str,
+    pub kind: Kind,
+    /// In the order of their groups, and in each the innermost first.
+    pub slots: &'static [Slot],
+    /// Further batch indices, one value of which is all that a tile has.
+    pub outer: usize,
+    /// The work-groups that share one tile's reduction.
+    pub ways: u32,
+}
+
+impl Class {
+    /// Every index: the outer ones follow the other batch indices.
+    pub fn slots(&self) -> impl Iterator<Item = Slot> + Clone {
+        let (batch, rest) = self.slots.split_at(self.slots.partition_point(|slot| slot.group == Group::Batch));
+        let outer = std::iter::repeat_n(Slot { group: Group::Batch, tile: 1, guide: 1 }, self.outer);
+        batch.iter().copied().chain(outer).chain(rest.iter().copied())
+    }
+
+    /// The innermost index of `group`, which it has.
+    pub fn inner(&self, group: Group) -> usize {
+        self.slots().position(|slot| slot.group == group).expect("the kind has this group")
+    }
+
+    /// The name of each index, such as `m0`.
+    pub fn names(&self) -> Vec<String> {
+        let name = |(position, slot): (usize, Slot)| {
+            format!("{}{}", ["b", "m", "k", "n"][slot.group as usize], position - self.inner(slot.group))
+        };
+        self.slots().enumerate().map(name).collect()
+    }
+}
+
+/// What a kernel assumes of its tensors' strides and addresses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Contiguity {
+    /// For each tensor, an index along which its stride is 1.
+    pub unit: [Option<usize>; 3],
+    /// Whether the tensors that have one are made of whole, aligned vectors along it.
+    pub is_aligned: bool,
+}
+
+/// One index of a problem.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Axis {
+    pub extent: i64,
+    /// In each tensor; 0 in one that lacks it.
+    pub strides: [i64; 3],
+}
+
+impl Axis {
+    /// What stands in an index that a problem has no use for.
+    pub const UNUSED: Axis = Axis { extent: 1, strides: [0; 3] };
+
+    /// Whether a kernel may take the elements of `tensor` along it as neighbours.
+    pub fn is_unit(&self, tensor: usize) -> bool {
+        self.strides[tensor] == 1 || self.extent == 1
+    }
+}
+
+/// All that decides a general kernel on one target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Form {
+    pub(super) class: &'static Class,
+    pub(super) elements: [Option<Element>; 3],
+    pub(super) contiguity: Contiguity,
+    /// Whether its sums have no term.
+    pub(super) is_empty: bool,
+}
+
+impl Form {
+    /// The position and the type of each of its tensors.
+    pub(super) fn tensors(&self) -> impl Iterator<Item = (usize, Element)> + Clone + use<> {
+        self.elements.into_iter().enumerate().filter_map(|(tensor, element)| Some((tensor, element?)))
+    }
+
+    /// The index of each axis of `tensor`.
+    fn axes(&self, tensor: usize) -> impl Iterator<Item = usize> + use<> {
+        self.class.slots().positions(move |slot| slot.group.moves(tensor))
+    }
+
+    /// Its einsum.
+    pub fn signature(&self) -> Signature {
+        let extents = self.class.names().into_iter().map(|name| Extent { name, formula: None }).collect();
+        let tensors = self.tensors().map(|(tensor, element)| (element, self.axes(tensor).collect()));
+        Einsum::declare(extents, tensors.collect())
+    }
+
+    /// What its code assumes.
+    pub fn facts(&self) -> Facts {
+        let mut facts = Facts::default();
+        for (index, slot) in self.class.slots().enumerate() {
+            let is_empty = self.is_empty && slot.group == Group::Reduced && index == self.class.inner(slot.group);
+            facts.assume(
+                HostExpr::Extent(index),
+                if is_empty { Range::between(0, 0) } else { Range::between(1, LARGEST) },
+            );
+        }
+        for (position, (tensor, element)) in self.tensors().enumerate() {
+            let (unit, vector) = (self.contiguity.unit[tensor], VECTOR_BYTES / element.bytes());
+            let whole = Range { min: vector.into(), max: LARGEST, multiple: vector.into() };
+            let aligned = unit.filter(|_| self.contiguity.is_aligned);
+            if let Some(index) = aligned {
+                facts.assume(HostExpr::Alignment(position), Range { min: 1, max: 256, multiple: VECTOR_BYTES.into() });
+                facts.assume(HostExpr::Extent(index), whole);
+            }
+            for (axis, index) in self.axes(tensor).enumerate() {
+                let any = if aligned.is_some() { whole } else { Range::between(-LARGEST, LARGEST) };
+                facts.assume(
+                    HostExpr::Stride(position, axis),
+                    if unit == Some(index) { Range::between(1, 1) } else { any },
+                );
+            }
+        }
+        facts
+    }
+
+    /// The dense problem for which its schedule is chosen.
+    pub fn guide(&self) -> Problem {
+        let (class, slots) = (self.class, self.class.slots().collect_vec());
+        let mut axes = slots.iter().map(|slot| Axis { extent: slot.guide, ..Axis::UNUSED }).collect_vec();
+        for (tensor, _) in self.tensors() {
+            let rank = |&index: &usize| {
+                let group = slots[index].group;
+                let is_outer = class.kind == Kind::Matrix && group == Group::Batch;
+                let speed = (index - class.inner(group), group != class.kind.lanes(), group != Group::Reduced);
+                (self.contiguity.unit[tensor] != Some(index), is_outer, speed)
+            };
+            self.axes(tensor).sorted_by_key(rank).fold(1, |stride, index| {
+                axes[index].strides[tensor] = stride;
+                stride * axes[index].extent
+            });
+        }
+        self.problem(&axes, [256; 3])
+    }
+
+    /// The problem that has one of `axes` in each index.
+    pub(super) fn problem(&self, axes: &[Axis], alignments: [u32; 3]) -> Problem {
+        let layout = |(tensor, _): (usize, Element)| {
+            let stride = |index: usize| match axes[index] {
+                _ if self.contiguity.unit[tensor] == Some(index) => 1,
+                // It is never stepped along, and every form admits this one.
+                Axis { extent: 1, .. } => VECTOR_BYTES.into(),
+                Axis { strides, .. } => strides[tensor],
+            };
+            ArgumentLayout::Tensor { strides: self.axes(tensor).map(stride).collect(), alignment: alignments[tensor] }
+        };
+        Problem {
+            extents: axes.iter().map(|axis| axis.extent).collect(),
+            arguments: self.tensors().map(layout).collect(),
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! The code of one contraction: a variant for each shape that has earned one, and general variants for the rest.
+
+use super::family::{self, Family};
+use super::lock::LongLock;
+use super::policy::{Choice, Ledger, MOST_OWN, Occasion, Policy, Specialize};
+use super::recent::Recent;
+use crate::api::Error;
+use crate::api::cache::Cache;
+use crate::api::device::Destination;
+use crate::api::job::Job;
+use crate::api::tunings::{Tuning, Tunings};
+use einsmith_compiler::program::Program;
+use einsmith_compiler::schedule::syntax::WrittenSchedules;
+use einsmith_compiler::target::Backend;
+use einsmith_compiler::{Cap, Work};
+use einsmith_runtime::fork::Mutex;
+use einsmith_runtime::{Binding, Device, Executable, Problem, Signature, interrupt};
+use std::cell::LazyCell;
+use std::sync::Arc;
+
+/// How many times the floor a general variant is expected to take, and the seconds of a launch on a CPU and on a GPU.
+const OVER_THE_FLOOR: f64 = 2.0;
+const LAUNCH_SECONDS: [f64; 2] = [1e-6, 3e-6];
+/// `bind` takes shapes to keep changing once this many have had their own code that differ in one extent at most,
+/// or the second many in all.
+const MOST_BOUND: [usize; 2] = [3, 32];
+
+/// Where kernels run, and where their code is kept.
+#[derive(Clone)]
+pub(crate) struct Site {
+    pub(crate) device: Arc<dyn Device>,
+    pub(crate) destination: Destination,
+    pub(crate) cache: Cache,
+}
+
+/// The extents of a problem, and then its strides.
+type Shape = Vec<i64>;
+
+pub(crate) struct Variants {
+    program: Program,
+    site: Site,
+    schedule: Option<WrittenSchedules>,
+    tunings: Vec<Tuning>,
+    tuned: Vec<Problem>,
+    /// A shape has several where its calls differ in their alignment or their cap.
+    own: Recent<Shape, Arc<[Loaded]>, MOST_OWN>,
+    family: Mutex<Family<Loaded>>,
+    ledger: Ledger<Shape>,
+    work: Mutex<Option<Arc<Work>>>,
+    /// Calls that arrive together compile once.
+    compiling: LongLock,
+}
+
+#[derive(Clone)]
+struct Loaded {
+    executable: Executable,
+    /// The cap that changed its plan, if one did, and the workspace of its first call.
+    cap: Option<(Cap, u64)>,
+}
+
+impl Site {
+    /// The code of `job`, which an interrupt leaves to be finished in the background.
+    pub(super) fn compile(&self, job: Job) -> Result<(Executable, u64), Error> {
+        let job = Arc::new(job);
+        let (shared, cache) = (Arc::clone(&job), self.cache.clone());
+        let compiled = interrupt::abandonable(move || shared.compile(&cache))??;
+        Ok((job.load(&self.device, compiled.variant)?, compiled.summary.uncapped_bytes))
+    }
+}
+
+impl Variants {
+    pub(crate) fn new(program: Program, site: Site, schedule: Option<WrittenSchedules>, tunings: &Tunings) -> Variants {
+        let tunings = tunings.of(&program, &site.destination);
+        let tuned = tunings.iter().flat_map(|tuning| tuning.problem.problem(program.signature())).collect();
+        let (own, work, compiling) = Default::default();
+        let (family, ledger) = (Mutex::new(Family::new()), Ledger::new());
+        Variants { program, site, schedule, tunings, tuned, own, family, ledger, work, compiling }
+    }
+
+    pub(super) fn signature(&self) -> &Signature {
+        self.program.signature()
+    }
+
+    /// The problems of its tuning entries.
+    pub(super) fn tuned(&self) -> &[Problem] {
+        &self.tuned
+    }
+
+    /// How many variants are loaded.
+    pub(super) fn count(&self) -> usize {
+        self.own.sum(|_, variants| variants.len()) + self.family.lock().variants.len()
+    }
+
+    pub(super) fn job(&self, problem: Problem) -> Job {
+        Job::new(&self.program, &self.site.destination, problem).scheduled(self.schedule.as_ref()).tuned(&self.tunings)
+    }
+
+    /// The code for `problem`, whose results are not all empty.
+    pub(super) fn choose(&self, problem: &Problem, policy: Policy) -> Result<Choice, Error> {
+        let (shape, is_auto) = (shape(problem), policy.specialize == Specialize::Auto);
+        let is_favoured = || {
+            self.own.get(&shape).is_some()
+                || self.tuned.iter().any(|tuned| tuned.extents == problem.extents)
+                || (policy.occasion == Occasion::Bind && !self.keeps_changing(&problem.extents))
+        };
+        // Something must be compiled for the first call in a layout, and its own variant costs no more than a general one.
+        let is_first = self.family.lock().introduce(self.signature(), problem);
+        if !policy.is_at_once(|| is_first || is_favoured()) {
+            let (work, target) = (self.work(problem)?, self.site.destination.target);
+            let launching = LAUNCH_SECONDS[usize::from(target.backend != Backend::Host)];
+            let seconds = launching + OVER_THE_FLOOR * work.seconds(problem);
+            let account = is_auto.then(|| self.ledger.account(&shape, target, work.statements(), seconds));
+            if account.as_ref().is_none_or(|account| !account.count())
+                && let Some(general) = self.general(problem, policy, &work)?
+            {
+                return Ok(Choice { binding: general.bind(problem)?, account });
+            }
+        }
+        self.own(problem, policy).map(Choice::lasting)
+    }
+
+    /// The binding of the variant that is made for the shape of `problem`.
+    pub(super) fn own(&self, problem: &Problem, policy: Policy) -> Result<Binding, Error> {
+        let shape = shape(problem);
+        let known = || self.own.get(&shape).unwrap_or_default();
+        let find = || known().iter().find(|loaded| self.serves(loaded, problem, policy)).cloned();
+        if let Some(loaded) = find() {
+            return Ok(loaded.executable.bind(problem)?);
+        }
+        let _guard = self.compiling.lock()?;
+        if let Some(loaded) = find() {
+            return Ok(loaded.executable.bind(problem)?);
+        }
+        let loaded = self.compile(self.job(problem.clone()), problem, policy)?;
+        // A call that even its own variant refuses fails each time, and must not leave a variant each time.
+        if self.serves(&loaded, problem, policy) {
+            self.own.put(shape.clone(), known().iter().chain([&loaded]).cloned().collect());
+        }
+        if policy.may_unload() {
+            self.own.trim();
+        }
+        Ok(loaded.executable.bind(problem)?)
+    }
+
+    /// A general variant that takes `problem`. A schedule that was given, or a cap, may hold for one call and not for all.
+    fn general(&self, problem: &Problem, policy: Policy, work: &Work) -> Result<Option<Executable>, Error> {
+        let class = family::size_class(self.site.destination.target, work.terms(problem));
+        let find = || {
+            let known = Vec::from_iter(self.family.lock().variants.iter().filter(|(own, _)| *own == class).cloned());
+            known.into_iter().find(|(_, loaded)| self.serves(loaded, problem, policy)).map(|(_, it)| it.executable)
+        };
+        if let Some(executable) = find() {
+            return Ok(Some(executable));
+        }
+        let _guard = self.compiling.lock()?;
+        if let Some(executable) = find() {
+            return Ok(Some(executable));
+        }
+        let facts = self.family.lock().admit(self.signature(), problem, policy.specialize == Specialize::Never);
+        let guide = family::guide(self.signature(), problem, &facts, work, class);
+        match self.compile(self.job(guide).assuming(facts), problem, policy) {
+            Ok(loaded) if self.serves(&loaded, problem, policy) => {
+                self.family.lock().variants.push((class, loaded.clone()));
+                Ok(Some(loaded.executable))
+            }
+            Err(error) if interrupt::is_requested() => Err(error),
+            _ => Ok(None),
+        }
+    }
+
+    fn keeps_changing(&self, extents: &[i64]) -> bool {
+        let free = || self.signature().extents.iter().map(|extent| extent.formula.is_none());
+        let differences =
+            |shape: &Shape| free().zip(shape).zip(extents).filter(|((is_free, a), b)| *is_free && a != b).count();
+        self.own.sum(|shape, _| usize::from(differences(shape) <= 1)) >= MOST_BOUND[0]
+            || self.own.sum(|_, _| 1) >= MOST_BOUND[1]
+    }
+
+    fn work(&self, problem: &Problem) -> Result<Arc<Work>, Error> {
+        if let Some(work) = self.work.lock().clone() {
+            return Ok(work);
+        }
+        let work = Arc::new(self.job(problem.clone()).work()?);
+        Ok(Arc::clone(self.work.lock().get_or_insert(work)))
+    }
+
+    fn compile(&self, job: Job, problem: &Problem, policy: Policy) -> Result<Loaded, Error> {
+        let (cap, units) = (policy.cap(&*self.site.device), self.site.destination.units);
+        let (executable, uncapped_bytes) = self.site.compile(job.capped(Some(cap)))?;
+        let bytes = executable.manifest().variants[0].workspace_bytes(problem, units);
+        Ok(Loaded { executable, cap: (uncapped_bytes > cap.bytes()).then_some((cap, bytes)) })
+    }
+
+    /// Whether `loaded` takes `problem` within the cap. The device is asked what it has free only for a large workspace.
+    fn serves(&self, loaded: &Loaded, problem: &Problem, policy: Policy) -> bool {
+        let Some(variant) = loaded.executable.variant(problem) else { return false };
+        let device = &*self.site.device;
+        let cap = LazyCell::new(|| policy.cap(device));
+        let bytes =
+            if variant.workspace.is_empty() { 0 } else { variant.workspace_bytes(problem, device.info().units) };
+        match (policy.max_workspace, loaded.cap) {
+            (Some(most), None) => bytes <= most,
+            (Some(most), Some((own, _))) => own == Cap::Given(most) && bytes <= most,
+            (None, None) => bytes <= Cap::ALWAYS_FREE || bytes <= cap.bytes(),
+            (None, Some((Cap::Given(_), _))) => false,
+            // With as little free as it was made for, compiling again would give no smaller plan.
+            (None, Some((own, first))) => bytes <= cap.bytes() || (bytes <= first && own.settled() == cap.settled()),
+        }
+    }
+}
+
+fn shape(problem: &Problem) -> Shape {
+    let strides = (0..problem.arguments.len()).flat_map(|position| problem.strides(position));
+    problem.extents.iter().chain(strides).copied().collect()
+}
