@@ -204,7 +204,7 @@ pub enum LaunchArg {
     /// An integer or the bits of a scalar.
     Word(u64),
     /// A descriptor for the tensor memory accelerator (TMA).
-    TensorMap(ResolvedTensorMap),
+    TensorMap(Box<ResolvedTensorMap>),
 }
 
 /// A [`TensorMapSpec`](crate::manifest::TensorMapSpec) with every expression evaluated.

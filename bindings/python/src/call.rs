@@ -10,6 +10,7 @@ use einsmith_runtime::{Argument, CallError, Element, Number, Order, Stream, View
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
+use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 
 /// The alignment past which no kernel is faster, and which every framework's allocator gives.
@@ -34,10 +35,7 @@ pub enum Origin<'a> {
 
 /// All that decides a [`Plan`].
 #[derive(PartialEq, Eq, Hash)]
-pub struct Key {
-    text: String,
-    numbers: Vec<i64>,
-}
+pub struct Key(Vec<i64>);
 
 /// What calls with one [`Key`] have in common.
 pub struct Plan {
@@ -166,7 +164,8 @@ impl Array<'_> {
 
     fn describe(&self, numbers: &mut Vec<i64>) {
         numbers.extend([self.element as i64, self.typical_address() as i64, self.shape.len() as i64]);
-        numbers.extend(self.shape.iter().chain(&self.strides));
+        numbers.extend_from_slice(&self.shape);
+        numbers.extend_from_slice(&self.strides);
     }
 }
 
@@ -210,10 +209,17 @@ impl<'py> Request<'_, 'py> {
 
     fn key(&self) -> Key {
         let (text, kind) = match self.origin {
-            Origin::Einsum { subscripts, element } => (subscripts.to_owned(), element.map_or(-1, |it| it as i64)),
-            Origin::Source { source, name, sizes } => (format!("{name} {sizes:?}"), Arc::as_ptr(source) as i64),
+            Origin::Einsum { subscripts, element } => (Cow::from(subscripts), element.map_or(-1, |it| it as i64)),
+            Origin::Source { source, name, sizes } => (
+                if sizes.is_empty() { name.into() } else { format!("{name} {sizes:?}").into() },
+                Arc::as_ptr(source) as i64,
+            ),
         };
         let mut numbers = Vec::with_capacity(64);
+        numbers.push(text.len() as i64);
+        numbers.extend(
+            text.as_bytes().chunks(8).map(|bytes| bytes.iter().fold(0, |word, &byte| word << 8 | i64::from(byte))),
+        );
         let device = self.place.ordinal().map_or(-1, i64::from);
         numbers.extend([self.framework.as_ptr() as i64, kind, device, self.inputs.len() as i64]);
         numbers.push(self.max_workspace.map_or(-1, |bytes| bytes.min(i64::MAX as u64) as i64));
@@ -232,7 +238,7 @@ impl<'py> Request<'_, 'py> {
                 None => numbers.push(-1),
             }
         }
-        Key { text, numbers }
+        Key(numbers)
     }
 
     fn kernel(&self) -> Result<Kernel, Failure> {

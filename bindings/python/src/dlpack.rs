@@ -4,6 +4,7 @@ use crate::error::type_error;
 use einsmith_runtime::{Element, Order};
 use pyo3::exceptions::PyValueError;
 use pyo3::{ffi, prelude::*};
+use smallvec::SmallVec;
 use std::ffi::c_void;
 
 #[repr(C)]
@@ -55,6 +56,9 @@ impl Place {
     }
 }
 
+/// One for each axis. A small call would spend a good part of its time on allocating them.
+type Numbers = SmallVec<[i64; 6]>;
+
 /// A framework's array.
 pub struct Array<'py> {
     /// It keeps the memory alive. It is never marked as used, so dropping it releases the array.
@@ -62,8 +66,8 @@ pub struct Array<'py> {
     pub place: Place,
     pub element: Element,
     pub address: u64,
-    pub shape: Vec<i64>,
-    pub strides: Vec<i64>,
+    pub shape: Numbers,
+    pub strides: Numbers,
     pub is_read_only: bool,
 }
 
@@ -78,11 +82,11 @@ impl<'py> Array<'py> {
         let element = element.map_or_else(|| tensor.element(), Ok)?;
         // SAFETY: DLPack gives `rank` extents, and as many strides unless the array is row-major.
         let list = |start: *const i64| (0..tensor.rank).map(move |axis| unsafe { *start.offset(axis as isize) });
-        let (shape, bytes) = (list(tensor.shape).collect::<Vec<_>>(), i64::from(element.bytes()));
+        let (shape, bytes) = (list(tensor.shape).collect::<Numbers>(), i64::from(element.bytes()));
         // CuPy has divided negative strides as if they were unsigned, which this undoes.
         let signed = |stride: i64| stride.wrapping_mul(bytes) / bytes;
         let strides = match tensor.strides.is_null() {
-            true => Order::RowMajor.strides(&shape),
+            true => Order::RowMajor.strides(&shape).into(),
             false => list(tensor.strides).map(signed).collect(),
         };
         let (place, address) = (tensor.place(framework)?, tensor.data as u64 + tensor.byte_offset);

@@ -6,6 +6,8 @@ use crate::range::Range;
 use crate::target::VECTOR_BYTES;
 use einsmith_runtime::{ArgumentLayout, Element, Extent, HostExpr, Problem, Signature};
 use itertools::Itertools;
+use std::hash::{Hash, Hasher};
+use std::ops;
 
 /// The largest extent and stride. It keeps positions in 32 bits.
 pub const LARGEST: i64 = 1 << 30;
@@ -33,7 +35,7 @@ impl Group {
 }
 
 /// One index of a general kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug)]
 pub struct Slot {
     pub group: Group,
     /// Its side of the tile.
@@ -66,38 +68,87 @@ impl Kind {
     }
 }
 
+/// The kernels of the tables, which say more of each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Name {
+    /// The usual one of its kind.
+    Usual,
+    /// For a large product of matrices that are contiguous.
+    Large,
+    /// For few, long sums, which it splits.
+    Long,
+    /// For a copy between two tensors that are contiguous along different indices.
+    Square,
+    /// For a copy along one long index.
+    Line,
+}
+
 /// A class of sizes, and the kernel that suits it.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug)]
 pub struct Class {
-    pub name: &'static str,
     pub kind: Kind,
+    pub name: Name,
     /// In the order of their groups, and in each the innermost first.
-    pub slots: &'static [Slot],
-    /// Further batch indices, one value of which is all that a tile has.
-    pub outer: usize,
+    pub slots: Vec<Slot>,
     /// The work-groups that share one tile's reduction.
     pub ways: u32,
+    /// Where each group starts among the slots, and where the last ends.
+    starts: [usize; 5],
 }
 
 impl Class {
-    /// Every index: the outer ones follow the other batch indices.
-    pub fn slots(&self) -> impl Iterator<Item = Slot> + Clone {
-        let (batch, rest) = self.slots.split_at(self.slots.partition_point(|slot| slot.group == Group::Batch));
-        let outer = std::iter::repeat_n(Slot { group: Group::Batch, tile: 1, guide: 1 }, self.outer);
-        batch.iter().copied().chain(outer).chain(rest.iter().copied())
+    /// `sides` gives each group's indices, as their side of the tile and the extent that guides the schedule. Further
+    /// indices bring a group to its number in `ranks`, and a tile has one value of each of those.
+    pub fn new(kind: Kind, name: Name, sides: [&[(u32, i64)]; 4], ranks: [usize; 4]) -> Class {
+        let (mut slots, mut starts) = (Vec::new(), [0; 5]);
+        for group in [Group::Batch, Group::Row, Group::Reduced, Group::Column] {
+            let all =
+                sides[group as usize].iter().copied().chain(std::iter::repeat((1, 1))).take(ranks[group as usize]);
+            slots.extend(all.map(|(tile, guide)| Slot { group, tile, guide }));
+            starts[group as usize + 1] = slots.len();
+        }
+        Class { kind, name, slots, ways: 1, starts }
+    }
+
+    /// This class, with each sum split `ways` ways.
+    pub fn split(self, ways: u32) -> Class {
+        Class { ways, ..self }
+    }
+
+    /// The indices of `group`.
+    pub fn indices(&self, group: Group) -> ops::Range<usize> {
+        self.starts[group as usize]..self.starts[group as usize + 1]
     }
 
     /// The innermost index of `group`, which it has.
     pub fn inner(&self, group: Group) -> usize {
-        self.slots().position(|slot| slot.group == group).expect("the kind has this group")
+        self.starts[group as usize]
     }
 
     /// The name of each index, such as `m0`.
     pub fn names(&self) -> Vec<String> {
-        let name = |(position, slot): (usize, Slot)| {
+        let name = |(position, slot): (usize, &Slot)| {
             format!("{}{}", ["b", "m", "k", "n"][slot.group as usize], position - self.inner(slot.group))
         };
-        self.slots().enumerate().map(name).collect()
+        self.slots.iter().enumerate().map(name).collect()
+    }
+
+    fn identity(&self) -> (Kind, Name, usize) {
+        (self.kind, self.name, self.slots.len())
+    }
+}
+
+impl PartialEq for Class {
+    fn eq(&self, other: &Class) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
+impl Eq for Class {}
+
+impl Hash for Class {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.identity().hash(state);
     }
 }
 
@@ -146,7 +197,7 @@ impl Form {
 
     /// The index of each axis of `tensor`.
     fn axes(&self, tensor: usize) -> impl Iterator<Item = usize> + use<> {
-        self.class.slots().positions(move |slot| slot.group.moves(tensor))
+        self.class.slots.iter().positions(move |slot| slot.group.moves(tensor))
     }
 
     /// Its einsum.
@@ -159,7 +210,7 @@ impl Form {
     /// What its code assumes.
     pub fn facts(&self) -> Facts {
         let mut facts = Facts::default();
-        for (index, slot) in self.class.slots().enumerate() {
+        for (index, slot) in self.class.slots.iter().enumerate() {
             let is_empty = self.is_empty && slot.group == Group::Reduced && index == self.class.inner(slot.group);
             facts.assume(
                 HostExpr::Extent(index),
@@ -187,7 +238,7 @@ impl Form {
 
     /// The dense problem for which its schedule is chosen.
     pub fn guide(&self) -> Problem {
-        let (class, slots) = (self.class, self.class.slots().collect_vec());
+        let (class, slots) = (self.class, &self.class.slots);
         let mut axes = slots.iter().map(|slot| Axis { extent: slot.guide, ..Axis::UNUSED }).collect_vec();
         for (tensor, _) in self.tensors() {
             let rank = |&index: &usize| {

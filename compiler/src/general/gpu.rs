@@ -1,77 +1,35 @@
-//! The general kernels of a GPU. A tile has one value of all but the innermost index of each group.
+//! The general kernels of a GPU. A tile has one value of all but the innermost indices of each group.
 
 use super::form::Group::{Batch, Column, Reduced, Row};
-use super::form::{Axis, Class, Contiguity, Form, Group, Kind, RESULT, Slot};
-use super::table::{self, Table, over, slot};
+use super::form::Kind::{Across, Dot, Map, Matrix};
+use super::form::Name::{Large, Line, Long, Square, Usual};
+use super::form::{Axis, Class, Contiguity, Form, Group, RESULT};
+use super::table::{self, Table, Types, pieces};
 use crate::schedule::{Schedule, SplitK};
 use crate::target::{Target, VECTOR_BYTES};
 use einsmith_grammar::limits::RANK;
-use einsmith_runtime::Element;
+use einsmith_runtime::{Element, fork};
+use std::sync::LazyLock;
 
-/// A further reduced index.
-const MORE: Slot = slot(Reduced, 1, 1);
-
-const SMALL: Class = Class {
-    name: "small",
-    kind: Kind::Matrix,
-    slots: &[slot(Row, 32, 384), slot(Reduced, 32, 256), MORE, MORE, slot(Column, 32, 384)],
-    outer: 4,
-    ways: 1,
-};
-/// The compiler chooses its tile. It has so few indices that the tensor memory accelerator can load it.
-const LARGE: Class = Class {
-    name: "large",
-    slots: &[slot(Row, 128, 4096), slot(Reduced, 32, 2048), slot(Column, 128, 4096)],
-    outer: 1,
-    ..SMALL
-};
-/// Few tiles, and a long sum.
-const LONG: Class = Class {
-    name: "long",
-    slots: &[slot(Row, 32, 64), slot(Reduced, 32, 16384), MORE, slot(Column, 32, 64)],
-    outer: 2,
-    ways: 32,
-    ..SMALL
-};
-const ACROSS: Class = Class {
-    name: "across",
-    kind: Kind::Across,
-    slots: &[slot(Batch, 32, 1024), slot(Batch, 4, 64), slot(Reduced, 8, 16), MORE, MORE],
-    outer: 3,
-    ways: 1,
-};
-const LONG_ACROSS: Class =
-    Class { name: "long across", slots: &[slot(Batch, 128, 4096), slot(Reduced, 32, 4096), MORE], ways: 32, ..ACROSS };
-const DOT: Class = Class {
-    name: "dot",
-    kind: Kind::Dot,
-    slots: &[slot(Batch, 4, 4096), slot(Reduced, 256, 2048), MORE, MORE],
-    ..ACROSS
-};
-const LONG_DOT: Class =
-    Class { name: "long dot", slots: &[slot(Batch, 1, 2), slot(Reduced, 2048, 1 << 21), MORE], ways: 256, ..DOT };
-const LINE: Class = Class { name: "line", kind: Kind::Map, slots: &[slot(Batch, 1024, 1 << 20)], ..ACROSS };
-const SQUARE: Class = Class { name: "square", slots: &[slot(Batch, 32, 1024), slot(Batch, 32, 1024)], ..LINE };
-const BOX: Class = Class {
-    name: "box",
-    slots: &[slot(Batch, 8, 64), slot(Batch, 8, 64), slot(Batch, 4, 16), slot(Batch, 2, 16)],
-    outer: 6,
-    ..LINE
-};
-const CLASSES: &[Class] = &[
-    SMALL,
-    LARGE,
-    LONG,
-    ACROSS,
-    LONG_ACROSS,
-    DOT,
-    LONG_DOT,
-    LINE,
-    SQUARE,
-    BOX,
-    Class { outer: 20, ..BOX },
-    Class { outer: RANK - 4, ..BOX },
-];
+static CLASSES: LazyLock<Vec<Class>> = LazyLock::new(|| {
+    let none = &[][..];
+    let map = |rank| Class::new(Map, Usual, [&[(8, 64), (8, 64), (4, 16), (2, 16)], none, none, none], [rank, 0, 0, 0]);
+    vec![
+        Class::new(Matrix, Usual, [none, &[(32, 384)], &[(32, 256)], &[(32, 384)]], [4, 1, 3, 1]),
+        // The compiler chooses its tile. It has so few indices that the tensor memory accelerator can load it.
+        Class::new(Matrix, Large, [none, &[(128, 4096)], &[(32, 2048)], &[(128, 4096)]], [1, 1, 1, 1]),
+        Class::new(Matrix, Long, [none, &[(32, 64)], &[(32, 16384)], &[(32, 64)]], [2, 1, 2, 1]).split(32),
+        Class::new(Across, Usual, [&[(32, 1024), (4, 64)], none, &[(8, 16)], none], [5, 0, 3, 0]),
+        Class::new(Across, Long, [&[(128, 4096)], none, &[(32, 4096)], none], [4, 0, 2, 0]).split(32),
+        Class::new(Dot, Usual, [&[(4, 4096)], none, &[(256, 2048)], none], [4, 0, 3, 0]),
+        Class::new(Dot, Long, [&[(1, 2)], none, &[(2048, 1 << 21)], none], [4, 0, 2, 0]).split(256),
+        Class::new(Map, Line, [&[(1024, 1 << 20)], none, none, none], [4, 0, 0, 0]),
+        Class::new(Map, Square, [&[(32, 1024), (32, 1024)], none, none, none], [5, 0, 0, 0]),
+        map(10),
+        map(24),
+        map(RANK),
+    ]
+});
 
 const LAUNCH_SECONDS: f64 = 2.5e-6;
 /// The work-groups of one launch that every device starts, whatever their size.
@@ -81,7 +39,7 @@ const SECTOR: f64 = 32.0;
 const BYTES_PER_CYCLE: f64 = 40.0;
 /// The cycles that a work-group waits at its start and end, and in each step, and how many on a unit wait together.
 const WAITS: [f64; 2] = [1500.0, 400.0];
-const RESIDENT: f64 = 6.0;
+const RESIDENT: u32 = 6;
 
 pub struct Gpu {
     pub target: &'static Target,
@@ -89,110 +47,108 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    /// The terms that a unit sums in a cycle.
-    fn rate(&self, form: &Form) -> f64 {
-        let ((bytes, parts), speeds) = (table::widest(form), self.target.speeds);
-        let is_narrow = form.elements[..RESULT].iter().flatten().all(|element| element.bytes() < 4);
-        let scalar = f64::from(if bytes == 8 { speeds.f64_rate } else { speeds.f32_rate }) / f64::from(parts * parts);
-        let share = if form.class.name == LARGE.name { 0.8 } else { 0.4 };
-        match form.class.kind {
-            Kind::Matrix if is_narrow => share * scalar * if form.contiguity.is_aligned { 24.0 } else { 6.0 },
-            Kind::Matrix if bytes == 8 => share * scalar * 2.0,
-            Kind::Matrix => share * scalar,
-            _ => scalar / 16.0,
-        }
+    /// The terms of a matrix product that a unit sums in a cycle at best.
+    fn peak(&self, types: Types, is_aligned: bool) -> f64 {
+        let speeds = self.target.speeds;
+        let rate = match types {
+            Types { is_narrow: true, .. } => speeds.f32_rate * if is_aligned { 24 } else { 6 },
+            Types { widest: 8, .. } => speeds.f64_rate * 2,
+            _ => speeds.f32_rate,
+        };
+        f64::from(rate) / f64::from(types.parts.pow(2))
     }
 }
 
 impl Table for Gpu {
     fn classes(&self) -> &'static [Class] {
-        CLASSES
+        fork::force(&CLASSES).as_slice()
     }
 
-    fn grain(&self, form: &Form, group: Group) -> i64 {
-        form.class.slots().find(|slot| slot.group == group).map_or(1, |slot| slot.tile.into())
+    fn grain(&self, class: &Class, _: Types, group: Group) -> i64 {
+        class.slots[class.inner(group)].tile.into()
     }
 
-    fn scatter(&self, _: &Form, _: Group) -> f64 {
+    fn scatter(&self, _: &Class, _: Group) -> f64 {
         0.7
     }
 
-    fn contiguity(&self, form: &Form, axes: &[Axis], alignments: [u32; 3]) -> Option<Contiguity> {
+    fn contiguity(&self, form: &Form, types: Types, axes: &[Axis], alignments: [u32; 3]) -> Option<Contiguity> {
         let class = form.class;
+        let [rows, reduced, columns] = [Row, Reduced, Column].map(|group| class.inner(group));
+        // The indices along which each tensor may be contiguous. The results of sums are too few to matter.
+        let choices: [&[usize]; 3] = match (class.kind, class.name) {
+            (Matrix, _) => [&[rows, reduced], &[columns, reduced], &[columns]],
+            (Across | Dot, _) => [&[0, reduced], &[0, reduced], &[]],
+            (Map, Line) => [&[0]; 3],
+            (Map, Square) => [&[0, 1], &[0, 1], &[0]],
+            (Map, _) => [&[]; 3],
+        };
         let mut unit = [None; 3];
-        for (tensor, _) in form.tensors() {
-            let is_fast = |index: usize, slot: Slot| match tensor {
-                RESULT => slot.group != Row && index == class.inner(slot.group),
-                _ => index == class.inner(slot.group) || class.name == SQUARE.name,
-            };
-            let fast = class
-                .slots()
-                .enumerate()
-                .filter(|&(index, slot)| slot.tile > 1 && slot.group.moves(tensor) && is_fast(index, slot));
-            unit[tensor] = fast.map(|(index, _)| index).find(|&index| axes[index].strides[tensor] == 1);
-        }
-        // A sum's one result gains nothing, and a form for each mixture of the others would make too many.
-        if class.kind != Kind::Matrix && class.kind != Kind::Map {
-            unit[RESULT] = None;
-        }
-        let matters = |tensor: &usize| *tensor != RESULT || matches!(class.kind, Kind::Matrix | Kind::Map);
-        if class.name == BOX.name || form.tensors().any(|(tensor, _)| matters(&tensor) && unit[tensor].is_none()) {
-            return (class.name != LARGE.name).then(Contiguity::default);
+        for (tensor, _) in form.tensors().filter(|(tensor, _)| !choices[*tensor].is_empty()) {
+            unit[tensor] = choices[tensor].iter().copied().find(|&index| axes[index].strides[tensor] == 1);
+            // One kernel serves all the other layouts, or there would be too many.
+            if unit[tensor].is_none() {
+                return (class.name != Large).then(Contiguity::default);
+            }
         }
         let is_whole = |(tensor, element): (usize, Element)| {
             let (Some(along), vector) = (unit[tensor], i64::from(VECTOR_BYTES / element.bytes())) else { return true };
-            let steps = class
-                .slots()
-                .zip(axes)
-                .enumerate()
-                .filter(|(_, (slot, axis))| slot.group.moves(tensor) && axis.extent > 1);
-            let mut steps =
-                steps.map(|(index, (_, axis))| if index == along { axis.extent } else { axis.strides[tensor] });
-            alignments[tensor] >= VECTOR_BYTES && steps.all(|step| step > 0 && step % vector == 0)
+            let is_whole = |index: usize| {
+                let Axis { extent, strides } = axes[index];
+                let step = if index == along { extent } else { strides[tensor] };
+                extent == 1 || !class.slots[index].group.moves(tensor) || (step > 0 && step % vector == 0)
+            };
+            alignments[tensor] >= VECTOR_BYTES && (0..axes.len()).all(is_whole)
         };
         // Wide elements gain little from vectors, and one kernel then serves odd and even extents.
-        let gains = class.name == LARGE.name || form.tensors().any(|(_, element)| element.bytes() < 8);
+        let gains = unit[0].is_some() && (class.name == Large || types.widest * types.parts < 8);
         Some(Contiguity { unit, is_aligned: gains && form.tensors().all(is_whole) })
     }
 
-    fn seconds(&self, form: &Form, axes: &[Axis]) -> f64 {
-        let (class, speeds, units) = (form.class, self.target.speeds, f64::from(self.units));
-        let ([tiles, steps], ways) = (table::tiles(form, axes), f64::from(class.ways));
-        let (groups, steps) = (tiles * ways, (steps / ways).ceil());
+    fn seconds(&self, form: &Form, types: Types, axes: &[Axis], bytes: f64) -> f64 {
+        let (class, speeds, [tiles, _]) = (form.class, self.target.speeds, table::tiles(form.class, axes));
+        let groups = tiles[Batch as usize] * tiles[Row as usize] * tiles[Column as usize] * f64::from(class.ways);
         if groups > MOST_GROUPS {
             return f64::INFINITY;
         }
-        let moving = |(tensor, element): (usize, Element)| {
-            let side = |slot: Slot, axis: &Axis| match axis.strides[tensor] {
-                0 => 1.0,
-                _ => axis.extent.min(slot.tile.into()) as f64,
-            };
-            let along = class.slots().zip(axes).find(|(_, axis)| axis.strides[tensor] == 1);
-            let is_followed =
-                form.contiguity.unit[tensor].is_some() || axes[class.inner(class.kind.lanes())].is_unit(tensor);
-            let run = along.filter(|_| is_followed).map_or(1.0, |(slot, axis)| side(slot, axis));
-            let least = if form.contiguity.is_aligned { 1 } else { 4 };
-            over(form, axes, side) * (SECTOR / run).max(element.bytes().max(least).into()) / BYTES_PER_CYCLE
+        let steps = pieces(tiles[Reduced as usize].min(1e9) as i64, class.ways);
+        let (mut volume, mut elements, mut runs) = (1.0, [1.0; 3], [1.0; 3]);
+        for (index, (slot, axis)) in class.slots.iter().zip(axes).enumerate().filter(|(_, (slot, _))| slot.tile > 1) {
+            let side = axis.extent.clamp(1, slot.tile.into()) as f64;
+            volume *= f64::from(slot.tile);
+            for tensor in (0..3).filter(|&tensor| axis.strides[tensor] != 0) {
+                let followed = form.contiguity.unit[tensor].unwrap_or(class.inner(class.kind.lanes()));
+                elements[tensor] *= side;
+                runs[tensor] *= if index == followed && axis.strides[tensor] == 1 { side } else { 1.0 };
+            }
+        }
+        let least = if form.contiguity.is_aligned { 1 } else { 4 };
+        let moving = |tensor: usize| {
+            let each =
+                form.elements[tensor].map_or(0.0, |it| (SECTOR / runs[tensor]).max(it.bytes().max(least).into()));
+            elements[tensor] * each / BYTES_PER_CYCLE
         };
-        let [loading, storing] = [false, true].map(|is_result| {
-            form.tensors().filter(|(tensor, _)| (*tensor == RESULT) == is_result).map(moving).sum::<f64>()
-        });
-        let step = loading.max(over(form, axes, |slot, _| slot.tile.into()) / self.rate(form));
-        let busy = (groups / units).ceil() * (steps * step + storing + 30.0 * axes.len() as f64);
-        let waiting = (groups / units / RESIDENT).ceil() * (WAITS[0] + steps * WAITS[1]);
-        let joining = if class.ways > 1 { LAUNCH_SECONDS } else { 0.0 };
-        LAUNCH_SECONDS + joining + (busy.hypot(waiting) / speeds.clock).max(table::bytes(form, axes) / speeds.bandwidth)
+        let rate = match (class.kind, class.name) {
+            (Matrix, Large) => 0.8 * self.peak(types, form.contiguity.is_aligned),
+            (Matrix, _) => 0.4 * self.peak(types, form.contiguity.is_aligned),
+            _ => f64::from(speeds.f32_rate) / 16.0,
+        };
+        let group = steps * (moving(0) + moving(1)).max(volume / rate) + moving(RESULT) + 30.0 * axes.len() as f64;
+        let busy = pieces(groups as i64, self.units) * group;
+        let waiting = pieces(groups as i64, self.units * RESIDENT) * (WAITS[0] + steps * WAITS[1]);
+        let launches = if class.ways > 1 { 2.0 } else { 1.0 };
+        launches * LAUNCH_SECONDS + (busy.hypot(waiting) / speeds.clock).max(bytes / speeds.bandwidth)
     }
 
-    fn launch_seconds(&self) -> f64 {
-        LAUNCH_SECONDS
+    fn floor(&self, types: Types, terms: f64, bytes: f64) -> f64 {
+        let (speeds, cycles) = (self.target.speeds, terms / self.peak(types, true) / f64::from(self.units));
+        LAUNCH_SECONDS + (cycles.max(WAITS[0]) / speeds.clock).max(bytes / speeds.bandwidth)
     }
 
     fn schedule(&self, form: &Form) -> Schedule {
-        let class = form.class;
-        let mut tile = table::tile(form);
-        tile.retain(|(_, side)| class.name != LARGE.name || *side == 1);
-        let split_k = (class.kind != Kind::Map).then_some(SplitK { ways: class.ways, ..SplitK::default() });
+        let (class, mut tile) = (form.class, table::tile(form.class));
+        tile.retain(|(_, side)| class.name != Large || *side == 1);
+        let split_k = (class.kind != Map).then_some(SplitK { ways: class.ways, ..SplitK::default() });
         Schedule { tile, split_k, stream_k: split_k.map(|_| false), ..Schedule::default() }
     }
 }

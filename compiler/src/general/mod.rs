@@ -21,10 +21,7 @@ use form::{Axis, RESULT};
 use itertools::Itertools;
 use place::{Placement, Product};
 use std::collections::BTreeSet;
-use table::Table;
-
-/// An operand is first summed over the indices that it alone has if that saves this many terms.
-const TERMS_OF_A_LAUNCH: [f64; 2] = [2e4, 1e6];
+use table::{Table, Types};
 
 /// The launches of general kernels that compute one network.
 #[derive(Debug, Default)]
@@ -51,7 +48,6 @@ pub struct Launch {
 /// The general kernels of one device.
 pub struct General {
     table: Box<dyn Table + Send + Sync>,
-    terms_of_a_launch: f64,
 }
 
 /// A tensor of the network, or a partial product.
@@ -65,10 +61,8 @@ impl General {
     /// Those of a device of `target` that has `units`.
     pub fn new(target: &'static Target, units: u32) -> General {
         match target.level() {
-            Some(level) => {
-                General { table: Box::new(cpu::Cpu { target, level, units }), terms_of_a_launch: TERMS_OF_A_LAUNCH[0] }
-            }
-            None => General { table: Box::new(gpu::Gpu { target, units }), terms_of_a_launch: TERMS_OF_A_LAUNCH[1] },
+            Some(level) => General { table: Box::new(cpu::Cpu { target, level, units }) },
+            None => General { table: Box::new(gpu::Gpu { target, units }) },
         }
     }
 
@@ -133,8 +127,11 @@ impl Planner<'_> {
         let own = volume(&mut operand.node.indices().filter(|&index| self.holders[index] == 1));
         let size = volume(&mut operand.node.indices());
         let together = size * volume(&mut other.indices().filter(|&index| operand.node.stride(index).is_none()));
-        let apart = self.general.terms_of_a_launch + size + together / own;
-        if apart < together { self.partial(&operand, None, false) } else { Some(operand) }
+        let element = operand.node.element;
+        let floor = |terms, bytes| self.general.table.floor(Types::of([Some(element); 3]), terms, bytes);
+        let is_quicker =
+            || floor(size, size * f64::from(element.bytes())) + floor(together / own, 0.0) < floor(together, 0.0);
+        if own > 1.0 && is_quicker() { self.partial(&operand, None, false) } else { Some(operand) }
     }
 
     /// Multiplies into a new temporary, which keeps the indices that other tensors have.

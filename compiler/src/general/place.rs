@@ -1,26 +1,34 @@
 //! Puts the axes of one product into the indices of a general kernel, with copies around it where they pay.
 
 use super::form::{Axis, Class, Contiguity, Form, Group, Kind, LARGEST, RESULT};
-use super::table::Table;
+use super::table::{Table, Types, pieces};
 use einsmith_runtime::{Element, Kind as NumberKind};
-use itertools::Itertools;
+use smallvec::{SmallVec, smallvec};
 
 /// A product of a matrix and a vector that has more terms than this is compensated, as only the vector kernels are.
 const LONGEST_UNCOMPENSATED: f64 = crate::plan::LONG_PRODUCT[0];
 
+/// Copies are not looked into unless they might save this share of the time. Looking takes time too.
+const LEAST_GAIN: f64 = 0.25;
+/// A product with this many rows and columns is left to the matrix kernels.
+const SHORTEST_MATRIX: f64 = 16.0;
+/// The most indices of a kernel that is no last resort.
+const USUAL_RANK: usize = 12;
+
+pub type Axes = SmallVec<[Axis; USUAL_RANK]>;
+
 /// One or two operands and a result. A stride of 0 in the result marks an axis that is summed.
-#[derive(Clone)]
 pub struct Product {
     pub elements: [Option<Element>; 3],
     pub alignments: [u32; 3],
-    pub axes: Vec<Axis>,
+    pub axes: Axes,
 }
 
 /// One launch of a general kernel.
 pub struct Placement {
     pub form: Form,
     /// One for each of its indices.
-    pub axes: Vec<Axis>,
+    pub axes: Axes,
     pub alignments: [u32; 3],
     /// Whether the kernel takes the second operand first.
     pub is_swapped: bool,
@@ -60,56 +68,70 @@ impl Product {
     /// The quickest way to compute it, or `None` if no general kernel takes such extents or strides.
     pub fn route(mut self, table: &dyn Table) -> Option<Route> {
         self.merge();
-        let mut best = self.place(table).map(|main| Route { copies: [None, None, None], main });
-        let seconds = |best: &Option<Route>| best.as_ref().map_or(f64::INFINITY, Route::seconds);
-        let is_copy = self.elements[1].is_none() && self.axes.iter().all(|axis| axis.group() != Group::Reduced);
-        let least =
-            |tensor: usize| table.launch_seconds() * if self.elements[tensor].is_some() { 1.5 } else { f64::INFINITY };
+        let mut best = self.place(table, f64::INFINITY).map(|main| Route { copies: [None, None, None], main });
+        if self.elements[1].is_none() && self.axes.iter().all(|axis| axis.group() != Group::Reduced) {
+            return best;
+        }
+        let (types, sizes) = (Types::of(self.elements), self.bytes());
+        let least = table.floor(types, self.axes.iter().map(|axis| axis.extent as f64).product(), sizes.iter().sum());
+        let copying = sizes.map(|bytes| table.floor(types, 0.0, 2.0 * bytes));
         for copied in [&[1][..], &[0], &[RESULT], &[0, 1], &[1, RESULT], &[0, RESULT], &[0, 1, RESULT]] {
-            let spare = seconds(&best) - copied.iter().copied().map(least).sum::<f64>();
-            if !is_copy && spare > 2.0 * table.launch_seconds() {
-                best = self.through_copies(table, copied, seconds(&best)).or(best);
+            let limit = best.as_ref().map_or(f64::INFINITY, Route::seconds);
+            let copying: f64 = copied.iter().map(|&tensor| copying[tensor]).sum();
+            if least + copying < (1.0 - LEAST_GAIN) * limit
+                && let Some(route) = self.through_copies(table, copied, limit - copying)
+                && route.seconds() < limit
+            {
+                best = Some(route);
             }
         }
         best
     }
 
-    /// The route on which the tensors `copied` are dense and in the others' order, if it takes under `limit`.
+    /// The route on which the tensors `copied` are dense and in the others' order, if its main launch takes under `limit`.
     fn through_copies(&self, table: &dyn Table, copied: &[usize], limit: f64) -> Option<Route> {
-        let size = |&tensor: &usize| self.moving(tensor).map(|axis| axis.extent as f64).product::<f64>() as u64;
-        let leaders = (0..3).sorted_by_key(|tensor| (copied.contains(tensor), u64::MAX - size(tensor))).collect_vec();
-        let mut packed = self.clone();
+        let (sizes, mut leaders, mut order) = (self.bytes(), [0, 1, RESULT], self.axes.clone());
+        leaders.sort_by_key(|tensor| (copied.contains(tensor), u64::MAX - sizes[*tensor] as u64));
         // Within a group, axes keep the order that they have in the largest tensor that stays.
-        packed.axes.sort_by_key(|axis| {
-            let group =
-                [Group::Column, Group::Reduced, Group::Row, Group::Batch].iter().position(|it| *it == axis.group());
+        order.sort_by_key(|axis| {
             let leader = leaders.iter().map(|&tensor| axis.strides[tensor].abs()).find(|&stride| stride != 0);
-            (group, axis.strides.map(|stride| stride != 0), leader)
+            ([3, 2, 1, 0][axis.group() as usize], axis.strides.map(|stride| stride != 0), leader)
         });
-        let (mut copies, mut seconds) = ([None, None, None], 0.0);
+        let (mut packed, mut bytes) = (Product { axes: order.clone(), ..*self }, [0; 3]);
         for &tensor in copied {
-            let (element, mut size, mut axes) = (self.elements[tensor]?, 1i64, Vec::new());
+            let mut size = 1i64;
             for axis in packed.axes.iter_mut().filter(|axis| axis.strides[tensor] != 0) {
-                let own = std::mem::replace(&mut axis.strides[tensor], size);
-                let strides = if tensor == RESULT { [size, 0, own] } else { [own, 0, size] };
-                axes.push(Axis { extent: axis.extent, strides });
-                size = size.checked_mul(axis.extent)?;
+                (axis.strides[tensor], size) = (size, size.checked_mul(axis.extent)?);
             }
-            let own = std::mem::replace(&mut packed.alignments[tensor], 256);
-            let alignments = if tensor == RESULT { [256, 0, own] } else { [own, 0, 256] };
-            let mut copy = Product { elements: [Some(element), None, Some(element)], alignments, axes };
-            copy.merge();
-            let copy = copy.place(table)?;
-            seconds += copy.seconds;
-            (seconds + table.launch_seconds() < limit).then_some(())?;
-            copies[tensor] = Some((copy, size.checked_mul(element.bytes().into())?));
+            (bytes[tensor], packed.alignments[tensor]) =
+                (size.checked_mul(self.elements[tensor]?.bytes().into())?, 256);
         }
+        let dense = packed.axes.clone();
         packed.merge();
-        Some(Route { copies, main: packed.place(table)? }).filter(|route| route.seconds() < limit)
+        let mut route = Route { copies: [None, None, None], main: packed.place(table, limit)? };
+        for &tensor in copied {
+            let axis = |(own, dense): (&Axis, &Axis)| Axis {
+                extent: own.extent,
+                strides: ends(tensor, own.strides[tensor], dense.strides[tensor], 0),
+            };
+            let mut copy = Product {
+                elements: [self.elements[tensor], None, self.elements[tensor]],
+                alignments: ends(tensor, self.alignments[tensor], 256, 0),
+                axes: order.iter().zip(&dense).filter(|(own, _)| own.strides[tensor] != 0).map(axis).collect(),
+            };
+            copy.merge();
+            route.copies[tensor] = Some((copy.place(table, f64::INFINITY)?, bytes[tensor]));
+        }
+        Some(route)
     }
 
-    fn moving(&self, tensor: usize) -> impl Iterator<Item = &Axis> {
-        self.axes.iter().filter(move |axis| axis.strides[tensor] != 0)
+    /// The bytes of each tensor.
+    fn bytes(&self) -> [f64; 3] {
+        let mut bytes = self.elements.map(|element| element.map_or(0.0, |element| element.bytes().into()));
+        for axis in &self.axes {
+            (0..3).filter(|&tensor| axis.strides[tensor] != 0).for_each(|tensor| bytes[tensor] *= axis.extent as f64);
+        }
+        bytes
     }
 
     /// Joins the axes that continue each other in every tensor, and leaves them in the order of their strides.
@@ -127,72 +149,80 @@ impl Product {
         }
     }
 
-    /// The quickest single launch.
-    fn place(&self, table: &dyn Table) -> Option<Placement> {
-        let is_within =
-            |axis: &Axis| axis.extent <= LARGEST && axis.strides.iter().all(|stride| stride.abs() <= LARGEST);
-        self.axes.iter().all(is_within).then_some(())?;
-        let volume = |group| {
-            self.axes.iter().filter(|axis| axis.group() == group).map(|axis| axis.extent as f64).product::<f64>()
-        };
-        let (terms, side) = (volume(Group::Reduced), volume(Group::Row).min(volume(Group::Column)));
+    /// The quickest single launch, if it takes under `limit`.
+    fn place(&self, table: &dyn Table, mut limit: f64) -> Option<Placement> {
+        let mut volumes = [1.0; 4];
+        for axis in &self.axes {
+            (axis.extent <= LARGEST && axis.strides.iter().all(|stride| stride.abs() <= LARGEST)).then_some(())?;
+            volumes[axis.group() as usize] *= axis.extent as f64;
+        }
+        let [_, rows, terms, columns] = volumes;
         let is_float = self.elements[RESULT].is_some_and(|element| element.kind() >= NumberKind::Float);
-        let suits = |class: &&Class| match class.kind {
-            Kind::Matrix => {
-                self.elements[1].is_some() && !(is_float && side == 1.0 && terms > LONGEST_UNCOMPENSATED) && terms > 0.0
-            }
-            Kind::Across => terms != 1.0,
-            Kind::Dot => terms > 1.0,
-            Kind::Map => terms == 1.0,
-        };
-        let mut best: Option<Placement> = None;
-        for class in table.classes().iter().filter(suits) {
-            // A higher rank is the last resort.
-            if class.outer > 10 && best.is_some() {
-                break;
-            }
-            for is_swapped in [false, true].into_iter().take(if class.kind == Kind::Matrix { 2 } else { 1 }) {
-                let limit = best.as_ref().map_or(f64::INFINITY, |best| best.seconds);
-                best = self.place_in(table, class, is_swapped).filter(|new| new.seconds < limit).or(best);
+        let is_compensated = is_float && rows.min(columns) == 1.0 && terms > LONGEST_UNCOMPENSATED;
+        let (types, bytes, mut best) = (Types::of(self.elements), self.bytes().iter().sum(), None);
+        for class in table.classes() {
+            let suits = match class.kind {
+                _ if best.is_some() && class.slots.len() > USUAL_RANK => false,
+                Kind::Matrix => self.elements[1].is_some() && terms > 0.0 && !is_compensated,
+                _ if best.is_some() && rows.min(columns) >= SHORTEST_MATRIX => false,
+                Kind::Across => terms != 1.0,
+                Kind::Dot => terms > 1.0,
+                Kind::Map => terms == 1.0,
+            };
+            for is_swapped in [false, true] {
+                if suits
+                    && (class.kind == Kind::Matrix || !is_swapped)
+                    && let Some(mut new) = self.place_in(table, class, types, is_swapped)
+                {
+                    new.seconds = table.seconds(&new.form, types, &new.axes, bytes);
+                    if new.seconds < limit {
+                        (limit, best) = (new.seconds, Some(new));
+                    }
+                }
             }
         }
         best
     }
 
-    fn place_in(&self, table: &dyn Table, class: &'static Class, is_swapped: bool) -> Option<Placement> {
+    /// Its axes in the indices of `class`, if they fit. The time is left to the caller.
+    fn place_in(&self, table: &dyn Table, class: &'static Class, types: Types, is_swapped: bool) -> Option<Placement> {
         fn turned<T>([a, b, c]: [T; 3], is_swapped: bool) -> [T; 3] {
             if is_swapped { [b, a, c] } else { [a, b, c] }
         }
-        let (elements, alignments) = (turned(self.elements, is_swapped), turned(self.alignments, is_swapped));
-        let is_empty = self.axes.iter().any(|axis| axis.extent == 0);
-        let mut form = Form { class, elements, contiguity: Contiguity::default(), is_empty };
-        let mut left =
-            self.axes.iter().map(|axis| Axis { strides: turned(axis.strides, is_swapped), ..*axis }).collect_vec();
-        let slots = class.slots().collect_vec();
-        let mut axes = vec![Axis::UNUSED; slots.len()];
+        (self.axes.len() <= class.slots.len()).then_some(())?;
+        let (mut left, mut axes): (Axes, Axes) = (self.axes.clone(), smallvec![Axis::UNUSED; class.slots.len()]);
+        left.iter_mut().for_each(|axis| axis.strides = turned(axis.strides, is_swapped));
         // Batch indices come last, since they take the rows and the columns that are left.
         for group in [Group::Column, Group::Row, Group::Reduced, Group::Batch] {
             let fits = |axis: &Axis| axis.group() == group || (group == Group::Batch && axis.group() != Group::Reduced);
-            for (depth, index) in slots.iter().positions(|slot| slot.group == group).enumerate() {
-                let mut candidates = left.iter().positions(fits);
-                let chosen = if depth == 0 {
-                    let (grain, scatter) = (table.grain(&form, group), table.scatter(&form, group));
-                    let cost = |&at: &usize| {
-                        let Axis { extent, strides } = left[at];
-                        let scattered = strides.iter().filter(|stride| !matches!(stride, 0 | 1)).count();
-                        let padded = (extent + grain - 1) / grain * grain + 2;
-                        padded as f64 / extent as f64 * (1.0 + scatter * scattered as f64)
+            for index in class.indices(group) {
+                let Some(mut chosen) = left.iter().position(fits) else { break };
+                if index == class.inner(group) {
+                    let (grain, scatter) = (table.grain(class, types, group), table.scatter(class, group));
+                    let cost = |Axis { extent, strides }: Axis| {
+                        let scattered = strides.into_iter().filter(|stride| !matches!(stride, 0 | 1)).count();
+                        (pieces(extent, grain) * grain as f64 + 2.0) / extent as f64
+                            * (1.0 + scatter * scattered as f64)
                     };
-                    candidates.min_by(|a, b| cost(a).total_cmp(&cost(b)))
-                } else {
-                    candidates.next()
-                };
-                let Some(chosen) = chosen else { break };
+                    for other in chosen + 1..left.len() {
+                        if fits(&left[other]) && cost(left[other]) < cost(left[chosen]) {
+                            chosen = other;
+                        }
+                    }
+                }
                 axes[index] = left.remove(chosen);
             }
         }
         left.is_empty().then_some(())?;
-        form.contiguity = table.contiguity(&form, &axes, alignments)?;
-        Some(Placement { seconds: table.seconds(&form, &axes), form, axes, alignments, is_swapped })
+        let (elements, alignments) = (turned(self.elements, is_swapped), turned(self.alignments, is_swapped));
+        let is_empty = self.axes.iter().any(|axis| axis.extent == 0);
+        let mut form = Form { class, elements, contiguity: Contiguity::default(), is_empty };
+        form.contiguity = table.contiguity(&form, types, &axes, alignments)?;
+        Some(Placement { form, axes, alignments, is_swapped, seconds: 0.0 })
     }
+}
+
+/// What the copy of `tensor` has for its three tensors, given that of the tensor itself and of its dense form.
+fn ends<T>(tensor: usize, own: T, dense: T, none: T) -> [T; 3] {
+    if tensor == RESULT { [dense, none, own] } else { [own, none, dense] }
 }

@@ -11,11 +11,11 @@ use std::{ops::Range, sync::Arc};
 /// The most work-groups of one launch, on any device.
 const LARGEST_GRID: u32 = i32::MAX as u32;
 
-/// A launch whose addresses are all 0, and for each of its arguments the memory that it stands for and an offset in that.
+/// A launch whose addresses are all 0, and each argument that is one, with the memory that it stands for and an offset in that.
 pub struct Step {
     module: Module,
     launch: ResolvedLaunch,
-    storages: Vec<Option<(Storage, i64)>>,
+    storages: Vec<(usize, (Storage, i64))>,
 }
 
 /// Where one call's tensors and temporaries are.
@@ -46,9 +46,8 @@ impl Addresses<'_> {
 impl Step {
     pub fn prepare(&self, device: &dyn Device, addresses: &Addresses) -> Result<Box<dyn Prepared>, DeviceError> {
         let mut launch = self.launch.clone();
-        for (arg, storage) in launch.args.iter_mut().zip(&self.storages) {
-            let Some((storage, offset)) = *storage else { continue };
-            let (start, range) = addresses.of(storage);
+        for &(position, (storage, offset)) in &self.storages {
+            let (arg, (start, range)) = (&mut launch.args[position], addresses.of(storage));
             match arg {
                 LaunchArg::TensorMap(map) => map.address = start.wrapping_add_signed(offset),
                 _ => *arg = LaunchArg::Pointer(start.wrapping_add_signed(offset), range),
@@ -94,7 +93,8 @@ impl Resolver<'_> {
             Storage::Window(window) => Ok((self.windows[window].on, self.integer(&self.windows[window].offset)?)),
             whole => Ok((whole, 0)),
         };
-        let storages = launch.args.iter().map(|arg| arg.storage().map(locate).transpose());
+        let storages =
+            launch.args.iter().enumerate().filter_map(|(at, arg)| Some(locate(arg.storage()?).map(|it| (at, it))));
         Ok(Some(Step {
             module: Arc::clone(module),
             storages: storages.collect::<Result<_, CallError>>()?,
@@ -106,7 +106,7 @@ impl Resolver<'_> {
         Ok(match arg {
             Arg::Pointer(_) => LaunchArg::Pointer(0, 0..0),
             Arg::Int(value) => LaunchArg::Word(self.integer(value)? as u64),
-            Arg::TensorMap(spec) => LaunchArg::TensorMap(self.tensor_map(spec)?),
+            Arg::TensorMap(spec) => LaunchArg::TensorMap(self.tensor_map(spec)?.into()),
             &Arg::Scalar(position, part) => {
                 let value = self.problem.scalar(position).ok_or_else(|| self.overflow())?;
                 let value = if part == 0 { value } else { value.imaginary().into() };

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy
@@ -39,7 +40,8 @@ def einsum(*operands: Any, out: Any = None, optimize: Any = True, max_workspace:
         arrays = tuple(arrays[0])
     if not subscripts.isascii():
         subscripts = without_surrogates(subscripts)
-    return framework_of(arrays).einsum(subscripts, arrays, out, workspace_cap(max_workspace))
+    cap = None if max_workspace is None else workspace_cap(max_workspace)
+    return framework_of(arrays).einsum(subscripts, arrays, out, cap)
 
 
 def _is_list_of_operands(subscripts: str, value: Any) -> bool:
@@ -62,16 +64,33 @@ def tensordot(a: Any, b: Any, axes: int | Sequence[int | Sequence[int]] = 2) -> 
     if not isinstance(axes, Iterable):
         axes = range(-operator.index(axes), 0), range(operator.index(axes))
     of_a, of_b = axes
-    summed_a, summed_b = normalize_axis_tuple(of_a, len(shape_a)), normalize_axis_tuple(of_b, len(shape_b))
+    subscripts, summed_a, summed_b = _as_einsum(len(shape_a), len(shape_b), _numbers(of_a), _numbers(of_b))
     extents_a, extents_b = [shape_a[axis] for axis in summed_a], [shape_b[axis] for axis in summed_b]
     if extents_a != extents_b:
         raise ValueError(f"the summed axes have extents {extents_a} in `a`, but {extents_b} in `b`")
-    names = labels(len(shape_a) + len(shape_b))
-    left, right = list(names[: len(shape_a)]), list(names[len(shape_a) :])
-    for axis_a, axis_b in zip(summed_a, summed_b, strict=True):
+    return framework_of((a, b)).einsum(subscripts, (a, b), None, None)
+
+
+def _numbers(axes: Any) -> tuple[int, ...]:
+    try:
+        return tuple(map(operator.index, axes))
+    except TypeError:
+        return (operator.index(axes),)
+
+
+@lru_cache(maxsize=4096)
+def _as_einsum(
+    rank_a: int, rank_b: int, of_a: tuple[int, ...], of_b: tuple[int, ...]
+) -> tuple[str, tuple[int, ...], tuple[int, ...]]:
+    """The subscripts of a `tensordot`, and each operand's summed axes counted from its first."""
+    summed_a, summed_b = normalize_axis_tuple(of_a, rank_a), normalize_axis_tuple(of_b, rank_b)
+    names = labels(rank_a + rank_b)
+    left, right = list(names[:rank_a]), list(names[rank_a:])
+    # Lists of different lengths are refused with their extents.
+    for axis_a, axis_b in zip(summed_a, summed_b, strict=False):
         right[axis_b] = left[axis_a]
     kept = [label for label in left + right if (label in left) != (label in right)]
-    return einsum(f"{''.join(left)},{''.join(right)}->{''.join(kept)}", a, b)
+    return f"{''.join(left)},{''.join(right)}->{''.join(kept)}", summed_a, summed_b
 
 
 def transpose(a: Any, axes: Sequence[int] | None = None) -> Any:

@@ -3,7 +3,7 @@
 import importlib
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any, Literal
 
 import numpy
@@ -18,6 +18,7 @@ CACHE_LINE = 64
 SMALLEST_ALIGNED = 1 << 17
 
 
+@cache
 def dtype_of(element: str) -> "numpy.dtype[Any]":
     if element == "bf16" or element.startswith("f8"):
         # Importing it teaches NumPy these types.

@@ -22,18 +22,21 @@ pub fn terms(text: &str) -> Result<(Vec<Term>, Term), SourceError> {
         operands.push(term(text, Span { start, end: start + part.len() })?);
         start += part.len() + 1;
     }
-    let uses = operands.iter().flat_map(|term| &term.labels).map(|(label, _)| *label).counts();
+    let used = operands.iter().flat_map(|term| &term.labels).map(|(label, _)| *label).sorted_unstable().collect_vec();
+    let uses = |label: char| used.partition_point(|&it| it <= label) - used.partition_point(|&it| it < label);
     if inputs.len() == text.len() {
-        let once = operands.iter().flat_map(|term| &term.labels).filter(|(label, _)| uses[label] == 1);
+        let once = operands.iter().flat_map(|term| &term.labels).filter(|(label, _)| uses(*label) == 1);
         let labels = once.copied().sorted_by_key(|(label, _)| *label).collect();
         return Ok((operands, Term { labels, ellipsis: Some(0), span: whole }));
     }
     let output = term(text, Span { start: inputs.len() + 2, end: text.len() })?;
-    if let Some((label, span)) = output.labels.iter().find(|(label, _)| !uses.contains_key(label)) {
+    if let Some((label, span)) = output.labels.iter().find(|(label, _)| uses(*label) == 0) {
         return Err(mistake(format!("the output's label `{label}` is in no operand"), *span)
             .advise("an einsum cannot add an axis; a `.contraction` file can"));
     }
-    if let Some((label, span)) = output.labels.iter().duplicates_by(|(label, _)| *label).next() {
+    let is_repeated =
+        |&(at, (label, _)): &(usize, &(char, Span))| output.labels[..at].iter().any(|(it, _)| it == label);
+    if let Some((_, (label, span))) = output.labels.iter().enumerate().find(is_repeated) {
         return Err(mistake(format!("the output has the label `{label}` twice"), *span)
             .advise("only an operand may repeat a label, to take its diagonal"));
     }

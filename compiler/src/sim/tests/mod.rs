@@ -70,14 +70,14 @@ impl TestKernel {
                 let start = addresses[position(*storage)];
                 LaunchArg::Pointer(start, start..start + 4 * tensors[position(*storage)].len() as u64)
             }
-            Arg::TensorMap(spec) => LaunchArg::TensorMap(ResolvedTensorMap {
+            Arg::TensorMap(spec) => LaunchArg::TensorMap(Box::new(ResolvedTensorMap {
                 address: addresses[position(spec.storage)],
                 element_bytes: spec.element.bytes(),
                 extents: numbers(&spec.extents),
                 strides: numbers(&spec.strides),
                 sides: spec.sides.clone(),
                 swizzle: spec.swizzle,
-            }),
+            })),
             Arg::Int(value) => LaunchArg::Word(numbers(std::slice::from_ref(value))[0]),
             Arg::Scalar(..) => unreachable!(),
         });
