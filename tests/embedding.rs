@@ -6,16 +6,16 @@ use einsmith::{Compiler, Error, Kernel, LibraryBuilder, open_device};
 use std::thread;
 use std::time::Duration;
 
-fn compiler(device: &str) -> Compiler {
+pub fn compiler(device: &str) -> Compiler {
     Compiler::new(open_device(Some(device)).unwrap()).with_cache(None)
 }
 
-fn product(compiler: &Compiler) -> Kernel {
+pub fn product(compiler: &Compiler) -> Kernel {
     compiler.compile("product", PRODUCT).unwrap().remove(0)
 }
 
 /// Calls a kernel of [`PRODUCT`] on small whole numbers, and compares exactly.
-fn check_product(kernel: &Kernel, [m, n, k]: [i64; 3]) {
+pub fn check_product(kernel: &Kernel, [m, n, k]: [i64; 3]) {
     let a: Vec<f32> = (0..m * k).map(|at| (at % 7 - 3) as f32).collect();
     let b: Vec<f32> = (0..k * n).map(|at| (at % 5 - 2) as f32).collect();
     let mut c = vec![f32::NAN; (m * n) as usize];
@@ -63,7 +63,7 @@ fn a_tuned_problem_gets_its_schedule_even_when_another_variant_would_serve() {
         Ok::<_, Error>(kernel.bind(&problem)?.schedule().to_owned())
     };
     (100..=128).for_each(|m| drop(schedule(m).unwrap()));
-    assert_eq!(kernel.variant_count(), 4, "three exact ones, and one for 65 to 128");
+    assert_eq!(kernel.variant_count(), 4, "three exact ones, and a general one");
     assert!(schedule(96).unwrap().starts_with("tile(m=20, n=10, k=20)"));
     assert_eq!(kernel.variant_count(), 5);
 }
@@ -75,9 +75,10 @@ fn a_schedule_that_suits_a_call_serves_it_whatever_came_before() {
 }
 
 #[test]
-fn shapes_that_differ_in_several_extents_each_get_their_own_code() {
+fn bound_shapes_that_differ_in_several_extents_each_get_their_own_code() {
     let kernel = product(&compiler("cpu"));
-    (1..=6).for_each(|step| check_product(&kernel, [step, step + 1, 3]));
+    let problem = |m| kernel.signature().problem().size("m", m)?.size("n", m + 1)?.size("k", 3)?.build();
+    (1..=6).for_each(|m| drop(kernel.bind(&problem(m).unwrap()).unwrap()));
     assert_eq!(kernel.variant_count(), 6);
 }
 
@@ -103,9 +104,8 @@ fn a_stride_that_keeps_changing_soon_stops_compiling() {
     for compiler in [compiler("cpu"), compiler("sim:sm_90a"), tuned] {
         let kernel = product(&compiler);
         (2..40).for_each(|length| check_strided_product(&kernel, 12 * length));
-        assert_eq!(kernel.variant_count(), 4, "three exact ones, and one for the multiples of 4");
         (-30..30).for_each(|stride| check_strided_product(&kernel, 2 * stride + 1));
-        assert_eq!(kernel.variant_count(), 8, "one more for each sign, and for 1 and -1");
+        assert_eq!(kernel.variant_count(), 3, "an exact one, one for positive strides and one for any");
     }
 }
 

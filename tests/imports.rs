@@ -42,7 +42,7 @@ const ALLOWED: &[(&str, &[(&str, &str)])] = &[
             ("plan", "contraction expression facts layout range schedule setting target tile"),
             ("search", "contraction expression layout plan schedule setting target tile"),
             ("network", "program"),
-            ("general", "contraction facts network plan program range schedule target"),
+            ("general", "contraction expression facts network plan program range schedule target"),
             ("kernel", "layout range target verdict"),
             ("lower", "expression facts kernel layout range target tile"),
             ("llvm", "kernel layout range target"),

@@ -13,6 +13,7 @@ mod property;
 mod runtime;
 mod sandbox;
 mod skips;
+mod specialize;
 mod support;
 mod targets;
 mod tensile;

@@ -1,7 +1,7 @@
 //! The CUDA device, against stand-ins for the driver.
 
 use crate::sandbox::{Sandbox, assert_mentions, field, repository, texts};
-use einsmith::runtime::{Buffer, Element, Stream};
+use einsmith::runtime::{Buffer, Element, Stream, Timer};
 use std::process::Command;
 
 /// A scratch folder whose commands find `cuda_stand_in.c` under each of these names, built with those options.
@@ -29,6 +29,8 @@ impl StandIn {
     }
 }
 
+/// The stream that the stand-in says is being captured.
+const CAPTURED_STREAM: usize = 0x200;
 const RUN: &str = "run product.contraction";
 
 #[test]
@@ -90,15 +92,40 @@ fn a_driver_for_cuda_12_0_keeps_wgmma_and_gets_no_newer_instruction() {
     assert_mentions(&cuda.ends_with(0, "run mixed.contraction --library mixed.library").0, &["target sm_80"]);
 }
 
-/// The driver is loaded once for a process, so the test starts itself again beside the stand-in.
-#[test]
-fn memory_and_code_are_released_only_after_the_work_on_every_stream() {
+/// Starts this test again beside the stand-in, since the driver is loaded once for a process, and gives what that said.
+/// There it gives `None`.
+fn again_with_the_stand_in() -> Option<String> {
     const IS_INSIDE: &str = "EINSMITH_TEST_STAND_IN";
-    if std::env::var_os(IS_INSIDE).is_none() {
+    std::env::var_os(IS_INSIDE).is_none().then(|| {
         let cuda = StandIn::new(&[("libcuda.so.1", "")]);
         let mut again = cuda.0.program(std::env::current_exe().unwrap());
         again.args(["--exact", std::thread::current().name().unwrap()]).env(IS_INSIDE, "1");
-        return assert_mentions(&cuda.outcome(again, 0).1, &["freed when idle", "unloaded when idle"]);
+        cuda.outcome(again, 0).1
+    })
+}
+
+#[test]
+fn code_that_a_graph_holds_is_never_unloaded() {
+    if let Some(said) = again_with_the_stand_in() {
+        return assert_eq!(said.matches("unloaded").count(), 1, "{said}");
+    }
+    let device = einsmith::open_device(Some("cuda")).unwrap();
+    let [from, to] = [(); 2].map(|()| Buffer::new(&device, 32).unwrap());
+    for stream in [0x100, CAPTURED_STREAM] {
+        let kernel = einsmith::Compiler::new(device.clone()).einsum("i->i", &[(Element::F32, &[8])], None).unwrap();
+        let problem = kernel.signature().problem().shape("A", &[8]).unwrap().build().unwrap();
+        let call = kernel.bind(&problem).unwrap().prepare(&[from.address(), to.address()], None).unwrap();
+        // SAFETY: the stand-in takes any handle for a stream, and runs nothing.
+        unsafe { call.launch(Stream::from_raw(stream)) }.unwrap();
+        // A timer's graph borrows its code, and must not keep it.
+        drop(Timer::new([&call]).unwrap());
+    }
+}
+
+#[test]
+fn memory_and_code_are_released_only_after_the_work_on_every_stream() {
+    if let Some(said) = again_with_the_stand_in() {
+        return assert_mentions(&said, &["freed when idle", "unloaded when idle"]);
     }
     let device = einsmith::open_device(Some("cuda")).unwrap();
     let kernel = einsmith::Compiler::new(device.clone()).einsum("i->i", &[(Element::F32, &[8])], None).unwrap();

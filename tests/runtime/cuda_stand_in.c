@@ -82,7 +82,7 @@ int cuMemcpyDtoD_v2(void *to, void *from, size_t bytes) { return memcpy(to, from
 
 int cuStreamCreate(void **stream) { return *stream = &context, 0; }
 int cuStreamBeginCapture_v2(void *stream) { return captured_stream = stream, 0; }
-int cuStreamIsCapturing(void *stream, int *status) { return *status = stream == captured_stream, 0; }
+int cuStreamIsCapturing(void *stream, int *status) { return *status = stream == captured_stream || stream == (void *)0x200, 0; }
 int cuStreamEndCapture(void *stream, void **graph) { return captured_stream = NULL, *graph = &context, 0; }
 int cuGraphInstantiateWithFlags(void **instance) { return *instance = &context, 0; }
 int cuGraphLaunch(void *instance, void *stream) { return is_busy = 1, busy_stream = stream, 0; }

@@ -9,14 +9,14 @@ use einsmith_runtime::{Cpu, Element, interrupt};
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
-/// The contractions from source whose code stays loaded.
+/// The contractions that are kept, with their code.
 const MOST_KERNELS: usize = 1024;
 
 /// What `configure` has said.
 static SPECIALIZE: Mutex<Option<Specialize>> = Mutex::new(None);
 static COMPILERS: Mutex<BTreeMap<Place, Compiler>> = Mutex::new(BTreeMap::new());
-/// By device, source text and name.
-pub static KERNELS: LazyLock<Recent<(Place, String, String), Kernel, MOST_KERNELS>> = LazyLock::new(Recent::default);
+/// By device, and then by source text and name, or by subscripts and all else that their meaning depends on.
+pub static KERNELS: LazyLock<Recent<(Place, String, Vec<u8>), Kernel, MOST_KERNELS>> = LazyLock::new(Recent::default);
 
 /// Changes the settings that are given, or none if one is refused.
 pub fn configure(specialize: Option<Specialize>, threads: Option<usize>) -> Result<(), Error> {
@@ -41,7 +41,7 @@ pub fn configured(kernel: Kernel, max_workspace: Option<u64>) -> Kernel {
 
 /// The kernel of the contraction `name` of `source`. Where threads make one at once, all get the first.
 pub fn of_source(place: Place, source: &Arc<Source>, name: &str) -> Result<Kernel, Error> {
-    let (kernels, key) = (fork::force(&KERNELS), (place, source.text.to_string(), name.to_owned()));
+    let (kernels, key) = (fork::force(&KERNELS), (place, source.text.to_string(), name.into()));
     if let Some(known) = kernels.get(&key) {
         return Ok(known);
     }
@@ -52,7 +52,34 @@ pub fn of_source(place: Place, source: &Arc<Source>, name: &str) -> Result<Kerne
     Ok(kernels.get_or_put(key, new))
 }
 
-pub fn compiler(place: Place) -> Result<Compiler, Error> {
+/// The kernel of an einsum. One that is kept has not seen these extents, which [`new_einsum`] would check.
+pub fn of_einsum(
+    place: Place,
+    subscripts: &str,
+    operands: &[(Element, &[i64])],
+    result: Option<Element>,
+) -> Result<Kernel, Error> {
+    let mut types = vec![result.map_or(u8::MAX, |element| element as u8)];
+    for (element, shape) in operands {
+        types.extend(shape.iter().map(|&extent| u8::from(extent == 1)).chain([2 + *element as u8]));
+    }
+    let (kernels, key) = (fork::force(&KERNELS), (place, subscripts.to_owned(), types));
+    match kernels.get(&key) {
+        Some(known) => Ok(known),
+        None => Ok(kernels.get_or_put(key, new_einsum(place, subscripts, operands, result)?)),
+    }
+}
+
+pub fn new_einsum(
+    place: Place,
+    subscripts: &str,
+    operands: &[(Element, &[i64])],
+    result: Option<Element>,
+) -> Result<Kernel, Error> {
+    compiler(place)?.einsum(subscripts, operands, result)
+}
+
+fn compiler(place: Place) -> Result<Compiler, Error> {
     if let Some(known) = COMPILERS.lock().get(&place) {
         return Ok(known.clone());
     }

@@ -8,12 +8,13 @@ mod dlpack;
 mod error;
 mod kernels;
 mod names;
+mod plan;
 mod signals;
 
-use call::{Operand, Origin};
 use einsmith_compiler::program::{Einsum, EinsumOperand, Source};
 use einsmith_runtime::{Element, Number, Signature, interrupt};
 use error::Failure;
+use plan::{Operand, Origin};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyComplex, PyComplexMethods, PyTuple};
@@ -132,7 +133,7 @@ fn configure(py: Python, specialize: Option<&str>, threads: Option<usize>) -> Re
     let refused = |reason| PyValueError::new_err(format!("`specialize` cannot be set: {reason}"));
     let specialize = specialize.map(str::parse).transpose().map_err(refused)?;
     signals::detach(py, || kernels::configure(specialize, threads))??;
-    call::plans().keep(0);
+    plan::plans().keep(0);
     Ok(())
 }
 
@@ -164,7 +165,7 @@ mod _native {
     #[pymodule_init]
     fn initialize(module: &Bound<PyModule>) -> PyResult<()> {
         super::names::names(module.py());
-        super::call::plans();
+        super::plan::plans();
         module.py().get_type::<pyo3::panic::PanicException>();
         Ok(())
     }

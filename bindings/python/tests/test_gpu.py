@@ -1,5 +1,6 @@
 """PyTorch's streams and graphs."""
 
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -72,3 +73,23 @@ def test_a_graph_replays_a_call_in_slices():
         a.copy_(integers(*a.shape))
         graph.replay()
         assert torch.equal(result, a @ b @ c)
+
+
+def test_a_capture_specialises_and_its_kernel_outlives_all_that_is_forgotten():
+    a, b = integers(77, 55), integers(55, 33)
+    einsmith.einsum("ij,jk", a, b)
+    graph, loaded = torch.cuda.CUDAGraph(), sum(einsmith.statistics().values())
+    with torch.cuda.graph(graph):
+        result = einsmith.einsum("ij,jk", a, b)
+    assert sum(einsmith.statistics().values()) == loaded + 1
+    square = einsmith.compile("contraction f(A: f32[m, n]) -> B: f32[m, n] { B[m, n] = A[m, n] * A[m, n] }").f
+    other = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(other):
+        squared = square(a)
+    whole = integers(64, 64)
+    for m, n, k in itertools.islice(itertools.product(range(1, 65), repeat=3), 100_000):
+        einsmith.einsum(f"m{chr(0x4E00 + n * k)},{chr(0x4E00 + n * k)}n->mn", whole[:m, :k], whole[:k, :n])
+    a.copy_(integers(*a.shape))
+    graph.replay()
+    other.replay()
+    assert torch.equal(result, a @ b) and torch.equal(squared, a * a)

@@ -77,6 +77,14 @@ def assert_agrees(*arguments: Any) -> None:
     assert result.flags.writeable == expected.flags.writeable
 
 
+@pytest.fixture(params=["auto", "always", "never"])
+def each_setting(request):
+    einsmith.configure(specialize=request.param)
+    yield
+    einsmith.configure(specialize="auto")
+
+
+@pytest.mark.usefixtures("each_setting")
 @RANDOM
 @given(einsums())
 def test_values_and_types_are_numpys(case: tuple[str, list[Any]]) -> None:

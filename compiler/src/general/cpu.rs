@@ -93,7 +93,7 @@ impl Table for Cpu {
             Square => [Some(unit(0, &[1])?), None, Some(unit(RESULT, &[0])?)],
             _ => [None; 3],
         };
-        Some(Contiguity { unit, is_aligned: false })
+        Some(Contiguity { unit, ..Contiguity::default() })
     }
 
     fn seconds(&self, form: &Form, types: Types, axes: &[Axis], bytes: f64) -> f64 {

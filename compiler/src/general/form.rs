@@ -11,6 +11,8 @@ use std::ops;
 
 /// The largest extent and stride. It keeps positions in 32 bits.
 pub const LARGEST: i64 = 1 << 30;
+/// The largest extent of a kernel that repacks. It keeps the copies' strides within what a tensor map can hold.
+pub const LARGEST_REPACKED: i64 = 1 << 19;
 
 /// The position of the result among a kernel's three tensors. A kernel of one operand has nothing at position 1.
 pub const RESULT: usize = 2;
@@ -42,6 +44,8 @@ pub struct Slot {
     pub tile: u32,
     /// The extent for which the rest of the schedule is chosen.
     pub guide: i64,
+    /// The largest extent that it takes.
+    pub largest: i64,
 }
 
 /// What a kernel's inner loop does.
@@ -73,13 +77,15 @@ impl Kind {
 pub enum Name {
     /// The usual one of its kind.
     Usual,
+    /// For a product of contiguous matrices that is too small to give every unit a large tile.
+    Medium,
     /// For a large product of matrices that are contiguous.
     Large,
     /// For few, long sums, which it splits.
     Long,
     /// For a copy between two tensors that are contiguous along different indices.
     Square,
-    /// For a copy along one long index.
+    /// For work that lies along one long index.
     Line,
 }
 
@@ -92,6 +98,8 @@ pub struct Class {
     pub slots: Vec<Slot>,
     /// The work-groups that share one tile's reduction.
     pub ways: u32,
+    /// On a GPU, the threads along each index, if it uses no matrix instruction.
+    pub threads: &'static [(&'static str, u32)],
     /// Where each group starts among the slots, and where the last ends.
     starts: [usize; 5],
 }
@@ -104,15 +112,31 @@ impl Class {
         for group in [Group::Batch, Group::Row, Group::Reduced, Group::Column] {
             let all =
                 sides[group as usize].iter().copied().chain(std::iter::repeat((1, 1))).take(ranks[group as usize]);
-            slots.extend(all.map(|(tile, guide)| Slot { group, tile, guide }));
+            // The steps of a reduction are counted together, in 32 bits.
+            let tiles = if group == Group::Reduced {
+                1 << (LARGEST.ilog2() as usize / ranks[group as usize].max(1))
+            } else {
+                LARGEST
+            };
+            slots.extend(all.map(|(tile, guide)| Slot {
+                group,
+                tile,
+                guide,
+                largest: LARGEST.min(tiles * i64::from(tile)),
+            }));
             starts[group as usize + 1] = slots.len();
         }
-        Class { kind, name, slots, ways: 1, starts }
+        Class { kind, name, slots, ways: 1, threads: &[], starts }
     }
 
     /// This class, with each sum split `ways` ways.
     pub fn split(self, ways: u32) -> Class {
         Class { ways, ..self }
+    }
+
+    /// This class, with these `threads`.
+    pub fn threads(self, threads: &'static [(&'static str, u32)]) -> Class {
+        Class { threads, ..self }
     }
 
     /// The indices of `group`.
@@ -159,6 +183,8 @@ pub struct Contiguity {
     pub unit: [Option<usize>; 3],
     /// Whether the tensors that have one are made of whole, aligned vectors along it.
     pub is_aligned: bool,
+    /// Whether it first copies its operands so that they are.
+    pub repacks: bool,
 }
 
 /// One index of a problem.
@@ -207,14 +233,14 @@ impl Form {
         Einsum::declare(extents, tensors.collect())
     }
 
-    /// What its code assumes.
-    pub fn facts(&self) -> Facts {
-        let mut facts = Facts::default();
+    /// What it says of extents, strides and addresses.
+    pub(super) fn facts(&self) -> Facts {
+        let (mut facts, largest) = (Facts::default(), if self.contiguity.repacks { LARGEST_REPACKED } else { LARGEST });
         for (index, slot) in self.class.slots.iter().enumerate() {
             let is_empty = self.is_empty && slot.group == Group::Reduced && index == self.class.inner(slot.group);
             facts.assume(
                 HostExpr::Extent(index),
-                if is_empty { Range::between(0, 0) } else { Range::between(1, LARGEST) },
+                if is_empty { Range::between(0, 0) } else { Range::between(1, largest.min(slot.largest)) },
             );
         }
         for (position, (tensor, element)) in self.tensors().enumerate() {

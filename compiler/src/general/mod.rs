@@ -11,6 +11,7 @@ mod place;
 mod table;
 
 use crate::contraction::steps;
+use crate::facts::Facts;
 use crate::network::{Network, Node};
 use crate::schedule::Schedule;
 use crate::target::Target;
@@ -64,6 +65,11 @@ impl General {
             Some(level) => General { table: Box::new(cpu::Cpu { target, level, units }) },
             None => General { table: Box::new(gpu::Gpu { target, units }) },
         }
+    }
+
+    /// What the code of `form` assumes.
+    pub fn facts(&self, form: &Form) -> Facts {
+        self.table.facts(form)
     }
 
     /// The items that `form` is compiled with.

@@ -210,7 +210,7 @@ impl Product {
                         }
                     }
                 }
-                axes[index] = left.remove(chosen);
+                axes[index] = Some(left.remove(chosen)).filter(|axis| axis.extent <= class.slots[index].largest)?;
             }
         }
         left.is_empty().then_some(())?;

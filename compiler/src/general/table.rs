@@ -1,6 +1,7 @@
 //! What a kind of target says of its general kernels.
 
 use super::form::{Axis, Class, Contiguity, Form, Group, RESULT};
+use crate::facts::Facts;
 use crate::schedule::Schedule;
 use einsmith_runtime::Element;
 
@@ -23,6 +24,11 @@ pub trait Table {
 
     /// The least seconds of a launch that sums so many `terms` and moves so many `bytes`.
     fn floor(&self, types: Types, terms: f64, bytes: f64) -> f64;
+
+    /// What the code of `form` assumes.
+    fn facts(&self, form: &Form) -> Facts {
+        form.facts()
+    }
 
     /// The items that the model counts on. The compiler chooses the rest.
     fn schedule(&self, form: &Form) -> Schedule;

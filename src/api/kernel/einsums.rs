@@ -152,7 +152,12 @@ impl Einsums {
         }
         let items = job::parse_schedule("a general kernel", &self.general.schedule(&form).to_string())?;
         let job = Job::new(&source::einsum(&form.signature())?, &self.site.destination, form.guide());
-        let (executable, _) = self.site.compile(job.assuming(form.facts()).scheduled(Some(&items)))?;
+        let job = job.assuming(self.general.facts(&form));
+        let (executable, _) = match self.site.compile(job.clone().scheduled(Some(&items))) {
+            // The items are written for all targets and types, and the planner has the last word on each.
+            Err(Error::Schedule(_)) => self.site.compile(job),
+            compiled => compiled,
+        }?;
         self.forms.lock().insert(form, executable.clone());
         Ok(executable)
     }

@@ -49,7 +49,7 @@ class Framework(ABC):
 
     @abstractmethod
     def allocator(self, gpu: int | None, element: str, shape: tuple[int, ...], column_major: bool) -> Callable[[], Any]:
-        """A function that makes a dense array, always with the same strides."""
+        """A function that makes a dense array, always with the same strides, and row-major unless asked."""
 
     def stream(self, gpu: int) -> int | None:
         """The stream that orders the library's work on a GPU. With none, each call waits for its result."""

@@ -1,7 +1,7 @@
 """PyTorch's tensors."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -30,8 +30,7 @@ class Torch(Framework):
         return to_dlpack(array)
 
     def allocator(self, gpu: int | None, element: str, shape: tuple[int, ...], column_major: bool) -> Callable[[], Any]:
-        device = torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
-        empty = partial(torch.empty, dtype=getattr(torch, DTYPE_NAMES[element]), device=device)
+        empty = _empty(gpu, element)
         if column_major and len(shape) > 1:
             return lambda: empty(shape[::-1]).permute(*reversed(range(len(shape))))
         # Extents given one by one are parsed faster than a tuple.
@@ -77,6 +76,12 @@ class Torch(Framework):
         cap: int | None,
     ) -> list[Any]:
         return _write(out, values, f"`{contraction.name}`", partial(contraction.call, self, values, sizes, out, cap))
+
+
+@cache
+def _empty(gpu: int | None, element: str) -> Callable[..., Any]:
+    device = torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
+    return partial(torch.empty, dtype=getattr(torch, DTYPE_NAMES[element]), device=device)
 
 
 def _launch(subscripts: str, operands: tuple[Any, ...], out: Any, cap: int | None) -> Any:

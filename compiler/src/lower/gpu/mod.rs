@@ -58,7 +58,6 @@ pub fn lower(form: &TileKernel) -> Result<Kernel, VerifyError> {
     });
     let everyone = Lowering::new(&b, form, &memory);
     if form.threads.producers == 0 {
-        everyone.await_previous_launch();
         everyone.program();
     } else {
         everyone.specialise();
@@ -146,7 +145,12 @@ impl<'b> Lowering<'b> {
         let last_loop = body.iter().rposition(|stmt| matches!(stmt, TileStmt::Loop(_)));
         let (early, late) = body.split_at(last_loop.map_or(0, |position| position + 1));
         (self.role == Role::Consumer).then(|| self.start_turns());
+        // A work-group that has one tile finds it while the launch before it still runs.
+        let has_one_tile = !self.form.grid().repeats && !self.form.order.folded;
+        let await_if = |is_due: bool| (is_due && self.role == Role::Everyone).then(|| self.await_previous_launch());
+        await_if(!has_one_tile);
         self.for_each_tile(|mut at| {
+            await_if(has_one_tile);
             self.statements(early, &mut at);
             if self.memory.is_reused && !early.last().is_some_and(multistage::ends_in_barrier) {
                 self.meet();

@@ -1,0 +1,245 @@
+//! All of a call that does not depend on addresses. It is planned once and kept.
+
+use crate::dlpack::{Array, Place};
+use crate::error::Failure;
+use crate::names::names;
+use crate::{kernels, signals};
+use einsmith::{Choice, Kernel, Occasion, Recent};
+use einsmith_compiler::program::Source;
+use einsmith_runtime::{Argument, Element, Number, Order, Stream, View, fork};
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+use std::borrow::Cow;
+use std::sync::{Arc, LazyLock};
+
+/// The alignment past which no kernel is faster, and which every framework's allocator gives.
+const USEFUL_ALIGNMENT: u64 = 16;
+/// The alignment of a workspace, which not every framework's allocator gives.
+pub const WORKSPACE_ALIGNMENT: usize = 256;
+/// Past this many plans, those that were used longest ago are forgotten. Making one again compiles nothing.
+const MOST_PLANS: usize = 4096;
+
+/// An argument of a call.
+pub enum Operand<'py> {
+    Array(Array<'py>),
+    Scalar(Number),
+}
+
+/// What is to be computed.
+#[derive(Clone, Copy)]
+pub enum Origin<'a> {
+    Einsum { subscripts: &'a str, element: Option<Element> },
+    Source { source: &'a Arc<Source>, name: &'a str, sizes: &'a [(String, i64)] },
+}
+
+type OfEinsum = fn(Place, &str, &[(Element, &[i64])], Option<Element>) -> Result<Kernel, einsmith::Error>;
+
+/// All that decides a [`Plan`].
+#[derive(PartialEq, Eq, Hash)]
+pub struct Key(Vec<i64>);
+
+/// What calls with one [`Key`] have in common.
+pub struct Plan {
+    pub kernel: Kernel,
+    pub choice: Choice,
+    /// The framework's functions that allocate, where something must be.
+    pub new_results: Vec<Option<Py<PyAny>>>,
+    pub new_workspace: Option<Py<PyAny>>,
+    /// The key holds its address, which must not be reused.
+    _source: Option<Arc<Source>>,
+}
+
+pub fn plans() -> &'static Recent<Key, Arc<Plan>, MOST_PLANS> {
+    static PLANS: LazyLock<Recent<Key, Arc<Plan>, MOST_PLANS>> = LazyLock::new(Recent::default);
+    &PLANS
+}
+
+pub fn result_array<'py>(framework: &Bound<'py, PyAny>, result: &Bound<'py, PyAny>) -> PyResult<Array<'py>> {
+    let array = Array::read(framework, framework.call_method1(&names(framework.py()).export_result, (result,))?)?;
+    if array.is_read_only { Err(PyValueError::new_err("`out` is read-only")) } else { Ok(array) }
+}
+
+pub fn allocate<'py>(
+    framework: &Bound<'py, PyAny>,
+    new: &Bound<'py, PyAny>,
+) -> PyResult<(Bound<'py, PyAny>, Array<'py>)> {
+    let object = new.call0()?;
+    result_array(framework, &object).map(|array| (object, array))
+}
+
+impl<'py> Operand<'py> {
+    pub fn array(framework: &Bound<'py, PyAny>, array: &Bound<'py, PyAny>) -> PyResult<Operand<'py>> {
+        Array::read(framework, framework.call_method1(&names(framework.py()).export, (array,))?).map(Operand::Array)
+    }
+
+    pub fn as_array(&self) -> Option<&Array<'py>> {
+        if let Operand::Array(array) = self { Some(array) } else { None }
+    }
+
+    fn outline(&self) -> Argument<'static> {
+        match self {
+            Operand::Array(array) => array.outline(),
+            Operand::Scalar(value) => Argument::Scalar(*value),
+        }
+    }
+}
+
+fn outline(element: Element, address: u64, shape: &[i64], strides: &[i64]) -> Argument<'static> {
+    // SAFETY: the view only poses a problem, and no device is given it.
+    unsafe { View::from_raw(element, address, shape, strides) }.into()
+}
+
+impl Array<'_> {
+    /// An address that has only the useful part of this one's alignment.
+    fn typical_address(&self) -> u64 {
+        1 << (self.address | USEFUL_ALIGNMENT).trailing_zeros()
+    }
+
+    /// The array as far as it chooses the code.
+    fn outline(&self) -> Argument<'static> {
+        outline(self.element, self.typical_address(), &self.shape, &self.strides)
+    }
+
+    fn describe(&self, numbers: &mut Vec<i64>) {
+        numbers.extend([self.element as i64, self.typical_address() as i64, self.shape.len() as i64]);
+        numbers.extend_from_slice(&self.shape);
+        numbers.extend_from_slice(&self.strides);
+    }
+}
+
+/// A call, before anything is allocated for it.
+pub struct Request<'a, 'py> {
+    pub framework: &'a Bound<'py, PyAny>,
+    pub origin: Origin<'a>,
+    pub place: Place,
+    pub stream: Stream,
+    pub inputs: &'a [Operand<'py>],
+    /// One entry for each result.
+    pub out: &'a [Option<Array<'py>>],
+    pub max_workspace: Option<u64>,
+}
+
+impl<'py> Request<'_, 'py> {
+    pub fn plan(&self) -> Result<Arc<Plan>, Failure> {
+        let key = self.key();
+        let (kernel, is_hot) = match plans().get(&key) {
+            Some(plan) if !plan.choice.is_provisional() => return Ok(plan),
+            Some(plan) if !plan.choice.is_outgrown() && !plan.kernel.device().is_capturing(self.stream) => {
+                return Ok(plan);
+            }
+            Some(plan) => (plan.kernel.clone(), true),
+            None => (kernels::configured(self.kernel(kernels::of_einsum)?, self.max_workspace), false),
+        };
+        let occasion = match kernel.device().is_capturing(self.stream) {
+            true => Occasion::Prepare,
+            false if is_hot => Occasion::Hot,
+            false => Occasion::Call,
+        };
+        // Extents that do not match are best shown in the subscripts.
+        let plan =
+            self.new_plan(kernel, occasion).map_err(|error| self.kernel(kernels::new_einsum).err().unwrap_or(error));
+        let plan = Arc::new(plan?);
+        plans().put(key, Arc::clone(&plan));
+        // Forgetting may unload a kernel, which waits for the device and so would ruin a capture.
+        if occasion != Occasion::Prepare {
+            plans().trim();
+            fork::force(&kernels::KERNELS).trim();
+        }
+        Ok(plan)
+    }
+
+    fn key(&self) -> Key {
+        let (text, kind) = match self.origin {
+            Origin::Einsum { subscripts, element } => (Cow::from(subscripts), element.map_or(-1, |it| it as i64)),
+            Origin::Source { source, name, sizes } => (
+                if sizes.is_empty() { name.into() } else { format!("{name} {sizes:?}").into() },
+                Arc::as_ptr(source) as i64,
+            ),
+        };
+        let mut numbers = Vec::with_capacity(64);
+        numbers.push(text.len() as i64);
+        numbers.extend(
+            text.as_bytes().chunks(8).map(|bytes| bytes.iter().fold(0, |word, &byte| word << 8 | i64::from(byte))),
+        );
+        let device = self.place.ordinal().map_or(-1, i64::from);
+        numbers.extend([self.framework.as_ptr() as i64, kind, device, self.inputs.len() as i64]);
+        numbers.push(self.max_workspace.map_or(-1, |bytes| bytes.min(i64::MAX as u64) as i64));
+        for input in self.inputs {
+            match *input {
+                Operand::Array(ref array) => array.describe(&mut numbers),
+                Operand::Scalar(Number::Integer(value)) => numbers.extend([0, value as i64, (value >> 64) as i64]),
+                Operand::Scalar(value) => {
+                    numbers.extend([1, value.real().to_bits() as i64, value.imaginary().to_bits() as i64])
+                }
+            }
+        }
+        for out in self.out {
+            match out {
+                Some(out) => out.describe(&mut numbers),
+                None => numbers.push(-1),
+            }
+        }
+        Key(numbers)
+    }
+
+    fn kernel(&self, of_einsum: OfEinsum) -> Result<Kernel, Failure> {
+        let (py, place) = (self.framework.py(), self.place);
+        let (subscripts, element) = match self.origin {
+            Origin::Source { source, name, .. } => {
+                return Ok(signals::detach(py, || kernels::of_source(place, source, name))??);
+            }
+            Origin::Einsum { subscripts, element } => (subscripts, element),
+        };
+        let operands =
+            Vec::from_iter(self.inputs.iter().filter_map(Operand::as_array).map(|it| (it.element, &it.shape[..])));
+        let out = self.out[0].as_ref().map(|out| out.element);
+        out.map_or(Ok(()), |out| kernels::check_out(&operands, element, out))?;
+        Ok(signals::detach(py, || of_einsum(place, subscripts, &operands, out.or(element)))??)
+    }
+
+    fn new_plan(&self, kernel: Kernel, occasion: Occasion) -> Result<Plan, Failure> {
+        let (source, sizes) = match self.origin {
+            Origin::Source { source, sizes, .. } => (Some(Arc::clone(source)), sizes),
+            Origin::Einsum { .. } => (None, &[][..]),
+        };
+        let signature = kernel.signature();
+        let mut builder = signature.problem();
+        for (extent, value) in sizes {
+            builder.size(extent, *value)?;
+        }
+        for (parameter, input) in signature.inputs().iter().zip(self.inputs) {
+            builder.argument(&parameter.name, &input.outline())?;
+        }
+        for (result, out) in signature.results().iter().zip(self.out) {
+            out.iter().try_for_each(|out| builder.argument(&result.name, &out.outline()).map(drop))?;
+        }
+        let (sized, mut new_results) = (builder.build()?, Vec::new());
+        for (position, out) in signature.result_positions().zip(self.out) {
+            let (result, shape) = (&signature.parameters[position], sized.shape(signature, position));
+            let new = out.is_none().then(|| self.allocator(result.element, &shape, result.order)).transpose()?;
+            if let Some(new) = &new {
+                let outline = match result.order {
+                    Order::RowMajor => outline(result.element, USEFUL_ALIGNMENT, &shape, &result.order.strides(&shape)),
+                    // Not every framework can make such an array.
+                    Order::ColumnMajor => allocate(self.framework, new)?.1.outline(),
+                };
+                builder.argument(&result.name, &outline)?;
+            }
+            new_results.push(new.map(Bound::unbind));
+        }
+        let problem = builder.build()?;
+        let choice = signals::detach(self.framework.py(), || kernel.choose(&problem, occasion))??;
+        let bytes = choice.binding.workspace_bytes();
+        let new_workspace =
+            (bytes > 0).then(|| self.allocator(Element::U8, &[(bytes + WORKSPACE_ALIGNMENT) as i64], Order::RowMajor));
+        let new_workspace = new_workspace.transpose()?.map(Bound::unbind);
+        Ok(Plan { kernel, choice, new_results, new_workspace, _source: source })
+    }
+
+    /// The framework's function that makes a new dense array on the call's device.
+    pub fn allocator(&self, element: Element, shape: &[i64], order: Order) -> PyResult<Bound<'py, PyAny>> {
+        let (shape, is_column_major) = (PyTuple::new(self.framework.py(), shape)?, order == Order::ColumnMajor);
+        self.framework.call_method1("allocator", (self.place.ordinal(), element.to_string(), shape, is_column_major))
+    }
+}
