@@ -128,6 +128,7 @@ def main(options: argparse.Namespace) -> None:
         # An empty cache has no tunings.
         os.environ.update(EINSMITH_CACHE=folder, EINSMITH_THREADS=str(options.threads))
         einsmith = import_module("einsmith")
+        einsmith.configure(specialize="always")
         rows = [(case, *measure(case, contraction(case, einsmith), options)) for case in cases]
     print()
     for title, is_attention in (("attention", True), ("the other programs", False)):

@@ -31,6 +31,11 @@ Figures = dict[str, Any]
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 
+def repeat(calls: Iterable[Callable[[], object]]) -> None:
+    for call in calls:
+        call()
+
+
 class Host:
     """NumPy's arrays."""
 
@@ -57,7 +62,11 @@ class Host:
         """The seconds of one call among many, at best."""
         call()
         count = max(1, min(1000, int(2e-3 / self.seconds(call))))
-        return min(self.seconds(lambda: all(call() is not self for _ in range(count))) for _ in range(7)) / count
+        return min(self.seconds(lambda: repeat([call] * count)) for _ in range(7)) / count
+
+    def kernels(self, call: Callable[[], object]) -> float | None:
+        """The same without the host's part, where that can be had."""
+        return None
 
 
 class Gpu(Host):
@@ -79,9 +88,7 @@ class Gpu(Host):
     def check(self, found: Any, expected: Any) -> None:
         self.torch.testing.assert_close(found, expected, rtol=3e-2 if found.element_size() < 4 else 1e-4, atol=1e-3)
 
-    def repeated(self, call: Callable[[], object]) -> float:
-        """As on the host, but in a graph, so that the kernels alone are timed."""
-        call()
+    def kernels(self, call: Callable[[], object]) -> float | None:
         graph, count = self.torch.cuda.CUDAGraph(), 20
         with self.torch.cuda.graph(graph):
             for _ in range(count):
@@ -90,20 +97,20 @@ class Gpu(Host):
 
 
 def series(calls: Callable[[], Iterable[Call]], on: Host) -> Figures:
-    """Every call once. The peer has made one call before, which starts its library, and einsmith none."""
+    """Every call once. Before them, each library starts with a product of another size, which is timed apart."""
     posed = [(subscripts, [on.random(shape, "float64") for shape in shapes]) for subscripts, shapes in calls()]
+    square = on.random((101, 101), "float64")
 
-    def run(einsum: Callable[..., Any]) -> float:
-        return on.seconds(lambda: all(einsum(subscripts, *operands) is not on for subscripts, operands in posed))
+    def run(einsum: Callable[..., Any]) -> list[float]:
+        starting = on.seconds(lambda: einsum("ij,jk->ik", square, square))
+        return [starting, on.seconds(lambda: repeat(partial(einsum, text, *operands) for text, operands in posed))]
 
-    starting = on.seconds(lambda: on.peer("ij,jk->ik", *[on.random((500, 500), "float64")] * 2))
-    # NumPy's threads spin for a while after a product.
+    # NumPy's threads spin for a while after it is imported.
     time.sleep(0.5)
-    ours, counts = run(einsmith.einsum), einsmith.statistics()
-    peer = run(on.peer)
+    ours, counts, peer = run(einsmith.einsum), einsmith.statistics(), run(on.peer)
     for subscripts, operands in posed:
         on.check(einsmith.einsum(subscripts, *operands), on.peer(subscripts, *operands))
-    return {"seconds": ours, "peer": peer, "peer_start": starting} | counts
+    return {"start and series": ours, "peer": peer} | counts
 
 
 def dmrg(on: Host) -> Figures:
@@ -117,9 +124,9 @@ def dmrg(on: Host) -> Figures:
             solver = quimb.tensor.DMRG2(quimb.tensor.MPO_ham_heis(16), bond_dims=[10, 20, 40], cutoffs=1e-10)
             return on.seconds(lambda: solver.solve(tol=1e-6)), solver.energy
 
-    _, (ours, energy), (peer, expected) = run("numpy"), run("einsmith"), run("numpy")
+    _, (peer, expected), (ours, energy), (again, _) = map(run, ["numpy", "numpy", "einsmith", "numpy"])
     assert abs(energy - expected) < 1e-6
-    return {"seconds": ours, "peer": peer} | einsmith.statistics()
+    return {"seconds": ours, "peer": (peer + again) / 2} | einsmith.statistics()
 
 
 def decode(on: Host) -> Figures:
@@ -147,28 +154,33 @@ def general(on: Host) -> Figures:
     ratios: dict[str, list[float]] = {}
     for (name, calls), dtype in itertools.product(all_series.items(), on.types):
         for subscripts, shapes in calls():
-            call, times = partial(einsmith.einsum, subscripts, *[on.random(shape, dtype) for shape in shapes]), []
+            call = partial(einsmith.einsum, subscripts, *[on.random(shape, dtype) for shape in shapes])
             einsmith.configure(specialize="always")
-            times, expected = [on.repeated(call)], call()
+            expected, own = call(), {"calls": on.repeated(call), "kernels": on.kernels(call)}
             einsmith.configure(specialize="never")
             on.check(call(), expected)
-            times.append(on.repeated(call))
-            ratios.setdefault(f"{name} {dtype}", []).append(times[0] / times[1])
-            print(f"{subscripts} {shapes} {dtype}: {times[0] * 1e6:.1f} us, general {times[1] * 1e6:.1f}", file=sys.stderr)
-    ratios["all"] = [*itertools.chain(*ratios.values())]
-    return {name: statistics.geometric_mean(own) for name, own in ratios.items()}
+            for measure, seconds in {"calls": on.repeated(call), "kernels": on.kernels(call)}.items():
+                if seconds and (best := own[measure]):
+                    for key in measure, f"{measure}, {name}":
+                        ratios.setdefault(key, []).append(best / seconds)
+                    times = f"{best * 1e6:.1f} us, general {seconds * 1e6:.1f}"
+                    print(f"{measure} of {subscripts} {shapes} {dtype}: {times}", file=sys.stderr)
+    return {name: statistics.geometric_mean(own) for name, own in sorted(ratios.items())}
 
 
 def hot(on: Host) -> Figures:
     """The host's time for a tiny call, and a product's time before and after it has earned its kernel."""
     tiny = partial(einsmith.einsum, "ij,jk->ik", *[on.random((4, 4), "float32")] * 2)
-    product = partial(einsmith.einsum, "ij,jk->ik", *[on.random((150, 150), "float32")] * 2)
-    figures = {"tiny, early": Host.repeated(on, tiny), "early": Host.repeated(on, product)}
-    before = sum(einsmith.statistics().values())
-    figures["calls"] = sum(1 for _ in iter(lambda: product() is on or sum(einsmith.statistics().values()) > before, True))
-    figures["late"] = Host.repeated(on, product)
+    product = partial(
+        einsmith.einsum, "ij,jk->ik", *[on.random((150, 150) if type(on) is Host else (700, 700), "float32")] * 2
+    )
+    figures = {"tiny, early": on.repeated(tiny), "early": on.repeated(product)}
+    before = einsmith.statistics()
+    while einsmith.statistics() == before:
+        product()
+    figures["late"] = on.repeated(product)
     einsmith.configure(specialize="always")
-    return figures | {"always": Host.repeated(on, product), "tiny, late": Host.repeated(on, tiny)}
+    return figures | {"always": on.repeated(product), "tiny, late": on.repeated(tiny)}
 
 
 def growth(on: Host) -> Figures:

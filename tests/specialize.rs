@@ -118,7 +118,7 @@ fn a_tuned_einsum_is_found_under_any_spelling() {
     let sandbox = Sandbox::new();
     let tile = "tile(m=12, n=10, k=20)";
     let tune =
-        "tune --einsum mk,kn->mn --dtype f32 --size m=24,n=20,k=12 --device sim:simt32 --budget 1 --tunings t.jsonl";
+        "tune --einsum 'mk,kn->mn' --dtype f32 --size m=24,n=20,k=12 --device sim:simt32 --budget 1 --tunings t.jsonl";
     assert!(sandbox.command(tune).args(["--schedule", tile]).output().unwrap().status.success());
     let compiler = compiler("sim:simt32").with_specialize(Auto).with_tunings(sandbox.path("t.jsonl")).unwrap();
     assert!(call(&compiler, "mk,kn->mn", &[&[24, 12], &[12, 20]]).starts_with(tile));

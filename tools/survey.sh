@@ -9,7 +9,7 @@ set -uo pipefail
 source "$(dirname "$0")/../scripts/environment.sh"
 
 # Steps run one at a time, since each that measures needs the machine to itself.
-steps=(runs library latency tune features programs float8 tuned untuned sweeps calls cpu property checks shapes unseen)
+steps=(runs library latency tune features programs float8 tuned untuned sweeps calls changing cpu property checks shapes unseen)
 usage() { echo "usage: scripts/gpu.sh survey FOLDER [STEP...]; the steps are: ${steps[*]}" >&2 && exit 2; }
 (($#)) || usage
 results=$1 && shift
@@ -81,6 +81,7 @@ step_sweeps() {
 }
 
 step_calls() { timeout 100 scripts/gpu.sh calls; }
+step_changing() { timeout 300 python3 bench/new_shapes.py --device "$device" bonds decode general hot 2>"$results/general.txt"; }
 
 # Only the figures that need the host's many cores: bench/cpu.py measures the rest on any machine.
 step_cpu() {

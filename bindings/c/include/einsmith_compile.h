@@ -12,7 +12,8 @@ extern "C" {
 
 // Makes a kernel of the contraction `name` of a source text.
 //
-// Its code is compiled, or taken from the cache, when it first meets each kind of arguments.
+// Its code is compiled, or taken from the cache, when a call needs it. Under `einsmith_run` a new shape runs general
+// code until it has earned its own, and `einsmith_prepare` compiles its own at once.
 einsmith_status einsmith_compile(const einsmith_device *device,
                                  const char *source,
                                  const char *name,

@@ -66,6 +66,10 @@ def test_the_setting_decides_what_is_compiled(setting, kernels, is_variable, tmp
     assert int(*printed(script, tmp_path, EINSMITH_SPECIALIZE=setting if is_variable else "")) == kernels
 
 
+def test_the_example_is_right(tmp_path):
+    printed((Path(__file__).parents[1] / "examples/shapes.py").read_text(), tmp_path)
+
+
 def test_memory_and_the_cache_stop_growing(tmp_path):
     script = """
         a = numpy.ones((64, 64), "f4")
@@ -116,3 +120,15 @@ def test_a_tensor_of_many_short_axes_is_permuted_and_contracted():
     numpy.testing.assert_array_equal(einsmith.transpose(state, order), state.transpose(order))
     arguments = state, list(order), gate, [3, 11, 20, 21], [{3: 20, 11: 21}.get(axis, axis) for axis in range(18)]
     numpy.testing.assert_allclose(einsmith.einsum(*arguments), numpy.einsum(*arguments), atol=1e-12)
+
+
+@pytest.mark.parametrize("subscripts", ["ij->i", "ji->i", "ij,j->i", "ji,j->i", "ij,ij->"])
+def test_a_long_sum_is_compensated(subscripts, tmp_path):
+    script = f"""
+        terms = {subscripts!r}.split("->")[0].split(",")
+        shapes = [[2_000_000 if label == "j" else 3 for label in term] for term in terms]
+        operands = [numpy.full(shape, 0.1, "f4") for shape in shapes]
+        exact = numpy.einsum({subscripts!r}, *[operand.astype("f8") for operand in operands])
+        print(abs(einsmith.einsum({subscripts!r}, *operands) / exact - 1).max())
+    """
+    assert float(*printed(script, tmp_path, EINSMITH_SPECIALIZE="never")) < 1e-6

@@ -1,6 +1,5 @@
 //! Problems by name, as `sizes` blocks, the command line and files give them.
 
-use super::Einsum;
 use einsmith_runtime::{CallError, Number, Problem, ProblemBuilder, Signature};
 use itertools::Itertools;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -99,9 +98,14 @@ impl NamedProblem {
     }
 }
 
+/// The name of the index and the extent that a `label` of an einsum string stands for.
+pub(super) fn index_name(label: char) -> String {
+    if label.is_ascii() { label.to_string() } else { format!("u{:04x}", u32::from(label)) }
+}
+
 /// The extent that `name` stands for. A label of an einsum string may be a character that source has no name for.
 pub fn extent_name(name: String) -> String {
-    name.chars().exactly_one().ok().map(Einsum::index_name).unwrap_or(name)
+    name.chars().exactly_one().ok().map(index_name).unwrap_or(name)
 }
 
 /// An extent or a stride. A script may have worked it out in floats, and then writes `2.0` or `1e3`.

@@ -3,7 +3,7 @@
 use super::lock::LongLock;
 use super::policy::{Choice, Ledger, MOST_OWN, Policy, Specialize};
 use super::recent::Recent;
-use super::variants::{Site, Variants};
+use super::variants::{Site, Variants, alignments};
 use crate::api::job::{self, Job};
 use crate::api::tunings::Tunings;
 use crate::api::{Error, error, source};
@@ -73,11 +73,8 @@ impl Einsums {
         let Request { shell, problem, policy, tunings, written } = request;
         let start = || Composition::new(shell.clone(), problem);
         let (composition, (network, parameters)) = (start()?, Network::of(shell.signature(), problem));
-        let alignment = |&position: &usize| match problem.arguments[position] {
-            ArgumentLayout::Tensor { alignment, .. } => alignment,
-            ArgumentLayout::Scalar(_) => unreachable!("an einsum has only tensors"),
-        };
-        let alignments = parameters.iter().map(alignment).collect_vec();
+        let given = alignments(problem);
+        let alignments = parameters.iter().map(|&position| given[position]).collect_vec();
         let known =
             self.tuned(tunings).and_then(|tuned| tuned.get(&network).cloned()).or_else(|| self.own.get(&network));
         if !policy.is_at_once(|| known.is_some())

@@ -11,10 +11,10 @@ use crate::api::job::Job;
 use crate::api::tunings::{Tuning, Tunings};
 use einsmith_compiler::program::Program;
 use einsmith_compiler::schedule::syntax::WrittenSchedules;
-use einsmith_compiler::target::Backend;
+use einsmith_compiler::target::{Backend, VECTOR_BYTES};
 use einsmith_compiler::{Cap, Work};
 use einsmith_runtime::fork::Mutex;
-use einsmith_runtime::{Binding, Device, Executable, Problem, Signature, interrupt};
+use einsmith_runtime::{ArgumentLayout, Binding, Device, Executable, Problem, Signature, interrupt};
 use std::cell::LazyCell;
 use std::sync::Arc;
 
@@ -33,7 +33,7 @@ pub(crate) struct Site {
     pub(crate) cache: Cache,
 }
 
-/// The extents of a problem, and then its strides.
+/// The extents of a problem, and then its strides, with 0 for those that are never stepped along.
 type Shape = Vec<i64>;
 
 pub(crate) struct Variants {
@@ -54,6 +54,8 @@ pub(crate) struct Variants {
 #[derive(Clone)]
 struct Loaded {
     executable: Executable,
+    /// Those of its first call.
+    alignments: Vec<u32>,
     /// The cap that changed its plan, if one did, and the workspace of its first call.
     cap: Option<(Cap, u64)>,
 }
@@ -97,10 +99,10 @@ impl Variants {
 
     /// The code for `problem`, whose results are not all empty.
     pub(super) fn choose(&self, problem: &Problem, policy: Policy) -> Result<Choice, Error> {
-        let (shape, is_auto) = (shape(problem), policy.specialize == Specialize::Auto);
+        let (shape, is_auto) = (self.shape(problem), policy.specialize == Specialize::Auto);
         let is_favoured = || {
             self.own.get(&shape).is_some()
-                || self.tuned.iter().any(|tuned| tuned.extents == problem.extents)
+                || self.tuned.iter().any(|tuned| tuned.extents == problem.extents && self.shape(tuned) == shape)
                 || (policy.occasion == Occasion::Bind && !self.keeps_changing(&problem.extents))
         };
         // Something must be compiled for the first call in a layout, and its own variant costs no more than a general one.
@@ -121,9 +123,12 @@ impl Variants {
 
     /// The binding of the variant that is made for the shape of `problem`.
     pub(super) fn own(&self, problem: &Problem, policy: Policy) -> Result<Binding, Error> {
-        let shape = shape(problem);
+        let shape = self.shape(problem);
         let known = || self.own.get(&shape).unwrap_or_default();
-        let find = || known().iter().find(|loaded| self.serves(loaded, problem, policy)).cloned();
+        // Code for tensors that are less aligned would be right, but slower.
+        let alignments = alignments(problem);
+        let find =
+            || known().iter().find(|it| it.alignments == alignments && self.serves(it, problem, policy)).cloned();
         if let Some(loaded) = find() {
             return Ok(loaded.executable.bind(problem)?);
         }
@@ -168,6 +173,14 @@ impl Variants {
         }
     }
 
+    fn shape(&self, problem: &Problem) -> Shape {
+        let strides = self.signature().parameters.iter().enumerate().flat_map(|(position, parameter)| {
+            let axes = parameter.shape.iter().flatten().zip(problem.strides(position));
+            axes.map(|(&extent, &stride)| if problem.extents[extent] > 1 { stride } else { 0 })
+        });
+        problem.extents.iter().copied().chain(strides).collect()
+    }
+
     fn keeps_changing(&self, extents: &[i64]) -> bool {
         let free = || self.signature().extents.iter().map(|extent| extent.formula.is_none());
         let differences =
@@ -188,7 +201,11 @@ impl Variants {
         let (cap, units) = (policy.cap(&*self.site.device), self.site.destination.units);
         let (executable, uncapped_bytes) = self.site.compile(job.capped(Some(cap)))?;
         let bytes = executable.manifest().variants[0].workspace_bytes(problem, units);
-        Ok(Loaded { executable, cap: (uncapped_bytes > cap.bytes()).then_some((cap, bytes)) })
+        Ok(Loaded {
+            executable,
+            alignments: alignments(problem),
+            cap: (uncapped_bytes > cap.bytes()).then_some((cap, bytes)),
+        })
     }
 
     /// Whether `loaded` takes `problem` within the cap. The device is asked what it has free only for a large workspace.
@@ -209,7 +226,11 @@ impl Variants {
     }
 }
 
-fn shape(problem: &Problem) -> Shape {
-    let strides = (0..problem.arguments.len()).flat_map(|position| problem.strides(position));
-    problem.extents.iter().chain(strides).copied().collect()
+/// The alignment of each tensor, as far as code can use it.
+pub(super) fn alignments(problem: &Problem) -> Vec<u32> {
+    let useful = |argument: &ArgumentLayout| match argument {
+        ArgumentLayout::Tensor { alignment, .. } => Some(VECTOR_BYTES.min(*alignment)),
+        ArgumentLayout::Scalar(_) => None,
+    };
+    problem.arguments.iter().filter_map(useful).collect()
 }

@@ -13,7 +13,8 @@ use std::ffi::c_char;
 
 /// Makes a kernel of the contraction `name` of a source text.
 ///
-/// Its code is compiled, or taken from the cache, when it first meets each kind of arguments.
+/// Its code is compiled, or taken from the cache, when a call needs it. Under `einsmith_run` a new shape runs general
+/// code until it has earned its own, and `einsmith_prepare` compiles its own at once.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn einsmith_compile(
     device: *const einsmith_device,

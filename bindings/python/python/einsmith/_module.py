@@ -13,7 +13,7 @@ from ._framework import workspace_cap
 
 
 class Contraction:
-    """One contraction. It is compiled for a device and a kind of problem when it first meets them."""
+    """One contraction. It is compiled as its calls need, and `configure` says for which shapes."""
 
     def __init__(self, native: _native.Contraction, origin: str, text: str) -> None:
         self._native = native

@@ -4,6 +4,7 @@ mod parse;
 mod promote;
 mod write;
 
+use super::problem::index_name;
 use einsmith_grammar::{ErrorKind, Source, SourceError, Span, limits};
 use einsmith_runtime::{Element, Extent, Order, Parameter, Signature};
 pub use promote::result_type;
@@ -50,7 +51,7 @@ type LabelledAxis = (Label, Span);
 impl Label {
     fn extent(self) -> Extent {
         match self {
-            Label::Written(label) => Extent { name: Einsum::index_name(label), formula: None },
+            Label::Written(label) => Extent { name: index_name(label), formula: None },
             Label::Hidden(axis) => Extent { name: format!("e{axis}"), formula: None },
             Label::Stretched => Extent { name: "1".to_owned(), formula: Some(1.into()) },
         }
@@ -76,11 +77,6 @@ impl Einsum {
     pub fn parameter_name(position: usize) -> String {
         let last = char::from(b'A' + (position % 26) as u8);
         if position < 26 { last.to_string() } else { format!("{}{last}", Einsum::parameter_name(position / 26 - 1)) }
-    }
-
-    /// The name of the index and the extent that `label` stands for.
-    pub fn index_name(label: char) -> String {
-        if label.is_ascii() { label.to_string() } else { format!("u{:04x}", u32::from(label)) }
     }
 
     /// The source of a contraction called `einsum` that means the same for `operands`: that of [`Einsum::signature`].
