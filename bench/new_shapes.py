@@ -114,7 +114,7 @@ def series(calls: Callable[[], Iterable[Call]], on: Host) -> Figures:
 
 
 def dmrg(on: Host) -> Figures:
-    """The ground state of a Heisenberg chain of 16 sites. A first run lets quimb compile its own code and find its paths."""
+    """The ground state of a Heisenberg chain of 16 sites. In a first run, quimb compiles and finds its paths."""
     import quimb
     import quimb.tensor
 
