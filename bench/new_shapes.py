@@ -16,7 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -142,19 +142,32 @@ def decode(on: Host) -> Figures:
     return {"seconds": seconds} | einsmith.statistics()
 
 
+def whole_programs(on: Host) -> Iterator[Callable[[], Any]]:
+    """Calls of some examples. The CPU has `f32` for `bf16`, and fewer tokens."""
+    text = "".join((EXAMPLES / f"{name}.contraction").read_text() for name in ["attention", "norms", "layers"])
+    module = einsmith.compile(text.replace("bf16", "f32") if type(on) is Host else text)
+    for name, shapes in shape_cases.programs(300 if type(on) is Host else 3000):
+        yield partial(getattr(module, name), *[on.random(shape, on.types[-1]) / 8 for shape in shapes])
+
+
+def einsums(calls: Iterable[Call], on: Host) -> Iterator[Callable[[], Any]]:
+    for (subscripts, shapes), dtype in itertools.product(calls, on.types):
+        yield partial(einsmith.einsum, subscripts, *[on.random(shape, dtype) for shape in shapes])
+
+
 def general(on: Host) -> Figures:
-    """The speed of the general kernels over that of each shape's own, as a geometric mean for each series and type."""
-    largest = 200 if type(on) is Host else 4000
-    all_series: dict[str, Callable[[], Iterable[Call]]] = {
-        "products": partial(shape_cases.products, 20, largest),
-        "contractions": partial(shape_cases.contractions, 40),
-        "bonds": partial(shape_cases.bonds, 10),
-        "assorted": partial(shape_cases.assorted, 30, 5 * largest if type(on) is Host else largest),
+    """The speed of the general kernels over that of each shape's own, as a geometric mean for each series."""
+    is_host = type(on) is Host
+    all_series = {
+        "products": einsums(shape_cases.products(20, 200 if is_host else 4000), on),
+        "contractions": einsums(shape_cases.contractions(40), on),
+        "bonds": einsums(shape_cases.bonds(10), on),
+        "assorted": einsums(shape_cases.assorted(30, 1000 if is_host else 4000), on),
+        "programs": whole_programs(on),
     }
     ratios: dict[str, list[float]] = {}
-    for (name, calls), dtype in itertools.product(all_series.items(), on.types):
-        for subscripts, shapes in calls():
-            call = partial(einsmith.einsum, subscripts, *[on.random(shape, dtype) for shape in shapes])
+    for name, calls in all_series.items():
+        for number, call in enumerate(calls):
             einsmith.configure(specialize="always")
             expected, own = call(), {"calls": on.repeated(call), "kernels": on.kernels(call)}
             einsmith.configure(specialize="never")
@@ -164,7 +177,7 @@ def general(on: Host) -> Figures:
                     for key in measure, f"{measure}, {name}":
                         ratios.setdefault(key, []).append(best / seconds)
                     times = f"{best * 1e6:.1f} us, general {seconds * 1e6:.1f}"
-                    print(f"{measure} of {subscripts} {shapes} {dtype}: {times}", file=sys.stderr)
+                    print(f"{measure} of {name} {number}: {times}", file=sys.stderr)
     return {name: statistics.geometric_mean(own) for name, own in sorted(ratios.items())}
 
 
@@ -178,9 +191,10 @@ def hot(on: Host) -> Figures:
     before = einsmith.statistics()
     while einsmith.statistics() == before:
         product()
-    figures["late"] = on.repeated(product)
+    # The threads take a moment to find their cores again.
+    figures["late"] = min(on.repeated(product) for _ in range(20))
     einsmith.configure(specialize="always")
-    return figures | {"always": on.repeated(product), "tiny, late": on.repeated(tiny)}
+    return figures | {"always": min(on.repeated(product) for _ in range(20)), "tiny, late": on.repeated(tiny)}
 
 
 def growth(on: Host) -> Figures:

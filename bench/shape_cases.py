@@ -5,7 +5,7 @@ import random
 import string
 from collections.abc import Iterator
 
-# The subscripts of an einsum, and the shape of each operand.
+# The subscripts of an einsum or the name of a contraction, and the shape of each operand.
 Call = tuple[str, list[tuple[int, ...]]]
 
 MOST_ELEMENTS = 12**6
@@ -64,3 +64,17 @@ def assorted(count: int = 40, largest: int = 1000, seed: int = 4) -> Iterator[Ca
         extents = {label: round(math.exp(generator.uniform(math.log(16), math.log(largest)))) for label in "mnk"}
         extents["b"] = generator.randint(2, 16)
         yield subscripts, [tuple(extents[label] for label in term) for term in subscripts.split("->")[0].split(",")]
+
+
+def programs(most_tokens: int, seed: int = 5) -> Iterator[Call]:
+    """Contractions of `examples/`, by name, each with four counts of tokens."""
+    generator = random.Random(seed)
+    for _ in range(4):
+        t = generator.randint(1, most_tokens)
+        for name in "attention", "causal":
+            yield name, [(1, 8, t, 64)] * 3
+        yield "decode", [(4, 8, 4, 128), (4, 8, t, 128), (4, 8, t, 128)]
+        yield "softmax", [(t, t)]
+        yield "layer_norm", [(t, 1024), (1024,), (1024,)]
+        yield "rms_linear", [(t, 1024), (1024, 1024)]
+        yield "swiglu", [(t, 512), (1024, 512), (1024, 512)]

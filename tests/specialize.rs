@@ -114,6 +114,23 @@ fn a_large_problem_and_a_prepared_one_specialise_at_once() {
 }
 
 #[test]
+fn a_shape_that_the_general_order_of_products_suits_badly_soon_gets_its_own() {
+    let source = "contraction f(A: f64[m, k], B: f64[k, n], C: f64[n, p]) -> D: f64[m, p] {
+        D[m, p] = sum[k, n](A[m, k] * B[k, n] * C[n, p])
+    }";
+    let kernel = compiler("cpu").with_specialize(Auto).compile("f", source).unwrap().remove(0);
+    let bind = |[m, k, n, p]: [i64; 4]| {
+        let problem = kernel.signature().problem().size("m", m)?.size("k", k)?.size("n", n)?.size("p", p)?.build()?;
+        kernel.bind_once(&problem).map(|binding| binding.workspace_bytes())
+    };
+    for earlier in [[5, 65, 65, 65], [5, 33, 35, 37], [101, 101, 101, 5], [301, 301, 301, 5]] {
+        bind(earlier).unwrap();
+    }
+    // `B * C` has 9 million elements, and `A * B` 81.
+    assert!((0..500).any(|_| bind([9, 3001, 9, 3001]).unwrap() < 10_000));
+}
+
+#[test]
 fn a_tuned_einsum_is_found_under_any_spelling() {
     let sandbox = Sandbox::new();
     let tile = "tile(m=12, n=10, k=20)";

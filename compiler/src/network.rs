@@ -4,7 +4,7 @@
 //! Axes of extent 1 are gone, a diagonal is one axis, and indices that continue each other in every tensor are one.
 
 use crate::program::Einsum;
-use einsmith_runtime::{ArgumentLayout, Element, Extent, Problem, Signature};
+use einsmith_runtime::{ArgumentLayout, Element, Extent, Kind, Problem, Signature};
 use itertools::Itertools;
 use std::cmp::Reverse;
 
@@ -71,11 +71,12 @@ impl Network {
         &self.tensors[self.tensors.len() - 1]
     }
 
-    /// Whether three or more factors are multiplied as written. Where one has every index, another order saves no
-    /// work, and might overflow where the written one does not.
+    /// Whether each term is multiplied as written, and summed only then. Where one operand has every index, another
+    /// order saves no work, and might overflow where the written one does not.
     pub fn keeps_order(&self) -> bool {
-        let count = || self.operands().iter().flat_map(Node::indices).unique().count();
-        self.operands().len() > 2 && self.operands().iter().map(|node| node.axes.len()).max() == Some(count())
+        let widest = self.operands().iter().max_by_key(|node| node.axes.len()).unwrap_or(self.result());
+        let spans = self.operands().iter().flat_map(Node::indices).all(|index| widest.stride(index).is_some());
+        spans && self.result().element.kind() >= Kind::Float
     }
 
     /// The einsum of these tensors.
@@ -114,7 +115,7 @@ impl Network {
             let layout = node.axes.iter().map(|&(index, stride)| (self.extents[index], stride)).collect_vec();
             Reverse((kept, layout, node.element))
         };
-        if !self.keeps_order() {
+        if self.operands().len() == 2 || !self.keeps_order() {
             order[..self.operands().len()].sort_by_cached_key(describe);
         }
         order
@@ -159,9 +160,12 @@ mod tests {
     use super::*;
     use crate::program::EinsumOperand;
 
-    /// The network of `subscripts` on operands with these shapes and strides, and a dense result.
-    fn network(subscripts: &str, operands: &[(&[i64], &[i64])]) -> Network {
-        let outline = |(shape, _): &(&[i64], _)| EinsumOperand { element: Element::F32, shape: Some(shape.to_vec()) };
+    /// A shape, and strides.
+    type Operand<'a> = (&'a [i64], &'a [i64]);
+
+    /// The network of `subscripts` on these operands, with a dense result.
+    fn network(subscripts: &str, operands: &[Operand]) -> Network {
+        let outline = |(shape, _): &Operand| EinsumOperand { element: Element::F32, shape: Some(shape.to_vec()) };
         let outlines = operands.iter().map(outline).collect_vec();
         let signature = Einsum::parse(subscripts).unwrap().signature(&outlines, None).unwrap();
         let mut problem = signature.problem();
@@ -173,7 +177,7 @@ mod tests {
 
     #[test]
     fn all_spellings_of_a_product_are_one_network() {
-        let (a, b): ((&[i64], &[i64]), (&[i64], &[i64])) = ((&[6, 5], &[5, 1]), (&[5, 8], &[8, 1]));
+        let (a, b): (Operand, Operand) = ((&[6, 5], &[5, 1]), (&[5, 8], &[8, 1]));
         let product = network("ij,jk->ik", &[a, b]);
         assert_eq!(product.extents, [6, 5, 8]);
         for other in [
@@ -190,7 +194,7 @@ mod tests {
 
     #[test]
     fn axes_merge_only_if_they_do_in_every_tensor() {
-        let dense: (&[i64], &[i64]) = (&[2, 3, 4], &[12, 4, 1]);
+        let dense: Operand = (&[2, 3, 4], &[12, 4, 1]);
         assert_eq!(network("abc,abc->", &[dense, dense]).extents, [24]);
         assert_eq!(network("abc,abc->a", &[dense, dense]).extents, [2, 12]);
         assert_eq!(network("abc,abc->a", &[dense, (&[2, 3, 4], &[15, 5, 1])]).extents, [2, 3, 4]);

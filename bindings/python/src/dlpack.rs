@@ -50,6 +50,14 @@ impl Place {
         }
     }
 
+    /// How many tables there are of what is kept for a device. Devices past that share them.
+    pub const TABLES: usize = 32;
+
+    /// The device's table. Forgetting a GPU's kernel waits for that GPU, which only a call on it knows to be safe.
+    pub fn table(self) -> usize {
+        self.ordinal().map_or(0, |ordinal| 1 + ordinal as usize % (Place::TABLES - 1))
+    }
+
     /// The GPU's number.
     pub fn ordinal(self) -> Option<i32> {
         if let Place::Cuda(ordinal) | Place::Hip(ordinal) = self { Some(ordinal) } else { None }

@@ -15,8 +15,14 @@ const MOST_KERNELS: usize = 1024;
 /// What `configure` has said.
 static SPECIALIZE: Mutex<Option<Specialize>> = Mutex::new(None);
 static COMPILERS: Mutex<BTreeMap<Place, Compiler>> = Mutex::new(BTreeMap::new());
+
 /// By device, and then by source text and name, or by subscripts and all else that their meaning depends on.
-pub static KERNELS: LazyLock<Recent<(Place, String, Vec<u8>), Kernel, MOST_KERNELS>> = LazyLock::new(Recent::default);
+type Kernels = Recent<(Place, String, Vec<u8>), Kernel, MOST_KERNELS>;
+
+pub fn kernels(place: Place) -> &'static Kernels {
+    static KERNELS: LazyLock<[Kernels; Place::TABLES]> = LazyLock::new(Default::default);
+    &fork::force(&KERNELS)[place.table()]
+}
 
 /// Changes the settings that are given, or none if one is refused.
 pub fn configure(specialize: Option<Specialize>, threads: Option<usize>) -> Result<(), Error> {
@@ -24,7 +30,7 @@ pub fn configure(specialize: Option<Specialize>, threads: Option<usize>) -> Resu
     if threads.is_some() && threads != current {
         let compiler = Compiler::new(Arc::new(Cpu::new(threads)?));
         let _outdated = COMPILERS.lock().insert(Place::Cpu, compiler);
-        fork::force(&KERNELS).keep(0);
+        kernels(Place::Cpu).keep(0);
     }
     if specialize.is_some() {
         *SPECIALIZE.lock() = specialize;
@@ -41,7 +47,7 @@ pub fn configured(kernel: Kernel, max_workspace: Option<u64>) -> Kernel {
 
 /// The kernel of the contraction `name` of `source`. Where threads make one at once, all get the first.
 pub fn of_source(place: Place, source: &Arc<Source>, name: &str) -> Result<Kernel, Error> {
-    let (kernels, key) = (fork::force(&KERNELS), (place, source.text.to_string(), name.into()));
+    let (kernels, key) = (kernels(place), (place, source.text.to_string(), name.into()));
     if let Some(known) = kernels.get(&key) {
         return Ok(known);
     }
@@ -63,7 +69,7 @@ pub fn of_einsum(
     for (element, shape) in operands {
         types.extend(shape.iter().map(|&extent| u8::from(extent == 1)).chain([2 + *element as u8]));
     }
-    let (kernels, key) = (fork::force(&KERNELS), (place, subscripts.to_owned(), types));
+    let (kernels, key) = (kernels(place), (place, subscripts.to_owned(), types));
     match kernels.get(&key) {
         Some(known) => Ok(known),
         None => Ok(kernels.get_or_put(key, new_einsum(place, subscripts, operands, result)?)),

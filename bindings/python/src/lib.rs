@@ -133,7 +133,7 @@ fn configure(py: Python, specialize: Option<&str>, threads: Option<usize>) -> Re
     let refused = |reason| PyValueError::new_err(format!("`specialize` cannot be set: {reason}"));
     let specialize = specialize.map(str::parse).transpose().map_err(refused)?;
     signals::detach(py, || kernels::configure(specialize, threads))??;
-    plan::plans().keep(0);
+    plan::plans().iter().for_each(|plans| plans.keep(0));
     Ok(())
 }
 

@@ -6,7 +6,7 @@ use crate::names::names;
 use crate::{kernels, signals};
 use einsmith::{Choice, Kernel, Occasion, Recent};
 use einsmith_compiler::program::Source;
-use einsmith_runtime::{Argument, Element, Number, Order, Stream, View, fork};
+use einsmith_runtime::{Argument, Element, Number, Order, Stream, View};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -50,8 +50,11 @@ pub struct Plan {
     _source: Option<Arc<Source>>,
 }
 
-pub fn plans() -> &'static Recent<Key, Arc<Plan>, MOST_PLANS> {
-    static PLANS: LazyLock<Recent<Key, Arc<Plan>, MOST_PLANS>> = LazyLock::new(Recent::default);
+type Plans = Recent<Key, Arc<Plan>, MOST_PLANS>;
+
+/// One table for each device.
+pub fn plans() -> &'static [Plans; Place::TABLES] {
+    static PLANS: LazyLock<[Plans; Place::TABLES]> = LazyLock::new(Default::default);
     &PLANS
 }
 
@@ -122,8 +125,8 @@ pub struct Request<'a, 'py> {
 
 impl<'py> Request<'_, 'py> {
     pub fn plan(&self) -> Result<Arc<Plan>, Failure> {
-        let key = self.key();
-        let (kernel, is_hot) = match plans().get(&key) {
+        let (plans, key) = (&plans()[self.place.table()], self.key());
+        let (kernel, is_hot) = match plans.get(&key) {
             Some(plan) if !plan.choice.is_provisional() => return Ok(plan),
             Some(plan) if !plan.choice.is_outgrown() && !plan.kernel.device().is_capturing(self.stream) => {
                 return Ok(plan);
@@ -140,11 +143,11 @@ impl<'py> Request<'_, 'py> {
         let plan =
             self.new_plan(kernel, occasion).map_err(|error| self.kernel(kernels::new_einsum).err().unwrap_or(error));
         let plan = Arc::new(plan?);
-        plans().put(key, Arc::clone(&plan));
+        plans.put(key, Arc::clone(&plan));
         // Forgetting may unload a kernel, which waits for the device and so would ruin a capture.
         if occasion != Occasion::Prepare {
-            plans().trim();
-            fork::force(&kernels::KERNELS).trim();
+            plans.trim();
+            kernels::kernels(self.place).trim();
         }
         Ok(plan)
     }

@@ -122,7 +122,7 @@ def test_a_tensor_of_many_short_axes_is_permuted_and_contracted():
     numpy.testing.assert_allclose(einsmith.einsum(*arguments), numpy.einsum(*arguments), atol=1e-12)
 
 
-@pytest.mark.parametrize("subscripts", ["ij->i", "ji->i", "ij,j->i", "ji,j->i", "ij,ij->"])
+@pytest.mark.parametrize("subscripts", ["ij->i", "ji->i", "ij,j->i", "ji,j->i", "ij,ij->", "ji,k->ik"])
 def test_a_long_sum_is_compensated(subscripts, tmp_path):
     script = f"""
         terms = {subscripts!r}.split("->")[0].split(",")
@@ -132,3 +132,20 @@ def test_a_long_sum_is_compensated(subscripts, tmp_path):
         print(abs(einsmith.einsum({subscripts!r}, *operands) / exact - 1).max())
     """
     assert float(*printed(script, tmp_path, EINSMITH_SPECIALIZE="never")) < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "operands"),
+    [
+        ("ij,i,i->i", [((2, 100), 1e19), ((2,), 1e19), ((2,), 1e-30)]),
+        ("i,i,->", [((100,), 1e19), ((100,), 1e19), ((), 1e-30)]),
+        ("ij,i->i", [((9, 100_000), 1e37), ((9,), 1e-10)]),
+        ("i,j->i", [((4,), 1e37), ((100,), 1e-10)]),
+    ],
+)
+def test_a_factor_leaves_a_sum_only_where_the_language_allows(subscripts, operands):
+    arrays = [numpy.full(shape, value, "f4") for shape, value in operands]
+    exact = numpy.einsum(subscripts, *[array.astype("f8") for array in arrays])
+    for setting in "never", "always", "auto":
+        einsmith.configure(specialize=setting)
+        numpy.testing.assert_allclose(einsmith.einsum(subscripts, *arrays), exact, rtol=1e-5)

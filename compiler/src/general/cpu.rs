@@ -99,7 +99,12 @@ impl Table for Cpu {
     fn seconds(&self, form: &Form, types: Types, axes: &[Axis], bytes: f64) -> f64 {
         let (class, width, parts) = (form.class, self.width(types), f64::from(types.parts));
         let lanes = &axes[class.inner(class.kind.lanes())];
-        let access = |tensor: usize| parts * if matches!(lanes.strides[tensor], 0 | 1) { 1.0 } else { width as f64 };
+        let access = |tensor: usize| match lanes.strides[tensor] {
+            0 | 1 => parts,
+            // Each lane then waits for a line of its own.
+            stride if stride.abs() >= width && bytes > self.level.l2.into() => 3.0 * parts * width as f64,
+            _ => parts * width as f64,
+        };
         let reading = access(0) + if form.elements[1].is_some() { access(1) } else { 0.0 };
         let [tiles, values] = table::tiles(class, axes);
         // The register tiles or the steps of a group, and how many of them its innermost loop has.
@@ -121,8 +126,9 @@ impl Table for Cpu {
                 let multiplying = count(Row).0 * (steps * step + loops + blocks * (30.0 + cells) + storing);
                 batches * count(Column).0 * (multiplying + tiles[Row as usize] * steps * vectors * packing)
             }
-            Across => batches * (steps * (3.0 + reading) + loops + 40.0 * blocks + access(RESULT)),
-            Dot => batches * (steps * (3.0 + reading) + 2.0 * loops + 60.0),
+            // Their sums are compensated, so each run of the innermost loop ends in a carry.
+            Across => batches * (steps * (3.0 + reading) + 4.0 * loops + 40.0 * blocks + access(RESULT)),
+            Dot => batches * (steps * (3.0 + reading) + 4.0 * loops + 60.0),
             Map if class.name == Square => batches * 6.0 * parts,
             Map => batches * (4.0 + reading + access(RESULT)),
         };

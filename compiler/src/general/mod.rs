@@ -13,6 +13,7 @@ mod table;
 use crate::contraction::steps;
 use crate::facts::Facts;
 use crate::network::{Network, Node};
+use crate::plan::LONG_SUM;
 use crate::schedule::Schedule;
 use crate::target::Target;
 use einsmith_runtime::manifest::Storage;
@@ -86,6 +87,10 @@ impl General {
         let result = operands.pop()??;
         let mut holders = vec![0; network.extents.len()];
         network.tensors.iter().flat_map(Node::indices).for_each(|index| holders[index] += 1);
+        if network.keeps_order() {
+            // One more holder of each index keeps it from being summed before the last launch.
+            holders.iter_mut().for_each(|count| *count += 1);
+        }
         let mut planner = Planner { general: self, network, holders, itinerary: Itinerary::default() };
         let pairs = order(network);
         for (number, pair) in pairs.iter().enumerate() {
@@ -125,7 +130,8 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    /// `operand`, summed over the indices that no other tensor has if that pays for a launch.
+    /// `operand`, summed over the indices that no other tensor has if that pays for a launch, or if a shape's own
+    /// kernel would: where `other` is a factor of the whole sum, or where the sum is long enough to be compensated.
     fn summed_alone(&mut self, operand: Operand, other: &Node) -> Option<Operand> {
         let volume = |indices: &mut dyn Iterator<Item = usize>| {
             indices.map(|index| self.network.extents[index] as f64).product::<f64>()
@@ -137,7 +143,12 @@ impl Planner<'_> {
         let floor = |terms, bytes| self.general.table.floor(Types::of([Some(element); 3]), terms, bytes);
         let is_quicker =
             || floor(size, size * f64::from(element.bytes())) + floor(together / own, 0.0) < floor(together, 0.0);
-        if own > 1.0 && is_quicker() { self.partial(&operand, None, false) } else { Some(operand) }
+        let is_factor = || other.indices().all(|index| self.network.result().stride(index).is_some());
+        if own > 1.0 && (own > LONG_SUM || is_factor() || is_quicker()) {
+            self.partial(&operand, None, false)
+        } else {
+            Some(operand)
+        }
     }
 
     /// Multiplies into a new temporary, which keeps the indices that other tensors have.

@@ -17,4 +17,4 @@ pub(crate) use classify::classify;
 pub use error::PlanError;
 pub(crate) use error::{find, require};
 pub(crate) use prepare::prepare;
-pub use runs::LONG_PRODUCT;
+pub use runs::{LONG_PRODUCT, LONG_SUM};

@@ -12,7 +12,7 @@ use einsmith_runtime::{Element, Kind};
 /// A run of `i32` terms that is shorter than this could end inside one step of a kernel.
 const SHORTEST_WIDENED: i128 = 1 << 15;
 /// A float sum is compensated if it can have more terms than this.
-const LONG_SUM: f64 = 1024.0;
+pub const LONG_SUM: f64 = 1024.0;
 /// A product of a matrix and a vector has less time to spare: it is compensated if it typically has more terms than
 /// the first of these, or can have more than the second.
 pub const LONG_PRODUCT: [f64; 2] = [32_768.0, 1_048_576.0];

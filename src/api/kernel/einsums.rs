@@ -1,7 +1,7 @@
 //! The code that all einsums of one compiler share: the general kernels, and one kernel for each network that has earned it.
 
 use super::lock::LongLock;
-use super::policy::{Choice, Ledger, MOST_OWN, Policy, Specialize};
+use super::policy::{Choice, Ledger, MOST_OWN, Policy, Specialize, break_even};
 use super::recent::Recent;
 use super::variants::{Site, Variants, alignments};
 use crate::api::job::{self, Job};
@@ -20,13 +20,16 @@ use std::sync::Arc;
 /// General kernels may take one part in so many of the free memory. A network's own kernel often needs none.
 const SHARE_OF_FREE: u64 = 4;
 
+/// A kernel keeps the tunings that it was made with, so a file that changes has several states in use.
+const MOST_TUNINGS: usize = 8;
+
 pub(crate) struct Einsums {
     pub(super) site: Site,
     general: General,
     forms: Mutex<HashMap<Form, Executable>>,
     own: Recent<Network, Arc<Own>, MOST_OWN>,
-    /// The tunings that were seen last, and their einsums.
-    tuned: Mutex<(Arc<Tunings>, Arc<Tuned>)>,
+    /// The einsums of each state of the tuning file, by its address, which the entry keeps from being reused.
+    tuned: Recent<usize, (Arc<Tunings>, Arc<Tuned>), MOST_TUNINGS>,
     ledger: Ledger<Network>,
     compiling: LongLock,
 }
@@ -61,11 +64,11 @@ impl Einsums {
 
     /// How many kernels are loaded.
     pub(super) fn count(&self) -> usize {
-        let tuned = Arc::clone(&self.tuned.lock().1);
-        let of_tuned: usize =
-            tuned.values().map(|own| &own.variants).unique_by(|it| Arc::as_ptr(it)).map(|it| it.count()).sum();
+        let of_tuned = |tuned: &Tuned| {
+            tuned.values().map(|own| &own.variants).unique_by(|it| Arc::as_ptr(it)).map(|it| it.count()).sum()
+        };
         let of_forms = self.forms.lock().len();
-        of_forms + of_tuned + self.own.sum(|_, own| own.variants.count())
+        of_forms + self.tuned.sum(|_, (_, tuned)| of_tuned(tuned)) + self.own.sum(|_, own| own.variants.count())
     }
 
     /// The code for a problem whose result is not empty.
@@ -82,13 +85,15 @@ impl Einsums {
         {
             let (target, products) = (self.site.destination.target, network.operands().len().max(2) - 1);
             let is_auto = policy.specialize == Specialize::Auto;
-            let account = is_auto.then(|| self.ledger.account(&network, target, products, itinerary.seconds));
-            if account.as_ref().is_none_or(|account| !account.count())
+            let calls = break_even(target, products, itinerary.seconds);
+            let account = is_auto.then(|| self.ledger.admit(&network, calls)).flatten();
+            if (account.is_some() || !is_auto)
                 && let Some(binding) = self.follow(itinerary, composition, &parameters, policy)?
             {
                 return Ok(Choice { binding, account });
             }
         }
+        self.ledger.close(&network);
         let own = match known {
             Some(own) => own,
             // Schedules name the indices, so those of nearby problems suit only the spelling that was tuned.
@@ -166,6 +171,7 @@ impl Einsums {
         let own = self.own.get_or_put(network, Arc::new(Own { variants: variants.into(), problem, parameters }));
         if policy.may_unload() {
             self.own.trim();
+            self.tuned.trim();
         }
         Ok(own)
     }
@@ -173,8 +179,8 @@ impl Einsums {
     /// The tuned problems of einsums, under whatever labels they were tuned.
     fn tuned(&self, tunings: &Arc<Tunings>) -> Option<Arc<Tuned>> {
         (tunings.len() > 0).then_some(())?;
-        let (last, tuned) = self.tuned.lock().clone();
-        if Arc::ptr_eq(&last, tunings) {
+        let address = Arc::as_ptr(tunings) as usize;
+        if let Some((_, tuned)) = self.tuned.get(&address) {
             return Some(tuned);
         }
         let mut tuned = Tuned::new();
@@ -186,8 +192,6 @@ impl Einsums {
                 tuned.entry(network).or_insert_with(own);
             }
         }
-        let tuned = Arc::new(tuned);
-        let _outdated = std::mem::replace(&mut *self.tuned.lock(), (Arc::clone(tunings), Arc::clone(&tuned)));
-        Some(tuned)
+        Some(self.tuned.get_or_put(address, (Arc::clone(tunings), tuned.into())).1)
     }
 }

@@ -119,14 +119,23 @@ impl<K: Hash + Eq + Clone> Ledger<K> {
         Ledger(Recent::default())
     }
 
-    /// The account of a shape that has this many `statements`, and takes `seconds` on general kernels.
-    pub fn account(&self, shape: &K, target: &Target, statements: usize, seconds: f64) -> Arc<Account> {
-        let compiling = COMPILING[usize::from(target.backend != Backend::Host)] * statements as f64;
-        let calls = (compiling / (SAVING * seconds)) as u64;
+    /// Counts a call of a shape that may make so many `calls` on general kernels. `None` if it has now made them.
+    pub fn admit(&self, shape: &K, calls: u64) -> Option<Arc<Account>> {
         let account = self.0.get_or_put(shape.clone(), Arc::new(Account(calls.into())));
         self.0.trim();
-        account
+        (!account.count()).then_some(account)
     }
+
+    /// Notes that a shape has its own kernel, which it must earn again if that is ever forgotten.
+    pub fn close(&self, shape: &K) {
+        self.0.remove(shape);
+    }
+}
+
+/// The calls on general kernels that take `seconds`, after which compiling so many `statements` would have paid.
+pub(super) fn break_even(target: &Target, statements: usize, seconds: f64) -> u64 {
+    let compiling = COMPILING[usize::from(target.backend != Backend::Host)] * statements as f64;
+    (compiling / (SAVING * seconds)) as u64
 }
 
 /// The kernels that serve a problem for now.

@@ -30,6 +30,11 @@ impl<K: Hash + Eq, V: Clone, const MOST: usize> Recent<K, V, MOST> {
         self.0.lock().get_or_insert(key, || new.clone()).clone()
     }
 
+    /// Forgets `key`.
+    pub fn remove(&self, key: &K) {
+        let _removed = self.0.lock().pop(key);
+    }
+
     /// Forgets the entries past `MOST`.
     pub fn trim(&self) {
         self.keep(MOST);

@@ -1,8 +1,8 @@
 //! The code of one contraction: a variant for each shape that has earned one, and general variants for the rest.
 
-use super::family::{self, Family};
+use super::family::{Family, SizeClass};
 use super::lock::LongLock;
-use super::policy::{Choice, Ledger, MOST_OWN, Occasion, Policy, Specialize};
+use super::policy::{Choice, Ledger, MOST_OWN, Occasion, Policy, Specialize, break_even};
 use super::recent::Recent;
 use crate::api::Error;
 use crate::api::cache::Cache;
@@ -44,7 +44,7 @@ pub(crate) struct Variants {
     tuned: Vec<Problem>,
     /// A shape has several where its calls differ in their alignment or their cap.
     own: Recent<Shape, Arc<[Loaded]>, MOST_OWN>,
-    family: Mutex<Family<Loaded>>,
+    family: Mutex<Family<Arc<General>>>,
     ledger: Ledger<Shape>,
     work: Mutex<Option<Arc<Work>>>,
     /// Calls that arrive together compile once.
@@ -58,6 +58,13 @@ struct Loaded {
     alignments: Vec<u32>,
     /// The cap that changed its plan, if one did, and the workspace of its first call.
     cap: Option<(Cap, u64)>,
+}
+
+struct General {
+    loaded: Loaded,
+    class: SizeClass,
+    /// With its products in its own order, which may suit some shapes badly.
+    work: Work,
 }
 
 impl Site {
@@ -110,14 +117,18 @@ impl Variants {
         if !policy.is_at_once(|| is_first || is_favoured()) {
             let (work, target) = (self.work(problem)?, self.site.destination.target);
             let launching = LAUNCH_SECONDS[usize::from(target.backend != Backend::Host)];
-            let seconds = launching + OVER_THE_FLOOR * work.seconds(problem);
-            let account = is_auto.then(|| self.ledger.account(&shape, target, work.statements(), seconds));
-            if account.as_ref().is_none_or(|account| !account.count())
+            let calls =
+                |work: &Work| break_even(target, work.statements(), launching + OVER_THE_FLOOR * work.seconds(problem));
+            if (calls(&work) > 0 || !is_auto)
                 && let Some(general) = self.general(problem, policy, &work)?
             {
-                return Ok(Choice { binding: general.bind(problem)?, account });
+                let account = is_auto.then(|| self.ledger.admit(&shape, calls(&general.work))).flatten();
+                if account.is_some() || !is_auto {
+                    return Ok(Choice { binding: general.loaded.executable.bind(problem)?, account });
+                }
             }
         }
+        self.ledger.close(&shape);
         self.own(problem, policy).map(Choice::lasting)
     }
 
@@ -148,25 +159,27 @@ impl Variants {
     }
 
     /// A general variant that takes `problem`. A schedule that was given, or a cap, may hold for one call and not for all.
-    fn general(&self, problem: &Problem, policy: Policy, work: &Work) -> Result<Option<Executable>, Error> {
-        let class = family::size_class(self.site.destination.target, work.terms(problem));
+    fn general(&self, problem: &Problem, policy: Policy, work: &Work) -> Result<Option<Arc<General>>, Error> {
+        let class = SizeClass::of(self.site.destination.target, problem, work);
         let find = || {
-            let known = Vec::from_iter(self.family.lock().variants.iter().filter(|(own, _)| *own == class).cloned());
-            known.into_iter().find(|(_, loaded)| self.serves(loaded, problem, policy)).map(|(_, it)| it.executable)
+            let known = Vec::from_iter(self.family.lock().variants.iter().filter(|it| it.class == class).cloned());
+            known.into_iter().find(|general| self.serves(&general.loaded, problem, policy))
         };
-        if let Some(executable) = find() {
-            return Ok(Some(executable));
+        if let Some(general) = find() {
+            return Ok(Some(general));
         }
         let _guard = self.compiling.lock()?;
-        if let Some(executable) = find() {
-            return Ok(Some(executable));
+        if let Some(general) = find() {
+            return Ok(Some(general));
         }
         let facts = self.family.lock().admit(self.signature(), problem, policy.specialize == Specialize::Never);
-        let guide = family::guide(self.signature(), problem, &facts, work, class);
-        match self.compile(self.job(guide).assuming(facts), problem, policy) {
+        let job = self.job(class.guide(self.signature(), problem, &facts, work)).assuming(facts);
+        let work = job.work()?;
+        match self.compile(job, problem, policy) {
             Ok(loaded) if self.serves(&loaded, problem, policy) => {
-                self.family.lock().variants.push((class, loaded.clone()));
-                Ok(Some(loaded.executable))
+                let general = Arc::new(General { loaded, class, work });
+                self.family.lock().variants.push(Arc::clone(&general));
+                Ok(Some(general))
             }
             Err(error) if interrupt::is_requested() => Err(error),
             _ => Ok(None),
