@@ -49,7 +49,8 @@ class Host:
         pass
 
     def check(self, found: Any, expected: Any) -> None:
-        numpy.testing.assert_allclose(found, expected, rtol=1e-4)
+        # Where terms cancel, as in a norm, the error goes by the terms and not by the element.
+        numpy.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-6 * numpy.abs(expected).max())
 
     def seconds(self, work: Callable[[], object]) -> float:
         self.wait()

@@ -136,7 +136,7 @@ fn a_tuned_einsum_is_found_under_any_spelling() {
     let tile = "tile(m=12, n=10, k=20)";
     let tune =
         "tune --einsum 'mk,kn->mn' --dtype f32 --size m=24,n=20,k=12 --device sim:simt32 --budget 1 --tunings t.jsonl";
-    assert!(sandbox.command(tune).args(["--schedule", tile]).output().unwrap().status.success());
+    sandbox.succeeds(&format!("{tune} --schedule '{tile}'"));
     let compiler = compiler("sim:simt32").with_specialize(Auto).with_tunings(sandbox.path("t.jsonl")).unwrap();
     assert!(call(&compiler, "mk,kn->mn", &[&[24, 12], &[12, 20]]).starts_with(tile));
     assert!(call(&compiler, "jxy,abj->abxy", &[&[12, 4, 5], &[3, 8, 12]]).starts_with(tile));

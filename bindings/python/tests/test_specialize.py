@@ -54,16 +54,17 @@ def test_a_hot_shape_specialises_at_the_same_call_with_a_cold_cache_and_a_warm_o
     assert cold[:2] == warm[:2] and int(cold[1]) > 100 and (cold[2], warm[2]) == (b"2", b"0")
 
 
-@pytest.mark.parametrize(("setting", "kernels"), [("always", 5), ("never", 1), ("auto", 1)])
+# The width of the CPU's vectors decides whether one general kernel suits all five products, or two do.
+@pytest.mark.parametrize(("setting", "counts"), [("always", [5]), ("never", [1, 2]), ("auto", [1, 2])])
 @pytest.mark.parametrize("is_variable", [False, True])
-def test_the_setting_decides_what_is_compiled(setting, kernels, is_variable, tmp_path):
+def test_the_setting_decides_what_is_compiled(setting, counts, is_variable, tmp_path):
     script = f"""
         einsmith.configure(specialize={None if is_variable else setting!r})
         for side in range(32, 161, 32):
             einsmith.einsum("ij,jk", *[numpy.ones((side, side))] * 2)
         print(compiled())
     """
-    assert int(*printed(script, tmp_path, EINSMITH_SPECIALIZE=setting if is_variable else "")) == kernels
+    assert int(*printed(script, tmp_path, EINSMITH_SPECIALIZE=setting if is_variable else "")) in counts
 
 
 def test_the_example_is_right(tmp_path):
