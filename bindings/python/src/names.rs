@@ -7,6 +7,7 @@ use pyo3::types::PyString;
 pub struct Names {
     pub export: Py<PyString>,
     pub export_result: Py<PyString>,
+    pub export_new: Py<PyString>,
     pub stream: Py<PyString>,
 }
 
@@ -17,6 +18,7 @@ pub fn names(py: Python) -> &'static Names {
     NAMES.get_or_init(py, || Names {
         export: intern("export"),
         export_result: intern("export_result"),
+        export_new: intern("export_new"),
         stream: intern("stream"),
     })
 }

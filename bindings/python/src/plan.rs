@@ -68,7 +68,8 @@ pub fn allocate<'py>(
     new: &Bound<'py, PyAny>,
 ) -> PyResult<(Bound<'py, PyAny>, Array<'py>)> {
     let object = new.call0()?;
-    result_array(framework, &object).map(|array| (object, array))
+    let exported = framework.call_method1(&names(framework.py()).export_new, (&object,))?;
+    Ok((object, Array::read(framework, exported)?))
 }
 
 impl<'py> Operand<'py> {

@@ -47,6 +47,10 @@ class Framework(ABC):
     def export_result(self, array: Any) -> Any:
         """As `export`, for an array that will be written, and so must not be copied."""
 
+    def export_new(self, array: Any) -> Any:
+        """As `export_result`, for an array from `allocator`, which needs no checks."""
+        return self.export_result(array)
+
     @abstractmethod
     def allocator(self, gpu: int | None, element: str, shape: tuple[int, ...], column_major: bool) -> Callable[[], Any]:
         """A function that makes a dense array, always with the same strides, and row-major unless asked."""

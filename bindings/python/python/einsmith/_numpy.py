@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import Any, Literal
 
 import numpy
+from numpy import asarray
 
 from . import _native
 from ._framework import DTYPE_NAMES, ELEMENTS, Framework
@@ -31,7 +32,7 @@ class NumPy(Framework):
     is_host_only = True
 
     def export(self, array: Any) -> Any:
-        array = numpy.asarray(array)
+        array = asarray(array)
         if array.flags.aligned:
             try:
                 return array.__dlpack__(max_version=DLPACK_VERSION)
@@ -55,6 +56,12 @@ class NumPy(Framework):
         # NumPy exports only its own types.
         return array.view(f"u{array.itemsize}").__dlpack__(max_version=DLPACK_VERSION), ELEMENTS[array.dtype.name]
 
+    def export_new(self, array: Any) -> Any:
+        try:
+            return array.__dlpack__()
+        except BufferError:
+            return self.export_result(array)
+
     def allocator(self, gpu: int | None, element: str, shape: tuple[int, ...], column_major: bool) -> Callable[[], Any]:
         dtype = dtype_of(element)
         empty = numpy.empty if math.prod(shape) * dtype.itemsize < SMALLEST_ALIGNED else _empty_on_a_cache_line
@@ -63,7 +70,7 @@ class NumPy(Framework):
     def einsum(self, subscripts: str, operands: tuple[Any, ...], out: Any, cap: int | None) -> Any:
         if len(operands) > 1:
             return self.compute(subscripts, operands, out, cap)
-        return super().einsum(subscripts, (numpy.asarray(operands[0]),), out, cap)
+        return super().einsum(subscripts, (asarray(operands[0]),), out, cap)
 
     def view(self, array: Any, diagonals: list[tuple[int, int]], order: list[int]) -> Any:
         view = super().view(array, diagonals, order)

@@ -5,6 +5,7 @@ from functools import cache, partial
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.autograd import forward_ad
 from torch.utils.dlpack import to_dlpack
 
@@ -13,21 +14,23 @@ from ._framework import DTYPE_NAMES, Framework, wrong_kind
 from ._subscripts import with_summed_ellipsis
 
 # The types whose memory holds their values. Any other subclass decides for itself what an operator means.
-PLAIN = (torch.Tensor, torch.nn.Parameter)
+PLAIN = (Tensor, torch.nn.Parameter)
 
 
 class Torch(Framework):
     def export(self, array: Any) -> Any:
-        if not isinstance(array, torch.Tensor):
+        if not isinstance(array, Tensor):
             raise wrong_kind(array, "PyTorch tensor")
         return to_dlpack(array.resolve_conj().resolve_neg() if array.is_conj() or array.is_neg() else array)
 
     def export_result(self, array: Any) -> Any:
-        if not isinstance(array, torch.Tensor):
+        if not isinstance(array, Tensor):
             raise wrong_kind(array, "PyTorch tensor")
         if array.is_conj() or array.is_neg():
             raise ValueError("`out` must not be a conjugated or negated view")
         return to_dlpack(array)
+
+    export_new = staticmethod(to_dlpack)
 
     def allocator(self, gpu: int | None, element: str, shape: tuple[int, ...], column_major: bool) -> Callable[[], Any]:
         empty = _empty(gpu, element)
@@ -91,7 +94,7 @@ def _launch(subscripts: str, operands: tuple[Any, ...], out: Any, cap: int | Non
 def _is_observed(values: Sequence[Any]) -> bool:
     """Whether a subclass, a dispatch mode or a tracer must see an operation on `values`."""
     for value in values:
-        if type(value) not in PLAIN and isinstance(value, torch.Tensor):
+        if type(value) not in PLAIN and isinstance(value, Tensor):
             return True
     return torch._C._len_torch_dispatch_stack() > 0 or torch._C._is_tracing()
 
@@ -119,7 +122,7 @@ def _write(out: Sequence[Any], values: Sequence[Any], feature: str, compute: Cal
 TORCH = Torch()
 
 
-def _gradients(ctx: Any, of_result: torch.Tensor, needed: Sequence[bool]) -> list[torch.Tensor | None]:
+def _gradients(ctx: Any, of_result: Tensor, needed: Sequence[bool]) -> list[Tensor | None]:
     of_operand = partial(_torch_einsum.gradient, TORCH, ctx.subscripts, ctx.saved_tensors, of_result, ctx.cap)
     return [of_operand(position) if is_needed else None for position, is_needed in enumerate(needed)]
 
@@ -128,22 +131,22 @@ class _Differentiable(torch.autograd.Function):
     """The eager form of the operator below, whose dispatch costs the host several times as much as a launch."""
 
     @staticmethod
-    def forward(ctx: Any, subscripts: str, cap: int | None, *operands: torch.Tensor) -> torch.Tensor:
+    def forward(ctx: Any, subscripts: str, cap: int | None, *operands: Tensor) -> Tensor:
         _save(ctx, (subscripts, operands), {"max_workspace": cap})
         return _launch(subscripts, operands, None, cap)
 
     @staticmethod
-    def backward(ctx: Any, of_result: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+    def backward(ctx: Any, of_result: Tensor) -> tuple[Tensor | None, ...]:
         return None, None, *_gradients(ctx, of_result, ctx.needs_input_grad[2:])
 
 
 @torch.library.custom_op("einsmith::einsum", mutates_args=())
-def _operator(subscripts: str, operands: list[torch.Tensor], *, max_workspace: int | None = None) -> torch.Tensor:
+def _operator(subscripts: str, operands: list[Tensor], *, max_workspace: int | None = None) -> Tensor:
     return _launch(subscripts, tuple(operands), None, max_workspace)
 
 
 @_operator.register_fake
-def _outline(subscripts: str, operands: list[torch.Tensor], *, max_workspace: int | None = None) -> torch.Tensor:
+def _outline(subscripts: str, operands: list[Tensor], *, max_workspace: int | None = None) -> Tensor:
     outlines = [(_torch_types.element_of(operand.dtype), operand.ndim) for operand in operands]
     # This also checks the subscripts.
     of_numpy = _native.einsum_element(subscripts, outlines)
@@ -152,13 +155,13 @@ def _outline(subscripts: str, operands: list[torch.Tensor], *, max_workspace: in
 
 
 def _save(
-    ctx: Any, inputs: tuple[str, Sequence[torch.Tensor]], keyword_only_inputs: dict[str, Any], output: Any = None
+    ctx: Any, inputs: tuple[str, Sequence[Tensor]], keyword_only_inputs: dict[str, Any], output: Any = None
 ) -> None:
     ctx.subscripts, ctx.cap = inputs[0], keyword_only_inputs["max_workspace"]
     ctx.save_for_backward(*inputs[1])
 
 
-def _backward(ctx: Any, of_result: torch.Tensor) -> tuple[None, list[torch.Tensor | None]]:
+def _backward(ctx: Any, of_result: Tensor) -> tuple[None, list[Tensor | None]]:
     return None, _gradients(ctx, of_result, ctx.needs_input_grad[1])
 
 

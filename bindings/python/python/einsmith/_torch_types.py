@@ -5,6 +5,7 @@ from functools import reduce
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ._framework import ELEMENTS
 from ._subscripts import summed_operands
@@ -22,7 +23,7 @@ def result_element(subscripts: str, operands: Sequence[Any]) -> str | None:
     first = getattr(operands[0], "dtype", None)
     # Most calls end here, so this is written for speed.
     for operand in operands:
-        if not isinstance(operand, torch.Tensor):
+        if not isinstance(operand, Tensor):
             # Exporting it reports that.
             return None
         if operand.dtype is not first:
@@ -30,10 +31,10 @@ def result_element(subscripts: str, operands: Sequence[Any]) -> str | None:
     else:
         if operand.is_floating_point():
             return None
-    return _promoted(subscripts, operands) if all(isinstance(a, torch.Tensor) for a in operands) else None
+    return _promoted(subscripts, operands) if all(isinstance(a, Tensor) for a in operands) else None
 
 
-def _promoted(subscripts: str, operands: Sequence[torch.Tensor]) -> str | None:
+def _promoted(subscripts: str, operands: Sequence[Tensor]) -> str | None:
     dtypes = [operand.dtype for operand in operands]
     # What one operand sums alone goes through `torch.sum`, which widens integers. The rest is a matrix product.
     for positions in summed_operands(subscripts, [operand.shape for operand in operands]):
@@ -50,7 +51,7 @@ def _promoted(subscripts: str, operands: Sequence[torch.Tensor]) -> str | None:
 
 def autocast(subscripts: str, operands: tuple[Any, ...]) -> tuple[Any, ...]:
     """`operands` as autocast passes them on: in any einsum on a GPU, but only to a matrix product on the CPU."""
-    if not all(isinstance(operand, torch.Tensor) for operand in operands):
+    if not all(isinstance(operand, Tensor) for operand in operands):
         return operands
     device = operands[0].device.type
     if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
