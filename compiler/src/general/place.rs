@@ -1,6 +1,6 @@
 //! Puts the axes of one product into the indices of a general kernel, with copies around it where they pay.
 
-use super::form::{Axis, Class, Contiguity, Form, Group, Kind, LARGEST, RESULT};
+use super::form::{Axis, Class, Contiguity, Form, Group, Kind, LARGEST, Name, RESULT};
 use super::table::{Table, Types, pieces};
 use einsmith_runtime::{Element, Kind as NumberKind};
 use smallvec::{SmallVec, smallvec};
@@ -201,8 +201,12 @@ impl Product {
                     let (grain, scatter) = (table.grain(class, types, group), table.scatter(class, group));
                     let cost = |Axis { extent, strides }: Axis| {
                         let scattered = strides.into_iter().filter(|stride| !matches!(stride, 0 | 1)).count();
-                        (pieces(extent, grain) * grain as f64 + 2.0) / extent as f64
-                            * (1.0 + scatter * scattered as f64)
+                        let padded = (pieces(extent, grain) * grain as f64 + 2.0) / extent as f64;
+                        // A square is written along its first side, however short that is.
+                        (
+                            class.name == Name::Square && strides[RESULT] != 1,
+                            padded * (1.0 + scatter * scattered as f64),
+                        )
                     };
                     for other in chosen + 1..left.len() {
                         if fits(&left[other]) && cost(left[other]) < cost(left[chosen]) {

@@ -27,7 +27,8 @@ impl Allocation {
         #[cfg(target_os = "linux")]
         let _ = owner.advise(memmap2::Advice::HugePage);
         let start = (owner.as_mut_ptr() as usize).next_multiple_of(HUGE_PAGE);
-        Some(Allocation { _owner: Box::new(owner), start, bytes })
+        // The rest of the last page then serves a kernel that needs a little more.
+        Some(Allocation { _owner: Box::new(owner), start, bytes: bytes.next_multiple_of(HUGE_PAGE) })
     }
 
     pub fn start(&self) -> *mut u8 {

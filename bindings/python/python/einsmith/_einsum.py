@@ -60,7 +60,7 @@ def tensordot(a: Any, b: Any, axes: int | Sequence[int | Sequence[int]] = 2) -> 
     >>> tensordot([[1, 2], [3, 4]], [10, 1], axes=([0], [0]))
     array([13, 24])
     """
-    shape_a, shape_b = numpy.shape(a), numpy.shape(b)
+    shape_a, shape_b = _shape(a), _shape(b)
     if not isinstance(axes, Iterable):
         axes = range(-operator.index(axes), 0), range(operator.index(axes))
     of_a, of_b = axes
@@ -69,6 +69,11 @@ def tensordot(a: Any, b: Any, axes: int | Sequence[int | Sequence[int]] = 2) -> 
     if extents_a != extents_b:
         raise ValueError(f"the summed axes have extents {extents_a} in `a`, but {extents_b} in `b`")
     return framework_of((a, b)).einsum(subscripts, (a, b), None, None)
+
+
+def _shape(array: Any) -> Any:
+    # `numpy.shape` first looks for overrides, which shows in a small call.
+    return array.shape if type(array) is numpy.ndarray else numpy.shape(array)
 
 
 def _numbers(axes: Any) -> tuple[int, ...]:
@@ -100,9 +105,14 @@ def transpose(a: Any, axes: Sequence[int] | None = None) -> Any:
     array([[1],
            [2]])
     """
-    rank = len(numpy.shape(a))
+    subscripts = _as_permutation(len(_shape(a)), None if axes is None else _numbers(axes))
+    return framework_of((a,)).compute(subscripts, (a,), None, None)
+
+
+@lru_cache(maxsize=4096)
+def _as_permutation(rank: int, axes: tuple[int, ...] | None) -> str:
     order = normalize_axis_tuple(range(rank)[::-1] if axes is None else axes, rank)
     if len(order) != rank:
         raise ValueError(f"`axes` names {len(order)} axes, but `a` has {rank}")
     names = labels(rank)
-    return framework_of([a]).compute(f"{names}->{''.join(names[axis] for axis in order)}", (a,), None, None)
+    return f"{names}->{''.join(names[axis] for axis in order)}"
