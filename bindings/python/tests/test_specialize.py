@@ -150,3 +150,13 @@ def test_a_factor_leaves_a_sum_only_where_the_language_allows(subscripts, operan
     for setting in "never", "always", "auto":
         einsmith.configure(specialize=setting)
         numpy.testing.assert_allclose(einsmith.einsum(subscripts, *arrays), exact, rtol=1e-5)
+
+
+@pytest.mark.parametrize("subscripts", ["i,i,i->i", "ij,ij,ij->i", "ik,kn,n->in", "ik,i,kn->in", "ik,n,n,ik->in"])
+def test_a_bf16_result_is_rounded_once_unless_its_sum_has_partial_products(subscripts):
+    bf16, rng = pytest.importorskip("ml_dtypes").bfloat16, numpy.random.default_rng(0)
+    arrays = [rng.integers(-25, 26, [40] * len(term)) for term in subscripts.split("->")[0].split(",")]
+    exact = numpy.einsum(subscripts, *arrays).astype("f4").astype(bf16)
+    for setting in "never", "always", "auto":
+        einsmith.configure(specialize=setting)
+        numpy.testing.assert_array_equal(einsmith.einsum(subscripts, *[array.astype(bf16) for array in arrays]), exact)

@@ -93,6 +93,7 @@ impl General {
         }
         let mut planner = Planner { general: self, network, holders, itinerary: Itinerary::default() };
         let pairs = order(network);
+        let may_round = roundable(network, &pairs);
         for (number, pair) in pairs.iter().enumerate() {
             let (a, b) = (operands[pair[0]].take()?, operands[pair[1]].take()?);
             let a = planner.summed_alone(a, &b.node)?;
@@ -100,7 +101,7 @@ impl General {
             if number + 1 == pairs.len() {
                 planner.multiply(&a, Some(&b), &result)?;
             } else {
-                operands.push(Some(planner.partial(&a, Some(&b), true)?));
+                operands.push(Some(planner.partial(&a, Some(&b), may_round[number])?));
             }
         }
         if pairs.is_empty() {
@@ -119,6 +120,20 @@ fn order(network: &Network) -> Vec<[usize; 2]> {
     let tensors: Vec<BTreeSet<_>> = network.operands().iter().map(|node| node.indices().collect()).collect();
     let reduced = (0..network.extents.len()).filter(|&index| network.result().stride(index).is_none()).collect();
     steps(&tensors, &reduced, &network.extents.iter().map(|&extent| extent as f64).collect_vec())
+}
+
+/// Whether the language lets the product of each pair be rounded: it must be of some of the factors that a sum runs
+/// over, but not all, and have no other. A factor of the whole sum is applied in the wide type, as is a written order.
+fn roundable(network: &Network, pairs: &[[usize; 2]]) -> Vec<bool> {
+    let is_summed = |node: &Node| node.indices().any(|index| network.result().stride(index).is_none());
+    let mut factors = network.operands().iter().map(|node| is_summed(node).then_some(1)).collect_vec();
+    let most = if network.keeps_order() { 0 } else { factors.iter().flatten().count() };
+    let multiply = |&[a, b]: &[usize; 2]| {
+        let count = factors[a].zip(factors[b]).map(|(a, b)| a + b);
+        factors.push(count);
+        count.is_some_and(|count| count < most)
+    };
+    pairs.iter().map(multiply).collect()
 }
 
 struct Planner<'a> {
@@ -175,20 +190,10 @@ impl Planner<'_> {
         match result.kind() {
             Kind::Bool | Kind::Integer => result,
             Kind::Float if result == Element::BF16 && may_round => result,
-            Kind::Float => {
-                if is_double {
-                    Element::F64
-                } else {
-                    Element::F32
-                }
-            }
-            Kind::Complex => {
-                if is_double {
-                    Element::C128
-                } else {
-                    Element::C64
-                }
-            }
+            Kind::Float if is_double => Element::F64,
+            Kind::Float => Element::F32,
+            Kind::Complex if is_double => Element::C128,
+            Kind::Complex => Element::C64,
         }
     }
 
