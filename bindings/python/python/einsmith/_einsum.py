@@ -32,9 +32,9 @@ def einsum(*operands: Any, out: Any = None, optimize: Any = True, max_workspace:
     if len(operands) < 2:
         raise ValueError("einsum needs subscripts and at least one operand")
     subscripts, arrays = operands[0], operands[1:]
+    if isinstance(subscripts, bytes):
+        subscripts = subscripts.decode()
     if not isinstance(subscripts, str):
-        if isinstance(subscripts, bytes):
-            return einsum(subscripts.decode(), *arrays, out=out, optimize=optimize, max_workspace=max_workspace)
         subscripts, arrays = from_sublists(operands)
     elif len(arrays) == 1 and _is_list_of_operands(subscripts, arrays[0]):
         arrays = tuple(arrays[0])
