@@ -134,7 +134,7 @@ fn a_shape_that_the_general_order_of_products_suits_badly_soon_gets_its_own() {
 fn a_transposition_is_done_in_squares_whichever_side_is_shorter() {
     for shape in [[40, 60, 400], [400, 60, 40]] {
         let schedule = call(&compiler("cpu").with_specialize(Never), "abc->cba", &[&shape]);
-        assert!(schedule.contains("b0=128, b1=128") || schedule.contains("b1=128, b0=128"), "{shape:?}: {schedule}");
+        assert!(schedule.contains("b0=128, b1=128"), "{shape:?}: {schedule}");
     }
 }
 

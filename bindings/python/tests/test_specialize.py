@@ -54,17 +54,16 @@ def test_a_hot_shape_specialises_at_the_same_call_with_a_cold_cache_and_a_warm_o
     assert cold[:2] == warm[:2] and int(cold[1]) > 100 and (cold[2], warm[2]) == (b"2", b"0")
 
 
-# The width of the CPU's vectors decides whether one general kernel suits all five products, or two do.
-@pytest.mark.parametrize(("setting", "counts"), [("always", [5]), ("never", [1, 2]), ("auto", [1, 2])])
+@pytest.mark.parametrize(("setting", "kernels"), [("always", 5), ("never", 1), ("auto", 1)])
 @pytest.mark.parametrize("is_variable", [False, True])
-def test_the_setting_decides_what_is_compiled(setting, counts, is_variable, tmp_path):
+def test_the_setting_decides_what_is_compiled(setting, kernels, is_variable, tmp_path):
     script = f"""
         einsmith.configure(specialize={None if is_variable else setting!r})
-        for side in range(32, 161, 32):
+        for side in range(128, 257, 32):
             einsmith.einsum("ij,jk", *[numpy.ones((side, side))] * 2)
         print(compiled())
     """
-    assert int(*printed(script, tmp_path, EINSMITH_SPECIALIZE=setting if is_variable else "")) in counts
+    assert int(*printed(script, tmp_path, EINSMITH_SPECIALIZE=setting if is_variable else "")) == kernels
 
 
 def test_the_example_is_right(tmp_path):
@@ -152,7 +151,7 @@ def test_a_factor_leaves_a_sum_only_where_the_language_allows(subscripts, operan
         numpy.testing.assert_allclose(einsmith.einsum(subscripts, *arrays), exact, rtol=1e-5)
 
 
-@pytest.mark.parametrize("subscripts", ["i,i,i->i", "ij,ij,ij->i", "ik,kn,n->in", "ik,i,kn->in", "ik,n,n,ik->in"])
+@pytest.mark.parametrize("subscripts", ["ij,ij,ij->ij", "ij,ij,ij->i", "ik,kn,n->in", "ik,i,kn->in", "ik,n,n,ik->in"])
 def test_a_bf16_result_is_rounded_once_unless_its_sum_has_partial_products(subscripts):
     bf16, rng = pytest.importorskip("ml_dtypes").bfloat16, numpy.random.default_rng(0)
     arrays = [rng.integers(-25, 26, [40] * len(term)) for term in subscripts.split("->")[0].split(",")]
