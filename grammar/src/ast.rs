@@ -93,6 +93,8 @@ pub struct Sizes {
     pub values: Vec<Definition>,
     /// Strides by tensor.
     pub strides: Vec<(Name, Vec<Expr>)>,
+    /// What follows each `fill`.
+    pub fills: Vec<Definition>,
     /// All of it.
     pub span: Span,
 }
@@ -163,8 +165,8 @@ pub enum ExprKind {
     Else(Box<Expr>, Box<Expr>),
     /// `exp(x)`, `f16(x)`.
     Call(Name, Vec<Expr>),
-    /// `sum[k](x)`.
-    Reduce(Name, Vec<Name>, Box<Expr>),
+    /// `sum[k](x)`, or `sum[k if condition](x)`, whose condition is the last part.
+    Reduce(Name, Vec<Name>, Box<Expr>, Option<Box<Expr>>),
     /// `-x`.
     Negate(Box<Expr>),
     /// `not x`.
@@ -219,7 +221,8 @@ impl Expr {
         match &self.kind {
             ExprKind::Integer(_) | ExprKind::Float(_) | ExprKind::Imaginary(_) | ExprKind::Name(_) => Vec::new(),
             ExprKind::Read(_, list) | ExprKind::Call(_, list) => list.iter().collect(),
-            ExprKind::Reduce(_, _, inner) | ExprKind::Negate(inner) | ExprKind::Not(inner) => vec![inner],
+            ExprKind::Reduce(_, _, body, condition) => [&**body].into_iter().chain(condition.as_deref()).collect(),
+            ExprKind::Negate(inner) | ExprKind::Not(inner) => vec![inner],
             ExprKind::Power(a, b) | ExprKind::Else(a, b) => vec![a, b],
             ExprKind::Chain(first, rest) => [&**first].into_iter().chain(rest.iter().map(|link| &link.1)).collect(),
         }

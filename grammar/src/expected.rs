@@ -43,7 +43,8 @@ fn describe(rules: &[Rule]) -> String {
     let mut words = Vec::new();
     for rule in rules {
         let word = match rule {
-            Rule::open_paren | Rule::open_bracket | Rule::subscripts | Rule::arguments if after_operand => continue,
+            Rule::open_paren | Rule::open_bracket | Rule::brackets | Rule::arguments if after_operand => continue,
+            Rule::if_word | Rule::condition | Rule::fill | Rule::fill_word => continue,
             Rule::name | Rule::number | Rule::prefix | Rule::open_paren if in_expression => "an expression",
             Rule::name if in_body => "a statement",
             Rule::name | Rule::parameter | Rule::definition | Rule::strides | Rule::strides_word => "a name",
@@ -59,7 +60,7 @@ fn describe(rules: &[Rule]) -> String {
             Rule::operator => "an operator",
             Rule::expression => "an expression",
             Rule::open_paren | Rule::arguments => "`(`",
-            Rule::open_bracket | Rule::subscripts => "`[`",
+            Rule::open_bracket | Rule::subscripts | Rule::brackets => "`[`",
             Rule::open_brace => "`{`",
             Rule::close_paren => "`)`",
             Rule::close_bracket => "`]`",
@@ -108,6 +109,7 @@ fn advice(previous: &str, found: &str, rules: &[Rule]) -> Option<String> {
         (_, ";") => "statements need nothing between them",
         (_, "+") if rules.contains(&Rule::equals) => "write the reduction out, as in `C[m, n] = sum[k](…)`",
         (_, "&" | "|" | "!" | "~") => "the logical operators are `and`, `or` and `not`",
+        (_, "if") if !rules.contains(&Rule::close_bracket) => "a choice is written `select(condition, a, b)`",
         (_, "?") => "a choice is written `select(condition, a, b)`",
         (_, "@") => "a matrix product is written `sum[k](A[m, k] * B[k, n])`",
         ("]", "[") => "subscripts share one pair of brackets, as in `A[m, k]`",

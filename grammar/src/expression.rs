@@ -119,15 +119,23 @@ impl<'a> Run<'a> {
                 Ok(Expr { kind: inner.kind, span: start.to(span(&self.take())) })
             }
             _ => {
-                let subscripts = self.0.next_if(is(Rule::subscripts));
+                let subscripts = self.0.next_if(is(Rule::brackets));
                 let arguments = self.0.next_if(is(Rule::arguments));
                 let whole = arguments.as_ref().or(subscripts.as_ref()).map_or(start, |last| start.to(span(last)));
+                let condition = subscripts.clone().and_then(|pair| pair.into_inner().find(is(Rule::condition)));
+                if let (Some(condition), None) = (&condition, &arguments) {
+                    return Err(SourceError::new(ErrorKind::Syntax, "only a reduction takes `if`")
+                        .at(span(condition), "no term follows in parentheses")
+                        .advise("a reduction is `sum[k if k < n](…)`, and a choice is `select(condition, a, b)`"));
+                }
                 let read = |pair: Option<Pair>| pair.map(|pair| list(pair, depth + 1)).transpose();
                 let kind = match (read(subscripts)?, read(arguments)?) {
                     (None, None) => ExprKind::Name(name(first)),
                     (Some(subscripts), None) => ExprKind::Read(name(first), subscripts),
                     (None, Some(arguments)) => ExprKind::Call(name(first), arguments),
-                    (Some(indices), Some(body)) => reduction(name(first), &indices, body)?,
+                    (Some(indices), Some(body)) => {
+                        reduction(name(first), &indices, body, read(condition)?.and_then(|mut only| only.pop()))?
+                    }
                 };
                 Ok(Expr { kind, span: whole })
             }
@@ -164,7 +172,7 @@ fn operator(text: &str) -> (Operator, Level) {
     }
 }
 
-fn reduction(op: Name, indices: &[Expr], body: Vec<Expr>) -> Result<ExprKind, SourceError> {
+fn reduction(op: Name, indices: &[Expr], body: Vec<Expr>, condition: Option<Expr>) -> Result<ExprKind, SourceError> {
     let malformed = |message: &str, span, label: &str| {
         SourceError::new(ErrorKind::Syntax, message)
             .at(span, label)
@@ -176,7 +184,7 @@ fn reduction(op: Name, indices: &[Expr], body: Vec<Expr>) -> Result<ExprKind, So
     };
     let indices = indices.iter().map(index).collect::<Result<_, _>>()?;
     match <[Expr; 1]>::try_from(body) {
-        Ok([body]) => Ok(ExprKind::Reduce(op, indices, body.into())),
+        Ok([body]) => Ok(ExprKind::Reduce(op, indices, body.into(), condition.map(Box::new))),
         Err(body) => Err(malformed("a reduction takes one expression", op.span, &format!("given {}", body.len()))),
     }
 }

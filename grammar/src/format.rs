@@ -165,6 +165,7 @@ impl<'a> Page<'a> {
         self.after_sign = matches!(token.text, "-" | "+") && !self.after_operand;
         self.after_operand = match token.text {
             "and" | "or" | "not" => false,
+            "if" if self.open.last().is_some_and(|open| open.bracket == "[") => !self.after_operand,
             "else" => !self.after_operand || self.starts.contains(&token.span.start),
             text => token.is_word() || matches!(text, ")" | "]"),
         };

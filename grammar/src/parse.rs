@@ -91,9 +91,11 @@ fn setting(pair: Pair) -> Setting {
 
 fn sizes(pair: Pair) -> Result<Sizes, SourceError> {
     let strides = |pair: Pair| Ok((name(child(&pair, Rule::name)), list(child(&pair, Rule::subscripts), 0)?));
+    let fill = |pair: Pair| definition(child(&pair, Rule::definition));
     Ok(Sizes {
         values: children(&pair, Rule::definition).map(definition).collect::<Result<_, _>>()?,
         strides: children(&pair, Rule::strides).map(strides).collect::<Result<_, _>>()?,
+        fills: children(&pair, Rule::fill).map(fill).collect::<Result<_, _>>()?,
         span: span(&pair),
     })
 }

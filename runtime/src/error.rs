@@ -52,7 +52,9 @@ pub enum CallError {
     ExtentRange(String),
 
     /// The integer arithmetic on indices is past its limit.
-    #[error("with these sizes and scalars, a subscript of `{0}` or a part of one is past the limit of 2^60")]
+    #[error(
+        "with these sizes and scalars, a subscript of `{0}` or a part of one is past the limit of 2^60, or divides by a number that is not positive"
+    )]
     #[diagnostic(code(call::subscript_range))]
     SubscriptRange(String),
 

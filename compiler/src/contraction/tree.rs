@@ -126,9 +126,15 @@ impl Contraction {
         self.body.iter().flat_map(Item::values)
     }
 
-    /// Every tensor element that it reads.
+    /// Every tensor element that it reads or looks up.
     pub fn reads(&self) -> impl Iterator<Item = &Access> {
-        self.values().flat_map(Value::reads)
+        self.values().flat_map(Value::reads).chain(self.lookups())
+    }
+
+    /// Those of them that are in subscripts.
+    pub fn lookups(&self) -> impl Iterator<Item = &Access> {
+        let stored_at = self.writes().flat_map(|to| &to.subscripts).flat_map(Subscript::lookups);
+        self.values().flat_map(Value::lookups).chain(stored_at)
     }
 
     /// Every tensor element that it writes.
@@ -187,11 +193,25 @@ impl Contraction {
         Contraction { chained: self.chained, ..closed }
     }
 
-    /// This contraction with what `change` makes of each element that it reads or writes.
+    /// This contraction with what `change` makes of each element that it reads or writes, but not of its lookups.
     pub fn map_accesses(&self, change: &impl Fn(&Access) -> Access) -> Contraction {
         let read = |node: &Value| if let Value::Read(access) = node { Some(Value::Read(change(access))) } else { None };
         let item = |item: &Item| match item.map_values(&|value| value.rewrite(&mut &read)) {
             Item::Store(store) => Item::Store(Store { to: change(&store.to), ..store }),
+            other => other,
+        };
+        Contraction { body: self.body.iter().map(item).collect(), ..self.clone() }
+    }
+
+    /// This contraction with what `change` makes of each value.
+    pub fn map_values(&self, change: &impl Fn(&Value) -> Value) -> Contraction {
+        Contraction { body: self.body.iter().map(|item| item.map_values(change)).collect(), ..self.clone() }
+    }
+
+    /// This contraction with what `change` makes of each subscript.
+    pub fn map_subscripts(&self, change: &impl Fn(&Subscript) -> Subscript) -> Contraction {
+        let item = |item: &Item| match item.map_values(&|value| value.map_subscripts(change)) {
+            Item::Store(store) => Item::Store(Store { to: store.to.map_subscripts(change), ..store }),
             other => other,
         };
         Contraction { body: self.body.iter().map(item).collect(), ..self.clone() }

@@ -106,6 +106,7 @@ impl Condition {
         let inner = |operand| Condition::of(operand, fits);
         let at_most = |a, b| Condition::at_most(a, b, fits);
         Some(match value {
+            Value::Bracket(a) => inner(a)?,
             Value::Unary(UnaryOp::Not, a) => inner(a)?.negated(),
             Value::Binary(BinaryOp::And, a, b) => inner(a)?.and(inner(b)?),
             Value::Binary(BinaryOp::Or, a, b) => Condition::Any(vec![inner(a)?, inner(b)?]),

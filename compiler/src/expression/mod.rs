@@ -3,6 +3,7 @@
 mod condition;
 pub mod integers;
 mod local;
+mod lookup;
 mod op;
 mod print;
 mod subscript;
@@ -14,7 +15,7 @@ use einsmith_runtime::{Element, HostExpr};
 pub use op::{BinaryOp, ReduceOp, UnaryOp};
 pub use print::Printer;
 use std::sync::Arc;
-pub use subscript::Subscript;
+pub use subscript::{LARGEST_LOOKUP, Subscript};
 pub use value::Value;
 
 /// The position of an index among those of its statement, contraction or kernel.
@@ -112,7 +113,11 @@ impl Access {
 
     /// This access with each index replaced.
     pub fn substitute(&self, with: &impl Fn(IndexId) -> Subscript) -> Access {
-        let subscripts = self.subscripts.iter().map(|subscript| subscript.substitute(with)).collect();
-        Access { tensor: self.tensor.clone(), subscripts }
+        self.map_subscripts(|subscript| subscript.substitute(with))
+    }
+
+    /// This access with what `change` makes of each subscript.
+    pub fn map_subscripts(&self, change: impl FnMut(&Subscript) -> Subscript) -> Access {
+        Access { tensor: self.tensor.clone(), subscripts: self.subscripts.iter().map(change).collect() }
     }
 }

@@ -80,6 +80,7 @@ impl Printer<'_> {
             Value::Integer(_, subscript) => return self.subscript(subscript, outer),
             Value::Read(access) => (self.access(access), Level::Operand),
             Value::UnlessZero(_, inner) => return self.value(inner, outer),
+            Value::Bracket(condition) if condition.element() == Element::Bool => return self.value(condition, outer),
             Value::Bracket(inner) => return self.value(inner, Level::Operand),
             Value::Stored(inner) => return self.value(inner, outer),
             Value::Unary(UnaryOp::Neg, a) => (format!("-{}", self.value(a, Level::Sign)), Level::Sign),
@@ -113,7 +114,7 @@ impl Printer<'_> {
         let factor = |inner| self.subscript(inner, Level::Product);
         let (text, level) = match subscript {
             Subscript::Index(index) => (self.indices[*index].name.clone(), Level::Operand),
-            Subscript::Fixed(fixed) => (self.fixed(fixed), Level::Operand),
+            Subscript::Fixed(fixed) | Subscript::Start(fixed, _) => (self.fixed(fixed), Level::Operand),
             Subscript::Add(a, b) => {
                 let sum = format!("{} + {}", self.subscript(a, Level::Sum), self.subscript(b, Level::Sum));
                 (sum.replace("+ -", "- "), Level::Sum)
@@ -122,8 +123,16 @@ impl Printer<'_> {
             Subscript::Scale(a, by) => {
                 (format!("{}*{}", self.fixed(by), self.subscript(a, Level::Sign)), Level::Product)
             }
-            Subscript::Div(a, divisor) => (format!("{} / {divisor}", factor(a)), Level::Product),
-            Subscript::Mod(a, divisor) => (format!("{} % {divisor}", factor(a)), Level::Product),
+            Subscript::Div(a, divisor) => (format!("{} / {}", factor(a), self.fixed(divisor)), Level::Product),
+            Subscript::Mod(a, divisor) => (format!("{} % {}", factor(a), self.fixed(divisor)), Level::Product),
+            Subscript::Extreme(op, a, b) => {
+                let name = format!("{op:?}").to_lowercase();
+                (format!("{name}({}, {})", self.coordinate(a), self.coordinate(b)), Level::Operand)
+            }
+            Subscript::Lookup(access) => (self.access(access), Level::Operand),
+            Subscript::Segment(ends, place) => {
+                (format!("segment({}, {})", ends.tensor.name, self.coordinate(place)), Level::Operand)
+            }
         };
         enclose(text, level, outer)
     }

@@ -4,7 +4,7 @@ use super::{Access, BinaryOp, IndexId, LocalId, ReduceOp, Subscript, UnaryOp};
 use einsmith_runtime::{Element, Kind, Number};
 
 /// An expression. Operations work on `bool`, `i32`, `u32`, `i64`, `u64`, `f32`, `f64`, `c64` and `c128` only.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub enum Value {
     /// A constant that the type holds exactly.
     Const(Element, Number),
@@ -21,6 +21,7 @@ pub enum Value {
     /// A function of two values of one type.
     Binary(BinaryOp, Box<Value>, Box<Value>),
     /// A float product or quotient that was written in brackets: no factor moves into it or out of it.
+    /// Around a `bool`, it marks the condition of a reduction: see [`Value::taken_if`].
     Bracket(Box<Value>),
     /// An inlined float `let`, as if it had been stored and read: it keeps its type, and no rule of products looks inside.
     Stored(Box<Value>),
@@ -34,6 +35,33 @@ pub enum Value {
     Local(Element, LocalId),
     /// The second value, in which the local stands for the first. That is computed once, however often it is used.
     Let(LocalId, Box<Value>, Box<Value>),
+}
+
+/// Two expressions are equal if they are written alike, so a NaN equals a NaN.
+impl PartialEq for Value {
+    fn eq(&self, other: &Value) -> bool {
+        use Value::*;
+        let alike = |x: f64, y: f64| x == y || (x.is_nan() && y.is_nan());
+        match (self, other) {
+            (Const(a, x @ Number::Integer(_)), Const(b, y)) | (Const(a, x), Const(b, y @ Number::Integer(_))) => {
+                a == b && x == y
+            }
+            (Const(a, x), Const(b, y)) => a == b && alike(x.real(), y.real()) && alike(x.imaginary(), y.imaginary()),
+            (Scalar(a, x), Scalar(b, y)) => (a, x) == (b, y),
+            (Integer(a, x), Integer(b, y)) => (a, x) == (b, y),
+            (Read(x), Read(y)) => x == y,
+            (Cast(a, x), Cast(b, y)) => (a, x) == (b, y),
+            (Unary(a, x), Unary(b, y)) => (a, x) == (b, y),
+            (Binary(a, u, x), Binary(b, v, y)) => (a, u, x) == (b, v, y),
+            (Bracket(x), Bracket(y)) | (Stored(x), Stored(y)) => x == y,
+            (Select(a, u, x), Select(b, v, y)) => (a, u, x) == (b, v, y),
+            (UnlessZero(a, x), UnlessZero(b, y)) => (a, x) == (b, y),
+            (Reduce(a, u, x), Reduce(b, v, y)) => (a, u, x) == (b, v, y),
+            (Local(a, x), Local(b, y)) => (a, x) == (b, y),
+            (Let(a, u, x), Let(b, v, y)) => (a, u, x) == (b, v, y),
+            _ => false,
+        }
+    }
 }
 
 impl Value {
@@ -233,9 +261,14 @@ impl Value {
 
     /// This value, which holds no reduction, with each index replaced.
     pub fn substitute(&self, with: &impl Fn(IndexId) -> Subscript) -> Value {
+        self.map_subscripts(&|subscript| subscript.substitute(with))
+    }
+
+    /// This value with what `change` makes of each of its [`Value::subscripts`].
+    pub fn map_subscripts(&self, change: &impl Fn(&Subscript) -> Subscript) -> Value {
         self.rewrite(&mut |node| match node {
-            Value::Integer(element, subscript) => Some(Value::Integer(*element, subscript.substitute(with))),
-            Value::Read(access) => Some(Value::Read(access.substitute(with))),
+            Value::Integer(element, subscript) => Some(Value::Integer(*element, change(subscript))),
+            Value::Read(access) => Some(Value::Read(access.map_subscripts(change))),
             _ => None,
         })
     }

@@ -8,13 +8,19 @@ use crate::range::Range;
 use crate::target::MmaAtom;
 use einsmith_runtime::HostExpr;
 use einsmith_runtime::manifest::Arg;
+use indexmap::IndexMap;
 use std::cell::{Cell, Ref, RefCell};
 
 /// A kernel that is being written. Its methods take `&self`, so that calls nest.
 pub struct Builder {
     kernel: RefCell<Kernel>,
     loop_depth: Cell<u32>,
+    /// What [`Builder::once`] has made that is still in scope, by its key.
+    made: RefCell<IndexMap<Key, Expr>>,
 }
+
+/// Says which integer some statements make: a word for their kind, and all that they depend on.
+pub type Key = (&'static str, usize, Vec<Expr>);
 
 /// An integer expression of the kernel that is being written. `/` rounds down.
 #[derive(Clone, Copy)]
@@ -46,7 +52,7 @@ impl Builder {
 
     /// Goes on writing at the end of `kernel`.
     pub fn resume(kernel: Kernel) -> Builder {
-        Builder { kernel: RefCell::new(kernel), loop_depth: Cell::new(0) }
+        Builder { kernel: RefCell::new(kernel), loop_depth: Cell::new(0), made: RefCell::default() }
     }
 
     /// The kernel.
@@ -180,15 +186,23 @@ impl Builder {
         })
     }
 
-    /// The statements appended so far, taken out to be rewritten.
-    pub fn take_body(&self) -> Vec<Stmt> {
-        std::mem::take(&mut self.kernel.borrow_mut().body)
+    /// The integer that `make` gives, whose statements are appended only if none with this `key` is in scope. So the
+    /// elements of a vector share one lookup, and their addresses are seen to be neighbours.
+    pub fn once<'b>(&'b self, key: Key, make: impl FnOnce() -> Int<'b>) -> Int<'b> {
+        let known = self.made.borrow().get(&key).copied();
+        self.wrap(known.unwrap_or_else(|| {
+            let made = make().expr;
+            self.made.borrow_mut().insert(key, made);
+            made
+        }))
     }
 
     /// The statements that `write` appends, taken back out.
     pub fn capture(&self, write: impl FnOnce()) -> Vec<Stmt> {
         let outer = std::mem::take(&mut self.kernel.borrow_mut().body);
+        let in_scope = self.made.borrow().len();
         write();
+        self.made.borrow_mut().truncate(in_scope);
         std::mem::replace(&mut self.kernel.borrow_mut().body, outer)
     }
 

@@ -50,11 +50,24 @@ impl<'b> Addressing<'b> {
         let dividend = |value| self.subscript(value, at).max(-LARGEST_SUBSCRIPT).min(LARGEST_SUBSCRIPT);
         match subscript {
             Subscript::Index(index) => at[*index],
-            Subscript::Fixed(value) => self.host(value),
+            Subscript::Fixed(value) | Subscript::Start(value, _) => self.host(value),
             Subscript::Add(a, b) => self.subscript(a, at) + self.subscript(b, at),
+            Subscript::Scale(a, factor) if a.looks_up() => self.multiple_of_lookup(self.subscript(a, at), factor),
             Subscript::Scale(a, factor) => self.subscript(a, at) * self.host(factor),
-            Subscript::Div(a, divisor) => dividend(a) / *divisor,
-            Subscript::Mod(a, divisor) => dividend(a) % *divisor,
+            Subscript::Div(a, divisor) | Subscript::Mod(a, divisor) => {
+                let divisor = self.host(divisor).max(1);
+                let [quotient, remainder] = match &**a {
+                    Subscript::Lookup(access) if access.tensor.element.bytes() == 8 => {
+                        self.divide_lookup(access, at, divisor)
+                    }
+                    _ => divide(dividend(a), divisor),
+                };
+                if matches!(subscript, Subscript::Div(..)) { quotient } else { remainder }
+            }
+            Subscript::Extreme(HostOp::Min, a, b) => self.subscript(a, at).min(self.subscript(b, at)),
+            Subscript::Extreme(_, a, b) => self.subscript(a, at).max(self.subscript(b, at)),
+            Subscript::Lookup(access) => self.lookup(access, at),
+            Subscript::Segment(ends, place) => self.segment(&ends.tensor, self.subscript(place, at)),
         }
     }
 
@@ -80,4 +93,18 @@ impl<'b> Addressing<'b> {
         }
         (self.b.sum(terms).into_buffer(self.buffer(tensor)), inside)
     }
+}
+
+/// The quotient, rounded down, and the remainder by a positive `divisor`.
+fn divide<'b>(dividend: Int<'b>, divisor: Int<'b>) -> [Int<'b>; 2] {
+    if divisor.value().is_some() || dividend.range().min >= 0 {
+        return [dividend / divisor, dividend % divisor];
+    }
+    let mirrored = dividend.max(dividend * -1 - 1).max(0);
+    unmirror(dividend.lt(0), [mirrored / divisor, mirrored % divisor], divisor)
+}
+
+/// The quotient and the remainder of `x`, from those of `-1 - x` where it `is_negative`.
+pub fn unmirror<'b>(is_negative: Int<'b>, [quotient, remainder]: [Int<'b>; 2], divisor: Int<'b>) -> [Int<'b>; 2] {
+    [is_negative.select(quotient * -1 - 1, quotient), is_negative.select((divisor - 1 - remainder).max(0), remainder)]
 }

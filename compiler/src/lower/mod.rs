@@ -5,3 +5,4 @@ pub mod arithmetic;
 pub mod cpu;
 mod expression;
 pub mod gpu;
+mod lookup;

@@ -5,6 +5,7 @@
 
 mod check;
 mod einsum;
+mod fill;
 pub mod problem;
 
 use crate::expression::{Index, Precision, Tensor, Value};
@@ -16,6 +17,7 @@ use einsmith_grammar::Span;
 pub use einsmith_grammar::{ErrorKind, Source, SourceError};
 use einsmith_runtime::{Element, Signature};
 pub use einsum::{Einsum, EinsumOperand, result_type};
+pub use fill::Fill;
 pub use problem::NamedProblem;
 use std::sync::Arc;
 
@@ -32,6 +34,8 @@ pub struct Program {
     /// The type that partial products may be narrowed to.
     pub(crate) temporaries: Option<Element>,
     pub(crate) sizes: Vec<NamedProblem>,
+    /// For each of those blocks, its `fill`s by the position of their parameters.
+    pub(crate) fills: Vec<Vec<(usize, Fill)>>,
     /// By the name of the target.
     pub(crate) schedules: Vec<(String, WrittenSchedules)>,
 }

@@ -3,7 +3,7 @@
 use crate::expression::{BinaryOp, UnaryOp, Value};
 use crate::program::Program;
 use einsmith_runtime::manifest::Storage;
-use einsmith_runtime::{Element, Number};
+use einsmith_runtime::{Element, Kind, Number};
 use std::collections::HashMap;
 
 /// A condition that grows past this many nodes, as it can double with each `let`, is forgotten.
@@ -60,7 +60,11 @@ impl Masks {
         use BinaryOp::{Add, And, Div, Mul, Or, Sub};
         use Outcome::{Infinite, True, Zero};
         let same = |operand: &Value| self.when(operand, outcome);
-        let is_data = |node: &&Value| matches!(node, Value::Read(_) | Value::Reduce(..));
+        // An integer tensor may bound an index, and a kernel then skips terms as it does for a condition on indices.
+        let is_data = |node: &&Value| match node {
+            Value::Read(access) => access.tensor.element.kind() != Kind::Integer,
+            _ => matches!(node, Value::Reduce(..)),
+        };
         if value.element() == Element::Bool && !value.nodes().iter().any(is_data) {
             return match outcome {
                 Zero => Some(value.clone().unary(UnaryOp::Not)),

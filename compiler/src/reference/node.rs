@@ -43,6 +43,8 @@ pub enum Loss {
     Reciprocal(Element),
     /// It is rounded to this type, but perhaps as a multiple of itself that is no smaller.
     Rescaled(Element),
+    /// It may be anything.
+    Unspecified,
 }
 
 /// A subscript.
@@ -51,6 +53,12 @@ pub enum Position {
     Fixed(i64),
     Add(Box<[Position; 2]>),
     Scale(Box<Position>, i64),
+    /// A value that is held within this size.
+    Saturated(Box<Position>, i64),
+    /// A read of an integer tensor.
+    Lookup(Box<Node>),
+    /// A vector, which is read where the only index stands; its length; and the place whose segment is sought.
+    Segment(Box<Node>, i64, Box<Position>),
     Div(Box<Position>, i64),
     Mod(Box<Position>, i64),
 }
@@ -73,25 +81,72 @@ pub struct Memory<'a> {
 }
 
 impl Position {
-    fn at(&self, point: &[i64]) -> i64 {
+    /// Its value, and whether a lookup on the way could have gone otherwise.
+    fn at(&self, point: &[i64], memory: Memory) -> (i128, bool) {
+        let of = |inner: &Position, op: &dyn Fn(i128) -> i128| {
+            let (value, is_doubtful) = inner.at(point, memory);
+            (op(value), is_doubtful)
+        };
+        let whole = |read: Bounded| (if let Number::Integer(value) = read.value { value } else { 0 }, read.error > 0.0);
         match self {
-            Position::Index(index) => point[*index],
-            Position::Fixed(value) => *value,
-            Position::Add(parts) => parts[0].at(point).wrapping_add(parts[1].at(point)),
-            Position::Scale(inner, factor) => inner.at(point).wrapping_mul(*factor),
-            Position::Div(inner, divisor) => inner.at(point).div_euclid(*divisor),
-            Position::Mod(inner, divisor) => inner.at(point).rem_euclid(*divisor),
+            Position::Index(index) => (point[*index].into(), false),
+            Position::Fixed(value) => ((*value).into(), false),
+            Position::Add(parts) => {
+                let [a, b] = parts.each_ref().map(|part| part.at(point, memory));
+                (a.0.wrapping_add(b.0), a.1 || b.1)
+            }
+            Position::Scale(inner, factor) => of(inner, &|value| value.wrapping_mul((*factor).into())),
+            Position::Saturated(inner, limit) => of(inner, &|value| value.clamp((-limit).into(), (*limit).into())),
+            Position::Div(inner, divisor) => of(inner, &|value| value.div_euclid((*divisor).into())),
+            Position::Mod(inner, divisor) => of(inner, &|value| value.rem_euclid((*divisor).into())),
+            Position::Lookup(read) => whole(read.at(point, memory)),
+            Position::Segment(ends, length, place) => {
+                let ((place, mut is_doubtful), mut rest) = (place.at(point, memory), 0..*length);
+                while !rest.is_empty() {
+                    let middle = rest.start.midpoint(rest.end);
+                    let (end, may_differ) = whole(ends.at(&[middle], memory));
+                    (rest, is_doubtful) = (
+                        if end <= place { middle + 1..rest.end } else { rest.start..middle },
+                        is_doubtful || may_differ,
+                    );
+                }
+                (rest.start.into(), is_doubtful)
+            }
+        }
+    }
+
+    /// Each table that it looks up. All of a vector of segments is needed, so that has no subscripts.
+    fn tables(&self) -> Vec<(usize, &[Coordinate])> {
+        match self {
+            Position::Index(_) | Position::Fixed(_) => Vec::new(),
+            Position::Add(parts) => parts.iter().flat_map(Position::tables).collect(),
+            Position::Scale(inner, _)
+            | Position::Saturated(inner, _)
+            | Position::Div(inner, _)
+            | Position::Mod(inner, _) => inner.tables(),
+            Position::Lookup(read) => read.tables(),
+            Position::Segment(ends, _, place) => {
+                ends.tables().into_iter().map(|(table, _)| (table, &[][..])).chain(place.tables()).collect()
+            }
         }
     }
 }
 
 impl Coordinate {
-    /// `None` outside the axis.
+    /// Outside the axis, the error is what the read gives instead: `zero`, or anything if the place is in doubt.
     #[inline]
-    fn at(&self, point: &[i64]) -> Option<i64> {
-        let coordinate = if let Position::Index(index) = self.0 { point[index] } else { self.0.at(point) };
-        (coordinate >= 0 && coordinate < self.1).then_some(coordinate)
+    fn at(&self, point: &[i64], memory: Memory, zero: Number) -> Result<i64, Bounded> {
+        let (coordinate, is_doubtful) =
+            if let Position::Index(index) = self.0 { (point[index].into(), false) } else { self.0.at(point, memory) };
+        match is_doubtful {
+            false if (0..self.1.into()).contains(&coordinate) => Ok(coordinate as i64),
+            _ => Err(doubted(zero, is_doubtful)),
+        }
     }
+}
+
+fn doubted(value: Number, is_doubtful: bool) -> Bounded {
+    Bounded { value, error: if is_doubtful { f64::INFINITY } else { 0.0 } }
 }
 
 impl Node {
@@ -100,21 +155,26 @@ impl Node {
         match self {
             Node::Known(value) => *value,
             Node::Integer(element, position) => {
-                Bounded::exact(element.round(Number::Integer(position.at(point).into())))
+                let (value, is_doubtful) = position.at(point, memory);
+                doubted(element.round(Number::Integer(value)), is_doubtful)
             }
             Node::Input(parameter, zero, axes) => {
                 let mut offset = 0;
                 for (coordinate, stride) in axes {
-                    let Some(coordinate) = coordinate.at(point) else { return Bounded::exact(*zero) };
-                    offset += coordinate * stride;
+                    match coordinate.at(point, memory, *zero) {
+                        Ok(coordinate) => offset += coordinate * stride,
+                        Err(outside) => return outside,
+                    }
                 }
                 Bounded::exact((memory.inputs)(*parameter, offset))
             }
             Node::Table(step, zero, subscripts) => {
                 let (table, mut place) = (&memory.tables[*step], 0);
                 for (coordinate, axis) in subscripts.iter().zip(&table.axes) {
-                    let Some(coordinate) = coordinate.at(point) else { return Bounded::exact(*zero) };
-                    place = place * axis.len() + axis.place(coordinate);
+                    match coordinate.at(point, memory, *zero) {
+                        Ok(coordinate) => place = place * axis.len() + axis.place(coordinate),
+                        Err(outside) => return outside,
+                    }
                 }
                 table.values[place]
             }
@@ -141,8 +201,12 @@ impl Node {
     /// Each table that it reads, with the subscripts.
     pub fn tables(&self) -> Vec<(usize, &[Coordinate])> {
         match self {
-            Node::Known(_) | Node::Integer(..) | Node::Input(..) => Vec::new(),
-            Node::Table(step, _, subscripts) => vec![(*step, subscripts)],
+            Node::Known(_) => Vec::new(),
+            Node::Integer(_, position) => position.tables(),
+            Node::Input(_, _, axes) => axes.iter().flat_map(|(coordinate, _)| coordinate.0.tables()).collect(),
+            Node::Table(step, _, subscripts) => {
+                [(*step, &subscripts[..])].into_iter().chain(subscripts.iter().flat_map(|it| it.0.tables())).collect()
+            }
             Node::Narrow(_, inner)
             | Node::Complex(inner)
             | Node::Unary(_, _, inner)
@@ -158,6 +222,7 @@ impl Loss {
     fn apply(self, x: Bounded) -> Bounded {
         let is_tf32 = |part: f64| part.to_bits().trailing_zeros() >= 42;
         let error = match self {
+            Loss::Unspecified => f64::INFINITY,
             Loss::Reordered if !x.magnitude().is_finite() => f64::INFINITY,
             _ if x.magnitude() + x.error == 0.0 || !x.magnitude().is_finite() => 0.0,
             Loss::Tf32 if x.error == 0.0 && is_tf32(x.value.real()) && is_tf32(x.value.imaginary()) => 0.0,

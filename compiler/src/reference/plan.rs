@@ -10,10 +10,11 @@ use super::running::Running;
 use super::sample::Coordinates;
 use super::step::{Space, Step, Work, identity};
 use super::{Inputs, TooLargeToCheck};
-use crate::expression::{Access, IndexId, ReduceOp, Subscript, Value};
+use crate::expression::{Access, BinaryOp, IndexId, LARGEST_LOOKUP, ReduceOp, Subscript, UnaryOp, Value};
 use crate::program::{Program, Statement};
 use einsmith_runtime::manifest::Storage;
 use einsmith_runtime::{Element, HostExpr, Kind, Number, Problem};
+use itertools::Itertools;
 use std::collections::{BTreeMap, BTreeSet};
 
 pub type Indices = BTreeSet<IndexId>;
@@ -52,6 +53,7 @@ impl<'a> Plan<'a> {
             let Some(grid) = needs.remove(&statement.tensor.storage) else { continue };
             plan.axes = plan.axes_of(statement, &grid);
             let node = plan.node(&statement.value);
+            let node = plan.unless_unsorted(&statement.value, node);
             plan.table((0..grid.len()).collect(), &Indices::new(), Work::Map(node));
             plan.stored.insert(statement.tensor.storage, plan.steps.len() - 1);
         }
@@ -75,7 +77,7 @@ impl<'a> Plan<'a> {
         for statement in self.program.statements.iter().rev() {
             let Some(grid) = needs.get(&statement.tensor.storage) else { continue };
             let axes = self.axes_of(statement, grid);
-            for Access { tensor, subscripts } in statement.value.reads() {
+            for Access { tensor, subscripts } in statement.value.accesses() {
                 if matches!(tensor.storage, Storage::Parameter(position) if position < inputs) {
                     continue;
                 }
@@ -125,14 +127,49 @@ impl<'a> Plan<'a> {
     }
 
     fn position(&self, subscript: &Subscript) -> Position {
+        let saturated = |position: Position| Position::Saturated(position.into(), LARGEST_LOOKUP);
+        let whole = |part: &Subscript| match part {
+            Subscript::Lookup(access) => Box::new(Position::Lookup(self.read(access).into())),
+            _ => self.position(part).into(),
+        };
         match subscript {
             Subscript::Index(index) => Position::Index(*index),
             Subscript::Fixed(value) => Position::Fixed(self.fixed(value)),
             Subscript::Add(a, b) => Position::Add([self.position(a), self.position(b)].into()),
+            Subscript::Scale(a, factor) if a.looks_up() => {
+                let held =
+                    Position::Saturated(self.position(a).into(), self.fixed(&Subscript::limit_under(factor)).max(1));
+                Position::Scale(held.into(), self.fixed(factor))
+            }
             Subscript::Scale(a, factor) => Position::Scale(self.position(a).into(), self.fixed(factor)),
-            Subscript::Div(a, divisor) => Position::Div(self.position(a).into(), *divisor),
-            Subscript::Mod(a, divisor) => Position::Mod(self.position(a).into(), *divisor),
+            Subscript::Div(a, divisor) if matches!(**a, Subscript::Lookup(_)) => {
+                saturated(Position::Div(whole(a), self.fixed(divisor).max(1)))
+            }
+            Subscript::Div(a, divisor) => Position::Div(whole(a), self.fixed(divisor).max(1)),
+            Subscript::Mod(a, divisor) => Position::Mod(whole(a), self.fixed(divisor).max(1)),
+            Subscript::Lookup(_) => saturated(*whole(subscript)),
+            Subscript::Segment(ends, place) => {
+                let vector = self.read(&ends.map_subscripts(|_| Subscript::Index(0)));
+                Position::Segment(vector.into(), self.fixed(&ends.tensor.shape[0]), self.position(place).into())
+            }
+            Subscript::Extreme(..) | Subscript::Start(..) => unreachable!("no source has it"),
         }
+    }
+
+    /// `node`, which may be anything if a vector of segments in `value` is not sorted.
+    fn unless_unsorted(&mut self, value: &Value, mut node: Node) -> Node {
+        let parts = value.subscripts().flat_map(Subscript::parts);
+        let vectors = parts.filter_map(|part| if let Subscript::Segment(ends, _) = part { Some(ends) } else { None });
+        for ends in vectors.unique() {
+            let (index, element) = (self.axes.len(), ends.tensor.element);
+            self.axes.push(Coordinates::All((self.fixed(&ends.tensor.shape[0]) - 1).max(0)));
+            let end = |by| self.read(&ends.map_subscripts(|_| Subscript::Index(index).plus(Subscript::constant(by))));
+            let in_order = Node::Binary(BinaryOp::LessEqual, element, [end(0), end(1)].into());
+            let is_sorted = self.table(Vec::new(), &[index].into(), Work::Fold(ReduceOp::All, Element::Bool, in_order));
+            let anything = Node::Loss(Loss::Unspecified, known(0, value.element()).into());
+            node = Node::Select([is_sorted, node, anything].into());
+        }
+        node
     }
 
     pub fn node(&mut self, value: &Value) -> Node {
@@ -172,6 +209,31 @@ impl<'a> Plan<'a> {
         }
     }
 
+    /// `sum`, which may be anything if a term of a matrix product that is not taken has a factor that is not finite,
+    /// and the condition leaves that factor to other rows. A matrix instruction multiplies it by 0.
+    fn unless_spread(&mut self, whole: &Value, reduced: &Indices, term: &Value, mut sum: Node) -> Node {
+        let Some((condition, product)) = term.as_taken().filter(|_| term.element().kind() >= Kind::Float) else {
+            return sum;
+        };
+        let factors = super::term::leaves(product, reduced);
+        for factor in factors.iter().filter(|factor| !product.free_indices().is_subset(&factor.free_indices())) {
+            let rows = &(&product.free_indices() - &factor.free_indices()) - reduced;
+            let (tying, others): (Vec<_>, Vec<_>) =
+                condition.conjuncts().into_iter().partition(|part| !part.free_indices().is_disjoint(&rows));
+            let (Some(tying), element) = (Value::all_of(tying.into_iter().cloned()), term.element()) else { continue };
+            let product = Node::Binary(BinaryOp::Mul, element, [self.node(factor), known(0, element)].into());
+            let is_not_finite = Node::Binary(BinaryOp::NotEqual, element, [product, known(0, element)].into());
+            let is_left = Value::all_of(others.into_iter().cloned().chain([tying.unary(UnaryOp::Not)]));
+            let spreads = is_left.iter().fold(is_not_finite, |all, part| {
+                Node::Binary(BinaryOp::And, Element::Bool, [all, self.node(part)].into())
+            });
+            let kept = whole.free_indices().into_iter().collect();
+            let spreads = self.table(kept, reduced, Work::Fold(ReduceOp::Any, Element::Bool, spreads));
+            sum = Node::Select([spreads, Node::Loss(Loss::Unspecified, known(0, element).into()), sum].into());
+        }
+        sum
+    }
+
     fn reduction(&mut self, whole: &Value, op: ReduceOp, mut reduced: Indices, mut body: &Value) -> Node {
         let element = body.element();
         // A kernel may take sums that lie directly inside each other as one long one.
@@ -185,7 +247,8 @@ impl<'a> Plan<'a> {
             return Node::Known(identity(op, element));
         }
         if matches!(op, ReduceOp::Sum | ReduceOp::Any) {
-            return self.sum(&reduced, body);
+            let sum = self.sum(&reduced, body);
+            return self.unless_spread(whole, &reduced, body, sum);
         }
         let term = self.node(body);
         self.table(whole.free_indices().into_iter().collect(), &reduced, Work::Fold(op, element, term))

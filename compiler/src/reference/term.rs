@@ -74,6 +74,7 @@ fn parts(product: &Value) -> Vec<&Value> {
             Value::Unary(UnaryOp::Neg, inner) | Value::Bracket(inner) | Value::UnlessZero(_, inner) => {
                 pending.push(inner);
             }
+            _ if let Some((_, term)) = value.as_taken().or(value.as_or_nan()) => pending.push(term),
             _ => parts.push(value),
         }
     }

@@ -1,7 +1,7 @@
 //! Kernels that might repeat together, and the indices along which they can.
 
 use crate::contraction::{Contraction, Store};
-use crate::expression::{Access, Index, IndexId, Subscript};
+use crate::expression::{Access, Index, IndexId, Subscript, Value};
 use crate::setting::Setting;
 use einsmith_runtime::manifest::Storage;
 use itertools::Itertools;
@@ -60,6 +60,7 @@ impl<'a> Group<'a> {
         let stores = members.iter().flat_map(|&kernel| flow.kernels[kernel].writes()).map(|to| to.tensor.storage);
         let is_local = |storage: &Storage| {
             matches!(storage, Storage::Workspace(_))
+                && !members.iter().flat_map(|&it| flow.kernels[it].lookups()).any(|it| it.tensor.storage == *storage)
                 && flow.readers.get(storage).is_some_and(|all| all.iter().all(is_inside))
         };
         let locals = stores.filter(is_local).collect();
@@ -88,7 +89,13 @@ impl<'a> Group<'a> {
         let mut labels = self.kernels().map(|(_, it)| next.by_ref().take(it.indices.len()).collect_vec()).collect_vec();
         let mut broken = Vec::new();
         for (reader, kernel) in self.kernels() {
-            for read in kernel.reads().unique() {
+            for lookup in kernel.lookups() {
+                let written = self.writer(lookup.tensor.storage).into_iter();
+                broken.extend(
+                    written.flat_map(|(writer, _)| (0..self.kernel(writer).parallel).map(move |it| (writer, it))),
+                );
+            }
+            for read in kernel.values().flat_map(Value::reads).unique() {
                 let Some((writer, to)) = self.writer(read.tensor.storage) else { continue };
                 for (written, read) in to.plain_indices().into_iter().flatten().zip(&read.subscripts) {
                     let Subscript::Index(read) = *read else {
@@ -134,7 +141,7 @@ impl<'a> Group<'a> {
     fn can_finish_later(&self, kernel: &Contraction) -> bool {
         let is_independent = |Store { to, value }: &Store| {
             let readers = self.flow.readers.get(&to.tensor.storage).into_iter().flatten();
-            value.reads().iter().all(|read| self.writer(read.tensor.storage).is_none())
+            value.accesses().iter().all(|read| self.writer(read.tensor.storage).is_none())
                 && readers.into_iter().all(|reader| self.members.binary_search(reader).is_err())
         };
         has_one_plain_reduction(kernel) && kernel.stores().iter().all(is_independent)

@@ -98,7 +98,7 @@ impl Reader<'_> {
             Subscript::Fixed(value) => Term::fixed(value.clone(), self.facts),
             Subscript::Add(a, b) => self.subscript(a)?.plus(self.subscript(b)?),
             Subscript::Scale(a, by) => self.subscript(a)?.times(self.facts.value(by)?),
-            Subscript::Div(..) | Subscript::Mod(..) => return None,
+            _ => return None,
         };
         term.within(Element::I64)
     }

@@ -45,18 +45,21 @@ impl Data {
         Data { program: program.clone(), problem: problem.clone(), tensors, in_place }
     }
 
-    /// Inputs of normal random floats, small integers, and booleans that are seldom true.
+    /// Inputs of normal random floats, small integers, and booleans that are seldom true. A tensor that steers the
+    /// program has its [fill](Program::fill) instead.
     ///
     /// They repeat, so that a tensor of gigabytes is made in milliseconds. Each has its own prime period, so that no
     /// mistake in an index lands on an equal value.
     pub(crate) fn random(program: &Program, problem: &Problem, seed: u64) -> Data {
         let primes = (2..PERIOD).rev().filter(|number| (2..=number.isqrt()).all(|factor| number % factor != 0));
         let (mut data, mut seeds) = (Data::new(program, problem, None, |_, _| {}), fastrand::Rng::with_seed(seed));
-        for (input, period) in data.tensors[..program.signature().inputs().len()].iter_mut().zip(primes.cycle()) {
-            let seed = seeds.u64(..);
-            if let Some(input) = input {
-                input.contents = Contents::Repeated(random_bytes(input.element, period.min(input.span_len()), seed));
-            }
+        let inputs = data.tensors[..program.signature().inputs().len()].iter_mut();
+        for (position, (input, period)) in inputs.zip(primes.cycle()).enumerate() {
+            let (seed, Some(input)) = (seeds.u64(..), input) else { continue };
+            input.contents = Contents::Repeated(match program.fill(problem, position) {
+                Some(fill) => super::fill::bytes(input, &fill, problem, seed),
+                None => random_bytes(input.element, period.min(input.span_len()), seed),
+            });
         }
         data
     }

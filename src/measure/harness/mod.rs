@@ -5,6 +5,7 @@
 
 mod check;
 mod data;
+mod fill;
 mod host;
 mod memory;
 mod timing;

@@ -59,6 +59,9 @@ pub fn join(facts: &Facts, members: &[Member]) -> Result<Contraction, &'static s
     let reads = || {
         statements.iter().enumerate().flat_map(|(reader, statement)| statement.reads().map(move |read| (reader, read)))
     };
+    if statements.iter().flat_map(|statement| statement.lookups()).any(|lookup| writer(lookup).is_some()) {
+        return Err("a subscript looks it up");
+    }
     let mut linked = (0..statements.len()).collect_vec();
     for (reader, read) in reads() {
         let Some(writer) = writer(read) else { continue };

@@ -1,9 +1,9 @@
 //! The rule Inline: a statement with no reduction is computed where it is read.
 
 use crate::contraction::{Contraction, Item, Store};
-use crate::expression::{Access, BinaryOp, IndexId, Subscript, UnaryOp, Value};
+use crate::expression::{Access, IndexId, LARGEST_LOOKUP, Subscript, UnaryOp, Value};
 use crate::setting::Setting;
-use einsmith_runtime::{Element, Kind, LARGEST_SUBSCRIPT};
+use einsmith_runtime::{Kind, LARGEST_SUBSCRIPT};
 use itertools::Itertools;
 
 /// About the positions along the indices that an operand lacks which share one computation of it: a tile's worth.
@@ -67,8 +67,11 @@ fn size(setting: &Setting, reader: &Contraction, subscript: &Subscript) -> f64 {
         Subscript::Index(index) => fixed(&reader.indices[*index].extent),
         Subscript::Fixed(value) => fixed(value),
         Subscript::Add(a, b) => size(setting, reader, a) + size(setting, reader, b),
+        Subscript::Extreme(..) | Subscript::Start(..) | Subscript::Lookup(_) | Subscript::Segment(..) => {
+            subscript.operands().into_iter().map(|it| size(setting, reader, it)).fold(LARGEST_LOOKUP as f64, f64::max)
+        }
         Subscript::Scale(a, factor) => size(setting, reader, a) * fixed(factor),
-        Subscript::Div(a, divisor) | Subscript::Mod(a, divisor) => size(setting, reader, a).max(*divisor as f64),
+        Subscript::Div(a, divisor) | Subscript::Mod(a, divisor) => size(setting, reader, a).max(fixed(divisor)),
     }
 }
 
@@ -113,18 +116,13 @@ impl Inliner<'_> {
         let is_copy = |value: &Value| matches!(value, Value::Read(_));
         let is_copy = is_copy(&value) || matches!(&value, Value::Unary(UnaryOp::Conj, inner) if is_copy(inner));
         let value = if is_copy || value.element().kind() < Kind::Float { value } else { Value::Stored(value.into()) };
-        let number = |subscript: Subscript| Value::Integer(Element::I64, subscript);
         let computed = read
             .subscripts
             .iter()
             .zip(&read.tensor.shape)
             .filter(|(subscript, _)| !matches!(subscript, Subscript::Index(_)));
-        let bounds = computed.flat_map(|(subscript, extent)| {
-            let above = Value::zero(Element::I64).binary(BinaryOp::LessEqual, number(subscript.clone()));
-            [above, number(subscript.clone()).binary(BinaryOp::Less, number(Subscript::Fixed(extent.clone())))]
-        });
         // Outside its tensor, a read gives 0.
-        match bounds.reduce(|a, b| a.binary(BinaryOp::And, b)) {
+        match Value::all_of(computed.map(|(subscript, extent)| Value::is_within(subscript, extent))) {
             Some(inside) => Value::Select(inside.into(), value.into(), Value::zero(read.tensor.element).into()),
             None => value,
         }

@@ -153,7 +153,9 @@ pub fn fuse(
         tensor: moved.get(&access.tensor.storage).unwrap_or(&access.tensor).clone(),
         ..access.clone()
     };
-    kernels.iter_mut().for_each(|kernel| kernel.contraction = kernel.contraction.map_accesses(&relocate));
+    for Fused { contraction, .. } in &mut kernels {
+        *contraction = contraction.map_accesses(&relocate).map_subscripts(&|it| it.map_lookups(&relocate));
+    }
     (kernels, moved.into_values().collect())
 }
 
@@ -261,11 +263,14 @@ impl<'a> Fuser<'a> {
     ) -> Option<(Contraction, bool)> {
         let (own, others) = (&self.statements[statement], self.readers(statement).len());
         let is_stored = self.is_stored(statement);
+        let is_looked_up = kernel.contraction.lookups().any(|it| it.tensor.storage == self.tensor(statement));
+        let is_read = is_read && !is_looked_up;
         let inlined = (is_read && !is_stored).then(|| inline::inline(self.setting, &kernel.contraction, own)).flatten();
         let (is_pure_gain, repeated_work) =
             inlined.as_ref().map_or((false, 0.0), |it| (it.is_computed_once && others == 0, it.repeated_work));
         let fused = match inlined {
             Some(inlined) => Ok(inlined.contraction),
+            None if is_looked_up => Err("a subscript looks it up"),
             None if others > 0 => Err("a statement that is not in this kernel reads it too"),
             None if judge.is_kept(statement) => Err("it has a kernel of its own"),
             // The statement with more indices gives the kernel its shape, whichever comes first.

@@ -65,8 +65,8 @@ fn is_affine(subscript: &Subscript, index: IndexId) -> bool {
     match subscript {
         Subscript::Index(_) | Subscript::Fixed(_) => true,
         Subscript::Add(a, b) => is_affine(a, index) && is_affine(b, index),
-        Subscript::Scale(a, _) => is_affine(a, index),
-        Subscript::Div(..) | Subscript::Mod(..) => !subscript.uses(index),
+        Subscript::Scale(a, _) if !a.looks_up() => is_affine(a, index),
+        _ => !subscript.uses(index),
     }
 }
 

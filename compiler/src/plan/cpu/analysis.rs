@@ -57,7 +57,7 @@ fn slope(setting: &Setting, subscript: &Subscript, index: IndexId) -> Option<f64
         Subscript::Index(_) => Some(1.0),
         Subscript::Add(a, b) => Some(slope(setting, a, index)? + slope(setting, b, index)?),
         Subscript::Scale(a, factor) => Some(slope(setting, a, index)? * setting.typical(factor) as f64),
-        Subscript::Fixed(_) | Subscript::Div(..) | Subscript::Mod(..) => None,
+        _ => None,
     }
 }
 

@@ -1,6 +1,6 @@
 //! How large the arithmetic on indices can get. Kernels do not check it for overflow, so each call is checked instead.
 
-use crate::expression::{Index, Subscript};
+use crate::expression::{Index, LARGEST_LOOKUP, Subscript};
 use crate::program::Statement;
 use einsmith_runtime::{HostExpr, HostOp};
 use std::collections::BTreeSet;
@@ -23,11 +23,33 @@ fn size(subscript: &Subscript, indices: &[Index], hidden: &mut BTreeSet<HostExpr
         Subscript::Index(index) => indices[*index].extent.clone(),
         Subscript::Fixed(value) => absolute(value, hidden),
         Subscript::Add(a, b) => size(a, indices, hidden) + size(b, indices, hidden),
+        Subscript::Extreme(..) | Subscript::Start(..) => unreachable!("no source has it"),
+        Subscript::Lookup(_) | Subscript::Segment(..) => {
+            for operand in subscript.operands() {
+                let bound = size(operand, indices, hidden);
+                hidden.insert(bound);
+            }
+            LARGEST_LOOKUP.into()
+        }
+        Subscript::Scale(a, factor) if a.looks_up() => {
+            let bound = size(a, indices, hidden);
+            hidden.insert(bound);
+            absolute(factor, hidden).apply(HostOp::Max, LARGEST_LOOKUP)
+        }
         Subscript::Scale(a, factor) => size(a, indices, hidden) * absolute(factor, hidden).apply(HostOp::Max, 1),
         Subscript::Div(a, divisor) | Subscript::Mod(a, divisor) => {
             let dividend = size(a, indices, hidden);
             hidden.insert(dividend.clone());
-            if matches!(subscript, Subscript::Mod(..)) { (*divisor).into() } else { dividend.div_ceil(*divisor) }
+            let is_remainder = matches!(subscript, Subscript::Mod(..));
+            if let HostExpr::Const(divisor) = *divisor {
+                return if is_remainder { divisor.into() } else { dividend.div_ceil(divisor) };
+            }
+            // This has no value unless the divisor is positive, or there is nothing to divide.
+            let extents = a.indices().into_iter().map(|index| indices[index].extent.clone().apply(HostOp::Min, 1));
+            let is_empty = HostExpr::Const(1) - extents.fold(1.into(), |all: HostExpr, one| all * one);
+            hidden.insert(HostExpr::Const(1).apply(HostOp::Div, divisor.clone() + is_empty));
+            let divisor = absolute(divisor, hidden);
+            if is_remainder { divisor } else { dividend }
         }
     }
 }

@@ -1,7 +1,9 @@
 //! From the syntax tree to a [`Program`]: names, ranks, extents and types.
 
 mod bounds;
+mod fills;
 mod functions;
+mod lookups;
 mod order;
 mod padding;
 mod range;
@@ -46,6 +48,7 @@ fn program(source: &Arc<Source>, contraction: &ast::Contraction) -> Checked<Prog
     let (precision, temporaries) = settings(contraction, &statements)?;
     limits::enforce(contraction.sizes.len(), limits::SIZES, "`sizes` blocks", contraction.name.span)?;
     let sizes = contraction.sizes.iter().map(|block| sizes::check(&scope, block)).collect::<Checked<_>>()?;
+    let fills = contraction.sizes.iter().map(|block| fills::check(&scope, block)).collect::<Checked<_>>()?;
     let mut signature = scope.signature;
     allow_aliases(&mut signature, &statements);
     signature.subscript_bounds = bounds::of(&statements);
@@ -58,6 +61,7 @@ fn program(source: &Arc<Source>, contraction: &ast::Contraction) -> Checked<Prog
         precision,
         temporaries,
         sizes,
+        fills,
         schedules: schedules(source, contraction)?,
     })
 }
@@ -138,6 +142,12 @@ fn allow_aliases(signature: &mut Signature, statements: &[Statement]) {
     }
     for statement in statements {
         let left = &statement.indices[..statement.tensor.shape.len()];
+        // Other work-groups may look an element up after its own has stored the result there.
+        for access in statement.value.lookups() {
+            if let Storage::Parameter(position) = access.tensor.storage {
+                signature.parameters[position].may_be_result = false;
+            }
+        }
         for access in statement.value.reads() {
             let is_own = access.subscripts.iter().zip(own).all(|(subscript, own)| match subscript {
                 Subscript::Index(index) => left.get(*index).is_some_and(|index| index.name == own.name),

@@ -1,25 +1,27 @@
 //! Reads that may leave their tensor: `else`, and the places where the 0 that they give without it would mislead.
 
-use super::Checked;
 use super::range::ends;
 use super::typing::{Meaning, Rules, Typed};
+use super::{Checked, lookups};
 use crate::expression::integers::Interval;
-use crate::expression::{Access, BinaryOp, Index, IndexId, ReduceOp, Subscript, Value};
+use crate::expression::{Access, Index, IndexId, ReduceOp, Subscript, Value};
 use einsmith_grammar::ast::{Expr, ExprKind};
-use einsmith_grammar::{ErrorKind, SourceError};
+use einsmith_grammar::{ErrorKind, SourceError, Span};
 use einsmith_runtime::{Element, HostExpr, Kind, Number, SubscriptRange};
 
-/// `written else outside`, where `read` is the meaning of `written`, and `user` is what the whole is directly under.
-pub fn padded(rules: Rules, user: Option<ReduceOp>, written: &Expr, read: Typed, mut outside: Typed) -> Checked<Value> {
-    let (ExprKind::Read(..), Meaning::Value(Value::Read(access))) = (&written.kind, &read.meaning) else {
-        return Err(SourceError::new(ErrorKind::Syntax, "`else` follows an element of a tensor")
-            .at(written.span, "not one")
-            .advise("write it straight after the subscripts, as in `X[p - 1] else 0`; a choice is `select(c, a, b)`"));
-    };
-    let (element, inside) = (access.tensor.element, inside(access));
+/// The error for an `else` after something at `span` that is no read.
+pub fn misplaced(span: Span) -> SourceError {
+    SourceError::new(ErrorKind::Syntax, "`else` follows an element of a tensor")
+        .at(span, "not one")
+        .advise("write it straight after the subscripts, as in `X[p - 1] else 0`; a choice is `select(c, a, b)`")
+}
+
+/// `access else outside`, where the read is at `span`, and `user` is what the whole is directly under.
+pub fn padded(rules: Rules, user: Option<ReduceOp>, access: Access, span: Span, mut outside: Typed) -> Checked<Value> {
+    let (element, inside) = (access.tensor.element, lookups::inside(&access, |it| !matches!(it, Subscript::Index(_))));
     match outside.meaning {
         // A plain read gives 0 outside, and can feed a matrix instruction as it is.
-        Meaning::Literal(Number::Integer(0)) => return Ok(read.widen(element)),
+        Meaning::Literal(Number::Integer(0)) => return Ok(lookups::or_zero(access)),
         Meaning::Literal(one @ Number::Integer(1)) if element == Element::Bool => {
             outside.meaning = Meaning::Value(Value::Const(element, one));
         }
@@ -28,6 +30,7 @@ pub fn padded(rules: Rules, user: Option<ReduceOp>, written: &Expr, read: Typed,
         }
         _ => {}
     }
+    let read = Typed::value(Value::Read(access), span);
     Ok(rules.select(inside.unwrap_or(Value::Const(Element::Bool, Number::Integer(1))), read, outside))
 }
 
@@ -65,20 +68,10 @@ fn beside_integers(
     Ok(Meaning::Value(outside.widen(Element::F64)))
 }
 
-/// The subscripts of `access` that can leave their axis, each with that axis's position and extent.
+/// The subscripts of `access` that can leave their axis whatever the data, each with that axis's position and extent.
 fn loose_axes(access: &Access) -> impl Iterator<Item = (usize, (&Subscript, &HostExpr))> {
     let axes = access.subscripts.iter().zip(&access.tensor.shape).enumerate();
-    axes.filter(|(_, (subscript, _))| !matches!(subscript, Subscript::Index(_)))
-}
-
-/// The condition that `access` is inside its tensor, unless it always is.
-fn inside(access: &Access) -> Option<Value> {
-    let bounds = loose_axes(access).flat_map(|(_, (subscript, extent))| {
-        let [at, end] =
-            [subscript.clone(), Subscript::Fixed(extent.clone())].map(|at| Value::Integer(Element::I64, at));
-        [Value::zero(Element::I64).binary(BinaryOp::LessEqual, at.clone()), at.binary(BinaryOp::Less, end)]
-    });
-    bounds.reduce(|a, b| a.binary(BinaryOp::And, b))
+    axes.filter(|(_, (subscript, _))| !matches!(subscript, Subscript::Index(_)) && !subscript.looks_up())
 }
 
 /// An operand of `max`, `min` or `all`.

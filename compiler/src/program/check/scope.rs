@@ -254,8 +254,6 @@ impl<'a> Scope<'a> {
 
 /// In a formula, a bare name is an extent.
 impl Names for Scope<'_> {
-    const DIVIDES_BY_VARIABLES: bool = true;
-
     fn bare(&self, name: &Name) -> Checked<Subscript> {
         self.integer_scalar(name)?.map_or_else(|| self.length(name).map(Subscript::Fixed), Ok)
     }

@@ -4,8 +4,8 @@ use super::functions::{self, Function};
 use super::scope::{Declared, ExtentId, Scope};
 use super::subscript::{self, Names};
 use super::typing::{self, Meaning, Rules, Typed};
-use super::{Checked, count, declare_once, element, padding, repeated, unknown};
-use crate::expression::{Access, Index, IndexId, ReduceOp, Subscript, Tensor, UnaryOp, Value};
+use super::{Checked, count, declare_once, element, lookups, padding, repeated, unknown};
+use crate::expression::{Access, BinaryOp, Index, IndexId, ReduceOp, Subscript, Tensor, UnaryOp, Value};
 use crate::program::Statement;
 use einsmith_grammar::ast::{self, Expr, ExprKind, Name, Operator};
 use einsmith_grammar::{ErrorKind, SourceError, Span, limits, nearest};
@@ -63,7 +63,7 @@ impl Body<'_, '_> {
         if let Some(name) = &written.element {
             self.rules = self.rules.storing(element(name)?);
         }
-        self.bind_all(left, &written.value, true)?;
+        self.bind_all(left, &[&written.value], true)?;
         let typed = self.expression(&written.value)?;
         let element = self.rules.result.or(typed.element()).unwrap_or(self.rules.promote(&[&typed], Kind::Integer));
         let shape = self.indices[..left.len()].iter().map(|index| index.extent.clone()).collect();
@@ -74,11 +74,11 @@ impl Body<'_, '_> {
         Ok((tensor, typed.convert(element)?))
     }
 
-    /// Brings `names` into scope for `body`, where one with no extent of its own finds an axis to range over.
-    fn bind_all(&mut self, names: &[Name], body: &Expr, is_left: bool) -> Checked<Vec<IndexId>> {
+    /// Brings `names` into scope for `parts`, where one with no extent of its own finds an axis to range over.
+    fn bind_all(&mut self, names: &[Name], parts: &[&Expr], is_left: bool) -> Checked<Vec<IndexId>> {
         let mut axes = HashMap::new();
         if names.iter().any(|name| !self.scope.extents.contains_key(&name.text)) {
-            for node in body.nodes() {
+            for node in parts.iter().flat_map(|part| part.nodes()) {
                 let ExprKind::Read(name, subscripts) = &node.kind else { continue };
                 let tensor = self.tensor(name)?;
                 require_rank(tensor, subscripts.len(), node.span)?;
@@ -131,12 +131,14 @@ impl Body<'_, '_> {
             },
             ExprKind::Else(..) => return self.operand(expr, None),
             ExprKind::Not(inner) => self.expression(inner)?.condition("`not`")?.unary(UnaryOp::Not),
-            ExprKind::Read(name, subscripts) => self.read(name, subscripts, span)?,
-            ExprKind::Call(name, _) if name.text == "len" => {
-                Value::Integer(Element::I64, subscript::check(self, expr)?)
+            ExprKind::Read(name, subscripts) => lookups::read(self.access(name, subscripts, span)?),
+            ExprKind::Call(name, _) if ["len", "segment"].contains(&&*name.text) => {
+                Value::Integer(Element::I64, self.subscript(expr)?)
             }
             ExprKind::Call(name, arguments) => self.call(name, arguments)?,
-            ExprKind::Reduce(name, indices, body) => self.reduction(name, indices, body)?,
+            ExprKind::Reduce(name, indices, body, condition) => {
+                self.reduction(name, indices, body, condition.as_deref())?
+            }
         };
         Ok(Typed::value(value, span))
     }
@@ -144,8 +146,11 @@ impl Body<'_, '_> {
     /// An expression, directly under the reduction `user` or the function of its name.
     fn operand(&mut self, expr: &Expr, user: Option<ReduceOp>) -> Checked<Typed> {
         let ExprKind::Else(read, outside) = &expr.kind else { return self.expression(expr) };
-        let (inside, outside) = (self.expression(read)?, self.operand(outside, user)?);
-        Ok(Typed::value(padding::padded(self.rules, user, read, inside, outside)?, expr.span))
+        let ExprKind::Read(name, subscripts) = &read.kind else {
+            return self.expression(read).and(Err(padding::misplaced(read.span)));
+        };
+        let (access, outside) = (self.access(name, subscripts, read.span)?, self.operand(outside, user)?);
+        Ok(Typed::value(padding::padded(self.rules, user, access, read.span, outside)?, expr.span))
     }
 
     fn chain(&mut self, first: &Expr, rest: &[(Operator, Expr)]) -> Checked<Typed> {
@@ -174,7 +179,7 @@ impl Body<'_, '_> {
         } else if let Some(&position) = self.scope.scalars.get(text) {
             Meaning::Value(Value::Scalar(self.scope.signature.parameters[position].element, position))
         } else if self.scope.tensors.contains_key(text) {
-            Meaning::Value(self.read(name, &[], name.span)?)
+            Meaning::Value(Value::Read(self.access(name, &[], name.span)?))
         } else if self.scope.extents.contains_key(text) {
             return Err(unbound(name).advise(format!("its extent is written `len({text})`")));
         } else if let Some(constant) = typing::constant(text, name.span) {
@@ -217,16 +222,47 @@ impl Body<'_, '_> {
         }
     }
 
-    fn read(&mut self, name: &Name, written: &[Expr], span: Span) -> Checked<Value> {
+    fn access(&mut self, name: &Name, written: &[Expr], span: Span) -> Checked<Access> {
         let declared = self.tensor(name)?.clone();
         require_rank(&declared, written.len(), span)?;
-        let subscripts = written.iter().map(|expr| subscript::check(self, expr)).collect::<Checked<Vec<_>>>()?;
-        for (subscript, &axis) in subscripts.iter().zip(&declared.extents) {
-            if let Subscript::Index(index) = subscript {
-                self.scope.equate([self.extents[*index], axis], span)?;
+        let subscripts = written.iter().map(|expr| self.subscript(expr)).collect::<Checked<_>>()?;
+        self.equate_axes(&declared, written, span)?;
+        Ok(Access { tensor: declared.tensor, subscripts })
+    }
+
+    fn subscript(&mut self, expr: &Expr) -> Checked<Subscript> {
+        let subscript = subscript::check(self, expr)?;
+        for node in expr.nodes() {
+            if let ExprKind::Read(name, written) = &node.kind {
+                self.equate_axes(&self.tensor(name)?.clone(), written, node.span)?;
             }
         }
-        Ok(Value::Read(Access { tensor: declared.tensor, subscripts }))
+        Ok(subscript)
+    }
+
+    /// Requires each axis of `declared` whose subscript is a plain index to have the extent of that.
+    fn equate_axes(&mut self, declared: &Declared, written: &[Expr], span: Span) -> Checked<()> {
+        for (subscript, &axis) in written.iter().zip(&declared.extents) {
+            if let Subscript::Index(index) = subscript::check(self, subscript)? {
+                self.scope.equate([self.extents[index], axis], span)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// What follows `if` in a reduction.
+    fn condition(&mut self, expr: &Expr) -> Checked<Value> {
+        if let ExprKind::Chain(first, rest) = &expr.kind
+            && rest[0].0 == Operator::And
+        {
+            let first = self.condition(first)?;
+            return rest.iter().try_fold(first, |all, (_, part)| Ok(all.binary(BinaryOp::And, self.condition(part)?)));
+        }
+        let value = self.expression(expr)?.condition("`if`")?;
+        let solvable = lookups::sides(expr).and_then(|(a, operator, b)| {
+            lookups::comparison(subscript::check(self, a).ok()?, operator, subscript::check(self, b).ok()?)
+        });
+        Ok(solvable.unwrap_or(value))
     }
 
     fn call(&mut self, name: &Name, arguments: &[Expr]) -> Checked<Value> {
@@ -254,18 +290,21 @@ impl Body<'_, '_> {
         self.scope.signature.subscript_ranges.extend(site.subscript_ranges(written, operand));
     }
 
-    fn reduction(&mut self, name: &Name, names: &[Name], body: &Expr) -> Checked<Value> {
+    fn reduction(&mut self, name: &Name, names: &[Name], body: &Expr, condition: Option<&Expr>) -> Checked<Value> {
         let op = functions::reduction(name).map_err(|error| match self.tensor(name) {
             Ok(_) => error.advise(format!("a product needs its `*`: `{}[…] * (…)`", name.text)),
             Err(_) => error,
         })?;
         limits::enforce(names.len(), limits::EXTENTS, "indices in one reduction", name.span)?;
-        let indices = self.bind_all(names, body, false)?;
+        let indices = self.bind_all(names, &[body].into_iter().chain(condition).collect_vec(), false)?;
+        let condition = condition.map(|condition| self.condition(condition)).transpose()?;
         let typed = self.operand(body, Some(op))?;
-        if matches!(op, ReduceOp::Max | ReduceOp::Min | ReduceOp::All) && !indices.is_empty() {
+        // A condition may be what keeps the read inside.
+        if matches!(op, ReduceOp::Max | ReduceOp::Min | ReduceOp::All) && !indices.is_empty() && condition.is_none() {
             self.keep_inside(name, body, &typed);
         }
         let term = functions::term(self.rules, name, op, typed)?;
+        let term = condition.into_iter().fold(term, |term, condition| term.taken_if(condition, op));
         names.iter().for_each(|name| _ = self.bound.remove(&name.text));
         Ok(if indices.is_empty() { term.bracketed() } else { Value::Reduce(op, indices, term.into()) })
     }
@@ -273,11 +312,12 @@ impl Body<'_, '_> {
 
 /// In a subscript, a bare name is an index.
 impl Names for Body<'_, '_> {
-    const DIVIDES_BY_VARIABLES: bool = false;
-
     fn bare(&self, name: &Name) -> Checked<Subscript> {
         if let Some(&(index, _)) = self.bound.get(&name.text) {
             return Ok(Subscript::Index(index));
+        }
+        if self.scope.tensors.get(&name.text).is_some_and(|declared| declared.extents.is_empty()) {
+            return self.lookup(name, &[], name.span);
         }
         self.scope.integer_scalar(name)?.ok_or_else(|| {
             let text = &name.text;
@@ -292,6 +332,20 @@ impl Names for Body<'_, '_> {
             Some(&(index, _)) => Ok(self.indices[index].extent.clone()),
             None => Ok(self.scope.value(self.scope.extent(name)?)),
         }
+    }
+
+    fn lookup(&self, name: &Name, written: &[Expr], span: Span) -> Checked<Subscript> {
+        let declared = self.tensor(name)?;
+        require_rank(declared, written.len(), span)?;
+        lookups::lookup(
+            declared,
+            written.iter().map(|expr| subscript::check(self, expr)).collect::<Checked<_>>()?,
+            span,
+        )
+    }
+
+    fn segment(&self, ends: &Name, place: &Expr) -> Checked<Subscript> {
+        lookups::segment(self.tensor(ends)?, ends, subscript::check(self, place)?)
     }
 }
 

@@ -11,14 +11,21 @@ const LARGEST: i128 = einsmith_runtime::LARGEST_EXTENT as i128;
 
 /// What the names in an integer expression stand for.
 pub trait Names {
-    /// Whether a divisor may be known only at a call.
-    const DIVIDES_BY_VARIABLES: bool;
-
     /// A name on its own.
     fn bare(&self, name: &Name) -> Checked<Subscript>;
 
     /// `len(name)`.
     fn length(&self, name: &Name) -> Checked<HostExpr>;
+
+    /// An element of the tensor `name`.
+    fn lookup(&self, _name: &Name, _subscripts: &[Expr], span: Span) -> Checked<Subscript> {
+        Err(depends_on_data(span))
+    }
+
+    /// `segment(ends, place)`.
+    fn segment(&self, ends: &Name, _place: &Expr) -> Checked<Subscript> {
+        Err(depends_on_data(ends.span))
+    }
 }
 
 pub fn check<N: Names>(names: &N, expr: &Expr) -> Checked<Subscript> {
@@ -29,6 +36,12 @@ pub fn check<N: Names>(names: &N, expr: &Expr) -> Checked<Subscript> {
         ExprKind::Call(function, arguments) => match (function.text.as_str(), &arguments[..]) {
             ("len", [Expr { kind: ExprKind::Name(name), .. }]) => names.length(name).map(Subscript::Fixed),
             ("len", _) => Err(not_affine("`len` takes the name of one index or extent", expr.span)),
+            ("segment", [Expr { kind: ExprKind::Name(ends), .. }, place]) => names.segment(ends, place),
+            ("segment", _) => {
+                Err(SourceError::new(ErrorKind::Index, "`segment` takes the name of a vector, and a place")
+                    .at(expr.span, "here")
+                    .advise("write `segment(ends, t)`, where `ends` holds the running totals of the segments' lengths"))
+            }
             (extreme @ ("min" | "max"), [a, b]) => match (check(names, a)?, check(names, b)?) {
                 (Subscript::Fixed(a), Subscript::Fixed(b)) => {
                     fixed(a, if extreme == "min" { HostOp::Min } else { HostOp::Max }, b, expr.span)
@@ -38,14 +51,14 @@ pub fn check<N: Names>(names: &N, expr: &Expr) -> Checked<Subscript> {
             (other, _) => Err(not_affine(&format!("`{other}` cannot be used in a subscript or an extent"), expr.span)),
         },
         ExprKind::Chain(first, rest) => chain(names, first, rest),
-        ExprKind::Read(..) => Err(not_affine("a subscript or an extent cannot depend on a tensor's data", expr.span)),
+        ExprKind::Read(name, subscripts) => names.lookup(name, subscripts, expr.span),
         _ => Err(not_affine("a subscript or an extent needs whole-number arithmetic", expr.span)),
     }
 }
 
 pub fn chain<N: Names>(names: &N, first: &Expr, rest: &[(Operator, Expr)]) -> Checked<Subscript> {
     rest.iter().try_fold(check(names, first)?, |left, (operator, right)| {
-        join::<N>(left, *operator, check(names, right)?, first.span.to(right.span))
+        join(left, *operator, check(names, right)?, first.span.to(right.span))
     })
 }
 
@@ -57,7 +70,7 @@ pub fn constant(value: i128, span: Span) -> Checked<HostExpr> {
         .at(span, "too large"))
 }
 
-fn join<N: Names>(left: Subscript, operator: Operator, right: Subscript, span: Span) -> Checked<Subscript> {
+fn join(left: Subscript, operator: Operator, right: Subscript, span: Span) -> Checked<Subscript> {
     use Subscript::Fixed;
     let op = match operator {
         Operator::Add => HostOp::Add,
@@ -69,18 +82,22 @@ fn join<N: Names>(left: Subscript, operator: Operator, right: Subscript, span: S
     };
     let is_divisor = match right {
         Fixed(HostExpr::Const(divisor)) => divisor > 0,
-        _ => N::DIVIDES_BY_VARIABLES,
+        _ => matches!(right, Fixed(_)),
     };
     match (op, left, right) {
         (HostOp::Div | HostOp::Mod, ..) if !is_divisor => {
-            Err(not_affine("the divisor must be a positive constant", span))
+            Err(not_affine("a divisor must be positive, and the same all through a call", span))
         }
         (_, Fixed(a), Fixed(b)) => fixed(a, op, b, span),
         (HostOp::Add, a, b) => Ok(Subscript::Add(a.into(), b.into())),
         (HostOp::Sub, a, b) => Ok(Subscript::Add(a.into(), negate(b).into())),
         (HostOp::Mul, Fixed(factor), a) | (HostOp::Mul, a, Fixed(factor)) => Ok(Subscript::Scale(a.into(), factor)),
-        (HostOp::Div, a, Fixed(HostExpr::Const(divisor))) => Ok(Subscript::Div(a.into(), divisor)),
-        (HostOp::Mod, a, Fixed(HostExpr::Const(divisor))) => Ok(Subscript::Mod(a.into(), divisor)),
+        (HostOp::Div, a, Fixed(divisor)) => Ok(Subscript::Div(a.into(), divisor)),
+        (HostOp::Mod, a, Fixed(divisor)) => Ok(Subscript::Mod(a.into(), divisor)),
+        (_, a, b) if a.looks_up() || b.looks_up() => {
+            Err(not_affine("a lookup cannot be multiplied by an index or by another lookup", span)
+                .advise("compute the place first, as in `let place[t] = a[t] * b[t]`"))
+        }
         _ => Err(not_affine("a product of two indices is not affine", span)),
     }
 }
@@ -101,7 +118,13 @@ fn negate(subscript: Subscript) -> Subscript {
 
 fn not_affine(message: &str, span: Span) -> SourceError {
     SourceError::new(ErrorKind::Index, message).at(span, "here").advise(
-        "add and subtract indices, whole numbers, `len(k)` and integer scalars, \
-         multiply by anything but an index, and use `/` or `%` with a positive constant",
+        "add and subtract indices and elements of integer tensors, \
+         and use `*`, `/` or `%` with whole numbers, `len(k)` and integer scalars",
     )
+}
+
+fn depends_on_data(span: Span) -> SourceError {
+    SourceError::new(ErrorKind::Extent, "an extent cannot depend on a tensor's data")
+        .at(span, "here")
+        .advise("give the most that it can be, and take fewer terms with a condition: `sum[j if j < length[b]](…)`")
 }

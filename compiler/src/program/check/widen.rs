@@ -26,7 +26,9 @@ pub fn on_the_way_to_floats(statements: &mut [Statement], written: &[ast::Statem
         }
     }
     // A `let` is wide if a later statement needs it so, and that is known once those have been walked.
-    let mut needed = HashSet::new();
+    // A subscript that wrapped could land inside its tensor, so what is looked up is wide too.
+    let looked_up = statements.iter().flat_map(|statement| statement.value.lookups());
+    let mut needed: HashSet<_> = looked_up.map(|access| access.tensor.storage).collect();
     for (position, statement) in statements.iter_mut().enumerate().rev() {
         let Tensor { storage, element, .. } = *statement.tensor;
         let is_told_to_wrap = element.kind() == Kind::Integer && element.bytes() < 8;
@@ -43,6 +45,11 @@ pub fn on_the_way_to_floats(statements: &mut [Statement], written: &[ast::Statem
     }
     // The statements that are not wide take the low bits.
     for statement in statements {
+        let looked_up = |access: &Access| match wide_read(&lets, access) {
+            Some(Value::Read(wide)) if needed.contains(&access.tensor.storage) => wide,
+            _ => access.clone(),
+        };
+        statement.value = statement.value.map_subscripts(&|subscript| subscript.map_lookups(&looked_up));
         statement.value = statement.value.rewrite(&mut |node| match node {
             Value::Read(access) if needed.contains(&access.tensor.storage) => {
                 Some(wide_read(&lets, access)?.cast(access.tensor.element))

@@ -56,7 +56,8 @@ fn value(setting: &Setting, subscript: &Subscript, at: &dyn Fn(usize) -> f64) ->
         Subscript::Fixed(fixed) => setting.typical(fixed) as f64,
         Subscript::Add(a, b) => value(setting, a, at) + value(setting, b, at),
         Subscript::Scale(a, factor) => value(setting, a, at) * setting.typical(factor) as f64,
-        Subscript::Div(a, divisor) => value(setting, a, at).div_euclid(*divisor as f64),
-        Subscript::Mod(a, divisor) => value(setting, a, at).rem_euclid(*divisor as f64),
+        Subscript::Div(a, divisor) => value(setting, a, at).div_euclid(setting.typical(divisor).max(1) as f64),
+        Subscript::Mod(a, divisor) => value(setting, a, at).rem_euclid(setting.typical(divisor).max(1) as f64),
+        Subscript::Extreme(..) | Subscript::Start(..) | Subscript::Lookup(_) | Subscript::Segment(..) => 0.0,
     }
 }

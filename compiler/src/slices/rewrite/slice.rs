@@ -144,7 +144,7 @@ impl<'a> Slice<'a> {
             None => Subscript::Index(index),
         };
         let mut parts = std::collections::HashMap::new();
-        for access in whole.reads().chain(whole.writes()) {
+        for access in whole.values().flat_map(Value::reads).chain(whole.writes()) {
             // A plain index counts from the start of the slice, and so does the axis that it walks.
             let own = |it: &Subscript| if let Subscript::Index(_) = it { it.clone() } else { it.substitute(&moved) };
             let (tensor, subscripts) =
