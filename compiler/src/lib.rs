@@ -5,6 +5,7 @@
 //! | [`program::check`] | source text | a typed `Program` |
 //! | [`contraction`] | a program | loop trees: one for each reduction, and then as many in one as are fused |
 //! | `slices` | loop trees | the same, with runs of them cut into slices where memory asks for that |
+//! | `ragged` | a loop tree | the same, with conditions as ranges of indices and lookups as groups |
 //! | [`search`] and `plan` | a loop tree, a target and facts | a schedule, and from that a kernel in [`tile`] form |
 //! | [`lower`] | tile form | thread form: a [`kernel::Kernel`] |
 //! | [`llvm::emit`] or [`sim::encode`] | thread form | code |
@@ -23,6 +24,7 @@ pub mod lower;
 pub mod network;
 mod plan;
 pub mod program;
+mod ragged;
 pub mod range;
 pub mod reference;
 pub mod schedule;

@@ -1,9 +1,11 @@
 //! What a contraction is scheduled for.
 
+use crate::expression::ragged::Ragged;
 use crate::expression::{Access, Index, IndexId, Subscript, Tensor};
 use crate::facts::Facts;
+use crate::range::Range;
 use crate::target::{Target, VECTOR_BYTES};
-use einsmith_runtime::{HostExpr, Problem, Signature};
+use einsmith_runtime::{Extent, HostExpr, Problem, Signature};
 use std::sync::Arc;
 
 /// A target, what the code may assume, and a typical call. Legality follows from `facts` alone; `problem` only ranks.
@@ -19,9 +21,38 @@ pub struct Setting {
     pub facts: Arc<Facts>,
     /// A typical call.
     pub problem: Arc<Problem>,
+    /// The contraction's ragged indices.
+    pub ragged: Arc<Ragged>,
 }
 
+/// The rows that a step through a lookup counts as moving: it goes anywhere.
+const LOOKUP_STEP: u64 = 64;
+
 impl Setting {
+    /// A further extent, which no caller gives.
+    pub fn add_extent(&mut self, name: String, range: Range, typical: i64) -> HostExpr {
+        let extent = HostExpr::Extent(self.signature.extents.len());
+        Arc::make_mut(&mut self.signature).extents.push(Extent { name, formula: None });
+        Arc::make_mut(&mut self.problem).extents.push(typical);
+        Arc::make_mut(&mut self.facts).assume(extent.clone(), range);
+        extent
+    }
+
+    /// This setting for a launch that serves its contraction, and has indices of its own.
+    pub fn for_helpers(&self) -> Setting {
+        Setting { ragged: Arc::default(), ..self.clone() }
+    }
+
+    /// The bytes of its tensor that `access` typically reaches as `indices` vary. Of a table that is few.
+    pub fn reached(&self, access: &Access, indices: &[Index]) -> f64 {
+        let whole = self.bytes(&access.tensor);
+        if !access.subscripts.iter().any(Subscript::looks_up) {
+            return whole;
+        }
+        let used = indices.iter().enumerate().filter(|(index, _)| access.uses(*index)).map(|(_, index)| index);
+        whole.min(self.volume(used) * f64::from(access.tensor.element.bytes()))
+    }
+
     /// The value in the typical call.
     pub fn typical(&self, value: &HostExpr) -> i64 {
         value.evaluate(&self.problem, self.units).unwrap_or(i64::MAX)
@@ -43,7 +74,9 @@ impl Setting {
         let tensor = &access.tensor;
         let axes = (0..tensor.shape.len()).filter(|&axis| access.subscripts[axis].uses(index));
         let moving = axes.filter(|&axis| self.typical(&tensor.shape[axis]) > 1);
-        let step = moving.map(|axis| self.typical(&tensor.strides[axis]).unsigned_abs()).fold(0, u64::saturating_add);
+        let rows = |axis: usize| if access.subscripts[axis].walks(index) { 1 } else { LOOKUP_STEP };
+        let steps = moving.map(|axis| self.typical(&tensor.strides[axis]).unsigned_abs().saturating_mul(rows(axis)));
+        let step = steps.fold(0, u64::saturating_add);
         (step > 0).then_some(step)
     }
 
@@ -64,6 +97,17 @@ impl Setting {
 
     /// The most elements along `index` that are known to form aligned vectors, each wholly inside or outside.
     pub fn aligned_run(&self, access: &Access, index: IndexId) -> u32 {
+        if let Some(range) = self.ragged.range(index).filter(|range| range.granule > 1) {
+            let plain = access.map_subscripts(|subscript| match subscript {
+                Subscript::Add(start, own)
+                    if matches!(**start, Subscript::Start(..)) && **own == Subscript::Index(index) =>
+                {
+                    Subscript::Index(index)
+                }
+                other => other.clone(),
+            });
+            return num_integer::gcd(self.for_helpers().aligned_run(&plain, index), range.granule);
+        }
         let Some(contiguous) = self.contiguous_axis(access, index) else { return 1 };
         let tensor = &access.tensor;
         let most = (self.facts.alignment(tensor).min(VECTOR_BYTES) / tensor.element.bytes()).max(1);

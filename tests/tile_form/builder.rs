@@ -60,6 +60,7 @@ impl Builder {
             signature: Arc::new(signature.clone()),
             facts: Arc::new(request.facts),
             indices,
+            ragged: Arc::default(),
             order: TileOrder::plain(parallel, &tile),
             tile,
             threads: Threads {

@@ -245,9 +245,9 @@ impl Finder<'_, '_> {
 
     /// The time below which `statement` cannot go in a kernel of its own.
     fn floor(&self, statement: usize) -> f64 {
-        let (setting, own) = (self.setting, &self.statements[statement]);
+        let (setting, own) = &crate::ragged::typical(self.setting, &self.statements[statement]);
         let accesses = own.reads().chain(own.writes()).unique_by(|access| access.tensor.storage);
-        let bytes: f64 = accesses.map(|access| setting.bytes(&access.tensor)).sum();
+        let bytes: f64 = accesses.map(|access| setting.reached(access, &own.indices)).sum();
         let rate = classify(setting, own, false).map_or(1.0, |nest| peak_rate(&nest)) * f64::from(setting.units);
         LAUNCH
             + (bytes / setting.target.speeds.bandwidth)

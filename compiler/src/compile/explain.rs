@@ -72,7 +72,7 @@ impl ProgramPlan {
                 schedule: self.schedule(number).1.to_string(),
                 estimate_seconds: own().map(|at| launches.seconds(at, launches.plans[at].estimate())).sum(),
                 not_fused: refusals.map(|((statement, _), why)| (name(*statement), why.clone())).collect(),
-                notes: plan.explain(signature),
+                notes: plan.explain(),
             }
         };
         let (kernels, floor) = (self.division.units.iter().enumerate().map(kernel).collect_vec(), self.floor());

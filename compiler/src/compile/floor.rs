@@ -3,6 +3,7 @@
 use super::CompileRequest;
 use crate::contraction::{Contraction, split};
 use crate::plan::classify;
+use crate::ragged;
 use crate::search::cost::peak_rate;
 use crate::setting::Setting;
 use einsmith_runtime::manifest::Storage;
@@ -25,13 +26,16 @@ impl Floor {
     /// The floor of the unfused `contractions`, given the `share` of the terms of each that no mask leaves out.
     pub(super) fn of(setting: &Setting, contractions: &[Contraction], share: impl Fn(usize) -> f64) -> Floor {
         let speeds = setting.target.speeds;
-        let accesses = contractions.iter().flat_map(|contraction| contraction.reads().chain(contraction.writes()));
-        let arguments =
-            accesses.map(|access| &access.tensor).filter(|tensor| matches!(tensor.storage, Storage::Parameter(_)));
-        let bytes = arguments.unique_by(|tensor| tensor.storage).map(|tensor| setting.bytes(tensor)).sum::<f64>();
+        let arguments = contractions.iter().flat_map(|contraction| {
+            let accesses = contraction.reads().chain(contraction.writes());
+            accesses.map(|access| (access.tensor.storage, setting.reached(access, &contraction.indices)))
+        });
+        let arguments = arguments.filter(|(storage, _)| matches!(storage, Storage::Parameter(_)));
+        let bytes = arguments.sorted_by(|a, b| b.1.total_cmp(&a.1)).unique_by(|it| it.0).map(|it| it.1).sum::<f64>();
         let (mut operations, mut cycles) = (0.0, 0.0);
         for (position, contraction) in contractions.iter().enumerate().filter(|(_, contraction)| contraction.reduces())
         {
+            let (setting, contraction) = &ragged::typical(setting, contraction);
             let nest = classify(setting, contraction, false).expect("one reduction is one product");
             let terms = share(position)
                 * contraction.indices.iter().map(|index| setting.typical(&index.extent) as f64).product::<f64>();

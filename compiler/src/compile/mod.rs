@@ -7,6 +7,7 @@ mod items;
 mod judge;
 mod kernels;
 mod launch;
+mod ragged;
 mod sharing;
 mod statement;
 mod workspace;
@@ -110,6 +111,7 @@ impl CompileRequest<'_> {
             signature: Arc::new(self.program.signature().clone()),
             facts: Arc::new(self.facts.clone()),
             problem: Arc::new(self.problem.clone()),
+            ragged: Arc::default(),
         }
     }
 }
@@ -253,7 +255,7 @@ impl ProgramPlan {
     pub fn floor(&self) -> Floor {
         let share = |statement: usize| {
             let unit = self.division.units.iter().position(|unit| unit.fused.statements.contains(&statement));
-            match unit.map(|unit| self.plan_of(unit)) {
+            match unit.map(|unit| self.plan_of(unit).own()) {
                 Some(StatementPlan::Chain { launches, .. }) => launches[0].share_of_terms(),
                 _ => 1.0,
             }

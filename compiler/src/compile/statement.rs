@@ -1,6 +1,7 @@
 //! The plan of one contraction on either kind of target, with the launches that it needs around its own.
 
-use crate::facts::Facts;
+use super::ragged;
+use crate::expression::ragged::Groups;
 use crate::kernel::{Kernel, VerifyError};
 use crate::lower;
 use crate::plan::PlanError;
@@ -8,12 +9,15 @@ use crate::plan::chain::ChainPlan;
 use crate::plan::chain::graph::Graph;
 use crate::plan::cpu::{self, CpuPlan};
 use crate::plan::gpu::Plan;
+use crate::ragged::Rewritten;
 use crate::schedule::Schedule;
 use crate::search::{ChainSearch, Search};
 use crate::target::{Backend, Family};
 use crate::tile::TileKernel;
 use crate::tile::cpu::TaskKernel;
-use einsmith_runtime::{HostExpr, Signature};
+use crate::tile::table::{TableJob, TableKernel};
+use einsmith_runtime::HostExpr;
+use einsmith_runtime::manifest::Condition;
 use itertools::Itertools;
 
 /// How one contraction runs.
@@ -32,12 +36,15 @@ pub enum StatementPlan {
         estimate: f64,
     },
     Cpu(Box<CpuPlan>),
+    /// The plan of the contraction after it was rewritten, which follows the launches that make its tables.
+    Ragged(Box<Rewritten>, Box<StatementPlan>),
 }
 
 /// One launch in tile form.
 pub enum TileForm {
     Gpu(Box<TileKernel>),
     Cpu(Box<TaskKernel>),
+    Table(Box<TableKernel>),
 }
 
 /// A schedule, and its estimated seconds or the reason why it is refused.
@@ -62,6 +69,11 @@ fn of_chain((plan, seconds): (ChainPlan, f64)) -> Estimate {
 
 /// The best schedule and its seconds. Unlike [`StatementPlan::choose`], this plans no other launch.
 pub fn best_schedule(search: Search) -> Result<(Schedule, f64), PlanError> {
+    let ((schedule, seconds), rewritten) = ragged::searched(search, best_of_own_launch)?;
+    Ok((schedule, seconds + ragged::seconds(rewritten.as_ref())))
+}
+
+fn best_of_own_launch(search: Search) -> Result<(Schedule, f64), PlanError> {
     if is_cpu(search) {
         return choose_for_cpu(search).map(|plan| (plan.schedule(), plan.estimate()));
     }
@@ -73,6 +85,29 @@ pub fn best_schedule(search: Search) -> Result<(Schedule, f64), PlanError> {
 
 /// The schedules for the tuner to try.
 pub fn candidates(search: Search) -> Vec<Estimate> {
+    with_tables(search, candidates_for_own_launch)
+}
+
+/// The legal schedules that are one step from that of `from`.
+pub fn neighbours(search: Search, from: &StatementPlan) -> Vec<Estimate> {
+    match from {
+        StatementPlan::Ragged(_, own) => with_tables(search, |search| neighbours_of_own_launch(search, own)),
+        _ => neighbours_of_own_launch(search, from),
+    }
+}
+
+/// What `list` gives after rewriting, with the time that the tables take.
+fn with_tables(search: Search, list: impl Fn(Search) -> Vec<Estimate>) -> Vec<Estimate> {
+    match ragged::searched(search, |search| Ok(list(search))) {
+        Ok((found, rewritten)) => {
+            let tables = ragged::seconds(rewritten.as_ref());
+            found.into_iter().map(|(schedule, estimate)| (schedule, estimate.map(|own| own + tables))).collect()
+        }
+        Err(error) => vec![(search.given.clone(), Err(error))],
+    }
+}
+
+fn candidates_for_own_launch(search: Search) -> Vec<Estimate> {
     if search.contraction.is_chain() {
         let found = for_chain(search).and_then(ChainSearch::candidates);
         return found.map_or_else(
@@ -89,8 +124,7 @@ pub fn candidates(search: Search) -> Vec<Estimate> {
     }
 }
 
-/// The legal schedules that are one step from that of `from`.
-pub fn neighbours(search: Search, from: &StatementPlan) -> Vec<Estimate> {
+fn neighbours_of_own_launch(search: Search, from: &StatementPlan) -> Vec<Estimate> {
     if let StatementPlan::Chain { launches, .. } = from {
         return for_chain(search).into_iter().flat_map(|chain| chain.neighbours(&launches[0])).map(of_chain).collect();
     }
@@ -103,6 +137,32 @@ fn without_plan((schedule, outcome): crate::search::Outcome) -> Estimate {
 
 impl StatementPlan {
     pub fn choose(search: Search) -> Result<StatementPlan, PlanError> {
+        Ok(match ragged::searched(search, StatementPlan::choose_as_it_is)? {
+            (own, Some(rewritten)) => StatementPlan::Ragged(rewritten.into(), own.into()),
+            (own, None) => own,
+        })
+    }
+
+    /// This plan without the launches that make its tables.
+    pub fn own(&self) -> &StatementPlan {
+        if let StatementPlan::Ragged(_, own) = self { own } else { self }
+    }
+
+    /// The rows of `groups` that a tile covers.
+    fn covered(&self, groups: &Groups) -> u32 {
+        match self {
+            StatementPlan::Gpu { launches, main, .. } => launches[*main].order.covered(groups.rows),
+            StatementPlan::Chain { launches, .. } => launches[0].form.order.covered(groups.rows),
+            StatementPlan::Cpu(plan) => plan.loops.blocking.tile[groups.rows],
+            StatementPlan::Ragged(_, own) => own.covered(groups),
+        }
+    }
+
+    fn table_jobs(&self, rewritten: &Rewritten) -> Vec<TableJob> {
+        ragged::jobs(rewritten, |groups| self.covered(groups))
+    }
+
+    fn choose_as_it_is(search: Search) -> Result<StatementPlan, PlanError> {
         if is_cpu(search) {
             return Ok(StatementPlan::Cpu(Box::new(choose_for_cpu(search)?)));
         }
@@ -119,7 +179,7 @@ impl StatementPlan {
             });
         }
         let (plan, estimate) = search.choose()?;
-        let setting = &plan.nest.setting;
+        let setting = &plan.nest.setting.for_helpers();
         let helper = |contraction| {
             Ok(Search { setting, contraction, given, may_add_launches: false, is_quick: true, ..search }.choose()?.0)
         };
@@ -131,12 +191,12 @@ impl StatementPlan {
 
     /// The launch that the schedule describes, on a GPU, unless it is a chain.
     pub fn on_gpu(&self) -> Option<&Plan> {
-        if let StatementPlan::Gpu { launches, main, .. } = self { Some(&launches[*main]) } else { None }
+        if let StatementPlan::Gpu { launches, main, .. } = self.own() { Some(&launches[*main]) } else { None }
     }
 
     /// Whether its own launch runs a matrix instruction.
     pub fn uses_matrix_instruction(&self) -> bool {
-        match self {
+        match self.own() {
             StatementPlan::Chain { launches, .. } => {
                 launches[0].schedule.instruction.is_some_and(|it| it.family != Family::Fma)
             }
@@ -150,6 +210,7 @@ impl StatementPlan {
             StatementPlan::Gpu { launches, .. } => launches.len(),
             StatementPlan::Chain { launches, .. } => launches.len(),
             StatementPlan::Cpu(plan) => plan.tile_forms("").len(),
+            StatementPlan::Ragged(rewritten, own) => self.table_jobs(rewritten).len() + own.launches(),
         }
     }
 
@@ -158,6 +219,7 @@ impl StatementPlan {
             StatementPlan::Gpu { launches, main, .. } => launches[*main].schedule.clone(),
             StatementPlan::Chain { launches, .. } => launches[0].schedule.clone(),
             StatementPlan::Cpu(plan) => plan.schedule(),
+            StatementPlan::Ragged(_, own) => own.schedule(),
         }
     }
 
@@ -165,15 +227,23 @@ impl StatementPlan {
         match self {
             StatementPlan::Gpu { estimate, .. } | StatementPlan::Chain { estimate, .. } => *estimate,
             StatementPlan::Cpu(plan) => plan.estimate(),
+            StatementPlan::Ragged(rewritten, own) => ragged::seconds(Some(rewritten)) + own.estimate(),
         }
     }
 
-    pub fn facts(&self) -> &Facts {
-        match self {
+    /// All that it assumes of a call or of a slice, which have so many `extents`. A kernel finds any others for itself.
+    pub fn guard(&self, extents: usize) -> Vec<Condition> {
+        let facts = match self {
             StatementPlan::Gpu { launches, main, .. } => &launches[*main].nest.setting.facts,
             StatementPlan::Chain { launches, .. } => &launches[0].form.facts,
             StatementPlan::Cpu(plan) => &plan.nest.setting.facts,
-        }
+            StatementPlan::Ragged(_, own) => return own.guard(extents),
+        };
+        let is_given = |clause: &Condition| {
+            let (Condition::Within(value, ..) | Condition::MultipleOf(value, _)) = clause;
+            !matches!(value, HostExpr::Extent(extent) if *extent >= extents)
+        };
+        facts.guard().into_iter().filter(is_given).collect()
     }
 
     pub fn workspace(&self) -> Vec<HostExpr> {
@@ -181,19 +251,23 @@ impl StatementPlan {
             StatementPlan::Gpu { launches, main, .. } => launches[*main].helpers.temporaries.clone(),
             StatementPlan::Chain { launches, .. } => launches[0].temporaries(),
             StatementPlan::Cpu(plan) => plan.workspace(),
+            StatementPlan::Ragged(rewritten, own) => {
+                rewritten.tables.iter().map(|table| table.dense_bytes()).chain(own.workspace()).collect()
+            }
         }
     }
 
     /// What was chosen and why, by topic.
-    pub fn explain(&self, signature: &Signature) -> Vec<(String, String)> {
+    pub fn explain(&self) -> Vec<(String, String)> {
         let plan = match self {
+            StatementPlan::Ragged(rewritten, own) => return [rewritten.notes.clone(), own.explain()].concat(),
             StatementPlan::Cpu(plan) => return plan.explain(),
             StatementPlan::Chain { launches, .. } => return launches[0].explain(),
             StatementPlan::Gpu { launches, main, .. } => &launches[*main],
         };
         let helpers = [("first", &plan.helpers.before), ("then", &plan.helpers.after)].into_iter();
         let helpers = helpers.flat_map(|(topic, helpers)| {
-            helpers.iter().map(move |helper| (topic.to_owned(), helper.describe(signature)))
+            helpers.iter().map(move |helper| (topic.to_owned(), helper.describe(&plan.nest.setting.signature)))
         });
         plan.explain().into_iter().chain(helpers).collect()
     }
@@ -201,6 +275,10 @@ impl StatementPlan {
     /// Its launches in order. The one that the schedule describes is called `name`.
     pub fn tile_forms(&self, name: &str) -> Vec<TileForm> {
         match self {
+            StatementPlan::Ragged(rewritten, own) => {
+                let tables = ragged::kernels(rewritten, self.table_jobs(rewritten), name).into_iter();
+                tables.map(|form| TileForm::Table(form.into())).chain(own.tile_forms(name)).collect()
+            }
             StatementPlan::Cpu(plan) => {
                 plan.tile_forms(name).into_iter().map(|form| TileForm::Cpu(form.into())).collect()
             }
@@ -227,6 +305,7 @@ impl TileForm {
         match self {
             TileForm::Gpu(form) => lower::gpu::lower(form),
             TileForm::Cpu(form) => lower::cpu::lower(form),
+            TileForm::Table(form) => lower::table::lower(form),
         }
     }
 }
@@ -236,6 +315,7 @@ impl std::fmt::Display for TileForm {
         match self {
             TileForm::Gpu(form) => form.fmt(f),
             TileForm::Cpu(form) => form.fmt(f),
+            TileForm::Table(form) => form.fmt(f),
         }
     }
 }

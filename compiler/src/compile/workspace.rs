@@ -158,7 +158,7 @@ impl Planner<'_> {
             }
             _ => true,
         };
-        match matches!(role, Role::Slice(_)) && !chosen.facts().guard().iter().all(is_known) {
+        match matches!(role, Role::Slice(_)) && !chosen.guard(setting.signature.extents.len()).iter().all(is_known) {
             true => {
                 Err(PlanError::refused("multiple_of", "the index is sliced, and not every slice is such a multiple"))
             }
@@ -229,7 +229,12 @@ impl Launches {
             let (Condition::Within(value, ..) | Condition::MultipleOf(value, _)) = clause;
             !is_of_a_slice(value, setting)
         };
-        self.plans.iter().flat_map(|plan| plan.facts().guard()).filter(is_of_the_call).unique().collect()
+        self.plans
+            .iter()
+            .flat_map(|plan| plan.guard(setting.signature.extents.len()))
+            .filter(is_of_the_call)
+            .unique()
+            .collect()
     }
 }
 

@@ -55,7 +55,7 @@ impl Linear {
     fn of_subscript(subscript: &Subscript) -> Option<Linear> {
         Some(match subscript {
             Subscript::Index(index) => Linear { terms: vec![(*index, 1)], fixed: 0.into() },
-            Subscript::Fixed(fixed) => Linear::fixed(fixed.clone()),
+            Subscript::Fixed(fixed) | Subscript::Start(fixed, _) => Linear::fixed(fixed.clone()),
             Subscript::Add(a, b) => Linear::of_subscript(a)?.plus(1, &Linear::of_subscript(b)?),
             Subscript::Scale(a, HostExpr::Const(factor)) => Linear::of_subscript(a)?.times(*factor),
             _ => return None,

@@ -59,6 +59,37 @@ impl Value {
         if let Value::Bracket(condition) = &**marked { Some((condition, term)) } else { None }
     }
 
+    /// The operands that `*` joins in this value, from left to right.
+    pub fn factors(&self) -> Vec<&Value> {
+        match self {
+            Value::Binary(BinaryOp::Mul, a, b) => [a.factors(), b.factors()].concat(),
+            _ => vec![self],
+        }
+    }
+
+    /// This term with each factor that may be NaN for want of a condition as if that held, where `can_leave` the
+    /// condition. Those conditions join `left`: where one fails, the term is NaN.
+    pub fn without_nans(&self, can_leave: &dyn Fn(&Value) -> bool, left: &mut Vec<Value>) -> Value {
+        match self {
+            _ if self.element().kind() < Kind::Float => self.clone(),
+            _ if let Some((condition, value)) = self.as_or_nan().filter(|(condition, _)| can_leave(condition)) => {
+                left.extend((!left.contains(condition)).then(|| condition.clone()));
+                value.without_nans(can_leave, left)
+            }
+            // An inlined `let` that only looks up is a copy.
+            Value::Stored(inner)
+                if let Some((condition, Value::Read(_))) = inner.as_or_nan()
+                    && can_leave(condition) =>
+            {
+                inner.without_nans(can_leave, left)
+            }
+            Value::Binary(BinaryOp::Mul, ..) | Value::Cast(..) | Value::Bracket(_) | Value::Unary(UnaryOp::Conj, _) => {
+                self.map_operands(|operand| operand.without_nans(can_leave, left))
+            }
+            _ => self.clone(),
+        }
+    }
+
     /// The elements of integer tensors that its subscripts look up.
     pub fn lookups(&self) -> Vec<&Access> {
         self.subscripts().flat_map(Subscript::lookups).collect()

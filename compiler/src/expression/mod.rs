@@ -6,6 +6,7 @@ mod local;
 mod lookup;
 mod op;
 mod print;
+pub mod ragged;
 mod subscript;
 mod value;
 
@@ -103,6 +104,11 @@ impl Access {
     /// Whether `index` occurs in a subscript.
     pub fn uses(&self, index: IndexId) -> bool {
         self.subscripts.iter().any(|subscript| subscript.uses(index))
+    }
+
+    /// Whether `index` occurs in a subscript outside its lookups.
+    pub fn walks(&self, index: IndexId) -> bool {
+        self.subscripts.iter().any(|subscript| subscript.walks(index))
     }
 
     /// The index of each subscript, if all are plain indices.

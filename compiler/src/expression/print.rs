@@ -1,5 +1,6 @@
 //! Expressions in the syntax of the source, with every promotion written out.
 
+use super::ragged::{Ragged, RaggedRange};
 use super::{Access, BinaryOp, Condition, Index, IndexId, Linear, LocalId, ReduceOp, Subscript, UnaryOp, Value};
 use einsmith_runtime::{Element, HostExpr, Number, Signature};
 use itertools::Itertools;
@@ -46,6 +47,23 @@ impl Printer<'_> {
     /// `sum[k](term)`.
     pub fn reduction(&self, op: ReduceOp, over: &[IndexId], term: &Value) -> String {
         format!("{op}[{}]({})", self.names(over), self.expression(term))
+    }
+
+    /// A line for each ragged index, and for any groups.
+    pub fn ragged(&self, Ragged { ranges, groups }: &Ragged) -> Vec<String> {
+        let range = |range: &RaggedRange| {
+            let [lower, upper] = [("from", &range.lower), ("below", &range.upper)].map(|(word, bounds)| {
+                bounds.iter().map(|bound| format!(", {word} {}", self.coordinate(bound))).join("")
+            });
+            let granule =
+                if range.granule > 1 { format!(", in multiples of {}", range.granule) } else { String::new() };
+            let kept = if range.unmasked.is_some() { ", and never empty" } else { "" };
+            format!("ragged {} < {}{lower}{upper}{granule}{kept}", self.names(&[range.index]), self.fixed(&range.whole))
+        };
+        let groups = groups
+            .iter()
+            .map(|it| format!("tiles of {} are listed in {}", self.names(&[it.index, it.rows]), it.tiles.name));
+        ranges.iter().map(range).chain(groups).collect()
     }
 
     /// A condition on indices.
@@ -115,6 +133,7 @@ impl Printer<'_> {
         let (text, level) = match subscript {
             Subscript::Index(index) => (self.indices[*index].name.clone(), Level::Operand),
             Subscript::Fixed(fixed) | Subscript::Start(fixed, _) => (self.fixed(fixed), Level::Operand),
+            Subscript::Add(a, zero) if **zero == Subscript::constant(0) => return self.subscript(a, outer),
             Subscript::Add(a, b) => {
                 let sum = format!("{} + {}", self.subscript(a, Level::Sum), self.subscript(b, Level::Sum));
                 (sum.replace("+ -", "- "), Level::Sum)

@@ -109,6 +109,20 @@ impl Subscript {
         }
     }
 
+    /// Whether `index` occurs outside its lookups, so that it moves in step with that.
+    pub fn walks(&self, index: IndexId) -> bool {
+        match self {
+            Subscript::Index(own) => *own == index,
+            Subscript::Lookup(_) | Subscript::Segment(..) | Subscript::Start(..) => false,
+            _ => self.operands().into_iter().any(|operand| operand.walks(index)),
+        }
+    }
+
+    /// `index` as a subscript that may leave its axis, which a plain one may not.
+    pub fn loose(index: IndexId) -> Subscript {
+        Subscript::Add(Subscript::Index(index).into(), Subscript::constant(0).into())
+    }
+
     /// Whether it depends on a tensor's data.
     pub fn looks_up(&self) -> bool {
         matches!(self, Subscript::Lookup(_) | Subscript::Segment(..))

@@ -153,7 +153,7 @@ impl Value {
     /// Whether one tensor that it reads has all of its indices, so that computing it costs no more than reading that.
     pub(crate) fn is_spanned_by_a_read(&self) -> bool {
         let free = self.free_indices();
-        let spans = |access: &&Access| free.iter().all(|&index| access.uses(index));
+        let spans = |access: &&Access| free.iter().all(|&index| access.walks(index));
         self.reads().iter().any(spans)
     }
 

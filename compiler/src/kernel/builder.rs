@@ -189,12 +189,16 @@ impl Builder {
     /// The integer that `make` gives, whose statements are appended only if none with this `key` is in scope. So the
     /// elements of a vector share one lookup, and their addresses are seen to be neighbours.
     pub fn once<'b>(&'b self, key: Key, make: impl FnOnce() -> Int<'b>) -> Int<'b> {
-        let known = self.made.borrow().get(&key).copied();
-        self.wrap(known.unwrap_or_else(|| {
-            let made = make().expr;
-            self.made.borrow_mut().insert(key, made);
+        self.made(&key).unwrap_or_else(|| {
+            let made = make();
+            self.made.borrow_mut().insert(key, made.expr);
             made
-        }))
+        })
+    }
+
+    /// The integer with this `key`, if one is in scope.
+    pub fn made(&self, key: &Key) -> Option<Int<'_>> {
+        self.made.borrow().get(key).map(|&expr| self.wrap(expr))
     }
 
     /// The statements that `write` appends, taken back out.
@@ -249,6 +253,14 @@ impl Builder {
             write(counter);
         });
         self.push(Stmt::For { var, start: start.expr, end: end.expr, step: step.expr, unroll: 1, body });
+    }
+
+    /// As [`Builder::repeat`] from 0 in steps of 1, for a loop that LLVM unrolls so many `times`.
+    pub fn repeat_unrolled<'b>(&'b self, name: &str, count: Int<'b>, times: u32, write: impl FnOnce(Int<'b>)) {
+        self.repeat(name, [self.int(0), count, self.int(1)], write);
+        if let Some(Stmt::For { unroll, .. }) = self.kernel.borrow_mut().body.last_mut() {
+            *unroll = times;
+        }
     }
 
     /// Names the current value of `value`, which the caller knows to lie in `range`.

@@ -18,17 +18,45 @@ pub struct Addressing<'b> {
 }
 
 impl<'b> Addressing<'b> {
-    /// `value` as a constant if the facts fix it, and else as an argument.
+    /// `value` as a constant if the facts fix it, and else as an argument, or from the extents of ragged indices.
     pub fn host(&self, value: &HostExpr) -> Int<'b> {
         match self.facts.range(value) {
             range if range.exact().is_some() => self.b.int(range.min),
-            range => self.b.host_int(&self.spell(value), value.clone(), range),
+            _ => self.named(&self.spell(value), value),
         }
     }
 
     /// As [`Addressing::host`], under a name of the caller's.
     pub fn named(&self, name: &str, value: &HostExpr) -> Int<'b> {
-        self.b.host_int(name, value.clone(), self.facts.range(value))
+        self.ragged(value).unwrap_or_else(|| self.b.host_int(name, value.clone(), self.facts.range(value)))
+    }
+
+    /// Gives its value to an extent that the kernel finds for itself, for the rest of this list of statements.
+    pub fn define(&self, extent: &HostExpr, value: Int<'b>) {
+        let (HostExpr::Extent(number), most) = (extent, self.facts.range(extent).max) else {
+            unreachable!("a ragged index has extents of its own")
+        };
+        self.b.once(("extent", *number, Vec::new()), || self.b.bind_within(&self.spell(extent), value, 0, most));
+    }
+
+    /// `value`, if it depends on such an extent.
+    fn ragged(&self, value: &HostExpr) -> Option<Int<'b>> {
+        let (op, operands) = match value {
+            HostExpr::Extent(number) => return self.b.made(&("extent", *number, Vec::new())),
+            HostExpr::Binary(op, a, b) => (op, [a, b].map(|operand| (operand, self.ragged(operand)))),
+            _ => return None,
+        };
+        operands.iter().find_map(|(_, ragged)| *ragged)?;
+        let [a, b] = operands.map(|(operand, ragged)| ragged.unwrap_or_else(|| self.host(operand)));
+        Some(match op {
+            HostOp::Add => a + b,
+            HostOp::Sub => a - b,
+            HostOp::Mul => a * b,
+            HostOp::Div => divide(a, b.max(1))[0],
+            HostOp::Mod => divide(a, b.max(1))[1],
+            HostOp::Min => a.min(b),
+            HostOp::Max => a.max(b),
+        })
     }
 
     fn spell(&self, value: &HostExpr) -> String {

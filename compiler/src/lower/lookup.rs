@@ -2,6 +2,7 @@
 
 use super::address::{Addressing, unmirror};
 use super::arithmetic::memory_type;
+use super::variable::Variable;
 use crate::expression::{Access, LARGEST_LOOKUP, Subscript, Tensor};
 use crate::kernel::{Address, Buffer, Int, Op, Operand, ScalarType, Stmt};
 use crate::range::Range;
@@ -98,21 +99,20 @@ impl<'b> Addressing<'b> {
         let (b, length, element) = (self.b, self.host(&ends.shape[0]), Access::plain(ends.clone(), [0]));
         self.once("segment", (self.locate(&element, &[b.int(1)]).0, place), || {
             let most = length.range().max;
-            let scalar = if most < 1 << 30 { ScalarType::I32 } else { ScalarType::I64 };
-            let [below, left] = ["below", "left"].map(|name| b.reg(name, scalar, 1)[0]);
-            let set = |to, value: Int<'b>| b.assign(to, Op::Move, &[value.operand(scalar)]);
-            let get = |name, from: crate::kernel::Slot| b.bind_operand(name, from.into(), Range::between(0, most));
-            set(below, b.int(0));
-            set(left, length);
-            let halvings = self.host(&halvings(&ends.shape[0], most));
-            b.repeat("halving", [b.int(0), halvings, b.int(1)], |_| {
-                let (first, count) = (get("first", below), get("count", left));
+            let (below, left) = (Variable::new(b, "below", b.int(0), most), Variable::new(b, "left", length, most));
+            b.repeat("halving", [b.int(0), self.host(&halvings(&ends.shape[0], most)), b.int(1)], |_| {
+                let (first, count) = (below.get(), left.get());
                 let is_past = count.ge(1) & place.ge(self.lookup(&element, &[first + count / 2]));
-                set(below, is_past.select(first + count / 2 + 1, first));
-                set(left, is_past.select((count - 1).max(0) / 2, count / 2));
+                below.set(is_past.select(first + count / 2 + 1, first));
+                left.set(is_past.select((count - 1).max(0) / 2, count / 2));
             });
-            get("segment", below)
+            below.get()
         })
+    }
+
+    /// The element at `place` of a table that an earlier launch has made, whose entries are from 0 to `most`.
+    pub fn entry(&self, table: &Arc<Tensor>, place: Int<'b>, most: i64) -> Int<'b> {
+        self.b.bind_within(&table.name, self.lookup(&Access::plain(table.clone(), [0]), &[place]), 0, most)
     }
 }
 

@@ -6,3 +6,6 @@ pub mod cpu;
 mod expression;
 pub mod gpu;
 mod lookup;
+mod ragged;
+pub mod table;
+mod variable;

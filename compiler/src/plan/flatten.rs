@@ -24,6 +24,7 @@ fn fuse_pair(setting: &Setting, contraction: &Contraction, outer: IndexId, inner
     let is_counted =
         |node: &Value| matches!(node, Value::Integer(_, subscript) if subscript.uses(outer) || subscript.uses(inner));
     let is_possible = outer != inner
+        && setting.ragged.is_empty()
         && loop_of(outer) == loop_of(inner)
         && contraction.writes().chain(contraction.reads()).all(is_mergeable)
         && !contraction.values().flat_map(Value::nodes).any(is_counted);

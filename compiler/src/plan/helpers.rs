@@ -47,6 +47,10 @@ impl Helpers {
         let (each, _, operand) = nest.operand("repack", name)?;
         let (value, groups) = (operand.value.clone(), &each.product().groups);
         require!(value.indices().contains(&inner), "repack", "`{name}` has no index `{}`", nest.name(inner));
+        let ragged = &nest.setting.ragged;
+        let is_ragged =
+            |index| ragged.range(index).is_some() || ragged.groups.as_ref().is_some_and(|it| it.index == index);
+        require!(!value.indices().into_iter().any(is_ragged), "repack", "the extents of `{name}` depend on the data");
         let mut order = nest.setting.memory_order(nest.source(operand), value.indices());
         order.sort_by_key(|&index| (index != inner, groups[index] != groups[inner]));
         let packed = self.temporary(nest, format!("{name}_packed"), element, &order);

@@ -30,6 +30,9 @@ pub fn prepare(
         let Some(multiple) = multiple else { continue };
         let extent = nest.indices[index].extent.clone();
         let (name, value) = (nest.name(index), setting.typical(&extent));
+        let is_known =
+            setting.ragged.range(index).is_none() && setting.ragged.groups.as_ref().is_none_or(|it| it.index != index);
+        require!(is_known, "multiple_of", "the extent of `{name}` depends on the data");
         require!(
             value % i64::from(multiple) == 0,
             "multiple_of",

@@ -95,7 +95,7 @@ impl<'a> Global<'a> {
         ensure!(is_ready, "global memory is used before the previous launch has been awaited");
         let outside = || Fault::new("an access outside the simulator's allocations");
         let (start, bytes, shadow) = &mut self.allocations[self.homes[param].ok_or_else(outside)?];
-        let first = (address - *start) as usize;
+        let first = address.checked_sub(*start).ok_or_else(outside)? as usize;
         if first.saturating_add(len) > bytes.data.len() {
             return Err(outside());
         }
@@ -111,7 +111,7 @@ fn span(arg: &LaunchArg) -> Range<u64> {
         LaunchArg::TensorMap(map) => {
             let strides = std::iter::once(map.element_bytes.into()).chain(map.strides.iter().copied());
             let steps = map.extents.iter().zip(strides).map(|(extent, stride)| (extent - 1).saturating_mul(stride));
-            map.address..steps.fold(map.address + u64::from(map.element_bytes), u64::saturating_add)
+            map.address..steps.fold(map.address + u64::from(map.element_bytes), u64::saturating_add) - map.lead
         }
     }
 }

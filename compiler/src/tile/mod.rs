@@ -31,8 +31,10 @@ mod print;
 mod registers;
 mod shared;
 mod stmt;
+pub mod table;
 mod verify;
 
+use crate::expression::ragged::Ragged;
 use crate::expression::{Index, IndexId, LocalId};
 use crate::facts::Facts;
 use crate::target::Target;
@@ -67,6 +69,8 @@ pub struct TileKernel {
     pub facts: Arc<Facts>,
     /// Its indices.
     pub indices: Vec<Index>,
+    /// Those of them whose range depends on the tile.
+    pub ragged: Arc<Ragged>,
     /// The extent of every tile along each index.
     pub tile: Vec<u32>,
     /// Which work-group takes which tile.
@@ -190,7 +194,12 @@ impl TileKernel {
 
     /// Its launch.
     pub fn grid(&self) -> Grid {
-        self.order.grid(&self.indices, &self.facts, self.threads.total())
+        let Some(groups) = &self.ragged.groups else {
+            return self.order.grid(&self.indices, &self.facts, self.threads.total());
+        };
+        // Only the kernel finds out how many tiles there are.
+        let indices = groups.laid_end_to_end(&self.indices, groups.most_padded(self.order.covered(groups.rows)));
+        Grid { repeats: true, ..self.order.grid(&indices, &self.facts, self.threads.total()) }
     }
 
     /// The slots of `ring`.

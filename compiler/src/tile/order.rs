@@ -88,10 +88,14 @@ impl TileOrder {
         }
     }
 
+    /// The positions along `index` of what a cluster takes at a time, counting a folded pair as one.
+    pub fn covered(&self, index: IndexId) -> u32 {
+        self.cluster_tile[index] << u32::from(self.folded && self.indices.first() == Some(&index))
+    }
+
     /// The tiles that clusters take, counting each part of an even split, and a folded pair as one.
     pub fn items(&self, indices: &[Index]) -> HostExpr {
-        let mut covered = self.cluster_tile.clone();
-        self.indices.first().filter(|_| self.folded).inspect(|&&first| covered[first] *= 2);
+        let covered: Vec<_> = (0..self.cluster_tile.len()).map(|index| self.covered(index)).collect();
         tile_count(indices, self.indices.iter().copied(), &covered) * i64::from(self.split.ways())
     }
 

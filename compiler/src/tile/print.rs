@@ -279,6 +279,7 @@ impl fmt::Display for TileKernel {
             signature,
             facts,
             indices,
+            ragged,
             tile,
             order: _,
             threads: _,
@@ -293,6 +294,7 @@ impl fmt::Display for TileKernel {
         };
         let lines = (facts.describe(signature).into_iter())
             .chain(indices.iter().zip(tile).map(index))
+            .chain(printer.with(|printer| printer.ragged(ragged)))
             .chain([printer.order(), printer.threads()])
             .chain(vector_limits.iter().map(|(tensor, most)| format!("vectors of {tensor} have at most {most}")))
             .chain((0..).zip(rings).map(|(id, ring)| format!("{} has {} slots", RingId(id), ring.slots)))

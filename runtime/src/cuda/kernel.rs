@@ -129,7 +129,7 @@ impl TensorMap {
                 &mut encoded.0,
                 element,
                 map.extents.len() as u32,
-                map.address as *mut c_void,
+                map.address.wrapping_sub(map.lead) as *mut c_void,
                 padded(&map.extents).as_ptr(),
                 padded(&map.strides).as_ptr(),
                 padded(&map.sides).as_ptr(),

@@ -7,8 +7,10 @@
 //! Reductions that were not one inside the other never share a contraction, so no index needs a new name.
 
 mod factors;
+mod lookups;
 mod order;
 mod product;
+mod recompute;
 
 use super::{Contraction, Reduction, Sequence, Store};
 use crate::expression::{Access, IndexId, LocalId, ReduceOp, Subscript, Tensor, Value};
@@ -32,10 +34,11 @@ pub fn split(program: &Program, problem: &Problem) -> Sequence {
     let parameters = program.signature.parameters.iter().map(|parameter| parameter.name.as_str());
     let names = parameters.chain(tensors.map(|tensor| tensor.name.as_str())).collect();
     let mut sequence = Sequence { contractions: Vec::new(), temporaries };
-    for statement in &program.statements {
+    for statement in recompute::at_lookups(&program.statements, problem).iter() {
         let extents = statement.indices.iter().map(|index| index.extent.evaluate(problem, 0).unwrap_or(1).max(1));
         let extents = extents.map(|extent| extent as f64).collect();
-        let mut splitter = Splitter { program, statement, extents, names: &names, named: 0, sequence: &mut sequence };
+        let mut splitter =
+            Splitter { program, problem, statement, extents, names: &names, named: 0, sequence: &mut sequence };
         let value = splitter.flatten(&statement.value);
         splitter.emit(statement.tensor.clone(), &(0..statement.tensor.shape.len()).collect(), &value);
     }
@@ -44,6 +47,7 @@ pub fn split(program: &Program, problem: &Problem) -> Sequence {
 
 struct Splitter<'a> {
     program: &'a Program,
+    problem: &'a Problem,
     statement: &'a Statement,
     /// The extent of each of the statement's indices in the problem that guides the split.
     extents: Vec<f64>,
@@ -70,6 +74,9 @@ impl Splitter<'_> {
             {
                 reduced.extend(indices);
                 body = inner;
+            }
+            if let Some(regrouped) = self.regrouped(*op, &reduced, body) {
+                return Some(regrouped);
             }
             let body = self.flatten(body);
             Some(match op {

@@ -22,7 +22,8 @@ mod region;
 
 use super::address::Addressing;
 use super::arithmetic::Arithmetic;
-use crate::expression::{IndexId, tile_count};
+use super::ragged::TileAt;
+use crate::expression::{Index, IndexId, tile_count};
 use crate::kernel::{Buffer, Builder, Int, Kernel, Op, Operand, ScalarType, VerifyError, verify};
 use crate::layout::Dim;
 use crate::range::Range;
@@ -30,6 +31,7 @@ use crate::target::Level;
 use crate::tile::cpu::{CACHE_LINE, Panels, Sweep, TaskKernel, TaskLoops};
 use access::{Caching, Place};
 use copy::Scratch;
+use einsmith_runtime::HostExpr;
 use einsmith_runtime::manifest::Arg;
 use itertools::Itertools;
 use micro::Block;
@@ -37,13 +39,14 @@ use region::{Region, Span, cuts};
 
 /// The thread form of `form`, verified.
 pub fn lower(form: &TaskKernel) -> Result<Kernel, VerifyError> {
-    let loops = &form.loops;
-    let b = Builder::new(&form.name, tile_count(&form.indices, form.free(), &loops.blocking.tile), 1, 1);
+    let (loops, covered) = (&form.loops, form.covered());
+    let b = Builder::new(&form.name, tile_count(&covered, form.free(), &loops.blocking.tile), 1, 1);
     let allocate = |name: &str, panels: &Panels| b.shared(name, panels.bytes() as u32, CACHE_LINE);
     let task = Task {
         b: &b,
         loops,
         form,
+        covered: &covered,
         level: form.target.level().expect("only a CPU runs tasks"),
         addressing: Addressing { b: &b, signature: &form.signature, facts: &form.facts },
         packed: loops.operands.iter().map(|feed| Some(allocate(&feed.name, &feed.packing.as_ref()?.1))).collect(),
@@ -65,6 +68,8 @@ struct Task<'b> {
     b: &'b Builder,
     loops: &'b TaskLoops,
     form: &'b TaskKernel,
+    /// The indices as the tasks cover them.
+    covered: &'b [Index],
     level: &'static Level,
     addressing: Addressing<'b>,
     packed: Vec<Option<Buffer>>,
@@ -94,16 +99,51 @@ impl<'b> Task<'b> {
         at.iter().zip(&self.form.groups).map(|(at, group)| if *group == Dim::K { self.b.int(0) } else { *at }).collect()
     }
 
+    /// All of `index`, whose extent is `extent`.
+    fn span(&self, index: IndexId, extent: &HostExpr) -> Span<'b> {
+        // With an empty result there is no task.
+        let (b, least) = (self.b, i64::from(self.form.groups[index] != Dim::K));
+        Span {
+            start: b.int(0),
+            size: b.bind_within(&self.form.indices[index].name, self.addressing.host(extent), least, i64::MAX),
+        }
+    }
+
     fn run(&self) {
-        let (b, form) = (self.b, self.form);
-        let span = |index: IndexId| {
-            let size = self.addressing.host(&form.indices[index].extent);
-            // With an empty result there is no task.
-            let least = i64::from(form.groups[index] != Dim::K);
-            Span { start: b.int(0), size: b.bind_within(&form.indices[index].name, size, least, i64::MAX) }
+        let (b, form, covered) = (self.b, self.form, self.covered);
+        let span = |index: IndexId| match form.ragged.range(index).filter(|_| form.groups[index] == Dim::K) {
+            Some(_) => Span { start: b.int(0), size: b.int(0) },
+            None => self.span(index, &covered[index].extent),
         };
-        let everything = Region { b, indices: &form.indices, spans: (0..form.indices.len()).map(span).collect() };
-        let tile = self.piece(&everything, &self.loops.task_order, b.block_id(i64::MAX));
+        let mut everything = Region { b, indices: covered, spans: (0..covered.len()).map(span).collect() };
+        let mut tile = self.piece(&everything, &self.loops.task_order, b.block_id(i64::MAX));
+        (everything.indices, tile.indices) = (&form.indices, &form.indices);
+        let Some(groups) = &form.ragged.groups else { return self.compute(everything, tile) };
+        let (rows, step) = (groups.rows, self.loops.blocking.tile[groups.rows]);
+        self.addressing.count_tiles(groups, &form.indices, step);
+        b.when(tile.spans[rows].start.lt(self.addressing.host(&groups.padded)), || {
+            let [group, own] = self.addressing.find_group(groups, tile.spans[rows].start / step);
+            tile.spans[groups.index].start = group;
+            self.find_range(rows, [&mut everything, &mut tile]);
+            tile.spans[rows] = everything.spans[rows].piece(b, &form.indices[rows].name, own, step);
+            self.compute(everything, tile);
+        });
+    }
+
+    /// Gives the ragged `index` its whole range in `everything` and in `tile`.
+    fn find_range(&self, index: IndexId, [everything, tile]: [&mut Region<'b>; 2]) {
+        let (form, origin) = (self.form, tile.start());
+        let range = form.ragged.range(index).expect("the index is ragged");
+        self.addressing
+            .find_range(range, TileAt { indices: &form.indices, origin: &origin, extents: &self.loops.blocking.tile });
+        everything.spans[index] = self.span(index, &range.count);
+        tile.spans[index] = everything.spans[index];
+    }
+
+    fn compute(&self, mut everything: Region<'b>, mut tile: Region<'b>) {
+        let (b, form) = (self.b, self.form);
+        let reduced = form.ragged.ranges.iter().map(|range| range.index).filter(|&index| form.groups[index] == Dim::K);
+        reduced.for_each(|index| self.find_range(index, [&mut everything, &mut tile]));
         match &self.loops.sweep {
             Some(sweep) => {
                 let compute = |sweep: &Sweep, caching| {
@@ -128,7 +168,7 @@ impl<'b> Task<'b> {
         let (b, mut piece) = (self.b, region.clone());
         for (position, &index) in order.iter().enumerate() {
             let (name, tile) = (&self.form.indices[index].name, self.loops.blocking.tile[index]);
-            let count = self.addressing.named(&format!("{name}_tiles"), &self.loops.tiles(&self.form.indices, index));
+            let count = self.addressing.named(&format!("{name}_tiles"), &self.loops.tiles(region.indices, index));
             let digit = if position + 1 == order.len() { number } else { number % count };
             let digit = b.bind_within(&format!("{name}_tile"), digit, 0, count.range().max - 1);
             piece.spans[index] = region.spans[index].piece(b, name, digit, tile);

@@ -1,7 +1,7 @@
 //! Boxes of index values, and the loops that cut them into smaller boxes.
 
 use crate::expression::{Index, IndexId};
-use crate::kernel::{Builder, Int, Stmt};
+use crate::kernel::{Builder, Int};
 
 /// The values `start..start + size` of one index.
 #[derive(Clone, Copy)]
@@ -120,11 +120,6 @@ impl<'b> Region<'b> {
         if count.range().max <= 1 {
             return b.when(count.ge(1), || body(b.int(0)));
         }
-        for mut stmt in b.capture(|| b.repeat(name, [b.int(0), count, b.int(1)], body)) {
-            if let Stmt::For { unroll: times, .. } = &mut stmt {
-                *times = unroll;
-            }
-            b.push(stmt);
-        }
+        b.repeat_unrolled(name, count, unroll, body);
     }
 }

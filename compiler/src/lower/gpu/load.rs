@@ -4,14 +4,14 @@ use super::evaluate::{Fetched, Point};
 use super::layouts::Holder;
 use super::memory::{Cell, Memory};
 use super::{At, Lowering, Role};
-use crate::expression::{Access, Value};
+use crate::expression::{Access, Subscript, Value};
 use crate::kernel::{Address, Expr, Int, ParamId, Stmt};
 use crate::layout::Dim::{Reg, Thread};
 use crate::layout::Layout;
 use crate::lower::expression::is_long;
-use crate::tile::{Load, MOST_UNROLLED_VECTORS, TensorCopy, ThreadCopy, Transfer};
+use crate::tile::{Load, Loop, MOST_UNROLLED_VECTORS, TensorCopy, ThreadCopy, TileStmt, Transfer};
 use einsmith_runtime::manifest::Arg;
-use itertools::Itertools;
+use itertools::{Itertools, iproduct};
 
 /// A load that threads make, with who takes which element.
 struct Spread<'a> {
@@ -63,6 +63,28 @@ impl<'b> Lowering<'b> {
         self.ungrouped(&spread.layout, Holder { thread: self.thread, reg, slice: self.b.int(0) })
     }
 
+    /// Makes the lookups of the loads of `steps` that no step changes, such as the rows of a gather.
+    pub(super) fn look_up_early(&self, steps: &Loop, at: &At<'b>) {
+        let fills = steps.body.iter().filter(|_| self.role != Role::Consumer);
+        for load in fills.flat_map(|stmt| if let TileStmt::Fill { loads, .. } = stmt { &loads[..] } else { &[] }) {
+            let parts = load.value.subscripts().flat_map(Subscript::parts);
+            let lookups = parts.filter(|part| matches!(part, Subscript::Lookup(_) | Subscript::Segment(..)));
+            let lookups = lookups.filter(|part| !steps.over.iter().any(|&index| part.uses(index))).collect_vec();
+            let locals = match &load.by {
+                _ if lookups.is_empty() => continue,
+                Transfer::Tma(_) => vec![vec![self.b.int(0); at.origin.len()]],
+                Transfer::Async(copy) | Transfer::Registers(copy) => {
+                    let spread = self.spread(load, copy);
+                    let vectors = (0..spread.vectors()).filter(|_| spread.vectors() <= spread.most_at_once());
+                    vectors.map(|vector| self.copied(&spread, self.b.int(vector * copy.vector))).collect()
+                }
+            };
+            for (local, lookup) in iproduct!(&locals, &lookups) {
+                self.evaluator.addressing.subscript(lookup, &self.point(&at.origin, local, self.b.int(1)).at);
+            }
+        }
+    }
+
     /// Starts `load` if it is an asynchronous one. Unless it is `live`, it reads nothing and fills in zeros.
     pub(super) fn copy_async(&self, load: &Load, at: &At<'b>, live: Int<'b>) {
         let Transfer::Async(copy) = &load.by else { return };
@@ -74,8 +96,16 @@ impl<'b> Lowering<'b> {
             let stmt = Stmt::CopyAsync { from: from.address, to, bytes, mask: from.mask.expr };
             b.when(self.within(copy.extents.iter().copied(), &local), || b.push(stmt));
         };
+        // A copy is ordered with the loads around it, so all lookups start before the first.
+        let look_up = |&vector: &Int<'b>| {
+            let point = self.point(&at.origin, &self.copied(&spread, vector * copy.vector), live);
+            self.evaluator.addressing.locate(access, &point.at);
+        };
         b.when(self.thread.lt(spread.layout.size(Thread)), || {
-            self.in_batches(spread.vectors(), MOST_UNROLLED_VECTORS, |vectors| vectors.into_iter().for_each(one));
+            self.in_batches(spread.vectors(), MOST_UNROLLED_VECTORS, |vectors| {
+                vectors.iter().filter(|_| access.subscripts.iter().any(Subscript::looks_up)).for_each(look_up);
+                vectors.into_iter().for_each(one);
+            });
         });
     }
 
@@ -139,7 +169,7 @@ impl<'b> Lowering<'b> {
         let Transfer::Tma(copy) = &load.by else { return };
         let (b, tile, map) = (self.b, self.shared_tile(load.to, at), self.tensor_map(source(load), copy));
         let multicast = if copy.slice.is_some() { u16::MAX >> (16 - self.form.order.cluster_size()) } else { 0 };
-        for mut local in self.boxes(copy) {
+        let one = |mut local: Vec<Int<'b>>| {
             if let Some((index, extent)) = copy.slice {
                 local[index] = local[index] + self.rank() * extent;
             }
@@ -151,8 +181,10 @@ impl<'b> Lowering<'b> {
                 start[index] = inside[index].select(start[index], 0);
             }
             let (origin, to) = (self.map_origin(copy, &start), self.unswizzled_address(tile, &local));
-            b.push(Stmt::TensorLoad { map, origin, to, barrier, multicast });
-        }
+            Stmt::TensorLoad { map, origin, to, barrier, multicast }
+        };
+        // A copy is ordered with the loads around it, so all lookups start before the first.
+        self.boxes(copy).into_iter().map(one).collect_vec().into_iter().for_each(|load| b.push(load));
     }
 
     /// The argument that carries the tensor map of `copy`.

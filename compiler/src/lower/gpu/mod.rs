@@ -151,6 +151,7 @@ impl<'b> Lowering<'b> {
         await_if(!has_one_tile);
         self.for_each_tile(|mut at| {
             await_if(has_one_tile);
+            self.find_ranges(&at.origin, |index| !self.form.order.indices.contains(&index));
             self.statements(early, &mut at);
             if self.memory.is_reused && !early.last().is_some_and(multistage::ends_in_barrier) {
                 self.meet();
@@ -211,6 +212,7 @@ impl<'b> Lowering<'b> {
 
     fn repeat(&self, steps: &Loop, at: &At<'b>) {
         let (b, all) = (self.b, self.steps(steps, at));
+        self.look_up_early(steps, at);
         let take = |some: &Steps<'_, 'b>| match self.role {
             Role::Everyone => self.multistage_loop(steps, some),
             Role::Consumer if steps.pipeline == tile::Pipeline::Turns => self.loop_in_turns(steps, some),

@@ -1,8 +1,9 @@
 //! From a work-group's number to its tiles, and to the steps of their loops.
 
 use super::{At, Lowering};
-use crate::expression::{Condition, IndexId, tile_count};
+use crate::expression::{Condition, Index, IndexId, tile_count};
 use crate::kernel::Int;
+use crate::lower::ragged::TileAt;
 use crate::tile::{Cluster, Loop, Split, TileStmt};
 
 /// A work-group's share of each loop of a tile.
@@ -49,11 +50,25 @@ impl<'b> Lowering<'b> {
         &self.form.indices[index].name
     }
 
+    /// The indices as the order walks them.
+    fn walked(&self) -> Vec<Index> {
+        let (groups, indices) = (self.form.ragged.groups.as_ref(), &self.form.indices);
+        groups.map_or_else(|| indices.clone(), |groups| groups.laid_end_to_end(indices, groups.padded.clone()))
+    }
+
+    /// Finds the range of each ragged index that `is_due`, for the tile at `origin`.
+    pub(super) fn find_ranges(&self, origin: &[Int<'b>], is_due: impl Fn(IndexId) -> bool) {
+        let tile = TileAt { indices: &self.form.indices, origin, extents: &self.form.tile };
+        let ranges = self.form.ragged.ranges.iter().filter(|range| is_due(range.index));
+        ranges.for_each(|range| self.evaluator.addressing.find_range(range, tile));
+    }
+
     /// Appends what `write` appends, once for each tile of this work-group.
     pub(super) fn for_each_tile(&self, write: impl FnOnce(At<'b>)) {
         let (b, form, addressing, grid) = (self.b, self.form, self.evaluator.addressing, self.form.grid());
         let cluster = self.block() / form.order.cluster_size();
-        let items = addressing.named("tiles", &form.order.items(&form.indices));
+        form.ragged.groups.iter().for_each(|it| addressing.count_tiles(it, &form.indices, form.order.covered(it.rows)));
+        let items = addressing.named("tiles", &form.order.items(&self.walked()));
         let start = |origin, tile: Int<'b>, streamed| {
             let share = Some(Share { streamed, rotation: b.bind("rotation", tile % form.order.stagger) });
             let slots = vec![b.int(0); form.rings.len()];
@@ -148,7 +163,11 @@ impl<'b> Lowering<'b> {
     }
 
     fn tiles_along(&self, index: IndexId) -> Int<'b> {
-        let count = tile_count(&self.form.indices, [index], &self.form.order.cluster_tile);
+        self.tiles_among(&self.form.indices, index)
+    }
+
+    fn tiles_among(&self, indices: &[Index], index: IndexId) -> Int<'b> {
+        let count = tile_count(indices, [index], &self.form.order.cluster_tile);
         // A launch with work has no count of 0, but the ranges do not know that.
         self.evaluator.addressing.named(&format!("{}_tiles", self.name(index)), &count).max(1)
     }
@@ -166,7 +185,8 @@ impl<'b> Lowering<'b> {
 
     fn tile_origin(&self, tile: Int<'b>) -> Vec<Int<'b>> {
         let (b, order, extents) = (self.b, &self.form.order, &self.form.tile);
-        let mut counts: Vec<_> = order.indices.iter().map(|&index| self.tiles_along(index)).collect();
+        let (walked, groups) = (self.walked(), self.form.ragged.groups.as_ref());
+        let mut counts: Vec<_> = order.indices.iter().map(|&index| self.tiles_among(&walked, index)).collect();
         counts.first_mut().filter(|_| order.folded).into_iter().for_each(|count| *count = (*count + 1) / 2);
         let digits = match counts[..] {
             [rows, columns, ..] if order.band > 0 => {
@@ -182,7 +202,14 @@ impl<'b> Lowering<'b> {
             _ => self.digits(tile, &counts),
         };
         let mut origin = vec![b.int(0); extents.len()];
-        for ((&index, digit), count) in order.indices.iter().zip(digits).zip(counts) {
+        for ((&index, mut digit), count) in order.indices.iter().zip(digits).zip(counts) {
+            match groups {
+                Some(groups) if groups.index == index => continue,
+                Some(groups) if groups.rows == index => {
+                    [origin[groups.index], digit] = self.evaluator.addressing.find_group(groups, digit);
+                }
+                _ => {}
+            }
             let (size, rank) = match order.cluster {
                 Some(Cluster { index: clustered, size }) if clustered == index => (size, self.rank()),
                 _ => (1, b.int(0)),
@@ -190,6 +217,7 @@ impl<'b> Lowering<'b> {
             let last = (count.range().max * i64::from(size) - 1).saturating_mul(extents[index].into());
             origin[index] = b.bind_within(self.name(index), (digit * size + rank) * extents[index], 0, last);
         }
+        self.find_ranges(&origin, |index| order.indices.contains(&index));
         origin
     }
 }

@@ -174,6 +174,7 @@ impl Chain {
             signature: setting.signature.clone(),
             facts: setting.facts.clone(),
             indices: graph.indices.clone(),
+            ragged: setting.ragged.clone(),
             tile: frame.tile.clone(),
             order,
             threads: Threads { consumers, producers, registers: None, blocks_per_unit: 1 },

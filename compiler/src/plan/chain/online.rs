@@ -146,14 +146,17 @@ impl Graph {
         let (old, over, element) = (self.outcome(sum), self.node(sum).over, inner.element());
         let and = |a: Value, b| a.binary(BinaryOp::And, b);
         // A sum with no term is 0, whatever the factors are.
-        let extents = over.iter().map(|index| self.indices[index].extent.clone());
-        let shortest = extents.filter(|it| self.setting.facts.range(it).min < 1).reduce(|a, b| a.apply(HostOp::Min, b));
+        let may_be_empty = over.iter().filter(|&index| self.setting.facts.range(&self.indices[index].extent).min < 1);
+        let length = |index| match self.setting.ragged.range(index) {
+            Some(range) => range.length(),
+            None => Subscript::Fixed(self.indices[index].extent.clone()),
+        };
+        let shortest = may_be_empty.map(length).reduce(|a, b| a.extreme(HostOp::Min, b));
         if let Some(taken) = taken.into_iter().reduce(and) {
             let any = self.add(&format!("{}_any", self.node(sum).name), ReduceOp::Any, over, taken);
             kept.push(self.outcome(any));
         } else if let Some(shortest) = shortest {
-            let length = Value::Integer(Element::I64, Subscript::Fixed(shortest));
-            kept.push(Value::zero(Element::I64).binary(BinaryOp::Less, length));
+            kept.push(Value::zero(Element::I64).binary(BinaryOp::Less, Value::Integer(Element::I64, shortest)));
         }
         let factor = outer.into_iter().map(|factor| factor.cast(element)).reduce(|a, b| a.binary(BinaryOp::Mul, b));
         let mut new = old.clone().binary(BinaryOp::Mul, factor.expect("the exponential leaves a factor"));

@@ -39,10 +39,15 @@ impl Graph {
             && !self.stores.iter().any(|store| span_of(&store.to).meets(looped));
         require!(is_one_loop, "split_k", "only a kernel with one outer loop, and no store inside it, can be split");
 
+        let ragged = &self.setting.ragged;
+        let followed: IndexSet = (0..self.indices.len()).filter(|&index| ragged.follows(index)).collect();
+        let is_fixed = ragged.groups.is_none() && members.iter().all(|&id| self.node(id).indices.covers(followed));
+        require!(is_fixed, "split_k", "where its parts would go depends on the data");
+
         let mut names = (0..).map(|count| "part".to_owned() + &"_".repeat(count));
         let name = names.find(|name| self.index("", name).is_err()).unwrap_or_default();
         self.indices.push(Index { name, extent: i64::from(ways).into() });
-        let (part, mut join) = (self.indices.len() - 1, self.clone());
+        let (part, mut join) = (self.indices.len() - 1, Graph { setting: self.setting.for_helpers(), ..self.clone() });
         let stored = |(number, &id): (usize, &LocalId)| {
             let node = self.node(id);
             let axes =

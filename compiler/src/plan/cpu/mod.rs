@@ -259,6 +259,7 @@ impl CpuPlan {
             signature: nest.setting.signature.clone(),
             facts: nest.setting.facts.clone(),
             indices: nest.indices.clone(),
+            ragged: nest.setting.ragged.clone(),
             groups: product.groups.clone(),
             reduce: product.reduce,
             pair: product.pair,

@@ -41,6 +41,7 @@ impl Plan {
             signature: setting.signature.clone(),
             facts: setting.facts.clone(),
             indices: nest.indices.clone(),
+            ragged: setting.ragged.clone(),
             tile: self.tiling().tile.clone(),
             order: self.order.clone(),
             threads: Threads {

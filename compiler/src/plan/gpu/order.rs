@@ -54,6 +54,10 @@ pub fn split(
     let SplitK { ways, atomic, interleaved, adjacent } =
         given.split_k.unwrap_or(SplitK { ways: 1, ..SplitK::default() });
     require!((1..=MOST_WAYS).contains(&ways), "split_k", "a reduction is split from 1 to {MOST_WAYS} ways, not {ways}");
+    let (ragged, has_norms) = (&nest.setting.ragged, nest.loops.iter().any(|each| !each.norms.is_empty()));
+    require!(given.stream_k != Some(true) || ragged.is_empty(), "stream_k", "the steps of a tile depend on the data");
+    let is_fixed = ragged.groups.is_none() && (ragged.is_empty() || !has_norms);
+    require!(ways == 1 || is_fixed, "split_k", "where its parts would go depends on the data");
     if given.stream_k == Some(true) {
         require!(nest.product().reduce.is_some(), "stream_k", "this statement has no reduction");
         require!(
@@ -89,6 +93,7 @@ fn cluster(nest: &Nest, schedule: &Schedule) -> Result<Option<Cluster>, PlanErro
     let Some((index, size)) = sizes.next() else { return Ok(None) };
     let target = nest.setting.target;
     require!(sizes.next().is_none(), "cluster", "a cluster lies along one index");
+    require!(!nest.setting.ragged.follows(index), "cluster", "the steps of a tile change along `{}`", nest.name(index));
     require!(
         size <= target.limits.cluster,
         "cluster",
@@ -124,6 +129,12 @@ fn usual_order(nest: &Nest, covered: &[u32]) -> (Vec<IndexId>, bool) {
     };
     let mut order = nest.free().sorted_by_cached_key(|&index| (count(index) == 1, distance(index))).collect_vec();
     let longest = |dim| nest.product().group(dim).max_by_key(|&index| count(index)).filter(|&index| count(index) > 1);
+    // The tiles of all groups are walked as those of one index, whose neighbours share a matrix.
+    if let Some(groups) = &setting.ragged.groups {
+        let columns = longest(if nest.product().groups[groups.rows] == M { N } else { M });
+        order.sort_by_key(|&index| (index != groups.rows, Some(index) != columns));
+        return (order, columns.is_some());
+    }
     let (Some(rows), Some(columns), true) = (longest(M), longest(N), is_banded) else { return (order, false) };
     // A side that fits in one band goes first, so that neighbours ask for the same part of the long operand at once.
     let is_short = count(columns) < count(rows) && count(columns) <= USUAL_BAND.into();

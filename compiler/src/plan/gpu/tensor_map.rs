@@ -4,8 +4,10 @@ use crate::expression::{Access, IndexId, Subscript};
 use crate::plan::nest::Nest;
 use crate::target::VECTOR_BYTES;
 use crate::tile::{Extents, SharedLayout, TensorCopy};
+use einsmith_runtime::HostOp;
 use einsmith_runtime::manifest::TensorMapSpec;
 use itertools::Itertools;
+use num_integer::gcd;
 
 const MOST_DIMENSIONS: usize = 5;
 /// A box starts at a multiple of this in shared memory. The swizzle follows the address, so it may start partway down.
@@ -47,9 +49,12 @@ pub fn boxes(
     steps.extend(inner[1..].iter().map(|&(index, side)| (index, 1, side)));
     let rows: u32 = sides[1..].iter().map(|(_, side)| side).product();
     let last = sides.last_mut().expect("a box has its contiguous side");
-    let fewest = last.1.div_ceil(LONGEST_SIDE * peers);
+    let page = page(nest, access, last.0);
+    let fewest = last.1.div_ceil(page.map_or(LONGEST_SIDE, |page| gcd(page, last.1).min(LONGEST_SIDE)) * peers);
     let divides = |pieces: &u32| {
-        last.1.is_multiple_of(pieces * peers) && (rows * tile.swizzle).is_multiple_of(pieces * peers * BOX_ALIGNMENT)
+        last.1.is_multiple_of(pieces * peers)
+            && page.is_none_or(|page| page.is_multiple_of(last.1 / pieces / peers))
+            && (rows * tile.swizzle).is_multiple_of(pieces * peers * BOX_ALIGNMENT)
     };
     if !divides(&fewest) {
         return Err(format!(
@@ -76,10 +81,18 @@ pub fn boxes(
     if !axes.iter().all_unique() {
         return Err(format!("two indices of the tile move along one axis of `{}`", tensor.name));
     }
-    for &(index, _) in inner.iter().chain(outer).filter(|(_, side)| *side > 1) {
-        let is_clipped = access.subscripts.contains(&Subscript::Index(index));
-        if nest.is_reduced(index) && !is_clipped {
-            return Err(format!("`{}` would not be zero past the end of `{}`", tensor.name, nest.name(index)));
+    let (is_stored, mut ragged) = (nest.stores.iter().any(|store| store.to == *access), None);
+    for (index, _) in
+        inner.iter().chain(outer).copied().filter(|&(index, side)| side > 1 || (is_stored && covered[index] > 1))
+    {
+        if !(nest.is_reduced(index) || is_stored) || access.subscripts.contains(&Subscript::Index(index)) {
+            continue;
+        }
+        let can_end =
+            nest.setting.ragged.range(index).is_some() || (page.is_some() && sides[sides.len() - 1].0 == index);
+        match sides.iter().position(|side| side.0 == index) {
+            Some(dimension @ 1..) if can_end && ragged.is_none() => ragged = Some(dimension),
+            _ => return Err(format!("a box of `{}` would not stop at the end of `{}`", tensor.name, nest.name(index))),
         }
     }
     let is_needed = |axis: &usize| {
@@ -91,26 +104,70 @@ pub fn boxes(
         .chain((0..tensor.shape.len()).rev().filter(|axis| is_needed(axis) || clips(axis)))
         .unique()
         .collect();
-    if axes.len() > MOST_DIMENSIONS {
-        return Err(format!("`{}` needs {} dimensions, and the limit is {MOST_DIMENSIONS}", tensor.name, axes.len()));
+    let dimensions = axes.len() + usize::from(ragged.is_some());
+    if dimensions > MOST_DIMENSIONS {
+        return Err(format!("`{}` needs {dimensions} dimensions, and the limit is {MOST_DIMENSIONS}", tensor.name));
     }
 
     let stride = |&axis: &usize| match facts.value(&tensor.shape[axis]) {
         Some(1) => i64::from(VECTOR_BYTES).into(),
         _ => tensor.strides[axis].clone() * i64::from(tensor.element.bytes()),
     };
-    let spec = TensorMapSpec {
+    let mut spec = TensorMapSpec {
         storage: tensor.storage,
         element: tensor.element,
         extents: axes.iter().map(|&axis| tensor.shape[axis].clone()).collect(),
         strides: axes[1..].iter().map(stride).collect(),
         sides: (0..axes.len()).map(|dimension| sides.get(dimension).map_or(1, |(_, side)| *side)).collect(),
         swizzle: tile.swizzle,
+        lead: None,
     };
     check_ranges(nest, &tensor.name, &spec)?;
     let starts = steps.iter().map(|&(index, step, end)| (0..end).step_by(step as usize).map(move |at| (index, at)));
-    let subscripts = axes.iter().map(|&axis| access.subscripts[axis].clone()).collect();
+    let mut subscripts = axes.iter().map(|&axis| access.subscripts[axis].clone()).collect();
+    ragged.inspect(|&dimension| end_anywhere(nest, sides[dimension].0, dimension, &mut spec, &mut subscripts));
     Ok(TensorCopy { spec, subscripts, extents: sides, boxes: starts.multi_cartesian_product().collect(), slice })
+}
+
+/// Makes the boxes stop at the extent of `index`, which walks `dimension`, though the tensor goes on.
+///
+/// TMA clips only at the end of a dimension. So this one becomes as long as a box, and a further one with the same
+/// stride gives the place. A box that is to have `n` rows starts `n` before the end of the first, and `n` later along
+/// the second. The map starts one box before the tensor to make up for that, where no box ever reaches.
+fn end_anywhere(
+    nest: &Nest,
+    index: IndexId,
+    dimension: usize,
+    spec: &mut TensorMapSpec,
+    subscripts: &mut Vec<Subscript>,
+) {
+    let (side, stride) = (i64::from(spec.sides[dimension]), spec.strides[dimension - 1].clone());
+    let left = Subscript::Fixed(nest.indices[index].extent.clone()).plus(Subscript::Index(index).times(-1));
+    let rows = left.extreme(HostOp::Min, Subscript::constant(side)).extreme(HostOp::Max, Subscript::constant(0));
+    let place = std::mem::replace(&mut subscripts[dimension], Subscript::constant(side).plus(rows.clone().times(-1)));
+    subscripts.push(place.plus(rows));
+    let whole = std::mem::replace(&mut spec.extents[dimension], side.into());
+    spec.extents.push(whole + 1);
+    spec.strides.push(stride.clone());
+    spec.sides.push(1);
+    spec.lead = Some(stride * side);
+}
+
+/// The length of a page, if `access` has `index` once as a remainder by that, and otherwise only looks its quotient up.
+fn page(nest: &Nest, access: &Access, index: IndexId) -> Option<u32> {
+    let starts_whole = nest.setting.ragged.range(index).is_none_or(|range| range.lower.is_empty());
+    let walking = access.subscripts.iter().filter(|subscript| subscript.walks(index)).exactly_one().ok()?;
+    let Subscript::Mod(place, length) = walking else { return None };
+    let is_own = match &**place {
+        Subscript::Add(start, own) => matches!(**start, Subscript::Start(..)) && **own == Subscript::Index(index),
+        own => *own == Subscript::Index(index),
+    };
+    let quotient = Subscript::Div(place.clone(), length.clone());
+    let others = access.map_subscripts(|it| {
+        it.rewrite(&|part| (*part == quotient || part == walking).then(|| Subscript::constant(0)))
+    });
+    let is_paged = starts_whole && is_own && !others.uses(index) && access.subscripts.iter().any(Subscript::looks_up);
+    nest.setting.facts.value(length).filter(|_| is_paged)?.try_into().ok().filter(|&length| length > 0)
 }
 
 /// How far the last box of `side` along `index` reaches past the extent.
@@ -131,6 +188,9 @@ fn walked_axis(nest: &Nest, access: &Access, index: IndexId, side: u32) -> Resul
     match access.subscripts.iter().position(|subscript| is_unit(subscript, index)) {
         _ if side > LONGEST_SIDE => Err(format!("a box has at most {LONGEST_SIDE} along `{name}`, not {side}")),
         Some(axis) if uses == 1 => Ok(axis),
+        None if page(nest, access, index).is_some_and(|page| page.is_multiple_of(side)) => {
+            Ok(access.subscripts.iter().position(|subscript| subscript.walks(index)).unwrap_or(0))
+        }
         _ => Err(format!("`{name}` does not walk one axis of `{tensor}` in steps of one")),
     }
 }

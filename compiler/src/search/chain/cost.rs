@@ -427,7 +427,7 @@ impl Model<'_> {
             };
             let walks = |steps: &&&Loop| steps.over.iter().any(|&index| access.uses(index));
             let reach = outer.iter().filter(walks).map(|steps| reach(&steps)).reduce(f64::max).unwrap_or(1.0);
-            let whole = setting.bytes(&access.tensor);
+            let whole = setting.reached(access, &form.indices);
             let bytes = whole * reach;
             let in_use = at_once
                 .iter()

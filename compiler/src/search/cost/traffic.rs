@@ -47,7 +47,7 @@ impl<'a> Traffic<'a> {
     pub fn of(nest: &'a Nest) -> Traffic<'a> {
         let footprint = |access: &'a Access, spanned| {
             let (order, bytes) =
-                (nest.setting.memory_order(access, 0..nest.indices.len()), nest.setting.bytes(&access.tensor));
+                (nest.setting.memory_order(access, 0..nest.indices.len()), nest.setting.reached(access, &nest.indices));
             Footprint { nest, access, order, bytes, spanned }
         };
         let operands = nest.loops.iter().map(|each| {
@@ -131,5 +131,5 @@ pub(super) fn size(product: &Product, tile: &[u32], dim: crate::layout::Dim) -> 
 
 /// The bytes of all the tensors of `contraction`.
 pub(super) fn moved_bytes(setting: &Setting, contraction: &Contraction) -> f64 {
-    contraction.reads().chain(contraction.writes()).map(|access| setting.bytes(&access.tensor)).sum()
+    contraction.reads().chain(contraction.writes()).map(|access| setting.reached(access, &contraction.indices)).sum()
 }

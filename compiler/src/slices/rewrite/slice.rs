@@ -8,7 +8,7 @@ use crate::slices::cost::Choice;
 use crate::slices::group::Group;
 use crate::slices::trim::{GRANULE, Trim};
 use einsmith_runtime::manifest::{Storage, Window};
-use einsmith_runtime::{Extent, HostExpr, HostOp};
+use einsmith_runtime::{HostExpr, HostOp};
 use num_integer::gcd;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -46,7 +46,7 @@ impl<'a> Slice<'a> {
         let (spans, totals) = (vec![None; group.classes.len()], BTreeMap::new());
         let mut slice = Slice { group, setting, counts: Vec::new(), values: Vec::new(), way: 0.into(), spans, totals };
         let ways = Range::between(0, if choice.workers > 1 { i32::MAX.into() } else { 0 });
-        slice.way = slice.extent("way".to_owned(), ways, 0);
+        slice.way = slice.setting.add_extent("way".to_owned(), ways, 0);
 
         let cuts = Vec::from_iter((0..).zip(&choice.steps).filter_map(|(class, step)| Some((class, (*step)?))));
         let mut numbers = Vec::new();
@@ -55,7 +55,7 @@ impl<'a> Slice<'a> {
             slice.counts.push(index.extent.clone().div_ceil(step));
             let (last, middle) =
                 (whole.facts.range(&index.extent).max.max(1) - 1, whole.typical(&index.extent).max(1) - 1);
-            numbers.push(slice.extent(
+            numbers.push(slice.setting.add_extent(
                 format!("{}_slice", index.name),
                 Range::between(0, last / step),
                 middle / step / 2,
@@ -84,15 +84,6 @@ impl<'a> Slice<'a> {
         slice
     }
 
-    /// A further extent of the setting.
-    fn extent(&mut self, name: String, range: Range, typical: i64) -> HostExpr {
-        let extent = HostExpr::Extent(self.setting.signature.extents.len());
-        Arc::make_mut(&mut self.setting.signature).extents.push(Extent { name, formula: None });
-        Arc::make_mut(&mut self.setting.problem).extents.push(typical);
-        Arc::make_mut(&mut self.setting.facts).assume(extent.clone(), range);
-        extent
-    }
-
     /// Gives `class` a start and a size, each with the values that it can take.
     fn cut(&mut self, class: usize, span: [(HostExpr, Range); 2], room: HostExpr) {
         let mut names =
@@ -100,7 +91,7 @@ impl<'a> Slice<'a> {
         let [start, size] = span.map(|(value, range)| {
             let typical = self.setting.typical(&value).clamp(range.min, range.max);
             self.values.push(value);
-            self.extent(names.next().unwrap_or_default(), range, typical)
+            self.setting.add_extent(names.next().unwrap_or_default(), range, typical)
         });
         self.spans[class] = Some(Span { start, size, room });
     }

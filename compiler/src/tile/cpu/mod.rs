@@ -7,6 +7,7 @@ mod blocking;
 mod lookahead;
 mod print;
 
+use crate::expression::ragged::Ragged;
 use crate::expression::{Access, BinaryOp, Index, IndexId, LocalId, ReduceOp, Value, tile_count};
 use crate::facts::Facts;
 use crate::layout::Dim;
@@ -31,6 +32,8 @@ pub struct TaskKernel {
     pub facts: Arc<Facts>,
     /// Its indices.
     pub indices: Vec<Index>,
+    /// Those of them whose range depends on the task.
+    pub ragged: Arc<Ragged>,
     /// `M`, `N`, `K` or `Batch`, for each index.
     pub groups: Vec<Dim>,
     /// How terms combine. With `None`, the only operand is the result.
@@ -105,6 +108,12 @@ impl TaskKernel {
     /// The indices that are not reduced.
     pub fn free(&self) -> impl Iterator<Item = IndexId> {
         (0..self.indices.len()).filter(|&index| self.groups[index] != Dim::K)
+    }
+
+    /// Its indices as the tasks cover them. Of groups there may be fewer tiles than that.
+    pub fn covered(&self) -> Vec<Index> {
+        let Some(groups) = &self.ragged.groups else { return self.indices.clone() };
+        groups.laid_end_to_end(&self.indices, groups.most_padded(self.loops.blocking.tile[groups.rows]))
     }
 
     /// Whether it sums products and nothing else.

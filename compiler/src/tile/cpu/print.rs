@@ -96,6 +96,7 @@ impl fmt::Display for TaskKernel {
             signature,
             facts,
             indices,
+            ragged,
             groups,
             reduce,
             pair,
@@ -123,6 +124,7 @@ impl fmt::Display for TaskKernel {
         };
         let lines = (facts.describe(signature).into_iter())
             .chain(indices.iter().zip(groups).map(index))
+            .chain(printer.ragged(ragged))
             .chain(loops.describe(&printer))
             .chain([formula, format!("store {} = {}", printer.access(result), printer.expression(epilogue))]);
         writeln!(f, "kernel {name} for {} {{{}\n}}", target.name, indented(lines))

@@ -186,7 +186,7 @@ impl Verifier<'_> {
     }
 
     fn store(self, Store { to, value, layout, path }: &Store, scope: &Scope) -> Check {
-        let stored = to.plain_indices().ok_or("a store's subscripts are plain indices")?;
+        let stored = (0..self.kernel.indices.len()).filter(|&index| to.uses(index)).collect_vec();
         let walked = layout.indices_along(&layout.dims()).into_iter().filter(|index| scope.walked.contains(index));
         let spanned = stored.iter().copied().chain(walked).collect_vec();
         self.covers(layout, &spanned)?;

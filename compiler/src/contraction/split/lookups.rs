@@ -1,0 +1,127 @@
+//! Reductions with lookups or a condition, in the forms from which `ragged` can make ranges and matrix products.
+
+use super::{Indices, Splitter, reduce};
+use crate::expression::{BinaryOp, IndexId, ReduceOp, Subscript, UnaryOp, Value};
+use einsmith_runtime::{Element, HostExpr, Number};
+use itertools::Itertools;
+
+/// A matrix of fewer elements is not worth a temporary between two sums, nor a shorter range.
+const SMALLEST_MATRIX: f64 = 1024.0;
+const SHORTEST_RANGE: f64 = 32.0;
+
+/// Whether `condition` compares sums of indices and numbers, in which each index is added or subtracted once.
+fn is_plain_inequality(condition: &Value) -> bool {
+    let is_plain = |node: &&Value| match node {
+        Value::Integer(_, subscript) => matches!(subscript, Subscript::Index(_) | Subscript::Fixed(_)),
+        Value::Binary(op, ..) => matches!(op, BinaryOp::Add | BinaryOp::Sub),
+        Value::Cast(to, inner) => to.holds(inner.element()),
+        _ => matches!(
+            node,
+            Value::Const(_, Number::Integer(_)) | Value::Scalar(Element::I32, _) | Value::Unary(UnaryOp::Neg, _)
+        ),
+    };
+    let Value::Binary(BinaryOp::Less | BinaryOp::LessEqual, a, b) = condition else { return false };
+    let a = if let Value::Unary(UnaryOp::Abs, inner) = &**a { inner } else { a };
+    let is_wide = |node: &&Value| node.element() == Element::I64 || node.operands().is_empty();
+    [a, b].iter().all(|side| side.nodes().iter().all(|node| is_plain(node) && is_wide(node)))
+        && condition.subscripts().flat_map(Subscript::indices).all_unique()
+}
+
+/// Whether `condition` says that two indices lie in the same segment.
+fn shares_a_segment(condition: &Value) -> bool {
+    let ends = |side: &Value| match side {
+        Value::Integer(_, Subscript::Segment(ends, place)) if matches!(**place, Subscript::Index(_)) => {
+            Some(ends.clone())
+        }
+        _ => None,
+    };
+    matches!(condition, Value::Binary(BinaryOp::Equal, a, b) if ends(a).is_some() && ends(a) == ends(b))
+}
+
+impl Splitter<'_> {
+    /// `op[reduced](term)` with its reductions flat, if it needs another form than the rules of products give it.
+    pub(super) fn regrouped(&mut self, op: ReduceOp, reduced: &Indices, term: &Value) -> Option<Value> {
+        let outer = self.outer_indices(op, reduced, term);
+        if !outer.is_empty() && outer != *reduced {
+            let inner = self.flatten(&reduce(op, reduced - &outer, term.clone()));
+            return Some(reduce(op, outer, self.store(inner, term.element())));
+        }
+        let (condition, product) = term.as_taken().map_or((None, term), |(condition, term)| (Some(condition), term));
+        let rows = self.rows(reduced, product).filter(|_| op == ReduceOp::Sum)?;
+        // A check that stays among the terms would keep their operand from being copied as it is.
+        let (mut checks, varies) = (Vec::new(), |check: &Value| !check.free_indices().is_disjoint(reduced));
+        let product = product.without_nans(&|check| condition.is_some() || varies(check), &mut checks);
+        let read = condition.and_then(|condition| self.read_elements(reduced, &rows, condition));
+        if checks.is_empty() && read.is_none() {
+            return None;
+        }
+        let taken = |term: Value, condition: Option<Value>, op| {
+            condition.into_iter().fold(term, |term, it| term.taken_if(it, op))
+        };
+        let term = self.flatten(&taken(product, Value::all_of(condition.cloned().into_iter().chain(read)), op));
+        let sum = self.sum_of_products(op, reduced.clone(), &term);
+        let Some(checks) = Value::all_of(checks) else { return Some(sum) };
+        let holds =
+            self.flatten(&reduce(ReduceOp::All, reduced.clone(), taken(checks, condition.cloned(), ReduceOp::All)));
+        Some(sum.or_nan(self.store(holds, Element::Bool)))
+    }
+
+    /// The reduced indices that pick a matrix or a range for the others, and so must be reduced after those.
+    fn outer_indices(&self, op: ReduceOp, reduced: &Indices, term: &Value) -> Indices {
+        let among = |indices: Vec<IndexId>| indices.into_iter().filter(|it| reduced.contains(it)).collect::<Indices>();
+        let (condition, product) = term.as_taken().map_or((None, term), |(condition, term)| (Some(condition), term));
+        let ranges = condition.into_iter().flat_map(Value::conjuncts).filter_map(|part| {
+            let Value::Binary(BinaryOp::Less | BinaryOp::LessEqual | BinaryOp::Equal, ..) = part else { return None };
+            let is_solvable = |subscript: &Subscript, index| match subscript {
+                Subscript::Segment(_, place) => place.walks(index),
+                _ => subscript.walks(index),
+            };
+            let is_bounded = |&&index: &&IndexId| {
+                part.nodes().iter().any(|node| matches!(node, Value::Integer(_, it) if is_solvable(it, index)))
+                    && part.accesses().iter().all(|access| !access.uses(index))
+            };
+            let bounded = *reduced.iter().rev().filter(is_bounded).max_by_key(|&&index| self.extents[index] as u64)?;
+            let others = &among(part.indices().into_iter().collect()) - &[bounded].into();
+            (self.extents[bounded] >= SHORTEST_RANGE).then_some(others)
+        });
+        let reads = product.reads().into_iter().filter(|_| op == ReduceOp::Sum && product.factors().len() > 1);
+        let matrices = reads.flat_map(|access| {
+            let walked: Indices = (0..self.extents.len()).filter(|&index| access.walks(index)).collect();
+            let is_matrix =
+                !walked.is_subset(reduced) && !walked.is_disjoint(reduced) && self.volume(&walked) >= SMALLEST_MATRIX;
+            let picks = move |(key, extent): (&Subscript, &HostExpr)| {
+                let rows: Indices = key.indices().into_iter().collect();
+                let is_shared = self.volume(&rows) >= 2.0 * extent.evaluate(self.problem, 0).unwrap_or(0) as f64;
+                (is_matrix && is_shared && key.looks_up() && rows.is_disjoint(&walked)).then(|| among(key.indices()))
+            };
+            access.subscripts.iter().zip(&access.tensor.shape).filter_map(picks)
+        });
+        ranges.chain(matrices).find(|outer| !outer.is_empty() && outer != reduced).unwrap_or_default()
+    }
+
+    /// The own indices of each operand, if `product` is that of two matrices.
+    fn rows(&self, reduced: &Indices, product: &Value) -> Option<[Indices; 2]> {
+        let spans = product.factors().into_iter().map(Value::free_indices).collect_vec();
+        let widest = spans.iter().max_by_key(|span| span.len())?;
+        let other: Indices = spans.iter().filter(|span| !span.is_subset(widest)).flatten().copied().collect();
+        let own = [&other - widest, widest - &other].map(|own| &own - reduced);
+        own.iter().all(|own| !own.is_empty()).then_some(own)
+    }
+
+    /// Where `condition` ties the rows of one operand to the terms: whether any row takes a term. The other operand
+    /// is then masked by that. `None` if a range says as much.
+    fn read_elements(&mut self, reduced: &Indices, rows: &[Indices; 2], condition: &Value) -> Option<Value> {
+        let tied =
+            rows.iter().map(|own| own & &condition.free_indices()).filter(|own| !own.is_empty()).exactly_one().ok()?;
+        let tying =
+            condition.conjuncts().into_iter().filter(|part| !part.free_indices().is_disjoint(&tied)).collect_vec();
+        let is_ranged = |part: &&Value| {
+            (is_plain_inequality(part) || shares_a_segment(part)) && (&part.free_indices() & reduced).len() == 1
+        };
+        if tied.len() == 1 && tying.iter().all(is_ranged) {
+            return None;
+        }
+        let any = self.flatten(&reduce(ReduceOp::Any, tied, Value::all_of(tying.into_iter().cloned())?));
+        Some(self.store(any, Element::Bool))
+    }
+}
