@@ -82,8 +82,15 @@ FITS = [
         22,
     ),
     Fit("RECIPROCAL_F32", "1 / x = p(x)", lambda x: 1 / x, (1, 2), 2, lambda x: x, single=True),
-    Fit("SIN_F64", "sin(x) = x + x^3 p(x^2)", odd(mp.sin), (0, 0.64), 6),
-    Fit("COS_F64", "cos(x) = 1 + x^2 p(x^2)", lambda z: (mp.cos(mp.sqrt(z)) - 1) / z, (0, 0.64), 6),
+    *both("SIN", "sin(x) = x + x^3 p(x^2)", odd(mp.sin), (0, 0.64), [2, 6]),
+    *both("COS", "cos(x) = 1 + x^2 p(x^2)", lambda z: (mp.cos(mp.sqrt(z)) - 1) / z, (0, 0.64), [3, 6]),
+    Fit(
+        "LONG_LOG_F64",
+        "2 atanh(x) = 2x + 2x^3 / 3 + x^5 p(x^2)",
+        lambda z: (odd(lambda x: 2 * mp.atanh(x), 2)(z) - mp.mpf(2) / 3) / z,
+        (0, 0.0295),
+        7,
+    ),
     Fit("ATAN_F64", "atan(x) = x + x^3 p(x^2)", odd(mp.atan), (0, 1), 19),
 ]
 
@@ -111,9 +118,9 @@ def main() -> None:
         coefficients, error = solve(fit)
         print(f"\n/// `{fit.meaning}`, for arguments of `p` in `{list(fit.interval)}`; weighted error {error:.0e}.")
         print(f"pub const {fit.name}: &[f64] = &{coefficients};")
-    with mp.workprec(1300):
-        words = [int(mp.mpf(2) ** (64 * count - 8) / (2 * mp.pi)) % 2**64 for count in range(1, 19)]
-    print("\n/// The bits of `2^-8 / (2 pi)` after the point, highest first.")
+    with mp.workprec(1400):
+        words = [int(mp.mpf(2) ** (64 * count - 52) / (2 * mp.pi)) % 2**64 for count in range(1, 20)]
+    print("\n/// The bits of `2^-52 / (2 pi)` after the point, highest first.")
     print(f"pub const TURNS_PER_RADIAN: &[u64] = &[{', '.join(f'{word:#018x}' for word in words)}];")
 
 

@@ -13,6 +13,12 @@ pub enum UnaryOp {
     /// `2^x` of an `f32`, as the hardware has it: a subnormal result may be 0. No source has it.
     Exp2,
     Log,
+    Log1p,
+    Expm1,
+    Sin,
+    Cos,
+    /// Of a float: -1, 0, 1 or NaN.
+    Sign,
     Sqrt,
     Erf,
     Tanh,
@@ -40,6 +46,18 @@ pub enum BinaryOp {
     Sub,
     Mul,
     Div,
+    /// Of two real floats, as C's `pow`.
+    Pow,
+    /// Of integers, as are the next five. It rounds down, and is 0 where the divisor is.
+    FloorDiv,
+    /// The remainder of that division: it has the divisor's sign, and is 0 where the divisor is.
+    Mod,
+    BitAnd,
+    BitOr,
+    /// A count that is negative, or not below the width, shifts every bit out.
+    Shl,
+    /// As `Shl`. It keeps the sign.
+    Shr,
     Min,
     Max,
     And,
@@ -50,11 +68,20 @@ pub enum BinaryOp {
     LessEqual,
 }
 
+impl BinaryOp {
+    /// Whether its operands may change places.
+    pub fn commutes(self) -> bool {
+        use BinaryOp::{Add, And, BitAnd, BitOr, Equal, Max, Min, Mul, NotEqual, Or};
+        matches!(self, Add | Mul | Min | Max | And | Or | BitAnd | BitOr | Equal | NotEqual)
+    }
+}
+
 /// How the terms of a reduction combine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum ReduceOp {
     Sum,
+    Prod,
     Max,
     Min,
     Any,
@@ -67,7 +94,7 @@ impl ReduceOp {
         let bits = if element == Element::Bool { 1 } else { 8 * element.bytes() };
         match (self, element.kind()) {
             (ReduceOp::Sum | ReduceOp::Any, _) => Number::Integer(0),
-            (ReduceOp::All, _) => Number::Integer(1),
+            (ReduceOp::Prod | ReduceOp::All, _) => Number::Integer(1),
             (ReduceOp::Max, Kind::Float | Kind::Complex) => Number::Float(f64::NEG_INFINITY),
             (ReduceOp::Min, Kind::Float | Kind::Complex) => Number::Float(f64::INFINITY),
             (ReduceOp::Max, _) => Number::Integer(if element.is_unsigned() { 0 } else { -(1 << (bits - 1)) }),
@@ -79,6 +106,7 @@ impl ReduceOp {
     pub fn combine(self) -> BinaryOp {
         match self {
             ReduceOp::Sum => BinaryOp::Add,
+            ReduceOp::Prod => BinaryOp::Mul,
             ReduceOp::Max => BinaryOp::Max,
             ReduceOp::Min => BinaryOp::Min,
             ReduceOp::Any => BinaryOp::Or,

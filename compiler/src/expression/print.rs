@@ -11,6 +11,9 @@ enum Level {
     Or,
     And,
     Comparison,
+    BitOr,
+    BitAnd,
+    Shift,
     Sum,
     Product,
     Sign,
@@ -169,7 +172,13 @@ fn infix(op: BinaryOp) -> Option<(&'static str, Level, Level)> {
         BinaryOp::Sub => ("-", Level::Sum, Level::Product),
         BinaryOp::Mul => ("*", Level::Product, Level::Sign),
         BinaryOp::Div => ("/", Level::Product, Level::Sign),
-        BinaryOp::Min | BinaryOp::Max => return None,
+        BinaryOp::FloorDiv => ("//", Level::Product, Level::Sign),
+        BinaryOp::Mod => ("%", Level::Product, Level::Sign),
+        BinaryOp::BitOr => ("|", Level::BitOr, Level::BitAnd),
+        BinaryOp::BitAnd => ("&", Level::BitAnd, Level::Shift),
+        BinaryOp::Shl => ("<<", Level::Shift, Level::Sum),
+        BinaryOp::Shr => (">>", Level::Shift, Level::Sum),
+        BinaryOp::Min | BinaryOp::Max | BinaryOp::Pow => return None,
     })
 }
 

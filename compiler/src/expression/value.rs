@@ -248,6 +248,9 @@ impl Value {
             | Value::Let(..)
             | Value::Stored(_) => 0.0,
             Value::Unary(Exp | Log | Erf | Tanh | Sigmoid | Gelu | CoarseGelu | Silu, _) => 24.0,
+            Value::Unary(UnaryOp::Log1p | UnaryOp::Expm1, _) => 32.0,
+            Value::Unary(UnaryOp::Sin | UnaryOp::Cos, _) | Value::Binary(BinaryOp::Pow, ..) => 80.0,
+            Value::Binary(BinaryOp::FloorDiv | BinaryOp::Mod, ..) => 24.0,
             Value::Unary(UnaryOp::Exp2, _) => 4.0,
             Value::Unary(Sqrt, _) | Value::Binary(BinaryOp::Div, ..) => 12.0,
             Value::Unary(Power(exponent), _) => f64::from(exponent.unsigned_abs().max(2).ilog2()),

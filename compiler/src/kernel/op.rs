@@ -70,6 +70,8 @@ pub enum Op {
     MulAdd,
     /// Floats only.
     Div,
+    /// Integers only, and the divisor is not 0.
+    DivUnsigned,
     Neg,
     Abs,
     /// Signed on integers; on floats, passes NaN on.

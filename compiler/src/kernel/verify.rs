@@ -414,6 +414,7 @@ fn is_well_typed(op: Op, to: Type, args: &[Type]) -> bool {
         (Op::Add | Op::Sub | Op::Mul | Op::Min | Op::Max, _) => number && alike(2),
         (Op::MulAdd, _) => number && alike(3),
         (Op::Div, _) => float && alike(2),
+        (Op::DivUnsigned, _) => is_integer(to) && alike(2),
         (Op::Neg | Op::Abs, _) => number && alike(1),
         (Op::MinUnsigned | Op::MaxUnsigned | Op::Shl | Op::Shr | Op::ShrUnsigned, _) => is_integer(to) && alike(2),
         (Op::And | Op::Or | Op::Xor, _) => !float && alike(2),

@@ -18,6 +18,7 @@ pub fn general<'c>(ir: &Ir<'c>, op: Op, result: Ty<'c>, args: &[Value<'c>]) -> V
         Op::MulAdd if float => intrinsic("llvm.fma"),
         Op::MulAdd => ir.binary(Opcode::Add, binary(Opcode::Mul), args[2]),
         Op::Div => binary(Opcode::FDiv),
+        Op::DivUnsigned => binary(Opcode::UDiv),
         Op::Neg if float => ir.negate(args[0]),
         Op::Neg => ir.binary(Opcode::Sub, result.const_zero(), args[0]),
         Op::Abs if float => intrinsic("llvm.fabs"),

@@ -123,7 +123,7 @@ impl Product {
 
     /// Lets the operands change places, and says whether they can.
     pub fn swap(&mut self) -> bool {
-        let can_swap = self.operands.len() == 2 && commutes(self.pair);
+        let can_swap = self.operands.len() == 2 && self.pair.commutes();
         if can_swap {
             self.operands.reverse();
         }
@@ -159,10 +159,6 @@ impl Product {
     pub fn is_sum_of_products(&self) -> bool {
         self.zeros_change_nothing() && self.operands.len() == 2
     }
-}
-
-fn commutes(op: BinaryOp) -> bool {
-    !matches!(op, BinaryOp::Sub | BinaryOp::Div | BinaryOp::Less | BinaryOp::LessEqual)
 }
 
 /// The operation that joins the two parts of `body` that vary, what surrounds it with `local` in its place, and those parts.

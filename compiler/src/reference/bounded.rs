@@ -156,6 +156,7 @@ impl Bounded {
                 };
                 if inherited == f64::INFINITY { Bounded { error: inherited, ..outcome } } else { outcome }
             }
+            _ => unreachable!("{op:?} is one of the functions"),
         }
     }
 

@@ -1,5 +1,6 @@
-//! The functions of one value, with their errors.
+//! The functions, with their errors.
 
+use super::bits;
 use super::bounded::{Bounded, complex, underflow, unit};
 use crate::expression::{BinaryOp, UnaryOp};
 use einsmith_runtime::{Element, Kind, Number};
@@ -33,8 +34,23 @@ pub fn unary(op: UnaryOp, x: Bounded, element: Element) -> Bounded {
         }
         (UnaryOp::Round, _) => x.monotonic(|value| Number::Float(value.real().round_ties_even())),
         (UnaryOp::Floor, _) => x.monotonic(|value| Number::Float(value.real().floor())),
+        (UnaryOp::Sign, _) => {
+            x.monotonic(|value| Number::Float(if value.is_zero() { 0.0 } else { value.real().signum() }))
+        }
+        (UnaryOp::Sin | UnaryOp::Cos, _) => sine_or_cosine(op, x, element).doubting(x),
         _ if element.kind() == Kind::Complex => complex_function(op, x, element).doubting(x),
         _ => real_function(op, x, element).doubting(x),
+    }
+}
+
+/// `op(a, b)`, where both have the type `element`.
+#[inline]
+pub fn binary(op: BinaryOp, a: Bounded, b: Bounded, element: Element) -> Bounded {
+    use BinaryOp::{BitAnd, BitOr, FloorDiv, Mod, Pow, Shl, Shr};
+    match op {
+        Pow => pow(a, b, element),
+        FloorDiv | Mod | BitAnd | BitOr | Shl | Shr => bits::binary(op, a, b, element),
+        _ => a.binary(op, b, element),
     }
 }
 
@@ -77,6 +93,30 @@ fn power(x: Bounded, exponent: i32, element: Element) -> Bounded {
     Bounded::real(value, inherited + own, element).doubting(Bounded { error: inherited, ..x })
 }
 
+fn sine_or_cosine(op: UnaryOp, x: Bounded, element: Element) -> Bounded {
+    let (sin, cos) = libm::sincos(x.value.real());
+    let (value, slope) = if op == UnaryOp::Sin { (sin, cos) } else { (cos, sin) };
+    let inherited = if x.error == 0.0 { 0.0 } else { (x.error * (slope.abs() + x.error).min(1.0)).min(2.0) };
+    Bounded::real(value, inherited + ROUNDINGS * rounding(value.abs() + inherited, element), element)
+}
+
+/// `pow(x, y)` of two real floats.
+fn pow(x: Bounded, y: Bounded, element: Element) -> Bounded {
+    let (base, exponent) = (x.value.real(), y.value.real());
+    let value = libm::pow(base, exponent);
+    // It is monotonic in each operand, as long as the base keeps its sign and a negative one keeps its exponent.
+    let is_smooth = (x.error == 0.0 || x.error < base.abs()) && (y.error == 0.0 || base >= 0.0);
+    let distance = |(a, b): (f64, f64)| match libm::pow(base + a * x.error, exponent + b * y.error) {
+        corner if corner == value || (corner.is_nan() && value.is_nan()) => 0.0,
+        corner => Some((corner - value).abs()).filter(|distance| !distance.is_nan()).unwrap_or(f64::INFINITY),
+    };
+    let corners = itertools::iproduct!([-1.0, 1.0], [-1.0, 1.0]).map(distance);
+    let inherited =
+        if is_smooth && x.error + y.error < f64::INFINITY { corners.fold(0.0, f64::max) } else { f64::INFINITY };
+    let own = ROUNDINGS * rounding(value.abs() + inherited, element);
+    Bounded::real(value, inherited + own, element).doubting(Bounded { error: inherited, ..x })
+}
+
 fn sigmoid(x: f64) -> f64 {
     if x < 0.0 { x.exp() / (1.0 + x.exp()) } else { 1.0 / (1.0 + (-x).exp()) }
 }
@@ -100,6 +140,8 @@ fn real_function(op: UnaryOp, x: Bounded, element: Element) -> Bounded {
     let (function, turning_point): (fn(f64) -> f64, _) = match op {
         UnaryOp::Exp => (f64::exp, None),
         UnaryOp::Log => (f64::ln, None),
+        UnaryOp::Log1p => (f64::ln_1p, None),
+        UnaryOp::Expm1 => (f64::exp_m1, None),
         UnaryOp::Sqrt => (f64::sqrt, None),
         UnaryOp::Erf => (libm::erf, None),
         UnaryOp::Tanh => (f64::tanh, None),
@@ -112,6 +154,7 @@ fn real_function(op: UnaryOp, x: Bounded, element: Element) -> Bounded {
     let inherited = match op {
         _ if x.error == 0.0 => 0.0,
         UnaryOp::Log | UnaryOp::Sqrt if x.error >= argument.abs() => f64::INFINITY,
+        UnaryOp::Log1p if x.error >= (1.0 + argument).abs() => f64::INFINITY,
         _ => {
             let passed = turning_point.filter(|point: &f64| (point - argument).abs() <= x.error);
             let at_ends = x.monotonic(|x| Number::Float(function(x.real()))).error;

@@ -4,6 +4,7 @@
 //! operation: it is 0 for integers and for sums of small whole numbers, and it covers both outcomes of a comparison
 //! or a rounding that earlier errors could tip.
 
+mod bits;
 mod bounded;
 mod chunks;
 mod functions;

@@ -2,7 +2,7 @@
 
 use super::Inputs;
 use super::bounded::{Bounded, underflow, unit};
-use super::functions::{shifted_exp, unary};
+use super::functions::{binary, shifted_exp, unary};
 use super::sample::Coordinates;
 use crate::expression::{BinaryOp, IndexId, UnaryOp};
 use einsmith_runtime::{Element, Number};
@@ -186,7 +186,7 @@ impl Node {
             Node::Unary(op, element, inner) => unary(*op, inner.at(point, memory), *element),
             Node::ShiftedExp(element, inner) => shifted_exp(inner.at(point, memory), *element),
             Node::Binary(op, element, sides) => {
-                sides[0].at(point, memory).binary(*op, sides[1].at(point, memory), *element)
+                binary(*op, sides[0].at(point, memory), sides[1].at(point, memory), *element)
             }
             Node::Select(parts) => {
                 let condition = parts[0].at(point, memory);

@@ -140,6 +140,9 @@ pub const TAIL_F64: &[f64] = &[
 /// `1 / x = p(x)`, for arguments of `p` in `[1, 2]`; weighted error 1e-02.
 pub const RECIPROCAL_F32: &[f64] = &[2.0995099544525146, -1.4250211715698242, 0.31367895007133484];
 
+/// `sin(x) = x + x^3 p(x^2)`, for arguments of `p` in `[0, 0.64]`; weighted error 2e-08.
+pub const SIN_F32: &[f64] = &[-0.166666641831398, 0.008332688361406326, -0.000195765242096968];
+
 /// `sin(x) = x + x^3 p(x^2)`, for arguments of `p` in `[0, 0.64]`; weighted error 9e-18.
 pub const SIN_F64: &[f64] = &[
     -0.16666666666666666,
@@ -151,6 +154,9 @@ pub const SIN_F64: &[f64] = &[
     -7.161698552491804e-13,
 ];
 
+/// `cos(x) = 1 + x^2 p(x^2)`, for arguments of `p` in `[0, 0.64]`; weighted error 4e-10.
+pub const COS_F32: &[f64] = &[-0.5, 0.041666653007268906, -0.0013887619134038687, 2.4462546207359992e-05];
+
 /// `cos(x) = 1 + x^2 p(x^2)`, for arguments of `p` in `[0, 0.64]`; weighted error 3e-19.
 pub const COS_F64: &[f64] = &[
     -0.5,
@@ -160,6 +166,18 @@ pub const COS_F64: &[f64] = &[
     -2.7557315264336623e-07,
     2.087583545158757e-09,
     -1.1364866157664001e-11,
+];
+
+/// `2 atanh(x) = 2x + 2x^3 / 3 + x^5 p(x^2)`, for arguments of `p` in `[0, 0.0295]`; weighted error 2e-17.
+pub const LONG_LOG_F64: &[f64] = &[
+    0.4,
+    0.2857142857142633,
+    0.22222222222763238,
+    0.18181818157166693,
+    0.15384609687741643,
+    0.13334153138537813,
+    0.1172091843957662,
+    0.11590838370518333,
 ];
 
 /// `atan(x) = x + x^3 p(x^2)`, for arguments of `p` in `[0, 1]`; weighted error 3e-17.
@@ -186,24 +204,25 @@ pub const ATAN_F64: &[f64] = &[
     1.861715499889663e-05,
 ];
 
-/// The bits of `2^-8 / (2 pi)` after the point, highest first.
+/// The bits of `2^-52 / (2 pi)` after the point, highest first.
 pub const TURNS_PER_RADIAN: &[u64] = &[
-    0x0028be60db939105,
-    0x4a7f09d5f47d4d37,
-    0x7036d8a5664f10e4,
-    0x107f9458eaf7aef1,
-    0x586dc91b8e909374,
-    0xb801924bba827464,
-    0x873f877ac72c4a69,
-    0xcfba208d7d4baed1,
-    0x213a671c09ad17df,
-    0x904e64758e60d4ce,
-    0x7d272117e2ef7e4a,
-    0x0ec7fe25fff78166,
-    0x03fbcbc462d6829b,
-    0x47db4d9fb3c9f2c2,
-    0x6dd3d18fd9a797fa,
-    0x8b5d49eeb1faf97c,
-    0x5ecf41ce7de294a4,
-    0xba9afed7ec47e357,
+    0x000000000000028b,
+    0xe60db9391054a7f0,
+    0x9d5f47d4d377036d,
+    0x8a5664f10e4107f9,
+    0x458eaf7aef1586dc,
+    0x91b8e909374b8019,
+    0x24bba827464873f8,
+    0x77ac72c4a69cfba2,
+    0x08d7d4baed1213a6,
+    0x71c09ad17df904e6,
+    0x4758e60d4ce7d272,
+    0x117e2ef7e4a0ec7f,
+    0xe25fff7816603fbc,
+    0xbc462d6829b47db4,
+    0xd9fb3c9f2c26dd3d,
+    0x18fd9a797fa8b5d4,
+    0x9eeb1faf97c5ecf4,
+    0x1ce7de294a4ba9af,
+    0xed7ec47e35742158,
 ];

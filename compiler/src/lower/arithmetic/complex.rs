@@ -1,19 +1,13 @@
 //! Complex arithmetic and functions.
 
-use super::coefficients::{ATAN_F64, COS_F64, SIN_F64, TURNS_PER_RADIAN};
-use super::functions::{self, Exponent, rounder};
+use super::angles::sin_cos;
+use super::coefficients::ATAN_F64;
+use super::functions::{self, Exponent};
 use super::lanes::{Lanes, Like};
 use super::{Arithmetic, Val};
 use crate::expression::UnaryOp;
-use crate::kernel::ScalarType;
 use einsmith_runtime::Element;
-use std::f64::consts::{FRAC_2_PI, FRAC_PI_2, PI};
-
-/// `pi / 2` as three parts of 26 bits and the rest.
-const QUARTER_TURN: [f64; 4] =
-    [1.5707963407039642, -1.3909067675399456e-8, 6.123233932053594e-17, 6.36831716351095e-25];
-/// Past this, [`QUARTER_TURN`] is too short to tell where on the circle an angle is.
-const LARGEST_ANGLE: i64 = 1 << 45;
+use std::f64::consts::{FRAC_PI_2, PI};
 
 #[derive(Clone, Copy)]
 pub(super) struct Complex<'b> {
@@ -142,41 +136,4 @@ impl<'b> Complex<'b> {
         let re = self.unless_infinite(stretch.mul_add(0.5, functions::log(large)));
         Complex { re, im: large.differs(large).select(large, angle) }
     }
-}
-
-fn sin_cos(angle: Lanes) -> (Lanes, Lanes) {
-    let rounded = angle.mul_add(FRAC_2_PI, rounder(angle));
-    let quarters = rounded - rounder(angle);
-    // Both halves of the count times each short part are exact.
-    let high = (quarters.to_bits() & (-1 << 27)).to_float();
-    let low = quarters - high;
-    let rest = QUARTER_TURN.iter().fold(angle, |rest, part| low.mul_add(-part, high.mul_add(-part, rest)));
-    let (is_large, turn) = (angle.abs().gt(LARGEST_ANGLE) & angle.abs().lt(f64::INFINITY), part_of_turn(angle));
-    let count = is_large.select((turn + (1i64 << 61)) >> 62, rounded.to_bits());
-    let rest = is_large.select((turn << 2).convert(ScalarType::F64) * (FRAC_PI_2 * 0.5f64.powi(64)), rest);
-    let square = rest * rest;
-    let sin = (rest * square).mul_add(square.polynomial(SIN_F64), rest);
-    let cos = square.mul_add(square.polynomial(COS_F64), 1);
-    let is_odd = (count & 1).differs(0);
-    let (sin, cos) = (is_odd.select(cos, sin), is_odd.select(-sin, cos));
-    let half_turn = (count << 62).to_float();
-    (sin.times_sign_of(half_turn), cos.times_sign_of(half_turn))
-}
-
-/// What is left of an angle past [`LARGEST_ANGLE`] without its whole turns, in units of `2^-64` of a turn.
-///
-/// The angle is a whole number times `2^e`. So only the 128 bits of `2^e / (2 pi)` that follow the point matter.
-fn part_of_turn(angle: Lanes) -> Lanes {
-    let bits = angle.to_bits();
-    let (whole, start) = ((bits & ((1 << 52) - 1)) | (1i64 << 52), ((bits >> 52) & 0x7ff) - (1075 - 8));
-    let table = Vec::from_iter(TURNS_PER_RADIAN.iter().map(|&word| (word as i64).like(bits)));
-    let words = [8, 4, 2, 1].into_iter().fold(table, |words, step| {
-        let skips = (start & (64 * step as i64)).differs(0);
-        words[step..].iter().zip(&words).map(|(&later, &word)| skips.select(later, word)).collect()
-    });
-    let shift = start & 63;
-    let [high, low] = [0, 1].map(|at| (words[at] << shift) | (words[at + 1] >> 1 >> (shift ^ 63)));
-    let carry = whole.convert(ScalarType::F64) * (low >> 11).convert(ScalarType::F64) * 0.5f64.powi(53);
-    let turn = whole * high + carry.convert(ScalarType::I64);
-    bits.lt(0).select(-turn, turn)
 }

@@ -102,16 +102,29 @@ pub(super) fn exp(x: Lanes) -> Lanes {
     exponent.scale(exponent.fraction())
 }
 
-pub(super) fn log(x: Lanes) -> Lanes {
+pub(super) fn expm1(x: Lanes) -> Lanes {
+    let exponent = Exponent::of(x.at_least(-40).at_most(x.by_width(89.0, 709.9)));
+    // Half the power of two is finite wherever the result is.
+    let (half, less_one) = (power_of_two(exponent.rounded, -1), exponent.fraction_less_one());
+    let far = less_one.mul_add(half, half - 0.5) * 2;
+    x.abs().lt(0.34).select(less_one.abs().times_sign_of(x), far)
+}
+
+/// `n` and `f` for which a positive `x` is `2^n (1 + f)`, with `1 + f` within a factor of the root of 2 from 1.
+fn exponent_and_fraction(x: Lanes) -> (Lanes, Lanes) {
     let (shift, bias) = (x.fraction_bits(), x.bias());
     let subnormal = x.lt(x.by_width(f32::MIN_POSITIVE.into(), f64::MIN_POSITIVE));
     let bits = subnormal.select(x * (1i64 << shift), x).to_bits();
-    // `x = 2^n m` with `m` within a factor of the root of 2 from 1.
     let least = x.by_width((FRAC_1_SQRT_2 as f32).to_bits().into(), FRAC_1_SQRT_2.to_bits() as i64);
     let moved = bits + ((bias << shift) - least);
     let f = ((moved & ((1 << shift) - 1)) + least).to_float() - 1;
     let n =
         (moved >> shift).convert(ScalarType::I32).convert(x.scalar()) - subnormal.select(bias + shift, bias.like(x));
+    (n, f)
+}
+
+pub(super) fn log(x: Lanes) -> Lanes {
+    let (n, f) = exponent_and_fraction(x);
     // `log(1 + f) = 2 atanh(s)`, and `2s = f - s f`.
     let s = f / (f + 2);
     let square = s * s;
@@ -119,6 +132,60 @@ pub(super) fn log(x: Lanes) -> Lanes {
     let [high, low] = ln_2(x);
     let finite = x.lt(f64::INFINITY).select(n.mul_add(high, n.mul_add(low, log_m)), x);
     x.equals(0).select(f64::NEG_INFINITY, x.lt(0).select(f64::NAN, finite))
+}
+
+pub(super) fn log1p(x: Lanes) -> Lanes {
+    // What rounding takes from the sum is added back through the derivative.
+    let sum = x + 1;
+    let (plain, lost) = (log(sum), (x - (sum - 1)) / sum);
+    sum.equals(1).select(x, plain.abs().lt(f64::INFINITY).select(plain + lost, plain))
+}
+
+/// `x^y`, with the special cases of C's `pow`.
+pub(super) fn pow<'b>(x: Lanes<'b>, y: Lanes<'b>) -> Lanes<'b> {
+    let size = x.abs();
+    let power = match x.scalar() {
+        ScalarType::F32 => exp(y.convert(ScalarType::F64) * log(size.convert(ScalarType::F64))).convert(x.scalar()),
+        _ => long_pow(size, y),
+    };
+    let power = size.equals(1).select(1, power);
+    let (is_whole, half) = (y.floor().equals(y), y * 0.5);
+    let signed = (is_whole & half.floor().differs(half)).select(power.times_sign_of(x), power);
+    let has_no_value = x.lt(0) & size.lt(f64::INFINITY) & !is_whole;
+    y.equals(0).select(1, has_no_value.select(f64::NAN, signed))
+}
+
+/// `size^y` in `F64`. The exponential magnifies an error of its argument up to 745 times, so that has a second part.
+fn long_pow<'b>(size: Lanes<'b>, y: Lanes<'b>) -> Lanes<'b> {
+    const TWO_THIRDS_REST: f64 = 3.700743415417188e-17;
+    let (n, f) = exponent_and_fraction(size);
+    let (divisor, divisor_rest) = long_sum(2.like(f), f);
+    let s = f / divisor;
+    let product = s * divisor;
+    let s = (s, (f - product - s.product_error(divisor, product) - s * divisor_rest) / divisor);
+    let square = long_product(s, s);
+    let cube = long_product(square, s);
+    let (high, low) = long_sum((2.0 / 3.0).like(f), square.0 * square.0.polynomial(LONG_LOG_F64));
+    let series = long_product(cube, (high, low + TWO_THIRDS_REST));
+    let [ln_2_high, ln_2_low] = ln_2(size);
+    let (log_m, lost) = long_sum(s.0 * 2, series.0);
+    let (sum, rest) = long_sum(n * ln_2_high, log_m);
+    let (log, rest) = long_sum(sum, n.mul_add(ln_2_low, rest + s.1.mul_add(2, lost + series.1)));
+    let log = size.equals(0).select(f64::NEG_INFINITY, size.lt(f64::INFINITY).select(log, size));
+    let (argument, rest) = long_product((y, 0.like(y)), (log, rest));
+    let mut exponent = Exponent::clamped(argument);
+    exponent.rest = exponent.rest + argument.abs().lt(1000).select(rest, 0.like(y));
+    exponent.scale(exponent.fraction())
+}
+
+/// `a + b`, and what rounding takes from it, where `a` is the larger or is 0.
+fn long_sum<'b>(a: Lanes<'b>, b: Lanes<'b>) -> (Lanes<'b>, Lanes<'b>) {
+    let sum = a + b;
+    (sum, b - (sum - a))
+}
+
+pub(super) fn sign(x: Lanes) -> Lanes {
+    x.gt(0).select(1, x.lt(0).select(-1, x.abs()))
 }
 
 pub(super) fn tanh(x: Lanes) -> Lanes {

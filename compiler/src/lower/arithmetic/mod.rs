@@ -2,10 +2,12 @@
 //!
 //! Nothing here branches, touches memory or calls a library, so the same code serves every target.
 
+mod angles;
 mod cast;
 mod coefficients;
 mod complex;
 mod functions;
+mod integers;
 mod lanes;
 #[cfg(test)]
 mod tests;
@@ -188,6 +190,7 @@ impl<'b> Arithmetic<'b> {
         let by_sign = |signed, unsigned| if element.is_unsigned() { unsigned } else { signed };
         let each = |op| a.zip(b, |x, y| self.of(x).apply(op, self.of(y)).operand);
         let truth = |holds: Lanes| Val::real(Element::Bool, holds.operand);
+        let real = |value: Lanes| Val::real(element, value.operand);
         let compare = |comparison, join| {
             let re = x.compare(comparison, y);
             truth(a.im.zip(b.im).map_or(re, |(x, y)| re.apply(join, self.of(x).compare(comparison, self.of(y)))))
@@ -205,8 +208,13 @@ impl<'b> Arithmetic<'b> {
             BinaryOp::Sub => each(Op::Sub),
             BinaryOp::Mul => each(Op::Mul),
             BinaryOp::Div => each(Op::Div),
-            BinaryOp::And => each(Op::And),
-            BinaryOp::Or => each(Op::Or),
+            BinaryOp::Pow => real(functions::pow(x, y)),
+            BinaryOp::FloorDiv => real(integers::divide(x, y, element.is_unsigned())[0]),
+            BinaryOp::Mod => real(integers::divide(x, y, element.is_unsigned())[1]),
+            BinaryOp::Shl => real(integers::shift(Op::Shl, x, y)),
+            BinaryOp::Shr => real(integers::shift(by_sign(Op::Shr, Op::ShrUnsigned), x, y)),
+            BinaryOp::And | BinaryOp::BitAnd => each(Op::And),
+            BinaryOp::Or | BinaryOp::BitOr => each(Op::Or),
             BinaryOp::Min => each(by_sign(Op::Min, Op::MinUnsigned)),
             BinaryOp::Max => each(by_sign(Op::Max, Op::MaxUnsigned)),
             BinaryOp::Equal => compare(Comparison::Equal, Op::And),
@@ -242,6 +250,11 @@ impl<'b> Arithmetic<'b> {
             UnaryOp::Exp2 if self.features.exp2 => each(functions::exp2),
             UnaryOp::Exp2 => each(|x| functions::exp2(x.at_most(128))),
             UnaryOp::Log => each(functions::log),
+            UnaryOp::Log1p => each(functions::log1p),
+            UnaryOp::Expm1 => each(functions::expm1),
+            UnaryOp::Sin => each(|x| angles::sin_cos(x).0),
+            UnaryOp::Cos => each(|x| angles::sin_cos(x).1),
+            UnaryOp::Sign => each(functions::sign),
             UnaryOp::Erf => each(functions::erf),
             UnaryOp::Tanh => each(functions::tanh),
             UnaryOp::Sigmoid => each(functions::sigmoid),

@@ -8,6 +8,7 @@ use crate::{llvm, sim};
 use einsmith_runtime::manifest::{Arg, Storage};
 use einsmith_runtime::{Cpu, Device, Element, HostExpr, Kind, LaunchArg, Number, ResolvedLaunch, Stream};
 use num_complex::Complex64;
+use std::f64::consts::FRAC_PI_2;
 
 /// Each target with a number of lanes.
 fn machines() -> Vec<(&'static Target, u32)> {
@@ -130,9 +131,14 @@ fn sigmoid(x: f64) -> f64 {
 #[test]
 fn real_functions_are_within_a_few_ulp() {
     type Case = (UnaryOp, fn(f64) -> f64, f64);
-    let cases: [Case; 14] = [
+    let cases: [Case; 19] = [
         (UnaryOp::Exp, libm::exp, 2.5),
         (UnaryOp::Log, libm::log, 2.0),
+        (UnaryOp::Log1p, libm::log1p, 3.0),
+        (UnaryOp::Expm1, libm::expm1, 3.0),
+        (UnaryOp::Sin, libm::sin, 3.0),
+        (UnaryOp::Cos, libm::cos, 3.0),
+        (UnaryOp::Sign, |x| if x == 0.0 { 0.0 } else { x.signum() }, 0.0),
         (UnaryOp::Erf, libm::erf, 2.5),
         (UnaryOp::Tanh, libm::tanh, 4.0),
         (UnaryOp::Sigmoid, sigmoid, 4.0),
@@ -159,7 +165,8 @@ fn real_functions_are_within_a_few_ulp() {
                 let wanted = reference(x);
                 // libm's own subnormals are too coarse for the tail of `gelu`.
                 let floor = if *op == UnaryOp::Gelu { 2e-307 } else { 0.0 };
-                let lost_sign = x == 0.0 && wanted == 0.0 && got.real().is_sign_negative() != x.is_sign_negative();
+                let sign = if *op == UnaryOp::Sign { wanted } else { x }.is_sign_negative();
+                let lost_sign = x == 0.0 && wanted == 0.0 && got.real().is_sign_negative() != sign;
                 (if lost_sign { f64::INFINITY } else { ulps(element, got.real(), wanted, wanted.abs().max(floor)) }, x)
             };
             let (worst, x) = inputs.iter().zip(outputs).map(error).max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
@@ -225,6 +232,51 @@ fn an_angle_of_any_size_has_its_sine_and_cosine() {
             let parts = [(got.real(), libm::cos(angle)), (got.imaginary(), libm::sin(angle))];
             let is_close = parts.iter().all(|&(got, wanted)| ulps(Element::F64, got, wanted, 0.5) <= 3.0);
             assert!(is_close, "exp({angle:e}j) on {} is {got}", scalar.0.name);
+        }
+    }
+}
+
+#[test]
+fn angles_next_to_a_quarter_turn_keep_their_digits() {
+    // Of all floats, these two are the nearest to a multiple of `pi / 2`.
+    let nearest = [libm::scalbn(6381956970095103.0, 797), libm::scalbn(16367173.0, 72)];
+    let multiples = (1..2000).chain((11..62).map(|bit| 1i64 << bit)).map(|count| count as f64 * FRAC_PI_2);
+    let angles = Vec::from_iter(multiples.chain(nearest));
+    for (scalar, element) in itertools::iproduct!(machines(), [Element::F32, Element::F64]) {
+        let inputs = Vec::from_iter(angles.iter().map(|&angle| element.round(Number::Float(angle))));
+        let outputs = apply(scalar, element, &inputs, |a, x| vec![a.unary(UnaryOp::Sin, x), a.unary(UnaryOp::Cos, x)]);
+        for (position, angle) in inputs.iter().enumerate() {
+            for (wanted, got) in [libm::sin(angle.real()), libm::cos(angle.real())].into_iter().zip(&outputs) {
+                let error = ulps(element, got[position].real(), wanted, wanted);
+                assert!(error <= 3.0, "{angle} in {element} on {} is off by {error} ulp", scalar.0.name);
+            }
+        }
+    }
+}
+
+#[test]
+fn pow_is_within_a_few_ulp_and_has_the_special_cases_of_c() {
+    let special = [0.0, 0.5, 1.0, 2.0, 2.5, 3.0, 1e-45, 5e-324, 16777215.0, 9007199254740991.0, 3e38, f64::MAX];
+    let special = special.into_iter().chain([f64::INFINITY, f64::NAN]).flat_map(|size| [size, -size]);
+    for (scalar, element) in itertools::iproduct!(machines(), [Element::F32, Element::F64]) {
+        let (mut random, range) = (fastrand::Rng::with_seed(4), if element == Element::F32 { 105.0 } else { 750.0 });
+        let mut pairs = Vec::from_iter(itertools::iproduct!(special.clone(), special.clone()));
+        let near_one = (1..50).flat_map(|bit| [1.0 + 0.7f64.powi(bit), 1.0 - 0.5f64.powi(bit)]);
+        for x in reals(element).into_iter().chain(near_one) {
+            // The power lies anywhere in the range of the type.
+            let y = (2.0 * random.f64() - 1.0) * range / x.abs().ln();
+            pairs.push((x, if x < 0.0 { y.round() } else { y }));
+        }
+        let both = if element == Element::F32 { Element::C64 } else { Element::C128 };
+        let inputs = Vec::from_iter(pairs.into_iter().map(|(x, y)| both.round(Number::Complex(x, y))));
+        let outputs = apply(scalar, both, &inputs, |a, z| {
+            vec![a.binary(BinaryOp::Pow, a.unary(UnaryOp::Real, z), a.unary(UnaryOp::Imag, z))]
+        });
+        for (pair, got) in inputs.iter().zip(&outputs[0]) {
+            let (wanted, got) = (libm::pow(pair.real(), pair.imaginary()), got.real());
+            let has_sign = wanted.is_nan() || wanted.is_sign_negative() == got.is_sign_negative();
+            let is_close = has_sign && ulps(element, got, wanted, wanted) <= 3.0;
+            assert!(is_close, "pow of {pair:?} in {element} on {} is {got:e}, not {wanted:e}", scalar.0.name);
         }
     }
 }

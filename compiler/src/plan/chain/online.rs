@@ -202,7 +202,7 @@ impl Graph {
         let is_fixed = |value: &Value| self.span(value).is_empty() && value.locals().is_empty();
         match x {
             // These jump where their argument is exact, so one more rounding could change them by much.
-            Value::Unary(UnaryOp::Floor | UnaryOp::Round, _) => x.clone(),
+            Value::Unary(UnaryOp::Floor | UnaryOp::Round | UnaryOp::Sign, _) => x.clone(),
             _ if x.element() != Element::F32 => x.clone(),
             Value::Binary(BinaryOp::Div, a, b) if is_fixed(b) => match self.unscaled(x) {
                 (inner, scale) if inner != *x => {

@@ -49,7 +49,7 @@ pub fn term(rules: Rules, name: &Name, op: ReduceOp, body: Typed) -> Checked<Val
     match op {
         ReduceOp::Any | ReduceOp::All => return body.condition(&user),
         ReduceOp::Max | ReduceOp::Min => body.require_real(&user)?,
-        ReduceOp::Sum => {}
+        ReduceOp::Sum | ReduceOp::Prod => {}
     }
     Ok(rules.widen(body, Kind::Integer))
 }

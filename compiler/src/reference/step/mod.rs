@@ -53,7 +53,7 @@ pub struct Step {
 pub enum Work {
     /// The value at each point, with nothing reduced.
     Map(Node),
-    /// A reduction that never rounds, term by term.
+    /// Any reduction but a sum, term by term.
     Fold(ReduceOp, Element, Node),
     Sum(Box<Sum>),
 }
@@ -152,7 +152,7 @@ pub fn runs(range: Range<usize>, length: usize) -> Vec<Range<usize>> {
 pub fn identity(op: ReduceOp, element: Element) -> Bounded {
     let number = match op {
         ReduceOp::Sum | ReduceOp::Any => Number::Integer(0),
-        ReduceOp::All => Number::Integer(1),
+        ReduceOp::Prod | ReduceOp::All => Number::Integer(1),
         // An integer type saturates these to its ends.
         ReduceOp::Max => Number::Float(f64::NEG_INFINITY),
         ReduceOp::Min => Number::Float(f64::INFINITY),

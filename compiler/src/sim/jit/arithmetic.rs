@@ -105,6 +105,7 @@ impl Translator<'_> {
                 code.ins().iadd(product, c)
             }
             Op::Div => code.ins().fdiv(a, b),
+            Op::DivUnsigned => code.ins().udiv(a, b),
             Op::Neg if float => code.ins().fneg(a),
             Op::Neg => code.ins().ineg(a),
             Op::Abs if float => code.ins().fabs(a),

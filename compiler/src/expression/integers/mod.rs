@@ -2,6 +2,8 @@
 //!
 //! The checker uses that to move arithmetic to 64 bits only where it must, and the planner to move it back.
 
+mod bits;
+
 use super::{BinaryOp, IndexId, ReduceOp, UnaryOp, Value};
 use einsmith_runtime::{Element, Kind, Number};
 use itertools::iproduct;
@@ -95,11 +97,16 @@ pub fn extremes(value: &Value, read: &dyn Fn(&Value) -> Interval, extent: &dyn F
         (Value::Binary(BinaryOp::Mul, ..), &[a, b]) => a.combine(b, i128::saturating_mul),
         (Value::Binary(BinaryOp::Min, ..), &[a, b]) => a.combine(b, i128::min),
         (Value::Binary(BinaryOp::Max, ..), &[a, b]) => a.combine(b, i128::max),
+        (Value::Binary(op, ..), &[a, b]) if let Some(outcomes) = bits::outcomes(*op, a, b) => outcomes,
         (Value::Select(..), &[a, b]) => a.or(b),
         (Value::UnlessZero(..), &[a]) => a.or(ZERO),
         (Value::Reduce(ReduceOp::Sum, indices, _), &[a]) => {
             let terms = indices.iter().fold(1, |terms: i128, &index| terms.saturating_mul(extent(index).into()));
             a.combine(Interval { min: 0, max: terms }, i128::saturating_mul)
+        }
+        (Value::Reduce(ReduceOp::Prod, ..), &[a]) => {
+            let max = if a.magnitude() <= 1 { 1 } else { i128::MAX };
+            Interval { min: if a.min < 0 { -max } else { 0 }, max }
         }
         (Value::Reduce(op, ..), &[a]) => {
             let identity = whole(op.identity(value.element()));
