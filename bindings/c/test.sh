@@ -36,6 +36,7 @@ build examples/launch einsmith
 build examples/einsum einsmith-compile
 build tests/interface einsmith-compile
 build tests/results einsmith
+build tests/generic einsmith-compile
 build tests/forking einsmith-compile
 for library in libeinsmith_{launch,compile}.so; do
     [[ $(objdump --private-headers "prefix/lib/$library" | awk '$1 == "SONAME" { print $2 }') == "$library" ]]
@@ -46,5 +47,6 @@ valgrind --quiet --error-exitcode=1 --leak-check=full ./launch affine.kernels cp
 [[ $(./einsum) == "321 654" ]]
 ./interface affine.kernels
 ./results moments.kernels
+./generic
 ./forking
 echo "the C libraries pass"

@@ -5,7 +5,9 @@
 use crate::expression::{Printer, Tensor};
 use crate::range::Range;
 use einsmith_runtime::manifest::{Condition, Storage};
-use einsmith_runtime::{ArgumentLayout, HostExpr, HostOp, LARGEST_EXTENT, LARGEST_SUBSCRIPT, Problem, Signature};
+use einsmith_runtime::{
+    ArgumentLayout, HostExpr, HostOp, InputWindow, LARGEST_EXTENT, LARGEST_SUBSCRIPT, Problem, Signature,
+};
 use std::collections::BTreeMap;
 
 /// The largest divisor worth knowing of: a vector of the narrowest elements.
@@ -49,6 +51,10 @@ impl Facts {
                 facts.assume(HostExpr::Stride(position, axis), range);
             }
         }
+        for window in &signature.windows {
+            let whole = signature.parameters[window.parameter].shape.as_deref().unwrap_or_default();
+            window.axes.iter().for_each(|&(axis, extent)| shapes_memory[extent] |= shapes_memory[whole[axis]]);
+        }
         for (extent, &value) in problem.extents.iter().enumerate() {
             let range = match (varying.contains(&extent), shapes_memory[extent]) {
                 (false, false) if value <= 1 => Range::between(value, value),
@@ -65,7 +71,24 @@ impl Facts {
                 facts.known.insert(scalar, Range::between(-1 << 15, 1 << 15));
             }
         }
+        for InputWindow { offset, .. } in &signature.windows {
+            let multiple = offset.evaluate(problem, 0).map_or(1, |bytes| num_integer::gcd(bytes, USEFUL_MULTIPLE));
+            if !facts.range(offset).is_multiple_of(multiple as u32) {
+                let range = Range { min: -LARGEST_SUBSCRIPT, max: LARGEST_SUBSCRIPT, multiple: multiple as u64 };
+                facts.known.insert(offset.clone(), range);
+            }
+        }
         facts
+    }
+
+    /// These facts, and the alignment that follows from them for each slice of an input.
+    pub fn with_windows(mut self, signature: &Signature) -> Facts {
+        for (number, InputWindow { parameter, offset, .. }) in signature.windows.iter().enumerate() {
+            let whole = self.range(&HostExpr::Alignment(*parameter)).multiple;
+            let least = signature.parameters[*parameter].element.real().bytes();
+            self.assume_window(number, least.max(num_integer::gcd(whole, self.range(offset).multiple) as u32));
+        }
+        self
     }
 
     /// All that holds of `problem`: every extent and stride is exact.

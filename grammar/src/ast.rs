@@ -2,6 +2,9 @@
 
 use crate::Span;
 
+/// Any number of axes. It stands where a name could, and is a [`Name`] with this text.
+pub const ELLIPSIS: &str = "...";
+
 /// A word of the source.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Name {
@@ -11,11 +14,13 @@ pub struct Name {
     pub span: Span,
 }
 
-/// `contraction name(inputs) -> results where definitions { … }`.
+/// `contraction name<generics>(inputs) -> results where definitions { … }`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Contraction {
     /// Its name.
     pub name: Name,
+    /// What stands in angle brackets after that.
+    pub generics: Generics,
     /// The parameters before the arrow.
     pub inputs: Vec<Parameter>,
     /// The parameters after it, of which there is at least one.
@@ -34,7 +39,18 @@ pub struct Contraction {
     pub span: Span,
 }
 
-/// `name: element[shape] order`, or for a scalar `name: element`.
+/// `<T, I = i32, ... = 2>`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Generics {
+    /// The type parameters, each with its default.
+    pub types: Vec<(Name, Option<Name>)>,
+    /// The default number of axes of `...`.
+    pub axes: Option<Expr>,
+    /// All of it. With no brackets, it is empty and follows the contraction's name.
+    pub span: Span,
+}
+
+/// `name: element[shape] order`, or for a scalar `name: element = default`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Parameter {
     /// Its name.
@@ -45,6 +61,8 @@ pub struct Parameter {
     pub shape: Option<Vec<Expr>>,
     /// `column_major` or `row_major`.
     pub order: Option<Name>,
+    /// What follows `=`.
+    pub default: Option<Expr>,
     /// All of it.
     pub span: Span,
 }
@@ -58,13 +76,15 @@ pub struct Definition {
     pub value: Expr,
 }
 
-/// `name[indices] = value`, or `let name: element[indices] = value`.
+/// `name[indices] = value`, `let name: element[indices] = value`, or either with `(name, others…)` on the left.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Statement {
     /// Whether it starts with `let`.
     pub is_let: bool,
     /// The tensor that it defines.
     pub name: Name,
+    /// The further tensors that it defines.
+    pub others: Vec<Name>,
     /// The type that a `let` declares.
     pub element: Option<Name>,
     /// The subscripts on the left.
@@ -167,6 +187,10 @@ pub enum ExprKind {
     Call(Name, Vec<Expr>),
     /// `sum[k](x)`, or `sum[k if condition](x)`, whose condition is the last part.
     Reduce(Name, Vec<Name>, Box<Expr>, Option<Box<Expr>>),
+    /// `start:end:step`, between the brackets of a slice. Each may be left out.
+    Range(Box<[Option<Expr>; 3]>),
+    /// `eps = 1e-5`, among the arguments of a call.
+    Named(Name, Box<Expr>),
     /// `-x`.
     Negate(Box<Expr>),
     /// `not x`.
@@ -193,13 +217,42 @@ pub enum Operator {
     Sub,
     Mul,
     Div,
+    FloorDiv,
     Mod,
+    BitOr,
+    BitAnd,
+    Shl,
+    Shr,
+}
+
+impl Contraction {
+    /// The inputs, and then the results.
+    pub fn parameters(&self) -> impl DoubleEndedIterator<Item = &Parameter> + Clone {
+        self.inputs.iter().chain(&self.results)
+    }
+}
+
+impl Statement {
+    /// The tensors that it defines.
+    pub fn names(&self) -> impl Iterator<Item = &Name> {
+        std::iter::once(&self.name).chain(&self.others)
+    }
 }
 
 impl Expr {
     /// The name, if that is all there is to it.
     pub fn as_name(&self) -> Option<&Name> {
         if let ExprKind::Name(name) = &self.kind { Some(name) } else { None }
+    }
+
+    /// Whether it is `...`.
+    pub fn is_ellipsis(&self) -> bool {
+        self.as_name().is_some_and(|name| name.text == ELLIPSIS)
+    }
+
+    /// Whether it is a tensor's name with a range among its subscripts.
+    pub fn is_slice(&self) -> bool {
+        matches!(&self.kind, ExprKind::Read(_, list) if list.iter().any(|it| matches!(it.kind, ExprKind::Range(_))))
     }
 
     /// Whether it is a chain of operators with parentheses around it.
@@ -217,12 +270,30 @@ impl Expr {
         })
     }
 
+    /// Its direct operands, to be changed.
+    pub fn operands_mut(&mut self) -> Vec<&mut Expr> {
+        match &mut self.kind {
+            ExprKind::Integer(_) | ExprKind::Float(_) | ExprKind::Imaginary(_) | ExprKind::Name(_) => Vec::new(),
+            ExprKind::Read(_, list) | ExprKind::Call(_, list) => list.iter_mut().collect(),
+            ExprKind::Reduce(_, _, body, condition) => {
+                [&mut **body].into_iter().chain(condition.as_deref_mut()).collect()
+            }
+            ExprKind::Range(parts) => parts.iter_mut().flatten().collect(),
+            ExprKind::Negate(inner) | ExprKind::Not(inner) | ExprKind::Named(_, inner) => vec![inner],
+            ExprKind::Power(a, b) | ExprKind::Else(a, b) => vec![a, b],
+            ExprKind::Chain(first, rest) => {
+                [&mut **first].into_iter().chain(rest.iter_mut().map(|link| &mut link.1)).collect()
+            }
+        }
+    }
+
     pub(crate) fn operands(&self) -> Vec<&Expr> {
         match &self.kind {
             ExprKind::Integer(_) | ExprKind::Float(_) | ExprKind::Imaginary(_) | ExprKind::Name(_) => Vec::new(),
             ExprKind::Read(_, list) | ExprKind::Call(_, list) => list.iter().collect(),
             ExprKind::Reduce(_, _, body, condition) => [&**body].into_iter().chain(condition.as_deref()).collect(),
-            ExprKind::Negate(inner) | ExprKind::Not(inner) => vec![inner],
+            ExprKind::Range(parts) => parts.iter().flatten().collect(),
+            ExprKind::Negate(inner) | ExprKind::Not(inner) | ExprKind::Named(_, inner) => vec![inner],
             ExprKind::Power(a, b) | ExprKind::Else(a, b) => vec![a, b],
             ExprKind::Chain(first, rest) => [&**first].into_iter().chain(rest.iter().map(|link| &link.1)).collect(),
         }

@@ -23,6 +23,10 @@ pub(crate) fn syntax_error(error: &Error<Rule>, text: &str) -> SourceError {
     if let Some(open) = unclosed(&before, found) {
         error = error.at(open.span, format!("this `{}` is still open", open.text));
     }
+    let line = text[..end.end].rfind(['\n', '\r']).unwrap_or(0);
+    if let Some(slashes) = before.iter().find(|token| token.text == "//" && token.span.start >= line) {
+        return error.at(slashes.span, "this divides").advise("a comment starts with `#`");
+    }
     match advice(before.last().map_or("", |last| last.text), found, rules) {
         Some(help) => error.advise(help),
         None => error,
@@ -45,6 +49,10 @@ fn describe(rules: &[Rule]) -> String {
         let word = match rule {
             Rule::open_paren | Rule::open_bracket | Rule::brackets | Rule::arguments if after_operand => continue,
             Rule::if_word | Rule::condition | Rule::fill | Rule::fill_word => continue,
+            Rule::generics | Rule::open_angle | Rule::default | Rule::tuple | Rule::keyword => continue,
+            Rule::range | Rule::range_mark | Rule::ellipsis => continue,
+            Rule::generic => "a type parameter",
+            Rule::close_angle => "`>`",
             Rule::name | Rule::number | Rule::prefix | Rule::open_paren if in_expression => "an expression",
             Rule::name if in_body => "a statement",
             Rule::name | Rule::parameter | Rule::definition | Rule::strides | Rule::strides_word => "a name",
@@ -105,7 +113,7 @@ fn unclosed<'a>(before: &[Token<'a>], found: &str) -> Option<Token<'a>> {
 fn advice(previous: &str, found: &str, rules: &[Rule]) -> Option<String> {
     let help = match (previous, found) {
         ("*", "*") => "a power is written `x ^ 2`",
-        (_, "/") if previous == "/" || !rules.contains(&Rule::operator) => "a comment starts with `#`",
+        (_, "/" | "//") if !rules.contains(&Rule::operator) => "a comment starts with `#`",
         (_, ";") => "statements need nothing between them",
         (_, "+") if rules.contains(&Rule::equals) => "write the reduction out, as in `C[m, n] = sum[k](…)`",
         (_, "&" | "|" | "!" | "~") => "the logical operators are `and`, `or` and `not`",

@@ -14,6 +14,9 @@ enum Level {
     And,
     Not,
     Comparison,
+    BitOr,
+    BitAnd,
+    Shift,
     Sum,
     Product,
 }
@@ -31,7 +34,39 @@ pub(crate) fn expression(pair: Pair, depth: usize) -> Result<Expr, SourceError> 
 
 /// The expressions between a pair of brackets.
 pub(crate) fn list(pair: Pair, depth: usize) -> Result<Vec<Expr>, SourceError> {
-    pair.into_inner().filter(is(Rule::expression)).map(|item| expression(item, depth)).collect()
+    let (mut items, mut previous) = (Vec::<Expr>::new(), None::<Pair>);
+    for part in pair.into_inner() {
+        let follows = |rule| previous.clone().filter(is(rule));
+        match part.as_rule() {
+            Rule::expression => {
+                let value = expression(part.clone(), depth)?;
+                items.push(match follows(Rule::keyword).and_then(|keyword| keyword.into_inner().next()).map(name) {
+                    Some(name) => Expr { span: name.span.to(value.span), kind: ExprKind::Named(name, value.into()) },
+                    None => value,
+                });
+            }
+            Rule::range => {
+                let start = follows(Rule::expression).and_then(|_| items.pop());
+                items.push(range(start, part.clone(), depth)?);
+            }
+            _ => {}
+        }
+        previous = Some(part);
+    }
+    Ok(items)
+}
+
+/// `start:end:step`, where `pair` has all from the first colon on.
+fn range(start: Option<Expr>, pair: Pair, depth: usize) -> Result<Expr, SourceError> {
+    let span = start.as_ref().map_or(span(&pair), |start| start.span.to(span(&pair)));
+    let (mut parts, mut colons) = ([start, None, None], 0);
+    for part in pair.into_inner() {
+        match part.as_rule() {
+            Rule::expression => parts[colons] = Some(expression(part, depth)?),
+            _ => colons += 1,
+        }
+    }
+    Ok(Expr { kind: ExprKind::Range(parts.into()), span })
 }
 
 /// The depth that `expr` has once its chains are trees.
@@ -114,6 +149,7 @@ impl<'a> Run<'a> {
         let start = span(&first);
         match first.as_rule() {
             Rule::number => Ok(Expr { kind: number(&first)?, span: start }),
+            Rule::ellipsis => Ok(Expr { kind: ExprKind::Name(name(first)), span: start }),
             Rule::open_paren => {
                 let inner = expression(self.take(), depth + 1)?;
                 Ok(Expr { kind: inner.kind, span: start.to(span(&self.take())) })
@@ -168,6 +204,11 @@ fn operator(text: &str) -> (Operator, Level) {
         "*" => (Operator::Mul, Level::Product),
         "/" => (Operator::Div, Level::Product),
         "%" => (Operator::Mod, Level::Product),
+        "//" => (Operator::FloorDiv, Level::Product),
+        "|" => (Operator::BitOr, Level::BitOr),
+        "&" => (Operator::BitAnd, Level::BitAnd),
+        "<<" => (Operator::Shl, Level::Shift),
+        ">>" => (Operator::Shr, Level::Shift),
         other => unreachable!("`{other}` is taken with its operand"),
     }
 }
@@ -189,7 +230,7 @@ fn reduction(op: Name, indices: &[Expr], body: Vec<Expr>, condition: Option<Expr
     }
 }
 
-fn number(pair: &Pair) -> Result<ExprKind, SourceError> {
+pub(crate) fn number(pair: &Pair) -> Result<ExprKind, SourceError> {
     let text = pair.as_str().replace('_', "");
     let float = |text: &str| text.parse().ok().filter(|value: &f64| value.is_finite());
     let (kind, help) = match text.strip_suffix('j') {

@@ -134,6 +134,10 @@ impl<'a> Page<'a> {
         match (last.text, token.text) {
             ("-", _) | (_, "-") if in_schedule && last.span.end == token.span.start => false,
             ("=", _) | (_, "=") if in_schedule => false,
+            // Outside all brackets, these enclose type parameters.
+            ("<" | ">", _) | (_, "<" | ">") if self.open.is_empty() => false,
+            (":", _) | (_, ":") if self.open.last().is_some_and(|open| open.bracket == "[") => last.text == ",",
+            ("let", "(") => true,
             (_, "," | ":" | ")" | "]") | ("(" | "[", _) | ("{", "}") => false,
             ("else", "[") => false,
             (_, "(" | "[") if self.after_operand => false,

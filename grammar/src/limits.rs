@@ -21,8 +21,14 @@ pub const OPERANDS: usize = 1000;
 pub const RESULTS: usize = 1000;
 /// Extents of a contraction.
 pub const EXTENTS: usize = 4096;
-/// `let` statements of a contraction, and its `where` definitions.
+/// `let` statements of a contraction with its calls written out, and its `where` definitions.
 pub const DEFINITIONS: usize = 1000;
+/// Type parameters of a contraction.
+pub const TYPE_PARAMETERS: usize = 16;
+/// Calls inside one another.
+pub const CALL_DEPTH: usize = 32;
+/// Bytes of source that all the calls of one file write out.
+pub const CALLED_BYTES: usize = 1 << 20;
 /// `sizes` blocks of a contraction.
 pub const SIZES: usize = 10_000;
 /// Operations in an extent's formula, with the formulas that it uses written out.

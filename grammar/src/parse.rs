@@ -1,12 +1,13 @@
 //! From text to the tree, all but expressions.
 
 use crate::ast::{
-    Argument, Contraction, Definition, Expr, Item, ItemGroup, Name, Parameter, Schedule, Setting, Sizes, Statement,
+    Argument, Contraction, Definition, Expr, Generics, Item, ItemGroup, Name, Parameter, Schedule, Setting, Sizes,
+    Statement,
 };
 use crate::expected::syntax_error;
-use crate::expression::{expression, list};
+use crate::expression::{expression, list, number};
 use crate::rules::{Grammar, Pair, Rule, is, name, span};
-use crate::{Source, SourceError, limits};
+use crate::{ErrorKind, Source, SourceError, Span, limits};
 use pest::Parser;
 use pest::iterators::Pairs;
 
@@ -47,6 +48,7 @@ fn contraction(pair: Pair) -> Result<Contraction, SourceError> {
     let is_statement = |part: &Pair| matches!(part.as_rule(), Rule::intermediate | Rule::assignment);
     Ok(Contraction {
         name: name(child(&pair, Rule::name)),
+        generics: generics(&pair)?,
         inputs: parameters(&pair)?,
         results: parameters(&child(&pair, Rule::results))?,
         definitions: children(&pair, Rule::definition).map(definition).collect::<Result<_, _>>()?,
@@ -58,12 +60,32 @@ fn contraction(pair: Pair) -> Result<Contraction, SourceError> {
     })
 }
 
+fn generics(contraction: &Pair) -> Result<Generics, SourceError> {
+    let Some(pair) = optional(contraction, Rule::generics) else {
+        let end = span(&child(contraction, Rule::name)).end;
+        return Ok(Generics { span: Span { start: end, end }, ..Generics::default() });
+    };
+    let mut generics = Generics { span: span(&pair), ..Generics::default() };
+    for generic in children(&pair, Rule::generic) {
+        let Some(axes) = optional(&generic, Rule::number) else {
+            generics.types.push((name(child(&generic, Rule::name)), optional(&generic, Rule::type_name).map(name)));
+            continue;
+        };
+        if let Some(first) = generics.axes.replace(Expr { kind: number(&axes)?, span: span(&generic) }) {
+            let error = SourceError::new(ErrorKind::Name, "`...` is given twice");
+            return Err(error.at(span(&generic), "again here").at(first.span, "first here"));
+        }
+    }
+    Ok(generics)
+}
+
 fn parameter(pair: Pair) -> Result<Parameter, SourceError> {
     Ok(Parameter {
         name: name(child(&pair, Rule::name)),
         element: name(child(&pair, Rule::type_name)),
         shape: subscripts(&pair)?,
         order: optional(&pair, Rule::order).map(name),
+        default: optional(&pair, Rule::default).map(|it| expression(child(&it, Rule::expression), 0)).transpose()?,
         span: span(&pair),
     })
 }
@@ -73,11 +95,15 @@ fn definition(pair: Pair) -> Result<Definition, SourceError> {
 }
 
 fn statement(pair: Pair) -> Result<Statement, SourceError> {
-    let tensor = name(child(&pair, Rule::name));
+    let tuple = optional(&pair, Rule::tuple);
+    let mut names = children(tuple.as_ref().unwrap_or(&pair), Rule::name).map(name);
+    let tensor = names.next().expect("the grammar requires a name");
+    let left = optional(&pair, Rule::subscripts).map_or(tensor.span, |subscripts| tensor.span.to(span(&subscripts)));
     Ok(Statement {
         is_let: pair.as_rule() == Rule::intermediate,
-        left: optional(&pair, Rule::subscripts).map_or(tensor.span, |subscripts| tensor.span.to(span(&subscripts))),
+        left: tuple.as_ref().map_or(left, span),
         name: tensor,
+        others: names.collect(),
         element: optional(&pair, Rule::type_name).map(name),
         indices: subscripts(&pair)?.unwrap_or_default(),
         value: expression(child(&pair, Rule::expression), 0)?,

@@ -27,7 +27,7 @@ pub(crate) fn tokens(text: &str) -> impl Iterator<Item = Token<'_>> {
         let length = match rest.chars().next()? {
             '#' => rest.find(['\n', '\r']).unwrap_or(rest.len()),
             first if is_in_word(first) => word_length(rest),
-            _ if ["->", "<=", ">=", "==", "!="].iter().any(|pair| rest.starts_with(pair)) => 2,
+            _ if ["->", "<=", ">=", "==", "!=", "<<", ">>", "//"].iter().any(|pair| rest.starts_with(pair)) => 2,
             first => first.len_utf8(),
         };
         let start = text.len() - rest.len();

@@ -63,6 +63,11 @@ pub enum CallError {
     #[diagnostic(code(call::outside), help("{help}"))]
     Outside { cause: String, help: String },
 
+    /// The bounds of a slice leave their axis, or are out of order.
+    #[error("the slice `{place}` takes {taken} of axis {axis}, whose extent is {extent}")]
+    #[diagnostic(code(call::slice), help("a slice lies inside its tensor, and does not end before it starts"))]
+    Slice { place: String, taken: String, axis: usize, extent: i64 },
+
     /// A tensor is past the limit on its size.
     #[error("`{name}`, with shape {shape:?} and strides {strides:?}, is past the limit of 2^48 elements")]
     #[diagnostic(code(call::too_large))]

@@ -60,6 +60,6 @@ pub use {
         PARTIAL_PREFIX, behind_links, create_file, folder_of, remove_partial_files, replace_file, standard_stream,
         track_partial_files,
     },
-    signature::{Equality, LARGEST_SUBSCRIPT, SubscriptRange},
+    signature::{Equality, InputWindow, LARGEST_SUBSCRIPT, SliceBounds, SubscriptRange},
     strided::LARGEST as LARGEST_EXTENT,
 };

@@ -1,6 +1,6 @@
 //! The compiler's instructions to the runtime: which code to launch for a call, and with what.
 
-use crate::{CallError, Element, HostExpr, Problem, Signature};
+use crate::{CallError, Element, HostExpr, InputWindow, Problem, Signature};
 use serde::{Deserialize, Serialize};
 use std::ops::Range;
 
@@ -30,7 +30,7 @@ pub struct Variant {
     pub launches: Vec<Launch>,
     /// The runs of launches that are sliced, in order.
     pub repeats: Vec<Repeat>,
-    /// The parts of tensors that their slices take.
+    /// The signature's windows, and then the parts of tensors that the slices of those runs take.
     pub windows: Vec<Window>,
     /// It takes no call that needs a larger workspace than this.
     pub max_workspace: Option<u64>,
@@ -72,6 +72,12 @@ pub struct Window {
     pub on: Storage,
     /// The bytes from its element 0, in the current slice.
     pub offset: HostExpr,
+}
+
+impl From<&InputWindow> for Window {
+    fn from(window: &InputWindow) -> Window {
+        Window { on: Storage::Parameter(window.parameter), offset: window.offset.clone() }
+    }
 }
 
 /// One clause of a guard. It fails if its expression overflows.

@@ -2,9 +2,10 @@
 
 use crate::strided::{self, LARGEST};
 use crate::{Argument, ArgumentLayout, CallError, Kind, Number, Problem, Signature};
-use crate::{HostExpr, LARGEST_SUBSCRIPT, SubscriptRange};
+use crate::{HostExpr, LARGEST_SUBSCRIPT, SliceBounds, SubscriptRange};
 
-/// Gathers what is known of a call. Scalars default to 1, and tensors to dense and fully aligned.
+/// Gathers what is known of a call. A scalar that is left out has its declared value, or else 1. Tensors default to
+/// dense and fully aligned.
 #[derive(Clone, Debug)]
 pub struct ProblemBuilder<'a> {
     signature: &'a Signature,
@@ -99,10 +100,10 @@ impl ProblemBuilder<'_> {
         self.check_given()?;
         let extents = self.extents.iter().map(|extent| extent.map_or(0, |(value, _)| value)).collect();
         let scalar = |position: usize| {
-            let one = || self.signature.parameters[position].element.round(Number::Integer(1));
-            ArgumentLayout::Scalar(self.scalars[position].unwrap_or_else(one))
+            ArgumentLayout::Scalar(self.scalars[position].unwrap_or_else(|| self.signature.left_out(position)))
         };
         let mut problem = Problem { extents, arguments: (0..self.scalars.len()).map(scalar).collect() };
+        self.signature.slice_bounds.iter().try_for_each(|bounds| check_slice(bounds, &problem))?;
         self.derive_extents(&mut problem)?;
         self.check_equalities(&problem)?;
         let fits = |bound: &HostExpr| bound.evaluate(&problem, 0).is_some_and(|size| size <= LARGEST_SUBSCRIPT);
@@ -241,8 +242,13 @@ impl ProblemBuilder<'_> {
         }
         let (ends, extent) = ([value(&range.ends[0])?, value(&range.ends[1])?], value(&range.extent)?);
         let Some(position) = ends.into_iter().find(|end| !(0..extent).contains(end)) else { return Ok(()) };
-        let (place, neutral) = (&range.place, [("max", "-inf"), ("min", "inf")]);
-        let neutral = neutral.iter().find(|(user, _)| *user == range.user).map_or("true", |(_, value)| value);
+        let neutral = match &*range.user {
+            "max" | "argmax" | "logsumexp" => "-inf",
+            "min" | "argmin" => "inf",
+            "prod" => "1",
+            _ => "true",
+        };
+        let place = &range.place;
         Err(CallError::Outside {
             cause: format!(
                 "under `{}`, `{place}` reaches position {position} of axis {}, whose extent is {extent}",
@@ -288,6 +294,23 @@ impl ProblemBuilder<'_> {
         let known = if known.is_empty() { "none".to_owned() } else { known };
         CallError::UnknownName { contraction: self.signature.name.clone(), kind, name: name.to_owned(), known }
     }
+}
+
+fn check_slice(
+    SliceBounds { place, axis, start, end, extent }: &SliceBounds,
+    problem: &Problem,
+) -> Result<(), CallError> {
+    let value = |value: &HostExpr| value.evaluate(problem, 0).ok_or_else(|| CallError::Overflow(format!("`{place}`")));
+    let (start, extent) = (value(start)?, value(extent)?);
+    let taken = match end.as_ref().map(value).transpose()? {
+        // An extent that `where` makes negative has an error of its own.
+        _ if extent < 0 => return Ok(()),
+        Some(end) if 0 <= start && start <= end && end <= extent => return Ok(()),
+        None if (0..extent).contains(&start) => return Ok(()),
+        Some(end) => format!("{start}:{end}"),
+        None => format!("position {start}"),
+    };
+    Err(CallError::Slice { place: place.clone(), taken, axis: *axis, extent })
 }
 
 /// Refuses an address that is null or no multiple of `needed`.

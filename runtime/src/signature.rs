@@ -1,12 +1,12 @@
 //! What a contraction takes and gives.
 
-use crate::{Element, HostExpr};
+use crate::{Element, HostExpr, Number};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::ops::Range;
 
 /// The parameters of a contraction and the relations between their extents.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Signature {
     /// The contraction's name.
     pub name: String,
@@ -26,6 +26,15 @@ pub struct Signature {
     /// The subscripts that a call must keep inside their tensors.
     #[doc(hidden)]
     pub subscript_ranges: Vec<SubscriptRange>,
+    /// The scalars that declare a value: each one's position, and that value as its type encodes it.
+    #[doc(hidden)]
+    pub defaults: Vec<(usize, u128)>,
+    /// The bounds of the body's slices, which a call must keep in order and inside their axes.
+    #[doc(hidden)]
+    pub slice_bounds: Vec<SliceBounds>,
+    /// The slices of inputs. They are the first windows of each variant.
+    #[doc(hidden)]
+    pub windows: Vec<InputWindow>,
 }
 
 /// The limit on the size of a subscript, of each of its parts and of each scalar in it. Sums of a few do not overflow.
@@ -65,6 +74,32 @@ pub struct SubscriptRange {
     pub extent: HostExpr,
     /// The extents of the indices around the read. If one is 0, nothing is read.
     pub loops: Vec<HostExpr>,
+}
+
+/// One axis of a slice such as `G[:o, o:]`. Its expressions use only extents that have no formula.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct SliceBounds {
+    /// The source text of the slice.
+    pub place: String,
+    /// Which axis of the sliced tensor it is.
+    pub axis: usize,
+    /// The first position.
+    pub start: HostExpr,
+    /// The position after the last; `None` where the slice takes that one position, and drops the axis.
+    pub end: Option<HostExpr>,
+    /// The extent of the axis.
+    pub extent: HostExpr,
+}
+
+/// A slice of an input, as a tensor that starts inside it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct InputWindow {
+    /// The input's entry of [`Signature::parameters`].
+    pub parameter: usize,
+    /// The bytes from the input's element 0 to its own.
+    pub offset: HostExpr,
+    /// For each of its axes, the input's axis that it is part of, and its own entry of [`Signature::extents`].
+    pub axes: Vec<(usize, usize)>,
 }
 
 /// A tensor or scalar parameter, or a result.
@@ -126,6 +161,18 @@ impl Signature {
     /// The entry of [`Signature::extents`] called `name`.
     pub fn extent(&self, name: &str) -> Option<usize> {
         self.extents.iter().position(|extent| extent.name == name)
+    }
+
+    /// The value that the source declares for the scalar at `position`, as in `eps: f32 = 1e-6`.
+    pub fn default_of(&self, position: usize) -> Option<Number> {
+        let (_, bits) = self.defaults.iter().find(|(scalar, _)| *scalar == position)?;
+        Some(self.parameters.get(position)?.element.decode(*bits))
+    }
+
+    /// The value of the scalar at `position` in a problem that leaves it out: its default, or else 1.
+    #[doc(hidden)]
+    pub fn left_out(&self, position: usize) -> Number {
+        self.default_of(position).unwrap_or_else(|| self.parameters[position].element.round(Number::Integer(1)))
     }
 
     /// A parameter as the source declares it, such as `A: f32[m, k]`.

@@ -2,7 +2,7 @@
 
 use super::cache::Cache;
 use super::device::Destination;
-use super::kernel::{Einsums, Site, Variants};
+use super::kernel::{Einsums, Instances, Site, Variants};
 use super::tunings::Tunings;
 use super::{Error, Kernel, Specialize, job, source};
 use einsmith_compiler::program::check;
@@ -92,8 +92,15 @@ impl Compiler {
 
     fn kernels(&self, programs: Vec<Program>) -> Result<Vec<Kernel>, Error> {
         let (site, tunings) = (self.site()?, self.tunings());
-        let variants = |program| Variants::new(program, site.clone(), self.schedule.clone(), &tunings);
-        programs.into_iter().map(|program| Kernel::of_source(variants(program), &site, self.specialize)).collect()
+        let kernel = |program: Program| {
+            let instances = program.instance().map(|_| {
+                let compiler = self.clone();
+                Instances::new(program.clone(), Box::new(move |other| Ok(compiler.kernels(vec![other])?.remove(0))))
+            });
+            let variants = Variants::new(program, site.clone(), self.schedule.clone(), &tunings);
+            Kernel::of_source(variants, instances, &site, self.specialize)
+        };
+        programs.into_iter().map(kernel).collect()
     }
 
     fn einsums(&self) -> Result<Arc<Einsums>, Error> {

@@ -68,6 +68,19 @@ pub enum Error {
     #[diagnostic(code(source::unknown_contraction), help("it has: {known}"))]
     UnknownContraction { file: String, name: String, known: String },
 
+    /// A type is given for contractions that leave none open.
+    #[error("a type is given, but `{0}` declares its own types")]
+    #[diagnostic(
+        code(source::no_type_parameter),
+        help("`--dtype` is for `--einsum`, or for a type parameter such as `<T>`")
+    )]
+    NoTypeParameter(String),
+
+    /// A type is given under a name that no type parameter has.
+    #[error("there is no type parameter called `{name}`")]
+    #[diagnostic(code(source::unknown_type_parameter), help("there are: {known}"))]
+    UnknownTypeParameter { name: String, known: String },
+
     /// One contraction is needed, and a source has none or several.
     #[error("{file} holds {count} contractions, but one is needed")]
     #[diagnostic(code(source::which_contraction), help("name one, as in FILE:NAME; it has: {known}"))]

@@ -124,7 +124,7 @@ pub(crate) fn manifest(program: &Program, destination: &Destination, variants: V
 /// What a manifest keeps of the text of `program`.
 pub(crate) fn digest(program: &Program) -> [u8; 32] {
     let text = source::unspaced(&program.definition());
-    blake3::hash(text.trim_start_matches(|letter| letter != '(').as_bytes()).into()
+    blake3::hash(text.trim_start_matches(|letter| !matches!(letter, '(' | '<')).as_bytes()).into()
 }
 
 impl Job {
@@ -188,8 +188,8 @@ impl Job {
     pub(crate) fn decode(bytes: &[u8], device: &DeviceInfo) -> Result<Job, Error> {
         let (text, target, problem, facts, cap): (&str, &str, _, _, _) =
             postcard::from_bytes(bytes).map_err(|error| Error::Internal(format!("a job is damaged: {error}")))?;
-        let source = Source::new("the request", text);
-        let program = source::choose(&source.name, check(&source)?, None)?;
+        let program = check(&Source::new("the request", text))?.pop();
+        let program = program.ok_or_else(|| Error::Internal("a job has no contraction".to_owned()))?;
         Ok(Job::new(&program, &Destination::of_device(device, Some(target))?, problem).assuming(facts).capped(cap))
     }
 

@@ -5,6 +5,7 @@ mod compiler;
 pub(crate) mod device;
 pub(crate) mod error;
 pub(crate) mod files;
+pub(crate) mod generic;
 pub(crate) mod job;
 mod kernel;
 pub(crate) mod library;

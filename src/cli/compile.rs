@@ -27,7 +27,9 @@ pub(super) fn compile(options: &Compile) -> miette::Result<()> {
         let program = match (&options.file[..], destinations.len()) {
             _ if options.header.is_some() => Err(OptionError::HeaderWithoutLibrary)?,
             ([], 1) => options.einsum.program(&[])?,
-            ([file], 1) => source::program_at(file)?,
+            ([file], 1) => {
+                options.einsum.given(&options.problem, &[]).instantiate(vec![source::program_at(file)?])?.remove(0)
+            }
             _ => Err(OptionError::SeveralOutputs)?,
         };
         Ok(Stages::of(&job(&program, &destinations[0], &options.problem, &options.schedule)?)?)
@@ -47,7 +49,7 @@ pub(super) fn compile(options: &Compile) -> miette::Result<()> {
 }
 
 pub(super) fn explain(options: &Explain, invocation: &Invocation) -> miette::Result<()> {
-    let program = options.program.program(&[])?;
+    let program = options.program.program(&options.problem, &[])?;
     let (destination, device) = match (&options.device, &options.target) {
         (None, Some(target)) => (Destination::of_target(target)?, None),
         (device, target) => {
@@ -112,7 +114,10 @@ fn write_objects(mut objects: Vec<Vec<u8>>, path: Option<&Path>, mut claims: Cla
 fn write_library(options: &Compile, destinations: &[Destination]) -> miette::Result<()> {
     let programs: Vec<_> = match &options.file[..] {
         [] => vec![options.einsum.program(&[])?],
-        files => files.iter().map(|file| source::programs_at(file)).flatten_ok().try_collect()?,
+        files => {
+            let programs = files.iter().map(|file| source::programs_at(file)).flatten_ok().try_collect()?;
+            options.einsum.given(&options.problem, &[]).instantiate(programs)?
+        }
     };
     let with_problems =
         |program: &Program| options.problem.problems(program, &programs).map(|problems| (program.clone(), problems));

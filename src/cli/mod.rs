@@ -15,9 +15,9 @@ mod tune;
 mod values;
 
 use crate::api::cache::{self, Cache};
-use crate::api::device;
 use crate::api::error::contain;
 use crate::api::job::STACK_BYTES;
+use crate::api::{Error, device};
 use crate::measure::worker::{self, Launcher, RandomInputs};
 use crate::tensile::Client;
 use arguments::{Command, CommandLine};
@@ -77,8 +77,9 @@ pub fn run_command_line(launcher: Vec<OsString>, arguments: impl IntoIterator<It
         Ok(true) => SUCCESS,
         Ok(false) => FAILURE,
         Err(report) => {
+            let is_wrong_usage = matches!(report.downcast_ref(), Some(Error::NoTypeParameter(_)));
             output::complain(report);
-            FAILURE
+            if is_wrong_usage { WRONG_USAGE } else { FAILURE }
         }
     };
     let running = thread::Builder::new().stack_size(STACK_BYTES).spawn(command);

@@ -5,6 +5,7 @@ use super::claims::Claims;
 use super::output::note;
 use crate::api::cache::Cache;
 use crate::api::device::Destination;
+use crate::api::generic::{Given, Types};
 use crate::api::job::{self, Job};
 use crate::api::tunings::Tunings;
 use crate::api::{Error, source};
@@ -60,27 +61,39 @@ impl Claims {
 }
 
 impl ProgramOptions {
-    pub(super) fn programs(&self) -> Result<Vec<Program>, Error> {
-        self.file.as_deref().map_or_else(|| Ok(vec![self.einsum.program(&[])?]), source::programs_at)
+    pub(super) fn programs(&self, problem: &ProblemOptions) -> Result<Vec<Program>, Error> {
+        let Some(file) = &self.file else { return Ok(vec![self.einsum.program(&[])?]) };
+        self.einsum.given(problem, &[]).instantiate(source::programs_at(file)?)
     }
 
-    /// The one program. An einsum string takes its types and ranks from `inputs`.
-    pub(super) fn program(&self, inputs: &[(&str, &Dense)]) -> Result<Program, Error> {
-        self.file.as_deref().map_or_else(|| self.einsum.program(inputs), source::program_at)
+    /// The one program. An einsum string or a generic contraction takes its types and ranks from `inputs`.
+    pub(super) fn program(&self, problem: &ProblemOptions, inputs: &[(&str, &Dense)]) -> Result<Program, Error> {
+        let Some(file) = &self.file else { return self.einsum.program(inputs) };
+        Ok(self.einsum.given(problem, inputs).instantiate(vec![source::program_at(file)?])?.remove(0))
     }
 }
 
 impl EinsumOptions {
+    /// What decides the types and the axes of a generic contraction.
+    pub(super) fn given<'a>(&'a self, problem: &'a ProblemOptions, inputs: &[(&'a str, &Dense)]) -> Given<'a> {
+        Given {
+            types: self.dtype.as_ref(),
+            sizes: problem.size.iter().flatten().map(|(name, _)| name.as_str()).collect(),
+            tensors: inputs.iter().map(|(name, tensor)| (*name, tensor.element, tensor.shape.len())).collect(),
+        }
+    }
+
     pub(super) fn program(&self, inputs: &[(&str, &Dense)]) -> Result<Program, Error> {
         let einsum = Einsum::parse(self.einsum.as_deref().unwrap_or_default())?;
+        let dtype = self.dtype.as_ref().map(Types::of_einsum).transpose()?;
         let usual = inputs.first().map_or(Element::F32, |(_, tensor)| tensor.element);
         let operand = |position| {
             let given =
                 inputs.iter().find(|(name, _)| *name == Einsum::parameter_name(position)).map(|(_, tensor)| tensor);
-            let element = self.dtype.unwrap_or(given.map_or(usual, |tensor| tensor.element));
+            let element = dtype.unwrap_or(given.map_or(usual, |tensor| tensor.element));
             EinsumOperand { element, shape: given.map(|tensor| tensor.shape.clone()) }
         };
-        source::einsum(&einsum.signature(&(0..einsum.operand_count()).map(operand).collect_vec(), self.dtype)?)
+        source::einsum(&einsum.signature(&(0..einsum.operand_count()).map(operand).collect_vec(), dtype)?)
     }
 }
 
@@ -184,7 +197,7 @@ impl WorkloadOptions {
             workloads = listed.workloads;
             given.check_names(workloads.iter().map(|workload| workload.program.signature()))?;
         } else {
-            let programs = programs.programs()?;
+            let programs = programs.programs(problems)?;
             for program in &programs {
                 let mut own = problems.problems(program, &programs)?;
                 if own.is_empty() {

@@ -68,7 +68,8 @@ pub(super) fn run(options: &Run, invocation: &Invocation) -> miette::Result<()> 
         .iter()
         .map(|(name, file)| file.read(name).map(|(tensor, key)| Input { name, path: &file.path, tensor, key }));
     let inputs: Vec<_> = inputs.try_collect()?;
-    let program = options.program.program(&inputs.iter().map(|input| (input.name, &input.tensor)).collect_vec())?;
+    let tensors = inputs.iter().map(|input| (input.name, &input.tensor)).collect_vec();
+    let program = options.program.program(&options.problem, &tensors)?;
     let problem = problem(options, &program, &inputs)?;
     let files = ResultFile::all(&options.out, program.signature())?;
     claim(options, &inputs, &files)?;

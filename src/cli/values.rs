@@ -2,7 +2,6 @@
 
 use crate::measure::tensor::TensorFile;
 use einsmith_compiler::program::problem::{self, Scalar, Whole};
-use einsmith_runtime::Element;
 use itertools::Itertools;
 use std::ffi::OsString;
 use std::path::Path;
@@ -90,10 +89,6 @@ pub(super) fn input(text: &str) -> Result<(String, TensorFile), String> {
     let (name, file) = assignment(text, "A=a.npy")?;
     let Ok(file) = file.parse();
     Ok((name, file))
-}
-
-pub(super) fn element(text: &str) -> Result<Element, String> {
-    Element::from_name(text).ok_or_else(|| format!("the types are {}", Element::ALL.iter().join(", ")))
 }
 
 pub(super) fn seconds(text: &str) -> Result<f64, String> {

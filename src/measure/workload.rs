@@ -1,5 +1,6 @@
 //! The problems that `bench` and `tune` go through, and the JSON files that list them.
 
+use crate::api::generic::{Given, Types};
 use crate::api::{Error, files, job, source};
 use einsmith_compiler::program::NamedProblem;
 use einsmith_compiler::program::{Einsum, EinsumOperand, Program};
@@ -30,7 +31,7 @@ struct Entry {
     #[serde(default)]
     suite: String,
     einsum: Option<String>,
-    dtype: Option<Element>,
+    dtype: Option<Types>,
     /// `FILE` or `FILE:NAME`, from the folder of the workloads file.
     program: Option<PathBuf>,
     #[serde(flatten)]
@@ -109,9 +110,6 @@ impl Entry {
         if self.einsum.is_some() == self.program.is_some() {
             return Err(r#"needs either an "einsum" or a "program""#.into());
         }
-        if self.program.is_some() && self.dtype.is_some() {
-            return Err(r#"has a "dtype", but its program declares its own types"#.into());
-        }
         let is_near = |(other, field): &(&String, &str)| strsim::osa_distance(&other.to_lowercase(), field) <= 1;
         match self.others.keys().cartesian_product(FIELDS).find(is_near) {
             Some((other, field)) => Err(format!(r#"has the field "{other}", which looks like a slip for "{field}""#)),
@@ -121,10 +119,16 @@ impl Entry {
 
     fn resolve(self, folder: &Path, changes: &NamedProblem) -> Result<Workload, Error> {
         let program = match &self.program {
-            Some(place) => source::program_at(&folder.join(place))?,
+            Some(place) => {
+                let sizes = self.problem.sizes.keys().map(String::as_str).collect();
+                let given = Given { types: self.dtype.as_ref(), sizes, tensors: Vec::new() };
+                given.instantiate(vec![source::program_at(&folder.join(place))?])?.remove(0)
+            }
             None => {
-                let (einsum, element) =
-                    (Einsum::parse(&self.einsum.unwrap_or_default())?, self.dtype.unwrap_or(Element::F32));
+                let (einsum, element) = (
+                    Einsum::parse(&self.einsum.unwrap_or_default())?,
+                    self.dtype.as_ref().map_or(Ok(Element::F32), Types::of_einsum)?,
+                );
                 let operands = vec![EinsumOperand { element, shape: None }; einsum.operand_count()];
                 source::einsum(&einsum.signature(&operands, Some(element))?)?
             }

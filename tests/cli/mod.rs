@@ -3,6 +3,7 @@
 mod bench;
 mod cache;
 mod compile;
+mod examples;
 mod outputs;
 mod results;
 mod run;

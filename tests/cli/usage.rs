@@ -52,7 +52,7 @@ fn bad_input_is_named_with_a_way_out() {
     sandbox.write("latin.contraction", b"#\n# Gr\xf6\xdfe\n");
     sandbox.write("empty.contraction", "# nothing\n");
     sandbox.write("typo.contraction", PRODUCT.replace("    sizes", "    schedule gfx942 { tile(z=2) }\n    sizes"));
-    sandbox.write("rest.contraction", "contraction f(X: i32[n]) -> Y: i32[n] { Y[n] = X[n] % 10 }");
+    sandbox.write("rest.contraction", "contraction f(X: f32[n]) -> Y: f32[n] { Y[n] = X[n] % 10 }");
     sandbox.write("one.json", r#"[{"name": "sum", "einsum": "i->", "sizes": {"i": 8}}]"#);
     for (arguments, parts) in [
         ("check missing.contraction", &["cannot read missing.contraction", "No such file"][..]),
@@ -76,7 +76,7 @@ fn bad_input_is_named_with_a_way_out() {
         ("bench --einsum 'i,i' --device cpu --size i=10_000_000_000_000", &["not enough memory", "80000.0 GB"]),
         ("run --einsum 'ij,jk->ik' --size i=2", &["`j`, `k`", "--size"]),
         ("check typo.contraction", &["no index called `z`", "typo.contraction:"]),
-        ("check rest.contraction", &["`%` works on indices and extents only", "f64(x)"]),
+        ("check rest.contraction", &["`%` takes integers", "floor(x / y)"]),
         ("bench --workloads one.json --size ii=4", &["no extent called `ii`"]),
         ("bench product.contraction --filter nothing", &["--filter"]),
         ("bench --workloads product.contraction", &["not a list of workloads", "line 1"]),

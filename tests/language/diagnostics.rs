@@ -167,6 +167,38 @@ fn schedules() {
 }
 
 #[test]
+fn calls() {
+    const CALLEE: &str =
+        "contraction pool<T>(X: T[..., n], gain: T[n], step: i32 = 2) -> Y: T[..., p] where p = n / step {
+    Y[..., p] = max(X[..., step*p], 0) * gain[step*p]
+}
+";
+    let caller = |body| {
+        format!(
+            "{CALLEE}\ncontraction f(A: f32[m, k], g: f32[k], Z: c64[k], o: i32) -> C: f32[] {{\n    {body}\n    C = 1\n}}\n"
+        )
+    };
+    let checked = [
+        ("a misspelt contraction", "let P = poll(A, g)"),
+        ("a missing argument", "let P = pool(A)"),
+        ("a misspelt argument", "let P = pool(A, g, stop = 3)"),
+        ("two types for one parameter", "let P = pool(A, Z)"),
+        ("a wrong rank", "let P = pool(A, A)"),
+        ("unequal extents", "let P = pool(A[:, :4], g[:5])"),
+        ("a type that the body cannot take", "let P = pool(Z, Z)"),
+        ("a scalar that the body cannot take", "let P = pool(A, g, 0)"),
+        ("a call in an expression", "let P[m] = 2 * pool(A, g)"),
+        ("too many results", "let (P, Q) = pool(A, g)"),
+        ("a bound that counts from the end", "let P = g[:-1]"),
+        ("a slice in an expression", "let P = 2 * g[:o]"),
+    ];
+    let run = [("a slice past the end", "let P = g[:o]"), ("unequal extents at a call", "let P = pool(A, g[2:])")];
+    let command = "run product.contraction:f --device cpu --size m=2,k=6 --set o=7";
+    let checked = checked.map(|(name, body)| (name, caller(body), CHECK));
+    snapshot("calls", checked.into_iter().chain(run.map(|(name, body)| (name, caller(body), command))));
+}
+
+#[test]
 fn einsum() {
     commands(
         "einsum",

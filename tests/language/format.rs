@@ -57,6 +57,26 @@ fn several_results_are_laid_out_as_inputs_are() {
 }
 
 #[test]
+fn calls_generics_and_slices_are_laid_out_as_in_python() {
+    let tidy = "\
+contraction g<T, I = i32, ... = 2>(X: T[..., d], s: I = -1) -> (a: T[...], b: I[]) {
+    a[...] = X[..., (s >> 1) // 2]
+    b[] = s << 1 & 3 | 4
+}
+
+contraction f(G: f32[n, n, n], o: i32) -> (a: f32[n], b: i32[]) {
+    let (c, _) = g(G[:o, o + 1:, ::2], s = 2)
+    let H = G[:, 0, 1:o]
+    (a, b) = g(H)
+}
+";
+    let untidy = tidy.replace(", ", " ,").replace(':', " : ").replace("g<", "g < ").replace("2>(", "2 > (");
+    let untidy = untidy.replace("let (", "let(").replace(" = ", "=").replace(" // ", "//").replace("]\n    (", "](");
+    assert_eq!([format(&untidy), format(tidy)], [tidy; 2]);
+    assert_eq!(einsmith_compiler::program::check(&Source::new("test", untidy)).unwrap().len(), 2);
+}
+
+#[test]
 fn a_file_means_the_same_however_it_was_saved() {
     for saved in [
         TIDY.replace('\n', "\r\n"),

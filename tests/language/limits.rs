@@ -4,7 +4,8 @@ use super::{Literal, case, devices, program, source};
 use crate::sandbox::{PRODUCT, Sandbox, assert_mentions, texts};
 use crate::support::Case;
 use einsmith_grammar::limits::{
-    DEFINITIONS, EXTENTS, FORMULA, NAME_LENGTH, NESTING, OPERANDS, OPERATORS, PARTS, RANK, RESULTS, SIZES, SOURCE_BYTES,
+    CALL_DEPTH, CALLED_BYTES, DEFINITIONS, EXTENTS, FORMULA, NAME_LENGTH, NESTING, OPERANDS, OPERATORS, PARTS, RANK,
+    RESULTS, SIZES, SOURCE_BYTES, TYPE_PARAMETERS,
 };
 use itertools::Itertools;
 
@@ -36,7 +37,19 @@ fn tree(count: usize) -> String {
 /// A limit, and a source that has about so many of what it counts.
 type Limit = (usize, fn(usize) -> String);
 
-const LIMITS: [Limit; 14] = [
+/// `levels` contractions after a first one, each of which has `body` with `g` for the one before it.
+fn callers(levels: usize, body: &str) -> String {
+    let level = |n: usize, body: &str| format!("contraction g{n}(X: f32[i], s: f32) -> Y: f32[i] {{ {body} }}\n");
+    level(0, "Y[i] = X[i] * s") + &list(levels, "", |n| level(n + 1, &body.replace("g(", &format!("g{n}("))))
+}
+
+const LIMITS: [Limit; 17] = [
+    (CALL_DEPTH, |n| callers(n, "Y = g(X, s * s + s)")),
+    (CALLED_BYTES, |n| {
+        let long = format!("contraction g(X: f32[i]) -> Y: f32[i] {{ Y[i] = {} }}", vec!["X[i]"; 500].join(" + "));
+        long + &list(n / 3600, "", |n| format!("contraction f{n}(X: f32[i]) -> Y: f32[i] {{ Y = g(X) }}"))
+    }),
+    (TYPE_PARAMETERS, |n| source(&format!("<{}>() -> Y: T0[]", names("T", n)), "Y[] = 1")),
     (SOURCE_BYTES, |n| "#".repeat(n)),
     (NAME_LENGTH, |n| PRODUCT.replace("product", &"p".repeat(n))),
     (NESTING, |n| of_x(&format!("{}X[i]{}", "exp(".repeat(n - 2), ")".repeat(n - 2)))),
@@ -87,6 +100,7 @@ fn other_input_far_past_a_limit_is_refused_at_once() {
     let level = |n: usize| format!("a{}: &a{0} [{}]", n + 1, vec![format!("*a{n}"); 10].join(", "));
     sandbox.write("aliases.yaml", format!("a0: &a0 x\n{}", list(30, "\n", level)));
     sandbox.write("deep.yaml", "[".repeat(640));
+    sandbox.write("doubling.contraction", callers(30, "Y = g(g(X, s), s)"));
     let explain =
         |target: &str, items: &str| format!("explain product.contraction --target {target} --schedule '{items}'");
     for (arguments, cause) in [
@@ -101,6 +115,7 @@ fn other_input_far_past_a_limit_is_refused_at_once() {
         (explain("x86-64-v3", "micro(m=640, n=8)"), "64"),
         ("tensile aliases.yaml --describe".into(), "4000000"),
         ("tensile deep.yaml --describe".into(), "64"),
+        ("check doubling.contraction".into(), "limit of 1000"),
         ("check /dev/zero".into(), "limit"),
     ] {
         assert_mentions(&refused(&sandbox, &arguments), &[cause]);

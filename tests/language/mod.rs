@@ -1,7 +1,9 @@
 //! The language, claim by claim, against answers that were worked out by hand.
 
 mod arithmetic;
+mod bits;
 mod brackets;
+mod calls;
 mod chains;
 mod diagnostics;
 mod editors;
@@ -10,21 +12,26 @@ mod expressions;
 mod format;
 mod functions;
 mod fusion;
+mod generic;
 mod indices;
 mod integers;
 mod limits;
 mod long_sums;
 mod memory;
 mod padding;
+mod reductions;
 mod reference;
 mod results;
 mod running_maximum;
 mod schedules;
 mod slices;
 mod statements;
+mod views;
 
 use crate::support::{Case, TestDevice};
 use einsmith_compiler::program::{ErrorKind, Program, Source, check};
+use einsmith_compiler::target::Target;
+use einsmith_compiler::{CompileRequest, ProgramPlan, facts::Facts, plan};
 use einsmith_runtime::Number;
 
 const INF: f64 = f64::INFINITY;
@@ -55,6 +62,18 @@ fn program(text: &str) -> Program {
 #[track_caller]
 fn refusal(signature: &str, body: &str) -> ErrorKind {
     check(&Source::new("test", source(signature, body))).map(drop).expect_err(body).kind()
+}
+
+/// The plan of the last contraction of `text` on `target`, for a call that need not be small enough to make.
+#[track_caller]
+fn planned(text: &str, target: &str, sizes: &[(&str, i64)]) -> ProgramPlan {
+    let programs = check(&Source::new("test", text));
+    let program = &programs.unwrap_or_else(|error| panic!("{}", einsmith::Error::from(error).render())).pop().unwrap();
+    let mut problem = program.signature().problem();
+    sizes.iter().for_each(|(name, size)| _ = problem.size(name, *size).unwrap());
+    let (problem, target, schedules) = (&problem.build().unwrap(), Target::named(target).unwrap(), &Default::default());
+    let facts = Facts::of(program.signature(), problem, &[]);
+    plan(&CompileRequest { program, target, problem, facts, schedules, units: target.speeds.units, cap: None }).unwrap()
 }
 
 fn numbers<N: Into<Number> + Copy>(values: &[N]) -> Vec<Number> {

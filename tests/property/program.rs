@@ -124,6 +124,9 @@ impl<'a> Writer<'a> {
     fn operand(&mut self, side: usize, element: Element) -> String {
         let (name, axes) = (["A", "B"][side], self.axes(AXES[side]));
         let plain = self.tensor(name, element, &axes);
+        if !axes.is_empty() && one_in(self.rng, 8) {
+            return self.slice(side, &axes);
+        }
         if axes.is_empty() || !one_in(self.rng, 5) {
             return plain;
         }
@@ -155,6 +158,18 @@ impl<'a> Writer<'a> {
         format!("{name}[{}]{outside}", subscripts.join(", "))
     }
 
+    /// Lengthens one axis of an operand, and gives the element of a slice that has the `axes` that it had.
+    fn slice(&mut self, side: usize, axes: &[&Index]) -> String {
+        let (name, axis) = (["A", "B"][side], self.rng.usize(..axes.len()));
+        let (start, step) = (pick(self.rng, &[0, 1, 8, 16]), if one_in(self.rng, 4) { 2 } else { 1 });
+        let end = start + step * axes[axis].extent;
+        let declared = self.parameters.iter_mut().find(|parameter| parameter.name == name).unwrap();
+        declared.axes.as_mut().unwrap()[axis] = (["h", "w"][side].to_owned(), end + pick(self.rng, &[0, 3, 8]));
+        let ranges = (0..axes.len()).map(|own| if own == axis { format!("{start}:{end}:{step}") } else { ":".into() });
+        self.statements.push(format!("let {name}_part = {name}[{}]", ranges.format(", ")));
+        subscripted(&format!("{name}_part"), axes)
+    }
+
     /// An operand, sometimes under a function that keeps its type.
     fn factor(&mut self, side: usize, element: Element) -> String {
         let operand = self.operand(side, element);
@@ -167,6 +182,11 @@ impl<'a> Writer<'a> {
             (_, 2) => format!("{element}({operand} * {})", self.partial_tensor(["P", "Q"][side], element, AXES[side])),
             (_, 5) => {
                 format!("{element}({}({}({operand})))", pick(self.rng, &["u8", "i8"]), pick(self.rng, &["f32", "i32"]))
+            }
+            (_, 6) => format!("{element}({}({operand}))", pick(self.rng, &["sign", "ceil"])),
+            (Kind::Integer, 7..12) => {
+                let (operator, by) = (pick(self.rng, &["//", "%", "&", "|", "<<", ">>"]), self.rng.u8(..4));
+                format!("{element}(({operand}) {operator} {by})")
             }
             (_, 3) if !self.matrix => format!("{operand} ^ 2"),
             // An unsigned difference would wrap, and a float sum of such values is not exact.
@@ -231,7 +251,23 @@ impl<'a> Writer<'a> {
                     if self.rng.bool() { format!("({a} * {b}) * {third}") } else { format!("{a} * ({b} * {third})") };
                 (over("sum", term), kind)
             }
+            17 if is_ordered && !reduced.is_empty() => self.further_reduction(&reduced, format!("{a} * {b}"), kind),
             _ => (over("sum", format!("{a} * {b}")), kind),
+        }
+    }
+
+    /// One of the rarer reductions of `term`, which is of the family `kind`, and the family of its own type.
+    fn further_reduction(&mut self, reduced: &[&Index], term: String, kind: Kind) -> (String, Kind) {
+        match pick(self.rng, &["prod", "mean", "logsumexp", "argmax", "argmin"]) {
+            "prod" => (format!("{}(select({term} > 0, -1, 1))", subscripted("prod", reduced)), Kind::Integer),
+            name @ ("mean" | "logsumexp") => {
+                self.update(Case::approximate);
+                (format!("{}({term})", subscripted(name, reduced)), kind.max(Kind::Float))
+            }
+            name => {
+                let (outer, inner) = reduced.split_at(1);
+                (format!("{}({}({term}))", subscripted(name, outer), subscripted("sum", inner)), Kind::Integer)
+            }
         }
     }
 
@@ -258,7 +294,12 @@ impl<'a> Writer<'a> {
             }
             2 if kind == Kind::Float && element.kind() == Kind::Float => {
                 self.update(Case::approximate);
-                format!("{}(({value}) / 16)", pick(self.rng, &["gelu", "tanh", "silu", "erf", "sigmoid"]))
+                format!("{}(({value}) / 16)", pick(self.rng, &["gelu", "tanh", "silu", "erf", "sigmoid", "sin", "cos"]))
+            }
+            3 if kind == Kind::Float && element.kind() == Kind::Float => {
+                self.update(Case::approximate);
+                pick(self.rng, &["log1p(X)", "expm1(-X)", "rsqrt(X)", "pow(X, 0.7)"])
+                    .replace('X', &format!("(abs({value}) + 1)"))
             }
             _ => value,
         }

@@ -15,6 +15,7 @@ pub(super) type Filler = Arc<dyn Fn(&[i64], &mut Rng) -> Number + Send + Sync>;
 #[derive(Clone, Default)]
 pub struct Case {
     pub(super) source: String,
+    pub(super) contraction: Option<String>,
     pub(super) sizes: Vec<(String, i64)>,
     pub(super) shapes: Vec<(String, Vec<i64>)>,
     pub(super) scalars: Vec<(String, Number)>,
@@ -37,6 +38,11 @@ impl Case {
 
     pub fn source(self, source: String) -> Case {
         Case { source, ..self }
+    }
+
+    /// Takes the contraction of this name in place of the first.
+    pub fn contraction(self, name: &str) -> Case {
+        Case { contraction: Some(name.to_owned()), ..self }
     }
 
     pub fn sizes(mut self, sizes: &[(&str, i64)]) -> Case {

@@ -59,7 +59,9 @@ impl<'a> Trial<'a> {
 
     /// As [`Trial::new`], on a `device` that `on` has opened.
     pub fn on(case: &'a Case, on: &'a TestDevice, device: Arc<dyn Device>) -> Result<Trial<'a>, String> {
-        let program = check(&Source::new("case", &case.source)).map_err(describe)?.swap_remove(0);
+        let is_meant = |it: &Program| case.contraction.as_ref().is_none_or(|name| *name == it.signature().name);
+        let programs = check(&Source::new("case", &case.source)).map_err(describe)?;
+        let program = programs.into_iter().find(is_meant).ok_or("the source lacks the contraction")?;
         let signature = program.signature();
         let mut problem = pose(case, &program).map_err(describe)?;
         let in_place = case.in_place.as_ref().map(|input| signature.parameter(input).unwrap());

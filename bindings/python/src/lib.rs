@@ -11,10 +11,11 @@ mod names;
 mod plan;
 mod signals;
 
-use einsmith_compiler::program::{Einsum, EinsumOperand, Source};
+use einsmith_compiler::program::{Einsum, EinsumOperand, Program, Source};
 use einsmith_runtime::{Element, Number, Signature, interrupt};
 use error::Failure;
 use plan::{Operand, Origin};
+use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyComplex, PyComplexMethods, PyTuple};
@@ -26,6 +27,8 @@ use std::sync::Arc;
 struct Contraction {
     source: Arc<Source>,
     signature: Signature,
+    /// Its name, parameters and results, as the source has them.
+    declaration: String,
 }
 
 #[pymethods]
@@ -41,6 +44,19 @@ impl Contraction {
         self.signature.inputs().iter().map(|input| (input.name.as_str(), input.shape.is_some())).collect()
     }
 
+    /// Each scalar that declares a value, with that value.
+    #[getter]
+    fn defaults<'py>(&self, py: Python<'py>) -> PyResult<Vec<(&str, Bound<'py, PyAny>)>> {
+        let object = |value| match value {
+            Number::Integer(value) => value.into_bound_py_any(py),
+            Number::Float(value) => value.into_bound_py_any(py),
+            Number::Complex(re, im) => PyComplex::from_doubles(py, re, im).into_bound_py_any(py),
+        };
+        let inputs = self.signature.inputs().iter().enumerate();
+        let declared = inputs.filter_map(|(position, input)| Some((input, self.signature.default_of(position)?)));
+        declared.map(|(input, value)| Ok((input.name.as_str(), object(value)?))).collect()
+    }
+
     /// Each result's name.
     #[getter]
     fn results(&self) -> Vec<&str> {
@@ -48,7 +64,7 @@ impl Contraction {
     }
 
     fn __str__(&self) -> String {
-        self.signature.to_string()
+        self.declaration.clone()
     }
 
     /// Runs it on one argument for each input, a scalar being an `int` or a `complex`.
@@ -66,7 +82,7 @@ impl Contraction {
         if out.len() != self.signature.results().len() {
             let (needed, given) = (self.signature.results().len(), out.len());
             let message =
-                format!("`out` needs one entry for each result of `{}`: {needed}, not {given}", self.signature);
+                format!("`out` needs one entry for each result of `{}`: {needed}, not {given}", self.declaration);
             return Err(PyValueError::new_err(message).into());
         }
         let inputs = self.signature.inputs().iter().zip(&arguments).map(|(input, argument)| match input.shape {
@@ -93,8 +109,11 @@ fn check(py: Python, name: &str, text: &str) -> Result<Vec<Contraction>, Failure
     let shared = Arc::clone(&source);
     let checked = signals::detach(py, || interrupt::abandonable(move || einsmith_compiler::program::check(&shared)))?;
     let programs = checked.map_err(einsmith::Error::from)??;
-    let signatures = programs.iter().map(|program| program.signature().clone());
-    Ok(signatures.map(|signature| Contraction { source: Arc::clone(&source), signature }).collect())
+    let contraction = |program: &Program| {
+        let (signature, declaration) = (program.signature().clone(), program.declaration());
+        Contraction { source: Arc::clone(&source), signature, declaration }
+    };
+    Ok(programs.iter().map(contraction).collect())
 }
 
 /// Computes what `numpy.einsum` does, but with a result of type `element` if one is given.

@@ -191,7 +191,10 @@ impl<'py> Request<'_, 'py> {
         let (py, place) = (self.framework.py(), self.place);
         let (subscripts, element) = match self.origin {
             Origin::Source { source, name, .. } => {
-                return Ok(signals::detach(py, || kernels::of_source(place, source, name))??);
+                let arrays = self.inputs.iter().map(Operand::as_array).chain(self.out.iter().map(Option::as_ref));
+                let tensors = Vec::from_iter(arrays.map(|array| array.map(|it| (it.element, it.shape.len()))));
+                let instance = || kernels::of_source(place, source, name)?.instance_for(tensors.into_iter());
+                return Ok(signals::detach(py, instance)??);
             }
             Origin::Einsum { subscripts, element } => (subscripts, element),
         };

@@ -27,7 +27,7 @@ impl Floor {
         let speeds = setting.target.speeds;
         let accesses = contractions.iter().flat_map(|contraction| contraction.reads().chain(contraction.writes()));
         let arguments =
-            accesses.map(|access| &access.tensor).filter(|tensor| matches!(tensor.storage, Storage::Parameter(_)));
+            accesses.map(|access| &access.tensor).filter(|tensor| !matches!(tensor.storage, Storage::Workspace(_)));
         let bytes = arguments.unique_by(|tensor| tensor.storage).map(|tensor| setting.bytes(tensor)).sum::<f64>();
         let (mut operations, mut cycles) = (0.0, 0.0);
         for (position, contraction) in contractions.iter().enumerate().filter(|(_, contraction)| contraction.reduces())

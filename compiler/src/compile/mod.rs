@@ -108,7 +108,7 @@ impl CompileRequest<'_> {
             target: self.target,
             units: self.units.max(1),
             signature: Arc::new(self.program.signature().clone()),
-            facts: Arc::new(self.facts.clone()),
+            facts: Arc::new(self.facts.clone().with_windows(self.program.signature())),
             problem: Arc::new(self.problem.clone()),
         }
     }

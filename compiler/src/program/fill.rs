@@ -4,6 +4,7 @@ use super::{Program, Statement};
 use crate::expression::{Access, BinaryOp, Subscript, Value};
 use einsmith_runtime::manifest::Storage;
 use einsmith_runtime::{HostExpr, HostOp, Problem};
+use itertools::Itertools;
 
 /// Random values that make sense as subscripts.
 #[derive(Clone, Debug, PartialEq)]
@@ -25,7 +26,10 @@ impl Program {
             blocks().filter(|(sizes, _)| sizes.problem(&self.signature).is_ok_and(|it| it.extents == problem.extents));
         let given = own.chain(blocks()).flat_map(|(_, fills)| fills).find(|(filled, _)| *filled == position);
         let used = || {
-            let uses = self.statements.iter().flat_map(|statement| uses(statement, Storage::Parameter(position)));
+            let windows = self.signature.windows.iter().positions(|window| window.parameter == position);
+            let storages = windows.map(Storage::Window).chain([Storage::Parameter(position)]);
+            let uses =
+                storages.cartesian_product(&self.statements).flat_map(|(storage, statement)| uses(statement, storage));
             uses.reduce(|a, b| match (a, b) {
                 (Fill::Below(a), Fill::Below(b)) => Fill::Below(a.apply(HostOp::Min, b)),
                 (offsets @ Fill::Offsets(_), _) | (_, offsets) => offsets,

@@ -12,8 +12,7 @@ use crate::expression::{Index, Precision, Tensor, Value};
 use crate::schedule::Schedules;
 use crate::schedule::syntax::WrittenSchedules;
 use crate::target::{Backend, Target};
-pub use check::check;
-use einsmith_grammar::Span;
+pub use check::{Instance, check};
 pub use einsmith_grammar::{ErrorKind, Source, SourceError};
 use einsmith_runtime::{Element, Signature};
 pub use einsum::{Einsum, EinsumOperand, result_type};
@@ -25,10 +24,11 @@ use std::sync::Arc;
 #[derive(Clone, Debug)]
 pub struct Program {
     pub(crate) source: Arc<Source>,
-    pub(crate) span: Span,
+    pub(crate) text: String,
+    pub(crate) generic: Option<check::Generic>,
     pub(crate) definition: String,
     pub(crate) signature: Signature,
-    /// In the order written, which ends with a result's. The nth `let` is stored in the workspace's nth entry.
+    /// In the order written, with the calls written out. The nth `let` is stored in the workspace's nth entry.
     pub(crate) statements: Vec<Statement>,
     pub(crate) precision: Precision,
     /// The type that partial products may be narrowed to.
@@ -48,6 +48,20 @@ pub(crate) struct Statement {
     pub indices: Vec<Index>,
     /// It has the tensor's type.
     pub value: Value,
+    pub role: Role,
+}
+
+/// What a statement is in the source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// It assigns a result, of the program or of a contraction that it calls.
+    Result,
+    /// A `let` that declares its type.
+    TypedLet,
+    /// Any other `let`.
+    Let,
+    /// The extreme of the terms of an `argmax` or an `argmin`, which nothing else reads.
+    Winner,
 }
 
 impl Program {
@@ -61,12 +75,12 @@ impl Program {
         &self.source
     }
 
-    /// Its own part of that text.
+    /// Its own part of that text, after the contractions that it calls. Checked, it gives this program last.
     pub fn text(&self) -> &str {
-        self.span.of(&self.source.text)
+        &self.text
     }
 
-    /// What it computes, as one line of source that comments, layout, sizes and schedules do not change.
+    /// What it and its callees compute, as one line of source that comments, layout, sizes and schedules do not change.
     pub fn definition(&self) -> String {
         self.definition.clone()
     }

@@ -1,13 +1,14 @@
 //! Problems by name, as `sizes` blocks, the command line and files give them.
 
-use einsmith_runtime::{CallError, Number, Problem, ProblemBuilder, Signature};
+use einsmith_runtime::{CallError, HostOp, Number, Problem, ProblemBuilder, Signature};
 use itertools::Itertools;
 use serde::{Deserialize, Deserializer, Serialize};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
-/// Extents, strides and scalars, each under its name. Strides that are left out are dense, and scalars are 1.
+/// Extents, strides and scalars, each under its name. Strides that are left out are dense, and scalars have their
+/// declared values or are 1.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NamedProblem {
     /// The extents.
@@ -33,7 +34,8 @@ impl NamedProblem {
             if (0..shape.len()).any(|axis| shape[axis] > 1 && strides[axis] != dense[axis]) {
                 named.strides.insert(parameter.name.clone(), strides.to_vec());
             }
-            let scalar = problem.scalar(position).filter(|value| (value.real(), value.imaginary()) != (1.0, 0.0));
+            let scalar =
+                problem.scalar(position).filter(|&value| Scalar(value) != Scalar(signature.left_out(position)));
             named.scalars.extend(scalar.map(|value| (parameter.name.clone(), Scalar(value))));
         }
         named
@@ -50,8 +52,15 @@ impl NamedProblem {
     /// These values, and large extents for the rest. It guides a schedule and is never run, so its reads may leave
     /// their tensors.
     pub fn guide(&self, signature: &Signature) -> Result<Problem, CallError> {
-        self.over(NamedProblem::typical(signature))
-            .problem(&Signature { subscript_ranges: Vec::new(), ..signature.clone() })
+        let mut loose = Signature { subscript_ranges: Vec::new(), slice_bounds: Vec::new(), ..signature.clone() };
+        // Extents that are all alike seldom suit the slices, or the formulas of a callee.
+        let guide = self.over(NamedProblem::typical(signature));
+        guide.problem(&loose).or_else(|error| {
+            let formulas = loose.extents.iter_mut().filter_map(|extent| extent.formula.as_mut());
+            formulas.for_each(|formula| *formula = formula.clone().apply(HostOp::Max, 0));
+            loose.equalities.clear();
+            guide.problem(&loose).map_err(|_| error)
+        })
     }
 
     /// These values, and those of `other` for the names that these lack.

@@ -10,8 +10,8 @@ use einsmith_runtime::{Element, Number};
 pub enum Node {
     Known(Bounded),
     Integer(Element, Position),
-    /// A parameter's position, its zero, and for each axis its subscript and stride.
-    Input(usize, Number, Vec<(Coordinate, i64)>),
+    /// A parameter's position and the offset to start from, its zero, and for each axis its subscript and stride.
+    Input((usize, i64), Number, Vec<(Coordinate, i64)>),
     /// An earlier step's position, its zero, and the subscripts.
     Table(usize, Number, Vec<Coordinate>),
     /// A cast that may change the value.
@@ -23,6 +23,10 @@ pub enum Node {
     ShiftedExp(Element, Box<Node>),
     Binary(BinaryOp, Element, Box<[Node; 2]>),
     Select(Box<[Node; 3]>),
+    /// `x != x`, on which no rounding bears.
+    IsNan(Box<Node>),
+    /// Whether a condition holds, or could in a kernel.
+    MayHold(Box<Node>),
     /// A value that a kernel may round in this way without being told to.
     Loss(Loss, Box<Node>),
 }
@@ -158,8 +162,8 @@ impl Node {
                 let (value, is_doubtful) = position.at(point, memory);
                 doubted(element.round(Number::Integer(value)), is_doubtful)
             }
-            Node::Input(parameter, zero, axes) => {
-                let mut offset = 0;
+            Node::Input((parameter, start), zero, axes) => {
+                let mut offset = *start;
                 for (coordinate, stride) in axes {
                     match coordinate.at(point, memory, *zero) {
                         Ok(coordinate) => offset += coordinate * stride,
@@ -194,6 +198,14 @@ impl Node {
                 let value = parts[taken].at(point, memory);
                 if condition.error == 0.0 { value } else { value.or_else(parts[other].at(point, memory)) }
             }
+            Node::IsNan(inner) => {
+                let x = inner.at(point, memory);
+                Bounded::truth(x.value.real().is_nan() || x.value.imaginary().is_nan(), x.error == f64::INFINITY)
+            }
+            Node::MayHold(inner) => {
+                let condition = inner.at(point, memory);
+                Bounded::truth(!condition.value.is_zero() || condition.error > 0.0, false)
+            }
             Node::Loss(loss, inner) => loss.apply(inner.at(point, memory)),
         }
     }
@@ -209,6 +221,8 @@ impl Node {
             }
             Node::Narrow(_, inner)
             | Node::Complex(inner)
+            | Node::IsNan(inner)
+            | Node::MayHold(inner)
             | Node::Unary(_, _, inner)
             | Node::ShiftedExp(_, inner)
             | Node::Loss(_, inner) => inner.tables(),

@@ -10,8 +10,8 @@ use super::running::Running;
 use super::sample::Coordinates;
 use super::step::{Space, Step, Work, identity};
 use super::{Inputs, TooLargeToCheck};
-use crate::expression::{Access, BinaryOp, IndexId, LARGEST_LOOKUP, ReduceOp, Subscript, UnaryOp, Value};
-use crate::program::{Program, Statement};
+use crate::expression::{Access, BinaryOp, IndexId, LARGEST_LOOKUP, ReduceOp, Subscript, Tensor, UnaryOp, Value};
+use crate::program::{Program, Role, Statement};
 use einsmith_runtime::manifest::Storage;
 use einsmith_runtime::{Element, HostExpr, Kind, Number, Problem};
 use itertools::Itertools;
@@ -24,11 +24,14 @@ pub struct Written<'a> {
     pub program: &'a Program,
     pub running: Running,
     pub masks: Masks,
+    /// The extremes that an `argmax` or an `argmin` compares its terms with.
+    tops: BTreeSet<Storage>,
 }
 
 impl Written<'_> {
     pub fn of(program: &Program) -> Written<'_> {
-        Written { program, running: Running::of(program), masks: Masks::of(program) }
+        let tops = program.statements.iter().filter(|it| it.role == Role::Winner).map(|it| it.tensor.storage).collect();
+        Written { program, running: Running::of(program), masks: Masks::of(program), tops }
     }
 }
 
@@ -72,13 +75,12 @@ impl<'a> Plan<'a> {
 
     /// The part of each statement's tensor that `grid` of the parameter at `result` depends on.
     fn needs(&self, result: usize, grid: &[Coordinates]) -> BTreeMap<Storage, Vec<Coordinates>> {
-        let inputs = self.program.signature().inputs().len();
         let mut needs = BTreeMap::from([(Storage::Parameter(result), grid.to_vec())]);
         for statement in self.program.statements.iter().rev() {
             let Some(grid) = needs.get(&statement.tensor.storage) else { continue };
             let axes = self.axes_of(statement, grid);
             for Access { tensor, subscripts } in statement.value.accesses() {
-                if matches!(tensor.storage, Storage::Parameter(position) if position < inputs) {
+                if self.input(tensor).is_some() {
                     continue;
                 }
                 let needed = subscripts.iter().zip(&tensor.shape).map(|(subscript, extent)| match subscript {
@@ -187,6 +189,7 @@ impl<'a> Plan<'a> {
             Value::Read(access) => self.read(access),
             Value::Cast(to, inner) => cast(self.node(inner), inner.element(), *to),
             Value::Unary(op, inner) => Node::Unary(*op, inner.element(), self.node(inner).into()),
+            Value::Binary(BinaryOp::NotEqual, a, b) if a == b => Node::IsNan(self.node(a).into()),
             Value::Binary(op, a, b) => Node::Binary(*op, b.element(), [self.node(a), self.node(b)].into()),
             Value::Select(condition, a, b) => Node::Select([self.node(condition), self.node(a), self.node(b)].into()),
             Value::UnlessZero(scalar, _) if self.scalar(scalar).is_zero() => known(0, value.element()),
@@ -201,11 +204,24 @@ impl<'a> Plan<'a> {
         let zero = tensor.element.round(Number::Integer(0));
         let axes = subscripts.iter().zip(&tensor.shape);
         let coordinates = axes.map(|(subscript, extent)| Coordinate(self.position(subscript), self.fixed(extent)));
-        match tensor.storage {
-            Storage::Parameter(position) if position < self.program.signature().inputs().len() => {
-                Node::Input(position, zero, coordinates.zip(self.problem.strides(position).iter().copied()).collect())
+        match self.input(tensor) {
+            Some(start) => {
+                Node::Input(start, zero, coordinates.zip(tensor.strides.iter().map(|it| self.fixed(it))).collect())
             }
-            storage => Node::Table(self.stored[&storage], zero, coordinates.collect()),
+            None => Node::Table(self.stored[&tensor.storage], zero, coordinates.collect()),
+        }
+    }
+
+    /// The position of the input that `tensor` is or is a slice of, and the offset of its element 0 there.
+    fn input(&self, tensor: &Tensor) -> Option<(usize, i64)> {
+        let signature = self.program.signature();
+        match tensor.storage {
+            Storage::Parameter(position) => (position < signature.inputs().len()).then_some((position, 0)),
+            Storage::Window(window) => {
+                let window = &signature.windows[window];
+                Some((window.parameter, self.fixed(&window.offset) / i64::from(tensor.element.bytes())))
+            }
+            Storage::Workspace(_) => None,
         }
     }
 
@@ -250,8 +266,29 @@ impl<'a> Plan<'a> {
             let sum = self.sum(&reduced, body);
             return self.unless_spread(whole, &reduced, body, sum);
         }
-        let term = self.node(body);
-        self.table(whole.free_indices().into_iter().collect(), &reduced, Work::Fold(op, element, term))
+        let kept = whole.free_indices().into_iter().collect_vec();
+        let term = self.position_term(body, &kept, &reduced).unwrap_or_else(|| self.node(body));
+        self.table(kept, &reduced, Work::Fold(op, element, term))
+    }
+
+    /// The term of an `argmax` or an `argmin`, if `body` is that.
+    ///
+    /// Rounding leaves a doubt whether each term reaches the extreme, but one does. So a term that may lose gives the
+    /// last position that may win, in place of the extent.
+    fn position_term(&mut self, body: &Value, kept: &[IndexId], reduced: &Indices) -> Option<Node> {
+        let (condition, term) = body.as_taken().map_or((None, body), |(condition, term)| (Some(condition), term));
+        let Value::Select(wins, own, _) = term else { return None };
+        let is_top = |read: &&Access| self.written.tops.contains(&read.tensor.storage);
+        if !wins.reads().iter().any(is_top) || wins.nodes().iter().any(|node| matches!(node, Value::Reduce(..))) {
+            return None;
+        }
+        let taken = condition.iter().fold((**wins).clone(), |wins, &taken| wins.binary(BinaryOp::And, taken.clone()));
+        let possible =
+            Node::Select([Node::MayHold(self.node(&taken).into()), self.node(own), known(-1, Element::I64)].into());
+        let last = self.table(kept.to_vec(), reduced, Work::Fold(ReduceOp::Max, Element::I64, possible));
+        let term = Node::Select([self.node(wins), self.node(own), last].into());
+        let Some(condition) = condition else { return Some(term) };
+        Some(Node::Select([self.node(condition), term, Node::Known(identity(ReduceOp::Min, Element::I64))].into()))
     }
 }
 

@@ -20,7 +20,7 @@ use std::{collections::HashMap, fs::File, sync::Arc};
 use thiserror::Error;
 
 const MAGIC: &[u8; 8] = b"EINSMITH";
-const VERSION: u32 = 3;
+const VERSION: u32 = 4;
 /// The most bytes that a library may have, on disk or unpacked.
 const LARGEST: usize = 1 << 30;
 
@@ -148,6 +148,7 @@ impl Library {
         let decode = match u32::from_le_bytes(*version) {
             1 => Body::decode::<earlier::Version1>,
             2 => Body::decode::<earlier::Version2>,
+            3 => Body::decode::<earlier::Version3>,
             VERSION => Body::decode::<Manifest>,
             other => return Err(LibraryError::Version(other)),
         };

@@ -37,7 +37,7 @@ fn every_truncation_and_every_changed_bit_is_refused() {
         }
     }
     assert_eq!(message(Library::from_bytes(b"contraction f")), "it is not an einsmith library");
-    assert!(message(Library::from_bytes(b"EINSMITH\x04\0\0\0")).contains("format version 4"));
+    assert!(message(Library::from_bytes(b"EINSMITH\x05\0\0\0")).contains("format version 5"));
 }
 
 #[test]

@@ -27,7 +27,7 @@ fn gemm() -> Signature {
         result_count: 1,
         equalities: vec![],
         subscript_bounds: vec![],
-        subscript_ranges: vec![],
+        ..Signature::default()
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod einsums;
 mod family;
+mod instances;
 mod lock;
 mod policy;
 mod recent;
@@ -12,9 +13,10 @@ use super::{Error, Stages, cache, source};
 use einsmith_compiler::Cap;
 use einsmith_runtime::fork::Mutex;
 use einsmith_runtime::manifest::Manifest;
-use einsmith_runtime::{Argument, Binding, Call, Device, Executable, Problem, Signature};
+use einsmith_runtime::{Argument, Binding, Call, Device, Element, Executable, Problem, Signature};
 pub(super) use einsums::Einsums;
 use einsums::Request;
+pub(super) use instances::Instances;
 use policy::Policy;
 pub use policy::{Choice, Occasion, Specialize};
 pub use recent::Recent;
@@ -44,6 +46,8 @@ struct Shared {
     /// It has the signature, and no code.
     shell: Executable,
     body: Body,
+    /// The other kernels of a generic contraction.
+    instances: Option<Instances>,
     /// By the problem and the settings, encoded.
     calls: Recent<Vec<u8>, Choice, MOST_CALLS>,
 }
@@ -59,8 +63,13 @@ enum Body {
 }
 
 impl Kernel {
-    pub(super) fn of_source(variants: Variants, site: &Site, specialize: Specialize) -> Result<Kernel, Error> {
-        Kernel::new(variants.signature().clone(), Body::Source(variants.into()), site, specialize)
+    pub(super) fn of_source(
+        variants: Variants,
+        instances: Option<Instances>,
+        site: &Site,
+        specialize: Specialize,
+    ) -> Result<Kernel, Error> {
+        Kernel::new(variants.signature().clone(), Body::Source(variants.into()), instances, site, specialize)
     }
 
     pub(super) fn of_einsum(
@@ -70,17 +79,23 @@ impl Kernel {
         specialize: Specialize,
     ) -> Result<Kernel, Error> {
         let body = Body::Einsum { einsums: Arc::clone(einsums), tunings, written: Mutex::default() };
-        Kernel::new(signature, body, &einsums.site, specialize)
+        Kernel::new(signature, body, None, &einsums.site, specialize)
     }
 
-    fn new(signature: Signature, body: Body, site: &Site, specialize: Specialize) -> Result<Kernel, Error> {
+    fn new(
+        signature: Signature,
+        body: Body,
+        instances: Option<Instances>,
+        site: &Site,
+        specialize: Specialize,
+    ) -> Result<Kernel, Error> {
         let target = site.destination.target.name.into();
         // SAFETY: it has no code.
         let shell = unsafe {
             Executable::new(&site.device, Manifest { target, signature, variants: vec![], definition: [0; 32] })
         }?;
         Ok(Kernel {
-            shared: Arc::new(Shared { shell, body, calls: Recent::default() }),
+            shared: Arc::new(Shared { shell, body, instances, calls: Recent::default() }),
             max_workspace: None,
             specialize,
         })
@@ -98,7 +113,27 @@ impl Kernel {
         Kernel { specialize, ..self.clone() }
     }
 
-    /// Its name, and what it takes and gives.
+    /// The kernel of a generic contraction for the types and the ranks of `arguments`; of any other, this kernel.
+    ///
+    /// [`run`](Kernel::run) and [`prepare`](Kernel::prepare) find it themselves. Ask for it to have its
+    /// [`signature`](Kernel::signature), or to [`bind`](Kernel::bind) it. The results may be left out of `arguments`.
+    pub fn instance(&self, arguments: &[Argument]) -> Result<Kernel, Error> {
+        let tensor = |argument: &Argument| match argument {
+            Argument::Tensor(view) => Some((view.element(), view.shape().len())),
+            Argument::Scalar(_) => None,
+        };
+        self.instance_for(arguments.iter().map(tensor))
+    }
+
+    /// As [`instance`](Kernel::instance), from the type and the rank of each parameter that is a tensor and is given.
+    #[doc(hidden)]
+    pub fn instance_for(&self, tensors: impl Iterator<Item = Option<(Element, usize)>>) -> Result<Kernel, Error> {
+        let other = self.shared.instances.as_ref().map(|instances| instances.kernel(&Vec::from_iter(tensors)));
+        let shared = other.transpose()?.flatten().map_or_else(|| Arc::clone(&self.shared), |other| other.shared);
+        Ok(Kernel { shared, ..*self })
+    }
+
+    /// Its name, and what it takes and gives. That of a generic contraction has its default types and axes.
     pub fn signature(&self) -> &Signature {
         self.shared.shell.signature()
     }
@@ -110,14 +145,18 @@ impl Kernel {
 
     /// Computes the results, which are the last of `arguments`, and waits for them.
     pub fn run(&self, arguments: &[Argument]) -> Result<(), Error> {
-        let binding = self.bind_once(&self.signature().problem_of(arguments)?)?;
+        let kernel = self.instance(arguments)?;
+        let binding = kernel.bind_once(&kernel.signature().problem_of(arguments)?)?;
         // SAFETY: the binding is for these arguments.
         Ok(unsafe { binding.run(arguments) }?)
     }
 
     /// Encodes a call once, to be launched any number of times on the caller's stream. Its shape gets its own kernel.
     pub fn prepare(&self, arguments: &[Argument]) -> Result<Call, Error> {
-        Ok(self.bind_for(&self.signature().problem_of(arguments)?, Occasion::Prepare)?.prepare_arguments(arguments)?)
+        let kernel = self.instance(arguments)?;
+        Ok(kernel
+            .bind_for(&kernel.signature().problem_of(arguments)?, Occasion::Prepare)?
+            .prepare_arguments(arguments)?)
     }
 
     /// Compiles and loads what `problem` needs, to be called at any addresses and with the caller's workspace.

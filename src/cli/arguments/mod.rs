@@ -3,10 +3,10 @@
 mod tensile;
 
 use super::values::{self, Assignments, Shard, Threads};
+use crate::api::generic::Types;
 use crate::measure::tensor::TensorFile;
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use einsmith_compiler::program::problem::Scalar;
-use einsmith_runtime::Element;
 use regex_lite::Regex;
 use std::path::PathBuf;
 pub(super) use tensile::{FileOptions, Import, Tensile};
@@ -117,9 +117,9 @@ pub(super) struct EinsumOptions {
     /// A contraction as numpy.einsum takes it; its operands are A, B, C…
     #[arg(long, value_name = "SUBSCRIPTS", group = "subject", allow_hyphen_values = true)]
     pub(super) einsum: Option<String>,
-    /// The type of the tensors of --einsum [default: that of the input files, else f32]
-    #[arg(long, value_name = "TYPE", requires = "einsum", conflicts_with = "file", value_parser = values::element)]
-    pub(super) dtype: Option<Element>,
+    /// The type of the tensors of --einsum, or of type parameters, also as T=bf16,I=i64 [default: that of the input files, else f32]
+    #[arg(long, value_name = "TYPE")]
+    pub(super) dtype: Option<Types>,
 }
 
 /// What turns a contraction into a problem.
@@ -128,7 +128,7 @@ pub(super) struct ProblemOptions {
     /// Extents; naming one again starts another problem [default: the source's `sizes` blocks]
     #[arg(long, value_name = "m=8,n=9", value_parser = values::extents)]
     pub(super) size: Vec<Assignments<i64>>,
-    /// The value of a scalar parameter [default: 1]
+    /// The value of a scalar parameter [default: the one that it declares, else 1]
     #[arg(long, value_name = "alpha=2", value_parser = values::scalars)]
     pub(super) set: Vec<Assignments<Scalar>>,
     /// A tensor's strides, in elements [default: dense, in the declared order]
@@ -164,7 +164,7 @@ pub(super) struct DeviceOptions {
 #[derive(Args)]
 pub(super) struct WorkloadOptions {
     /// A JSON file of workloads
-    #[arg(long, value_name = "FILE", group = "subject")]
+    #[arg(long, value_name = "FILE", group = "subject", conflicts_with = "dtype")]
     pub(super) workloads: Option<PathBuf>,
     /// Take only the workloads whose name this matches
     #[arg(long, value_name = "REGEX")]

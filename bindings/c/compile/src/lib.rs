@@ -14,7 +14,8 @@ use std::ffi::c_char;
 /// Makes a kernel of the contraction `name` of a source text.
 ///
 /// Its code is compiled, or taken from the cache, when a call needs it. Under `einsmith_run` a new shape runs general
-/// code until it has earned its own, and `einsmith_prepare` compiles its own at once.
+/// code until it has earned its own, and `einsmith_prepare` compiles its own at once. A generic contraction takes its
+/// types and the axes of `...` from each call's arguments.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn einsmith_compile(
     device: *const einsmith_device,
@@ -67,9 +68,13 @@ unsafe fn compiler(device: *const einsmith_device) -> Result<Compiler, Failure> 
 }
 
 fn wrap(kernel: Kernel) -> einsmith_kernel {
-    einsmith_kernel::new(kernel.signature().clone(), move |problem, launches| match launches {
-        Launches::Once => kernel.bind_once(problem).map_err(failure),
-        Launches::Many => kernel.bind_for(problem, Occasion::Prepare).map_err(failure),
+    einsmith_kernel::new(kernel.signature().clone(), move |arguments, launches| {
+        let kernel = kernel.instance(arguments).map_err(failure)?;
+        let problem = kernel.signature().problem_of(arguments)?;
+        match launches {
+            Launches::Once => kernel.bind_once(&problem).map_err(failure),
+            Launches::Many => kernel.bind_for(&problem, Occasion::Prepare).map_err(failure),
+        }
     })
 }
 

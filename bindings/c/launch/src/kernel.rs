@@ -3,7 +3,7 @@
 use crate::argument::{self, einsmith_argument};
 use crate::device::einsmith_device;
 use crate::status::{Failure, array, create, destroy, einsmith_status, guard, not_null, output, required, text};
-use einsmith_runtime::{Argument, Binding, Call, Library, Order, Problem, Signature, Stream, Workspace};
+use einsmith_runtime::{Argument, Binding, Call, Library, Order, Signature, Stream, Workspace};
 use std::ffi::{CStr, OsStr, c_char, c_void};
 use std::os::unix::ffi::OsStrExt;
 
@@ -25,16 +25,16 @@ pub enum Launches {
     Many,
 }
 
-type Binder = dyn Fn(&Problem, Launches) -> Result<Binding, Failure> + Send + Sync;
+type Binder = dyn Fn(&[Argument], Launches) -> Result<Binding, Failure> + Send + Sync;
 
 /// A kernel with its arguments, ready to be launched any number of times.
 pub struct einsmith_call(Call);
 
 impl einsmith_kernel {
-    /// A kernel whose code for each problem comes from `bind`.
+    /// A kernel whose code for each call's arguments comes from `bind`.
     pub fn new(
         signature: Signature,
-        bind: impl Fn(&Problem, Launches) -> Result<Binding, Failure> + Send + Sync + 'static,
+        bind: impl Fn(&[Argument], Launches) -> Result<Binding, Failure> + Send + Sync + 'static,
     ) -> einsmith_kernel {
         einsmith_kernel { signature, bind: Box::new(bind) }
     }
@@ -50,7 +50,7 @@ unsafe fn bind(
     let einsmith_kernel { signature, bind } = unsafe { required(kernel, "kernel") }?;
     let order = |position: usize| signature.parameters.get(position).map_or(Order::RowMajor, |one| one.order);
     let arguments = unsafe { argument::arguments(arguments, count, order) }?;
-    Ok((bind(&signature.problem_of(&arguments)?, launches)?, arguments.iter().map(Argument::address).collect()))
+    Ok((bind(&arguments, launches)?, arguments.iter().map(Argument::address).collect()))
 }
 
 /// Reads a library file. Its code will be run, so trust it as you would a shared library.
@@ -97,7 +97,9 @@ pub unsafe extern "C" fn einsmith_kernel_load(
         create(kernel, || {
             let (library, device) = (&required(library, "library")?.0, &required(device, "device")?.device);
             let executable = library.load(device, text(name, "name")?)?;
-            Ok(einsmith_kernel::new(executable.signature().clone(), move |problem, _| Ok(executable.bind(problem)?)))
+            Ok(einsmith_kernel::new(executable.signature().clone(), move |arguments, _| {
+                Ok(executable.bind(&executable.signature().problem_of(arguments)?)?)
+            }))
         })
     }
 }

@@ -19,12 +19,14 @@ class Contraction:
         self._native = native
         self._source = origin, text
         self._inputs = dict(native.inputs)
+        self._defaults = dict(native.defaults)
         self._results = native.results
 
     def __call__(self, /, *arguments: Any, out: Any = None, max_workspace: float | None = None, **named: Any) -> Any:
         """Computes the result, into `out` or into a new array of the arguments' kind, on their device.
 
-        Inputs go by position or by name. Any other name gives an extent, such as one that only a result has.
+        Inputs go by position or by name. Any other name gives an extent, such as one that only a result has. A
+        scalar that declares a value may be left out. Type parameters and `...` follow the arrays, `out` among them.
 
         Several results come as a tuple. `out` is then a tuple too, in which None asks for a new array.
 
@@ -53,6 +55,8 @@ class Contraction:
     def _in_order(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
         if len(arguments) > len(self._inputs):
             raise TypeError(f"`{self._native}` was given {len(arguments)} arguments")
+        left_out = list(self._inputs)[len(arguments) :]
+        named = {name: self._defaults[name] for name in left_out if name in self._defaults} | named
         for position, name in enumerate(self._inputs):
             if (name in named) == (position < len(arguments)):
                 raise TypeError(f"`{self._native}` was given `{name}` {'twice' if name in named else 'no value'}")

@@ -30,7 +30,8 @@ pub fn split(program: &Program, problem: &Problem) -> Sequence {
     let temporaries =
         tensors.clone().filter(|tensor| matches!(tensor.storage, Storage::Workspace(_))).cloned().collect();
     let parameters = program.signature.parameters.iter().map(|parameter| parameter.name.as_str());
-    let names = parameters.chain(tensors.map(|tensor| tensor.name.as_str())).collect();
+    let slices = program.statements.iter().flat_map(|statement| statement.value.accesses()).map(|read| &read.tensor);
+    let names = parameters.chain(tensors.chain(slices).map(|tensor| tensor.name.as_str())).collect();
     let mut sequence = Sequence { contractions: Vec::new(), temporaries };
     for statement in &program.statements {
         let extents = statement.indices.iter().map(|index| index.extent.evaluate(problem, 0).unwrap_or(1).max(1));

@@ -6,20 +6,51 @@ use super::{Checked, count, unknown};
 use crate::expression::{BinaryOp, ReduceOp, UnaryOp, Value};
 use einsmith_grammar::ast::Name;
 use einsmith_grammar::{ErrorKind, SourceError};
-use einsmith_runtime::{Element, Kind};
+use einsmith_runtime::{Element, Kind, Number};
 
-const REDUCTIONS: [(&str, ReduceOp); 5] = [
-    ("sum", ReduceOp::Sum),
-    ("max", ReduceOp::Max),
-    ("min", ReduceOp::Min),
-    ("any", ReduceOp::Any),
-    ("all", ReduceOp::All),
+/// A reduction of the source.
+#[derive(Clone, Copy)]
+pub enum Reduction {
+    Plain(ReduceOp),
+    Mean,
+    LogSumExp,
+    /// `argmax` or `argmin`.
+    Position(ReduceOp),
+}
+
+impl Reduction {
+    /// The operation that its terms meet first.
+    pub fn op(self) -> ReduceOp {
+        match self {
+            Reduction::Plain(op) | Reduction::Position(op) => op,
+            Reduction::Mean => ReduceOp::Sum,
+            Reduction::LogSumExp => ReduceOp::Max,
+        }
+    }
+}
+
+const REDUCTIONS: [(&str, Reduction); 10] = [
+    ("sum", Reduction::Plain(ReduceOp::Sum)),
+    ("prod", Reduction::Plain(ReduceOp::Prod)),
+    ("mean", Reduction::Mean),
+    ("max", Reduction::Plain(ReduceOp::Max)),
+    ("min", Reduction::Plain(ReduceOp::Min)),
+    ("argmax", Reduction::Position(ReduceOp::Max)),
+    ("argmin", Reduction::Position(ReduceOp::Min)),
+    ("logsumexp", Reduction::LogSumExp),
+    ("any", Reduction::Plain(ReduceOp::Any)),
+    ("all", Reduction::Plain(ReduceOp::All)),
 ];
 
-const UNARY: [(&str, UnaryOp); 15] = [
+const UNARY: [(&str, UnaryOp); 20] = [
     ("abs", UnaryOp::Abs),
     ("exp", UnaryOp::Exp),
     ("log", UnaryOp::Log),
+    ("expm1", UnaryOp::Expm1),
+    ("log1p", UnaryOp::Log1p),
+    ("sin", UnaryOp::Sin),
+    ("cos", UnaryOp::Cos),
+    ("sign", UnaryOp::Sign),
     ("sqrt", UnaryOp::Sqrt),
     ("erf", UnaryOp::Erf),
     ("tanh", UnaryOp::Tanh),
@@ -38,20 +69,20 @@ fn find<T: Copy>(table: &[(&str, T)], name: &Name) -> Option<T> {
     table.iter().find(|(known, _)| *known == name.text).map(|(_, op)| *op)
 }
 
-pub fn reduction(name: &Name) -> Checked<ReduceOp> {
+pub fn reduction(name: &Name) -> Checked<Reduction> {
     find(&REDUCTIONS, name)
         .ok_or_else(|| unknown("reduction", name).suggest(&name.text, "reductions", REDUCTIONS.map(|(name, _)| name)))
 }
 
 /// The body of a reduction, in the type of its accumulator.
-pub fn term(rules: Rules, name: &Name, op: ReduceOp, body: Typed) -> Checked<Value> {
+pub fn term(rules: Rules, name: &Name, reduction: Reduction, body: Typed) -> Checked<Value> {
     let user = format!("`{}`", name.text);
-    match op {
+    match reduction.op() {
         ReduceOp::Any | ReduceOp::All => return body.condition(&user),
         ReduceOp::Max | ReduceOp::Min => body.require_real(&user)?,
         ReduceOp::Sum | ReduceOp::Prod => {}
     }
-    Ok(rules.widen(body, Kind::Integer))
+    Ok(rules.widen(body, if let Reduction::LogSumExp = reduction { Kind::Float } else { Kind::Integer }))
 }
 
 /// The function that `name` calls, looked up before its arguments are so that a misspelling is reported first.
@@ -60,12 +91,23 @@ pub enum Function {
     Unary(UnaryOp),
     Extreme(BinaryOp),
     Select,
+    Pow,
+    Rsqrt,
+    Ceil,
 }
 
 impl Function {
+    /// Whether a built-in function is called `name`.
+    pub fn exists(name: &Name) -> bool {
+        ["len", "segment"].contains(&&*name.text) || (1..=3).any(|arguments| Function::named(name, arguments).is_ok())
+    }
+
     pub fn named(name: &Name, arguments: usize) -> Checked<Function> {
         let function = match name.text.as_str() {
             "select" => Function::Select,
+            "pow" => Function::Pow,
+            "rsqrt" => Function::Rsqrt,
+            "ceil" => Function::Ceil,
             "min" if arguments != 1 => Function::Extreme(BinaryOp::Min),
             "max" if arguments != 1 => Function::Extreme(BinaryOp::Max),
             text if let Some(element) = Element::from_name(text) => Function::Cast(element),
@@ -77,13 +119,14 @@ impl Function {
             }
             "where" | "if" => return Err(unknown("function", name).advise("write `select(condition, a, b)`")),
             text => {
-                let known = UNARY.iter().map(|(name, _)| *name).chain(["min", "max", "select", "len"]);
+                let known =
+                    UNARY.iter().map(|(name, _)| *name).chain(["rsqrt", "ceil", "pow", "min", "max", "select", "len"]);
                 return Err(unknown("function", name).suggest(text, "functions", known));
             }
         };
         let needed = match function {
-            Function::Cast(_) | Function::Unary(_) => 1,
-            Function::Extreme(_) => 2,
+            Function::Cast(_) | Function::Unary(_) | Function::Rsqrt | Function::Ceil => 1,
+            Function::Extreme(_) | Function::Pow => 2,
             Function::Select => 3,
         };
         if arguments == needed {
@@ -105,6 +148,17 @@ impl Function {
                 [&a, &b].iter().try_for_each(|side| side.require_real(&user))?;
                 Ok(comparison::extreme(rules, a, op, b))
             }
+            Function::Pow => pow(rules, next(), next(), &user),
+            Function::Rsqrt => {
+                let root = unary(rules, UnaryOp::Sqrt, next(), &user)?;
+                Ok(constant(1, &root).binary(BinaryOp::Div, root).bracketed())
+            }
+            Function::Ceil => Ok(match unary(rules, UnaryOp::Floor, next(), &user)? {
+                Value::Unary(UnaryOp::Floor, x) if x.element().kind() == Kind::Float => {
+                    x.unary(UnaryOp::Neg).unary(UnaryOp::Floor).unary(UnaryOp::Neg)
+                }
+                whole => whole,
+            }),
             Function::Select => {
                 let (condition, a, b) = (next().condition("the first argument of `select`")?, next(), next());
                 Ok(rules.select(condition, a, b))
@@ -125,16 +179,38 @@ fn cast(operand: Typed, to: Element) -> Checked<Value> {
 }
 
 fn unary(rules: Rules, op: UnaryOp, operand: Typed, user: &str) -> Checked<Value> {
-    use UnaryOp::{Abs, Conj, Exp, Floor, Imag, Log, Real, Relu, Round, Sqrt, Tanh};
+    use UnaryOp::{Abs, Conj, Exp, Floor, Imag, Log, Real, Relu, Round, Sign, Sqrt, Tanh};
     if !matches!(op, Abs | Exp | Log | Sqrt | Tanh | Conj | Real | Imag) {
         operand.require_real(user)?;
     }
-    let keeps_integers = matches!(op, Abs | Relu | Round | Floor | Conj | Real | Imag);
+    let keeps_integers = matches!(op, Abs | Sign | Relu | Round | Floor | Conj | Real | Imag);
     let value = rules.widen(operand, if keeps_integers { Kind::Integer } else { Kind::Float });
     let element = value.element();
     Ok(match (op, element.kind()) {
         (Conj | Real, Kind::Integer | Kind::Float) | (Round | Floor, Kind::Integer) => value.bracketed(),
         (Imag, Kind::Integer | Kind::Float) => Value::zero(element),
+        (Sign, Kind::Integer) => {
+            let [least, most] = [if element.is_unsigned() { 0 } else { -1 }, 1].map(|end| constant(end, &value));
+            value.binary(BinaryOp::Max, least).binary(BinaryOp::Min, most)
+        }
         _ => value.unary(op),
     })
+}
+
+fn pow(rules: Rules, base: Typed, exponent: Typed, user: &str) -> Checked<Value> {
+    [&base, &exponent].iter().try_for_each(|side| side.require_real(user))?;
+    // A power of integers that ends in an integer must keep all the digits that it can.
+    let is_whole = base.kind().max(exponent.kind()) <= Kind::Integer && !rules.ends_in_float;
+    let element = if is_whole { Element::F64 } else { rules.promote(&[&base, &exponent], Kind::Float) };
+    Ok(match exponent.meaning {
+        Meaning::Literal(number) if [2.0, 3.0, 4.0].contains(&number.real()) => {
+            base.widen(element).unary(UnaryOp::Power(number.real() as i32))
+        }
+        _ => base.widen(element).binary(BinaryOp::Pow, exponent.widen(element)),
+    })
+}
+
+/// `number` in the type of `like`.
+fn constant(number: i128, like: &Value) -> Value {
+    Value::Const(like.element(), like.element().round(Number::Integer(number)))
 }

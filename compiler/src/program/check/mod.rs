@@ -1,14 +1,18 @@
 //! From the syntax tree to a [`Program`]: names, ranks, extents and types.
 
+mod body;
 mod bounds;
+mod file;
 mod fills;
 mod functions;
+mod generic;
 mod lookups;
 mod order;
 mod padding;
 mod range;
 mod scope;
 mod sizes;
+mod slices;
 mod statement;
 mod subscript;
 mod typing;
@@ -22,47 +26,88 @@ use einsmith_grammar::ast::{self, Name};
 use einsmith_grammar::{ErrorKind, Source, SourceError, Span, limits};
 use einsmith_runtime::manifest::Storage;
 use einsmith_runtime::{Element, Kind, Signature};
+use file::{Expansion, File};
+use generic::Template;
+pub use generic::{Generic, Instance};
 use scope::Scope;
 use std::collections::HashMap;
 use std::sync::Arc;
 
 type Checked<T> = Result<T, SourceError>;
 
-/// The contractions of `source`, in order, or its first mistake.
+/// The contractions of `source`, in order, or its first mistake. A generic one has its default types and axes.
 pub fn check(source: &Source) -> Result<Vec<Program>, SourceError> {
-    let contractions = einsmith_grammar::parse(source)?;
-    let (shared, mut names) = (Arc::new(source.clone()), HashMap::new());
-    let checked = |contraction: &ast::Contraction| {
-        declare_once(&mut names, &contraction.name)?;
-        program(&shared, contraction)
-    };
-    contractions.iter().map(checked).collect::<Checked<_>>().map_err(|error| error.within(source))
+    let (file, expansion) = (Arc::new(File::parse(source)?), Expansion::default());
+    let checked = (0..file.contractions.len()).map(|position| default_instance(&file, &expansion, position));
+    checked.collect::<Checked<_>>().map_err(|error| error.within(source))
 }
 
-fn program(source: &Arc<Source>, contraction: &ast::Contraction) -> Checked<Program> {
-    let mut scope = Scope::new(&source.text, contraction)?;
-    order::check(contraction)?;
-    let mut statements: Vec<Statement> =
-        contraction.statements.iter().map(|written| statement::check(&mut scope, written)).collect::<Checked<_>>()?;
-    widen::on_the_way_to_floats(&mut statements, &contraction.statements);
-    let (precision, temporaries) = settings(contraction, &statements)?;
-    limits::enforce(contraction.sizes.len(), limits::SIZES, "`sizes` blocks", contraction.name.span)?;
-    let sizes = contraction.sizes.iter().map(|block| sizes::check(&scope, block)).collect::<Checked<_>>()?;
-    let fills = contraction.sizes.iter().map(|block| fills::check(&scope, block)).collect::<Checked<_>>()?;
+impl Program {
+    /// The same contraction with other types or axes. It has those of the `sizes` blocks that suit them.
+    pub fn instantiate(&self, instance: &Instance) -> Result<Program, SourceError> {
+        let Some(Generic { file, position, .. }) = &self.generic else { return Ok(self.clone()) };
+        let template = Template::of(file, *position);
+        program(file, &Expansion::default(), *position, instance, false).map_err(|error| {
+            error.at(template.written.name.span, format!("with `{}`", template.spell(instance))).within(&file.source)
+        })
+    }
+}
+
+/// The first instance that is valid. If none is, the error is that of the one that got furthest.
+fn default_instance(file: &Arc<File>, expansion: &Expansion, position: usize) -> Checked<Program> {
+    let (template, mut furthest) = (Template::of(file, position), None::<SourceError>);
+    for instance in template.defaults()? {
+        if furthest.is_some() && expansion.add(template.line, 1, template.written.name.span).is_err() {
+            break;
+        }
+        let start = |error: &SourceError| error.span().map(|span| span.start);
+        match program(file, expansion, position, &instance, true) {
+            Err(error) if matches!(error.kind(), ErrorKind::Type | ErrorKind::Rank) => {
+                furthest = furthest.filter(|known| start(known) >= start(&error)).or(Some(error));
+            }
+            outcome => return outcome,
+        }
+    }
+    Err(furthest.expect("there is an instance to try"))
+}
+
+/// An instance of the contraction at `position`. Only if it `is_default` must every `sizes` block suit it.
+fn program(
+    file: &Arc<File>,
+    expansion: &Expansion,
+    position: usize,
+    instance: &Instance,
+    is_default: bool,
+) -> Checked<Program> {
+    let template = Template::of(file, position);
+    let (written, contraction) = (template.written, template.write_out(instance)?);
+    let mut scope = Scope::new(file, expansion, position, &contraction)?;
+    order::check(&contraction)?;
+    body::check(&mut scope, &contraction)?;
+    let mut statements = std::mem::take(&mut scope.statements);
+    widen::on_the_way_to_floats(&mut statements);
+    let (precision, temporaries) = settings(&contraction, &statements)?;
+    limits::enforce(written.sizes.len(), limits::SIZES, "`sizes` blocks", written.name.span)?;
+    let blocks = written.sizes.iter().map(|block| Ok((sizes::check(&scope, block)?, fills::check(&scope, block)?)));
+    let (sizes, fills) = blocks.filter(|block| is_default || block.is_ok()).collect::<Checked<_>>()?;
     let mut signature = scope.signature;
     allow_aliases(&mut signature, &statements);
     signature.subscript_bounds = bounds::of(&statements);
+    let callees: String = scope.callees.iter().map(|&callee| format!("{} ", file.lines[callee])).collect();
+    let heading = format!("{callees}contraction {}{}", written.name.text, template.spell(instance));
+    let generic = || Generic { file: file.clone(), position, instance: instance.clone() };
     Ok(Program {
-        source: source.clone(),
-        span: contraction.span,
-        definition: einsmith_grammar::one_line(source, contraction),
+        source: file.source.clone(),
+        text: heading.clone() + Span { start: written.generics.span.end, ..written.span }.of(&file.source.text),
+        definition: heading + template.line.trim_start_matches(|letter| letter != '('),
+        generic: template.is_generic().then(generic),
         signature,
         statements,
         precision,
         temporaries,
         sizes,
         fills,
-        schedules: schedules(source, contraction)?,
+        schedules: schedules(&file.source, written)?,
     })
 }
 
@@ -139,6 +184,9 @@ fn allow_aliases(signature: &mut Signature, statements: &[Statement]) {
     for input in &mut signature.parameters[..inputs] {
         input.may_be_result = input.shape.as_ref().is_some_and(|shape| shape.len() == own.len())
             && input.element.bytes() == last.tensor.element.bytes();
+    }
+    for window in &signature.windows {
+        signature.parameters[window.parameter].may_be_result = false;
     }
     for statement in statements {
         let left = &statement.indices[..statement.tensor.shape.len()];

@@ -14,8 +14,13 @@ pub fn check(contraction: &ast::Contraction) -> Checked<()> {
         limits::enforce(lets.len(), limits::DEFINITIONS, "`let` statements", last.left)?;
     }
     let mut assigned = HashMap::new();
-    for ast::Statement { name, left, .. } in &assignments {
+    for (name, statement) in assignments.iter().flat_map(|&statement| statement.names().map(move |it| (it, statement)))
+    {
+        let left = if statement.others.is_empty() { &statement.left } else { &name.span };
         if !results.iter().any(|result| result.text == name.text) {
+            if is_discarded(name, statement) {
+                continue;
+            }
             return Err(not_a_result(name, &results));
         }
         if let Some(first) = assigned.insert(&name.text, *left) {
@@ -38,6 +43,11 @@ pub fn check(contraction: &ast::Contraction) -> Checked<()> {
             .at(last.left, format!("the result `{}` is assigned here", last.name.text))
             .advise("move it before the statement that needs it, or declare it as a result after `->`")),
     }
+}
+
+/// Whether `name`, on the left of `statement`, leaves out one of several results.
+pub fn is_discarded(name: &Name, statement: &ast::Statement) -> bool {
+    name.text == "_" && !statement.others.is_empty()
 }
 
 fn not_a_result(name: &Name, results: &[&Name]) -> SourceError {

@@ -14,7 +14,7 @@ pub fn check(scope: &Scope, block: &ast::Sizes) -> Checked<NamedProblem> {
     let (mut named, mut names, mut given) = (NamedProblem::default(), HashMap::new(), HashMap::new());
     for ast::Definition { name, value } in &block.values {
         declare_once(&mut names, name)?;
-        if scope.scalars.contains_key(&name.text) {
+        if scope.frame.scalars.contains_key(&name.text) {
             let number = literal(value)?;
             scope.signature.problem().scalar(&name.text, number).map_err(refusal(ErrorKind::Type, value.span))?;
             named.scalars.insert(name.text.clone(), Scalar(number));
@@ -51,8 +51,8 @@ fn refusal(kind: ErrorKind, span: Span) -> impl Fn(CallError) -> SourceError {
 }
 
 fn extent(scope: &Scope, name: &Name) -> Checked<usize> {
-    scope.extents.get(&name.text).copied().ok_or_else(|| {
-        let known = scope.extents.keys().chain(scope.scalars.keys()).sorted();
+    scope.frame.extents.get(&name.text).copied().ok_or_else(|| {
+        let known = scope.frame.extents.keys().chain(scope.frame.scalars.keys()).sorted();
         unknown("extent or scalar", name).suggest(&name.text, "extents and scalars", known)
     })
 }
@@ -72,7 +72,7 @@ fn strides(scope: &Scope, name: &Name, written: &[Expr]) -> Checked<Vec<i64>> {
         let known = tensors().map(|tensor| &tensor.name);
         return Err(unknown("tensor parameter", name).suggest(&name.text, "tensor parameters", known));
     }
-    let declared = &scope.tensors[&name.text];
+    let declared = &scope.frame.tensors[&name.text];
     if declared.extents.len() != written.len() {
         let (axes, strides) =
             (count(declared.extents.len(), "axis", "axes"), count(written.len(), "stride", "strides"));
@@ -84,11 +84,12 @@ fn strides(scope: &Scope, name: &Name, written: &[Expr]) -> Checked<Vec<i64>> {
 }
 
 fn check_equalities(scope: &Scope, given: &HashMap<usize, (i64, Span)>) -> Checked<()> {
-    for (equality, &place) in scope.signature.equalities.iter().zip(&scope.equality_places) {
+    for (equality, &(place, call)) in scope.signature.equalities.iter().zip(&scope.equality_places) {
         if let [Some(a), Some(b)] = equality.extents.map(|extent| given.get(&extent))
             && a.0 != b.0
         {
-            return Err(scope.unequal(equality.extents, [a.0, b.0], [a.1, b.1], place));
+            let error = scope.unequal(equality.extents, [a.0, b.0], [a.1, b.1], place);
+            return Err(call.into_iter().fold(error, |error, call| error.at(call, "in this call")));
         }
     }
     Ok(())

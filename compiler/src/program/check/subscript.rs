@@ -52,6 +52,7 @@ pub fn check<N: Names>(names: &N, expr: &Expr) -> Checked<Subscript> {
         },
         ExprKind::Chain(first, rest) => chain(names, first, rest),
         ExprKind::Read(name, subscripts) => names.lookup(name, subscripts, expr.span),
+        ExprKind::Range(_) => Err(misplaced_range(expr.span)),
         _ => Err(not_affine("a subscript or an extent needs whole-number arithmetic", expr.span)),
     }
 }
@@ -72,11 +73,26 @@ pub fn constant(value: i128, span: Span) -> Checked<HostExpr> {
 
 fn join(left: Subscript, operator: Operator, right: Subscript, span: Span) -> Checked<Subscript> {
     use Subscript::Fixed;
+    let (operator, right) = match (operator, right) {
+        (Operator::Shl, Fixed(HostExpr::Const(count @ 0..=48))) => (Operator::Mul, Subscript::constant(1 << count)),
+        (Operator::Shr, Fixed(HostExpr::Const(count @ 0..=48))) => (Operator::Div, Subscript::constant(1 << count)),
+        (Operator::BitAnd, Fixed(HostExpr::Const(mask @ 0..))) if mask & (mask + 1) == 0 => {
+            (Operator::Mod, Subscript::constant(mask + 1))
+        }
+        (Operator::Shl | Operator::Shr | Operator::BitAnd | Operator::BitOr, _) => {
+            return Err(not_affine(
+                "a subscript or an extent takes only shifts by a constant, and masks of low bits",
+                span,
+            )
+            .advise("compute the place first, as in `let place[i] = i | 1`, and read `X[place[i]]`"));
+        }
+        other => other,
+    };
     let op = match operator {
         Operator::Add => HostOp::Add,
         Operator::Sub => HostOp::Sub,
         Operator::Mul => HostOp::Mul,
-        Operator::Div => HostOp::Div,
+        Operator::Div | Operator::FloorDiv => HostOp::Div,
         Operator::Mod => HostOp::Mod,
         _ => return Err(not_affine("a subscript or an extent is a number, not a condition", span)),
     };
@@ -121,6 +137,13 @@ fn not_affine(message: &str, span: Span) -> SourceError {
         "add and subtract indices and elements of integer tensors, \
          and use `*`, `/` or `%` with whole numbers, `len(k)` and integer scalars",
     )
+}
+
+/// The error for a range at `span` that is no part of a slice.
+pub fn misplaced_range(span: Span) -> SourceError {
+    SourceError::new(ErrorKind::Index, "a slice cannot be part of an expression")
+        .at(span, "a range")
+        .advise("name it first, as in `let low = X[:n]`, and read `low[i]`")
 }
 
 fn depends_on_data(span: Span) -> SourceError {

@@ -4,19 +4,18 @@
 
 use crate::expression::integers::{self, Extremes, Interval};
 use crate::expression::{Access, BinaryOp, Index, ReduceOp, Tensor, Value};
-use crate::program::Statement;
-use einsmith_grammar::ast;
+use crate::program::{Role, Statement};
 use einsmith_runtime::manifest::Storage;
 use einsmith_runtime::{Element, HostExpr, Kind, LARGEST_EXTENT};
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-/// Rewrites `statements`, which are the meanings of `written`.
-pub fn on_the_way_to_floats(statements: &mut [Statement], written: &[ast::Statement]) {
-    let is_open = |position: usize| written[position].is_let && written[position].element.is_none();
+/// Rewrites `statements`.
+pub fn on_the_way_to_floats(statements: &mut [Statement]) {
+    let is_open = |statement: &Statement| matches!(statement.role, Role::Let | Role::Winner);
     let mut lets = HashMap::new();
-    for (position, statement) in statements.iter().enumerate() {
-        if is_open(position) && statement.tensor.element.kind() == Kind::Integer {
+    for statement in statements.iter() {
+        if is_open(statement) && statement.tensor.element.kind() == Kind::Integer {
             let Extremes { value, steps, wraps_early } = extremes(&lets, &statement.indices, &statement.value);
             let wide = (wraps_early || !value.fits(statement.tensor.element)).then(|| {
                 let element = wide_type(statement.tensor.element, steps);
@@ -29,11 +28,12 @@ pub fn on_the_way_to_floats(statements: &mut [Statement], written: &[ast::Statem
     // A subscript that wrapped could land inside its tensor, so what is looked up is wide too.
     let looked_up = statements.iter().flat_map(|statement| statement.value.lookups());
     let mut needed: HashSet<_> = looked_up.map(|access| access.tensor.storage).collect();
-    for (position, statement) in statements.iter_mut().enumerate().rev() {
+    for statement in statements.iter_mut().rev() {
         let Tensor { storage, element, .. } = *statement.tensor;
         let is_told_to_wrap = element.kind() == Kind::Integer && element.bytes() < 8;
         // A result has the same value whether or not a later statement reads it.
-        let is_wide = written[position].is_let && needed.contains(&storage) && (is_open(position) || !is_told_to_wrap);
+        let is_wide =
+            statement.role != Role::Result && needed.contains(&storage) && (is_open(statement) || !is_told_to_wrap);
         let mut walker = Walker { lets: &lets, indices: &statement.indices, needed: &mut needed };
         statement.value = match lets.get(&storage).and_then(|known| known.wide.as_ref()).filter(|_| is_wide) {
             Some(wide) => {

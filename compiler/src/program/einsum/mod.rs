@@ -121,9 +121,7 @@ impl Einsum {
             extents,
             parameters: tensors.into_iter().enumerate().map(parameter).collect(),
             result_count: 1,
-            equalities: vec![],
-            subscript_bounds: vec![],
-            subscript_ranges: vec![],
+            ..Signature::default()
         }
     }
 

@@ -9,7 +9,7 @@ use super::{CutExplanation, Role, RunExplanation, Sliced, SlicedKernel};
 use crate::contraction::{Contraction, Reduction, Store};
 use crate::expression::{Access, Index, LocalId, ReduceOp, Tensor, Value};
 use crate::setting::Setting;
-use einsmith_runtime::manifest::{Repeat, Storage, Temporary};
+use einsmith_runtime::manifest::{Repeat, Storage, Temporary, Window};
 use einsmith_runtime::{HostExpr, HostOp};
 use itertools::Itertools;
 use slice::Slice;
@@ -37,7 +37,8 @@ impl<'a> Writer<'a> {
     pub fn new(setting: &'a Setting, kernels: &'a [Contraction], stored: &[Arc<Tensor>]) -> Writer<'a> {
         let temporaries =
             stored.iter().map(|tensor| Temporary { bytes: tensor.dense_bytes(), live: 0..0, is_local: false });
-        Writer { setting, kernels, sliced: Sliced { temporaries: temporaries.collect(), ..Sliced::default() } }
+        let windows = setting.signature.windows.iter().map(Window::from).collect();
+        Writer { setting, kernels, sliced: Sliced { temporaries: temporaries.collect(), windows, ..Sliced::default() } }
     }
 
     pub fn whole(&mut self, origin: usize) {

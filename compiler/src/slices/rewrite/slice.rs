@@ -177,7 +177,12 @@ impl<'a> Slice<'a> {
         if offset != 0.into() {
             let alignment =
                 gcd(self.setting.facts.range(&offset).multiple, self.setting.facts.alignment(&tensor).into());
-            let window = Window { on, offset };
+            let window = match on {
+                Storage::Window(outer) => {
+                    Window { on: windows[outer].on, offset: windows[outer].offset.clone() + offset }
+                }
+                _ => Window { on, offset },
+            };
             let number = windows.iter().position(|known| *known == window).unwrap_or(windows.len());
             windows.extend((number == windows.len()).then_some(window));
             Arc::make_mut(&mut self.setting.facts).assume_window(number, alignment as u32);

@@ -1,12 +1,13 @@
 //! Promotion, conversion and the operators.
 
+mod bits;
 pub mod comparison;
 
 use super::Checked;
 use crate::expression::{BinaryOp, LocalId, ReduceOp, UnaryOp, Value};
 use einsmith_grammar::ast::{Expr, ExprKind, Operator};
 use einsmith_grammar::{ErrorKind, SourceError, Span};
-use einsmith_runtime::{Element, Kind, Number, Parameter, Signature};
+use einsmith_runtime::{Element, Kind, Number};
 use num_complex::Complex64;
 
 /// An expression's meaning and its place.
@@ -93,6 +94,16 @@ impl Typed {
         }
     }
 
+    /// As the argument for a scalar of type `element`, which may round it but is of its kind or a wider one.
+    pub fn pass(self, element: Element) -> Checked<Value> {
+        match self.meaning {
+            Meaning::Literal(number) => Typed::literal(held(number, element, self.span)?, self.span).convert(element),
+            _ if self.kind() > element.kind() => Err(self
+                .refuse(format!("a scalar of type `{element}` cannot take this value"), "cast it, if that is meant")),
+            _ => self.convert(element),
+        }
+    }
+
     /// As the `bool` that `user` needs.
     pub fn condition(self, user: &str) -> Checked<Value> {
         match self.meaning {
@@ -132,14 +143,15 @@ impl Rules {
     /// The rules for the statement that defines `tensor`, before the type that it stores is known.
     ///
     /// A `let` may feed any of the results, so it follows the one that needs it most exact.
-    pub fn of(signature: &Signature, tensor: &str) -> Rules {
-        let own = signature.results().iter().find(|result| result.name == tensor);
-        let results = own.map_or(signature.results(), std::slice::from_ref);
-        let is_float = |parameter: &Parameter| parameter.element.kind() >= Kind::Float;
-        let is_double = |parameter: &Parameter| parameter.element.real() == Element::F64;
-        let floats = signature.parameters.iter().filter(|parameter| is_float(parameter));
-        let prefers_double = results.iter().any(is_double) || floats.map(is_double).min().unwrap_or(false);
-        Rules { result: None, ends_in_float: results.iter().all(is_float), prefers_double }
+    pub fn of(inputs: &[Element], results: &[(String, Element)], tensor: &str) -> Rules {
+        let own = results.iter().find(|(name, _)| name == tensor);
+        let fed = || own.map_or(results, std::slice::from_ref).iter().map(|(_, element)| element);
+        let is_float = |element: &Element| element.kind() >= Kind::Float;
+        let is_double = |element: &Element| element.real() == Element::F64;
+        let floats =
+            inputs.iter().chain(results.iter().map(|(_, element)| element)).filter(|element| is_float(element));
+        let prefers_double = fed().any(is_double) || floats.map(is_double).min().unwrap_or(false);
+        Rules { result: None, ends_in_float: fed().all(is_float), prefers_double }
     }
 
     /// The rules for a statement that stores `result`.
@@ -248,7 +260,7 @@ impl Rules {
         let Some(power) = literal(exponent).ok().and_then(whole) else {
             return Err(SourceError::new(ErrorKind::Type, "the exponent of `^` must be a whole number, written out")
                 .at(exponent.span, "not one")
-                .advise("use `sqrt(x)`, or `exp(y * log(x))` for any other power"));
+                .advise("use `sqrt(x)`, or `pow(x, y)` for any other power"));
         };
         let folded = match base.meaning {
             Meaning::Literal(Number::Integer(base)) if power >= 0 => integer(base.checked_pow(power as u32), span)?,
@@ -262,7 +274,7 @@ impl Rules {
         Ok(Typed::literal(folded, span))
     }
 
-    /// `a operator b`, for every operator but `%`.
+    /// `a operator b`.
     pub fn binary(self, a: Typed, operator: Operator, b: Typed) -> Checked<Typed> {
         let span = a.span.to(b.span);
         let (op, a, b) = match operator {
@@ -278,7 +290,12 @@ impl Rules {
             Operator::Sub => (BinaryOp::Sub, a, b),
             Operator::Mul => (BinaryOp::Mul, a, b),
             Operator::Div => (BinaryOp::Div, a, b),
-            Operator::Mod => return Err(remainder_of_data(span)),
+            Operator::FloorDiv => return bits::binary(self, a, (BinaryOp::FloorDiv, "//"), b),
+            Operator::Mod => return bits::binary(self, a, (BinaryOp::Mod, "%"), b),
+            Operator::BitAnd => return bits::binary(self, a, (BinaryOp::BitAnd, "&"), b),
+            Operator::BitOr => return bits::binary(self, a, (BinaryOp::BitOr, "|"), b),
+            Operator::Shl => return bits::binary(self, a, (BinaryOp::Shl, "<<"), b),
+            Operator::Shr => return bits::binary(self, a, (BinaryOp::Shr, ">>"), b),
         };
         if let (Meaning::Literal(a), Meaning::Literal(b)) = (&a.meaning, &b.meaning)
             && let Some(folded) = fold(*a, op, *b, span)?
@@ -304,11 +321,17 @@ impl Rules {
     }
 }
 
-/// The refusal of a `%` whose operands a subscript could not hold.
-pub fn remainder_of_data(span: Span) -> SourceError {
-    SourceError::new(ErrorKind::Type, "`%` works on indices and extents only")
-        .at(span, "here")
-        .advise("for other values, write `x - floor(f64(x) / y) * y`")
+/// `number` as a scalar of type `element`. A float is rounded, and an integer must fit.
+pub fn held(number: Number, element: Element, span: Span) -> Checked<Number> {
+    let rounded = element.round(number);
+    let fits = match (element.kind(), number) {
+        (Kind::Complex, _) | (Kind::Float, Number::Integer(_) | Number::Float(_)) => true,
+        (_, Number::Complex(..)) => false,
+        (_, Number::Integer(_)) => rounded == number,
+        _ => rounded.real() == number.real(),
+    };
+    let message = || format!("a scalar of type `{element}` cannot hold {number}");
+    if fits { Ok(rounded) } else { Err(SourceError::new(ErrorKind::Type, message()).at(span, "given here")) }
 }
 
 /// Lists the scalar parameters that make `factor` zero, so that they can guard the whole product in its place.
@@ -340,6 +363,7 @@ pub fn constant(name: &str, span: Span) -> Option<Typed> {
     match name {
         "inf" => Some(Typed::literal(Number::Float(f64::INFINITY), span)),
         "nan" => Some(Typed::literal(Number::Float(f64::NAN), span)),
+        "pi" => Some(Typed::literal(Number::Float(std::f64::consts::PI), span)),
         "true" => Some(truth(1)),
         "false" => Some(truth(0)),
         _ => None,

@@ -1,28 +1,87 @@
 //! One statement: its indices and its expression.
 
-use super::functions::{self, Function};
-use super::scope::{Declared, ExtentId, Scope};
+mod derived;
+
+use super::functions::{self, Function, Reduction};
+use super::scope::{Declared, ExtentId, Scalar, Scope};
 use super::subscript::{self, Names};
 use super::typing::{self, Meaning, Rules, Typed};
 use super::{Checked, count, declare_once, element, lookups, padding, repeated, unknown};
-use crate::expression::{Access, BinaryOp, Index, IndexId, ReduceOp, Subscript, Tensor, UnaryOp, Value};
-use crate::program::Statement;
+use crate::expression::{Access, BinaryOp, Index, IndexId, ReduceOp, Subscript, UnaryOp, Value};
+use crate::program::Role;
 use einsmith_grammar::ast::{self, Expr, ExprKind, Name, Operator};
 use einsmith_grammar::{ErrorKind, SourceError, Span, limits, nearest};
-use einsmith_runtime::{Element, HostExpr, Kind};
+use einsmith_runtime::{Element, HostExpr, Kind, Number};
 use itertools::Itertools;
 use std::collections::HashMap;
-use std::sync::Arc;
 
-/// Checks `written`, and lets later statements of `scope` read its tensor.
-pub fn check(scope: &mut Scope, written: &ast::Statement) -> Checked<Statement> {
-    let left = written.indices.iter().map(plain_index).collect::<Checked<Vec<_>>>()?;
-    limits::enforce(left.len(), limits::RANK, "axes", written.left)?;
-    let rules = Rules::of(&scope.signature, &written.name.text);
-    let mut body = Body { scope, rules, indices: Vec::new(), extents: Vec::new(), bound: HashMap::new() };
-    let (tensor, value) =
-        if written.is_let { body.intermediate(written, &left)? } else { body.result(written, &left)? };
-    Ok(Statement { tensor, indices: body.indices, value })
+/// The most nodes of a scalar argument that is written out at each use. Passed on from call to call, more could double each time.
+const LARGEST_SCALAR: usize = 16;
+
+/// Checks `written`, adds it to `scope`, and lets later statements read its tensor.
+pub fn check(scope: &mut Scope, written: &ast::Statement) -> Checked<()> {
+    let (left, text) = (plain_indices(written)?, &written.name.text);
+    let name = if written.is_let { scope.own_name(text) } else { scope.frame.tensors[text].tensor.name.clone() };
+    let mut body = Body::new(scope.frame.rules(text), scope, name);
+    let ((declared, value), role) = match (written.is_let, &written.element) {
+        (false, _) => (body.result(written, &left)?, Role::Result),
+        (true, Some(_)) => (body.intermediate(written, &left)?, Role::TypedLet),
+        (true, None) => (body.intermediate(written, &left)?, Role::Let),
+    };
+    let declared = body.scope.push(declared, body.indices, value, role)?;
+    scope.frame.unassigned.remove(text);
+    scope.frame.tensors.insert(text.clone(), declared);
+    Ok(())
+}
+
+/// `written` as the argument for a scalar of type `element`. If it must be stored, that is in a tensor called `name`.
+pub fn scalar(scope: &mut Scope, written: &Expr, element: Element, name: String) -> Checked<Scalar> {
+    let is_integer = element.kind() == Kind::Integer;
+    if let Some(given) = written.as_name().and_then(|name| scope.frame.scalars.get(&name.text))
+        && given.value.element() == element
+    {
+        return Ok(given.clone());
+    }
+    // As after `where`, a bare name may be an extent, and `/` rounds down.
+    if is_integer && let Ok(fixed) = scope.fixed(written) {
+        if let HostExpr::Const(value) = fixed {
+            return constant(value.into(), element, written.span);
+        }
+        let subscript = Subscript::Fixed(fixed);
+        return Ok(Scalar {
+            value: Value::Integer(Element::I64, subscript.clone()).cast(element),
+            subscript: Some(subscript),
+        });
+    }
+    let mut body = Body::new(scope.frame.rules("").storing(element), scope, name);
+    let mut value = body.expression(written)?.pass(element)?;
+    // Only what is stored can be looked up.
+    if is_integer || value.nodes().len() > LARGEST_SCALAR || value.nodes().into_iter().any(derived::is_reduction) {
+        value = body.store(body.name.clone(), value, Role::TypedLet, written.span)?;
+    }
+    let lookup = value.reads().pop().filter(|_| is_integer).map(|access| Subscript::Lookup(access.clone().into()));
+    Ok(Scalar { value, subscript: lookup })
+}
+
+/// The default value `written` of a scalar of type `element`.
+pub fn literal(written: &Expr, element: Element) -> Checked<Scalar> {
+    constant(typing::literal(written)?, element, written.span)
+}
+
+fn constant(number: Number, element: Element, span: Span) -> Checked<Scalar> {
+    let subscript = match typing::held(number, element, span)? {
+        Number::Integer(value) if element.kind() == Kind::Integer => {
+            subscript::constant(value, span).ok().map(Subscript::Fixed)
+        }
+        _ => None,
+    };
+    Ok(Scalar { value: Typed::literal(number, span).pass(element)?, subscript })
+}
+
+/// The indices on the left of `written`.
+pub fn plain_indices(written: &ast::Statement) -> Checked<Vec<Name>> {
+    limits::enforce(written.indices.len(), limits::RANK, "axes", written.left)?;
+    written.indices.iter().map(plain_index).collect()
 }
 
 fn plain_index(subscript: &Expr) -> Checked<Name> {
@@ -35,6 +94,8 @@ fn plain_index(subscript: &Expr) -> Checked<Name> {
 
 struct Body<'a, 'text> {
     scope: &'a mut Scope<'text>,
+    /// The name of the statement's tensor in the program.
+    name: String,
     rules: Rules,
     indices: Vec<Index>,
     /// The extent of each of `indices`.
@@ -43,9 +104,13 @@ struct Body<'a, 'text> {
     bound: HashMap<String, (IndexId, Span)>,
 }
 
-impl Body<'_, '_> {
-    fn result(&mut self, written: &ast::Statement, left: &[Name]) -> Checked<(Arc<Tensor>, Value)> {
-        let result = self.scope.tensors[&written.name.text].clone();
+impl<'a, 'text> Body<'a, 'text> {
+    fn new(rules: Rules, scope: &'a mut Scope<'text>, name: String) -> Body<'a, 'text> {
+        Body { scope, name, rules, indices: Vec::new(), extents: Vec::new(), bound: HashMap::new() }
+    }
+
+    fn result(&mut self, written: &ast::Statement, left: &[Name]) -> Checked<(Declared, Value)> {
+        let result = self.scope.frame.tensors[&written.name.text].clone();
         require_rank(&result, left.len(), written.left)?;
         for (name, &axis) in left.iter().zip(&result.extents) {
             let index = self.bind(name, Some(axis), true)?;
@@ -53,34 +118,28 @@ impl Body<'_, '_> {
         }
         self.rules = self.rules.storing(result.tensor.element);
         let value = self.expression(&written.value)?.convert(result.tensor.element)?;
-        self.scope.unassigned.remove(&written.name.text);
-        Ok((result.tensor, value))
+        Ok((result, value))
     }
 
-    fn intermediate(&mut self, written: &ast::Statement, left: &[Name]) -> Checked<(Arc<Tensor>, Value)> {
-        let position = self.scope.names.len() - self.scope.signature.parameters.len();
-        declare_once(&mut self.scope.names, &written.name)?;
+    fn intermediate(&mut self, written: &ast::Statement, left: &[Name]) -> Checked<(Declared, Value)> {
+        declare_once(&mut self.scope.frame.names, &written.name)?;
         if let Some(name) = &written.element {
             self.rules = self.rules.storing(element(name)?);
         }
         self.bind_all(left, &[&written.value], true)?;
         let typed = self.expression(&written.value)?;
         let element = self.rules.result.or(typed.element()).unwrap_or(self.rules.promote(&[&typed], Kind::Integer));
-        let shape = self.indices[..left.len()].iter().map(|index| index.extent.clone()).collect();
-        let tensor = Arc::new(Tensor::temporary(written.name.text.clone(), element, position, shape));
         let extents = self.extents[..left.len()].to_vec();
-        let declared = Declared { tensor: tensor.clone(), extents, span: written.left };
-        self.scope.tensors.insert(written.name.text.clone(), declared);
-        Ok((tensor, typed.convert(element)?))
+        Ok((self.scope.temporary(self.name.clone(), element, extents, written.left), typed.convert(element)?))
     }
 
     /// Brings `names` into scope for `parts`, where one with no extent of its own finds an axis to range over.
     fn bind_all(&mut self, names: &[Name], parts: &[&Expr], is_left: bool) -> Checked<Vec<IndexId>> {
         let mut axes = HashMap::new();
-        if names.iter().any(|name| !self.scope.extents.contains_key(&name.text)) {
+        if names.iter().any(|name| !self.scope.frame.extents.contains_key(&name.text)) {
             for node in parts.iter().flat_map(|part| part.nodes()) {
                 let ExprKind::Read(name, subscripts) = &node.kind else { continue };
-                let tensor = self.tensor(name)?;
+                let tensor = self.scope.tensor(name)?;
                 require_rank(tensor, subscripts.len(), node.span)?;
                 for (index, &axis) in subscripts.iter().zip(&tensor.extents) {
                     index.as_name().map(|index| axes.entry(index.text.as_str()).or_insert(axis));
@@ -92,8 +151,10 @@ impl Body<'_, '_> {
 
     fn bind(&mut self, name: &Name, axis: Option<ExtentId>, is_left: bool) -> Checked<IndexId> {
         let text = &name.text;
-        if self.scope.scalars.contains_key(text) {
-            return Err(repeated(name, self.scope.names[text]).advise("an index cannot have the name of a scalar"));
+        if self.scope.frame.scalars.contains_key(text) {
+            return Err(
+                repeated(name, self.scope.frame.names[text]).advise("an index cannot have the name of a scalar")
+            );
         }
         if let Some(&(_, first)) = self.bound.get(text) {
             let (message, help) = match is_left {
@@ -105,7 +166,7 @@ impl Body<'_, '_> {
                 .at(first, "first here")
                 .advise(help));
         }
-        let Some(extent) = self.scope.extents.get(text).copied().or(axis) else {
+        let Some(extent) = self.scope.frame.extents.get(text).copied().or(axis) else {
             return Err(SourceError::new(ErrorKind::Extent, format!("nothing gives the extent of index `{text}`"))
                 .at(name.span, "not the name of an extent, and no axis has it as a plain subscript")
                 .advise(format!("check its spelling, or add `where {text} = …` after the result")));
@@ -131,6 +192,12 @@ impl Body<'_, '_> {
             },
             ExprKind::Else(..) => return self.operand(expr, None),
             ExprKind::Not(inner) => self.expression(inner)?.condition("`not`")?.unary(UnaryOp::Not),
+            ExprKind::Range(_) => return Err(subscript::misplaced_range(span)),
+            ExprKind::Named(..) => {
+                return Err(SourceError::new(ErrorKind::Syntax, "only a contraction takes arguments by name")
+                    .at(span, "given by name")
+                    .advise("a comparison is written `==`"));
+            }
             ExprKind::Read(name, subscripts) => lookups::read(self.access(name, subscripts, span)?),
             ExprKind::Call(name, _) if ["len", "segment"].contains(&&*name.text) => {
                 Value::Integer(Element::I64, self.subscript(expr)?)
@@ -154,38 +221,49 @@ impl Body<'_, '_> {
     }
 
     fn chain(&mut self, first: &Expr, rest: &[(Operator, Expr)]) -> Checked<Typed> {
-        // All up to the last `%` is arithmetic on indices, as in a subscript.
-        let whole = rest.iter().rposition(|(operator, _)| *operator == Operator::Mod).map_or(0, |last| last + 1);
-        let (whole, rest) = rest.split_at(whole);
-        let start = match whole.last() {
-            None => self.expression(first)?,
-            Some((_, last)) => {
-                let mut nodes = whole.iter().map(|(_, operand)| operand).chain([first]).flat_map(Expr::nodes);
-                if nodes.any(|node| matches!(node.kind, ExprKind::Read(..))) {
-                    return Err(typing::remainder_of_data(first.span.to(last.span)));
-                }
-                let value = Value::Integer(Element::I64, subscript::chain(self, first, whole)?);
-                Typed::value(value, first.span.to(last.span))
-            }
+        let last = rest.iter().rposition(|(operator, _)| matches!(operator, Operator::Mod | Operator::FloorDiv));
+        let (start, rest) = match last.and_then(|last| Some((self.on_indices(first, &rest[..=last])?, last))) {
+            Some((subscript, last)) => (
+                Typed::value(Value::Integer(Element::I64, subscript), first.span.to(rest[last].1.span)),
+                &rest[last + 1..],
+            ),
+            None => (self.expression(first)?, rest),
         };
         rest.iter()
             .try_fold(start, |left, (operator, right)| self.rules.binary(left, *operator, self.expression(right)?))
+    }
+
+    /// A chain that ends in `%` or `//`, if it is arithmetic on indices as in a subscript. There, `%` makes each `/`
+    /// before it round down.
+    fn on_indices(&self, first: &Expr, rest: &[(Operator, Expr)]) -> Option<Subscript> {
+        let subscript = subscript::chain(self, first, rest).ok().filter(|subscript| !subscript.looks_up())?;
+        let inner = rest.iter().map(|(_, operand)| operand).chain([first]).flat_map(Expr::nodes);
+        let inner = inner.flat_map(|node| if let ExprKind::Chain(_, links) = &node.kind { &links[..] } else { &[] });
+        let (links, is_remainder) = (inner.chain(rest).collect_vec(), rest.last()?.0 == Operator::Mod);
+        if links.iter().any(|(operator, _)| *operator == Operator::Div) {
+            return is_remainder.then_some(subscript);
+        }
+        // A subscript's divisor must be positive, and a scalar need not be.
+        let is_scalar = |node: &Expr| node.as_name().is_some_and(|it| self.scope.frame.scalars.contains_key(&it.text));
+        let mut divisors = links.iter().filter(|(operator, _)| matches!(operator, Operator::Mod | Operator::FloorDiv));
+        let is_positive = !divisors.any(|(_, divisor)| divisor.nodes().any(is_scalar));
+        (is_positive && (is_remainder || !subscript.indices().is_empty())).then_some(subscript)
     }
 
     fn name(&mut self, name: &Name) -> Checked<Typed> {
         let text = name.text.as_str();
         let meaning = if let Some(&(index, _)) = self.bound.get(text) {
             Meaning::Value(Value::Integer(Element::I64, Subscript::Index(index)))
-        } else if let Some(&position) = self.scope.scalars.get(text) {
-            Meaning::Value(Value::Scalar(self.scope.signature.parameters[position].element, position))
-        } else if self.scope.tensors.contains_key(text) {
+        } else if let Some(scalar) = self.scope.frame.scalars.get(text) {
+            Meaning::Value(scalar.value.clone())
+        } else if self.scope.frame.tensors.contains_key(text) {
             Meaning::Value(Value::Read(self.access(name, &[], name.span)?))
-        } else if self.scope.extents.contains_key(text) {
+        } else if self.scope.frame.extents.contains_key(text) {
             return Err(unbound(name).advise(format!("its extent is written `len({text})`")));
         } else if let Some(constant) = typing::constant(text, name.span) {
             constant.meaning
         } else {
-            let known = self.scope.scalars.keys().chain(self.bound.keys()).sorted();
+            let known = self.scope.frame.scalars.keys().chain(self.bound.keys()).sorted();
             let help = match nearest(text, known.map(String::as_str)) {
                 Some(near) => format!("did you mean `{near}`?"),
                 None => format!("a scalar is declared among the parameters, as in `{text}: f32`"),
@@ -195,35 +273,8 @@ impl Body<'_, '_> {
         Ok(Typed { meaning, span: name.span })
     }
 
-    fn tensor(&self, name: &Name) -> Checked<&Declared> {
-        let (text, tensors) = (&name.text, &self.scope.tensors);
-        match tensors.get(text) {
-            Some(_) if self.scope.unassigned.contains(text) => {
-                let help = match self.scope.signature.results() {
-                    [_] => "to update in place, add an input of the same shape and pass the same memory for both",
-                    _ => "only the statements after its own can read a result",
-                };
-                let message = format!("the result `{text}` is read before it is assigned");
-                Err(SourceError::new(ErrorKind::Statement, message).at(name.span, "read here").advise(help))
-            }
-            Some(declared) => Ok(declared),
-            None if self.scope.scalars.contains_key(text) => {
-                Err(SourceError::new(ErrorKind::Rank, format!("`{text}` is a scalar, and takes no subscripts"))
-                    .at(name.span, "subscripted here")
-                    .at(self.scope.names[text], "declared here"))
-            }
-            None if functions::reduction(name).is_ok() => {
-                Err(unknown("tensor", name).advise(format!("a reduction's body is in parentheses: `{text}[k](…)`")))
-            }
-            None => {
-                let readable = tensors.keys().filter(|name| !self.scope.unassigned.contains(*name));
-                Err(unknown("tensor", name).suggest(text, "tensors here", readable.sorted()))
-            }
-        }
-    }
-
     fn access(&mut self, name: &Name, written: &[Expr], span: Span) -> Checked<Access> {
-        let declared = self.tensor(name)?.clone();
+        let declared = self.scope.tensor(name)?.clone();
         require_rank(&declared, written.len(), span)?;
         let subscripts = written.iter().map(|expr| self.subscript(expr)).collect::<Checked<_>>()?;
         self.equate_axes(&declared, written, span)?;
@@ -234,7 +285,7 @@ impl Body<'_, '_> {
         let subscript = subscript::check(self, expr)?;
         for node in expr.nodes() {
             if let ExprKind::Read(name, written) = &node.kind {
-                self.equate_axes(&self.tensor(name)?.clone(), written, node.span)?;
+                self.equate_axes(&self.scope.tensor(name)?.clone(), written, node.span)?;
             }
         }
         Ok(subscript)
@@ -266,11 +317,17 @@ impl Body<'_, '_> {
     }
 
     fn call(&mut self, name: &Name, arguments: &[Expr]) -> Checked<Value> {
-        let function = Function::named(name, arguments.len()).map_err(|error| match self.tensor(name) {
+        let function = Function::named(name, arguments.len()).map_err(|error| match self.scope.tensor(name) {
             Ok(_) => error.advise(format!("a tensor's subscripts are in brackets: `{}[…]`", name.text)),
+            Err(_) if self.scope.file.position(&name.text).is_some() && !Function::exists(name) => SourceError::new(
+                ErrorKind::Statement,
+                format!("the contraction `{}` is called inside an expression", name.text),
+            )
+            .at(name.span, "called here")
+            .advise(format!("give the call a statement of its own, as in `let T = {}(…)`", name.text)),
             Err(_) => error,
         })?;
-        let (outer, user) = (self.rules, functions::reduction(name).ok());
+        let (outer, user) = (self.rules, functions::reduction(name).ok().map(Reduction::op));
         if let Function::Cast(to) = function {
             self.rules.ends_in_float = to.kind() >= Kind::Float;
         }
@@ -286,27 +343,27 @@ impl Body<'_, '_> {
     /// Makes calls refuse an `operand` of `user` that is a read with no `else`, if it leaves its tensor.
     fn keep_inside(&mut self, user: &Name, written: &Expr, operand: &Typed) {
         let in_scope = self.bound.values().map(|&(index, _)| index).sorted().collect_vec();
-        let site = padding::Site { user: &user.text, text: self.scope.text, indices: &self.indices, in_scope };
+        let site =
+            padding::Site { user: &user.text, text: &self.scope.file.source.text, indices: &self.indices, in_scope };
         self.scope.signature.subscript_ranges.extend(site.subscript_ranges(written, operand));
     }
 
     fn reduction(&mut self, name: &Name, names: &[Name], body: &Expr, condition: Option<&Expr>) -> Checked<Value> {
-        let op = functions::reduction(name).map_err(|error| match self.tensor(name) {
+        let reduction = functions::reduction(name).map_err(|error| match self.scope.tensor(name) {
             Ok(_) => error.advise(format!("a product needs its `*`: `{}[…] * (…)`", name.text)),
             Err(_) => error,
         })?;
         limits::enforce(names.len(), limits::EXTENTS, "indices in one reduction", name.span)?;
         let indices = self.bind_all(names, &[body].into_iter().chain(condition).collect_vec(), false)?;
         let condition = condition.map(|condition| self.condition(condition)).transpose()?;
-        let typed = self.operand(body, Some(op))?;
+        let typed = self.operand(body, Some(reduction.op()))?;
         // A condition may be what keeps the read inside.
-        if matches!(op, ReduceOp::Max | ReduceOp::Min | ReduceOp::All) && !indices.is_empty() && condition.is_none() {
+        if !matches!(reduction.op(), ReduceOp::Sum | ReduceOp::Any) && !indices.is_empty() && condition.is_none() {
             self.keep_inside(name, body, &typed);
         }
-        let term = functions::term(self.rules, name, op, typed)?;
-        let term = condition.into_iter().fold(term, |term, condition| term.taken_if(condition, op));
+        let term = functions::term(self.rules, name, reduction, typed)?;
         names.iter().for_each(|name| _ = self.bound.remove(&name.text));
-        Ok(if indices.is_empty() { term.bracketed() } else { Value::Reduce(op, indices, term.into()) })
+        self.reduce(reduction, derived::Terms { indices, condition, span: name.span }, term)
     }
 }
 
@@ -316,13 +373,13 @@ impl Names for Body<'_, '_> {
         if let Some(&(index, _)) = self.bound.get(&name.text) {
             return Ok(Subscript::Index(index));
         }
-        if self.scope.tensors.get(&name.text).is_some_and(|declared| declared.extents.is_empty()) {
+        if self.scope.frame.tensors.get(&name.text).is_some_and(|declared| declared.extents.is_empty()) {
             return self.lookup(name, &[], name.span);
         }
         self.scope.integer_scalar(name)?.ok_or_else(|| {
             let text = &name.text;
             let reduce = format!("reduce it, as in `sum[{text}](…)`, or add it to the left side");
-            let extent = self.scope.extents.contains_key(text).then(|| format!("; its extent is `len({text})`"));
+            let extent = self.scope.frame.extents.contains_key(text).then(|| format!("; its extent is `len({text})`"));
             unbound(name).advise(reduce + &extent.unwrap_or_default())
         })
     }
@@ -335,7 +392,7 @@ impl Names for Body<'_, '_> {
     }
 
     fn lookup(&self, name: &Name, written: &[Expr], span: Span) -> Checked<Subscript> {
-        let declared = self.tensor(name)?;
+        let declared = self.scope.tensor(name)?;
         require_rank(declared, written.len(), span)?;
         lookups::lookup(
             declared,
@@ -345,7 +402,7 @@ impl Names for Body<'_, '_> {
     }
 
     fn segment(&self, ends: &Name, place: &Expr) -> Checked<Subscript> {
-        lookups::segment(self.tensor(ends)?, ends, subscript::check(self, place)?)
+        lookups::segment(self.scope.tensor(ends)?, ends, subscript::check(self, place)?)
     }
 }
 
@@ -354,7 +411,7 @@ fn unbound(name: &Name) -> SourceError {
         .at(name.span, "has no value here")
 }
 
-fn require_rank(declared: &Declared, given: usize, span: Span) -> Checked<()> {
+pub fn require_rank(declared: &Declared, given: usize, span: Span) -> Checked<()> {
     let rank = declared.extents.len();
     if given == rank {
         return Ok(());
