@@ -1,11 +1,12 @@
 //! What a contraction is scheduled for.
 
-use crate::expression::ragged::Ragged;
+use crate::expression::ragged::{Ragged, RaggedRange};
 use crate::expression::{Access, Index, IndexId, Subscript, Tensor};
 use crate::facts::Facts;
 use crate::range::Range;
 use crate::target::{Target, VECTOR_BYTES};
 use einsmith_runtime::{Extent, HostExpr, Problem, Signature};
+use itertools::Itertools;
 use std::sync::Arc;
 
 /// A target, what the code may assume, and a typical call. Legality follows from `facts` alone; `problem` only ranks.
@@ -51,6 +52,13 @@ impl Setting {
         }
         let used = indices.iter().enumerate().filter(|(index, _)| access.uses(*index)).map(|(_, index)| index);
         whole.min(self.volume(used) * f64::from(access.tensor.element.bytes()))
+    }
+
+    /// The share of the places of its reduced indices that their ranges typically take.
+    pub fn share_in_ranges(&self) -> f64 {
+        let ranges = self.ragged.ranges.iter().skip(self.ragged.groups.iter().len());
+        let share = |range: &RaggedRange| self.typical(&range.count) as f64 / self.typical(&range.whole).max(1) as f64;
+        ranges.unique_by(|range| (&range.lower, &range.upper)).map(share).product()
     }
 
     /// The value in the typical call.

@@ -2,6 +2,7 @@
 
 use super::CompileRequest;
 use crate::contraction::{Contraction, split};
+use crate::expression::Subscript;
 use crate::plan::classify;
 use crate::ragged;
 use crate::search::cost::peak_rate;
@@ -23,21 +24,27 @@ pub struct Floor {
 }
 
 impl Floor {
-    /// The floor of the unfused `contractions`, given the `share` of the terms of each that no mask leaves out.
-    pub(super) fn of(setting: &Setting, contractions: &[Contraction], share: impl Fn(usize) -> f64) -> Floor {
+    /// The floor of the unfused `contractions`, given the `share` of the terms that is taken of each in a chain.
+    pub(super) fn of(setting: &Setting, contractions: &[Contraction], share: impl Fn(usize) -> Option<f64>) -> Floor {
         let speeds = setting.target.speeds;
-        let arguments = contractions.iter().flat_map(|contraction| {
-            let accesses = contraction.reads().chain(contraction.writes());
-            accesses.map(|access| (access.tensor.storage, setting.reached(access, &contraction.indices)))
+        let arguments = contractions.iter().enumerate().flat_map(|(position, contraction)| {
+            let (accesses, taken) = (contraction.reads().chain(contraction.writes()), share(position).unwrap_or(1.0));
+            accesses.map(move |access| {
+                let share = if access.subscripts.iter().any(Subscript::looks_up) { taken } else { 1.0 };
+                (access.tensor.storage, share * setting.reached(access, &contraction.indices))
+            })
         });
-        let arguments = arguments.filter(|(storage, _)| matches!(storage, Storage::Parameter(_)));
+        let arguments = arguments.filter(|(storage, _)| !matches!(storage, Storage::Workspace(_)));
         let bytes = arguments.sorted_by(|a, b| b.1.total_cmp(&a.1)).unique_by(|it| it.0).map(|it| it.1).sum::<f64>();
         let (mut operations, mut cycles) = (0.0, 0.0);
         for (position, contraction) in contractions.iter().enumerate().filter(|(_, contraction)| contraction.reduces())
         {
-            let (setting, contraction) = &ragged::typical(setting, contraction);
+            let (setting, contraction) = &match share(position) {
+                Some(_) => (setting.clone(), contraction.clone()),
+                None => ragged::typical(setting, contraction),
+            };
             let nest = classify(setting, contraction, false).expect("one reduction is one product");
-            let terms = share(position)
+            let terms = share(position).unwrap_or(1.0)
                 * contraction.indices.iter().map(|index| setting.typical(&index.extent) as f64).product::<f64>();
             operations += terms * if nest.product().accumulator().kind() == Kind::Complex { 8.0 } else { 2.0 };
             cycles += terms / peak_rate(&nest) / f64::from(setting.units);

@@ -109,7 +109,7 @@ impl CompileRequest<'_> {
             target: self.target,
             units: self.units.max(1),
             signature: Arc::new(self.program.signature().clone()),
-            facts: Arc::new(self.facts.clone()),
+            facts: Arc::new(self.facts.clone().with_windows(self.program.signature())),
             problem: Arc::new(self.problem.clone()),
             ragged: Arc::default(),
         }
@@ -122,7 +122,7 @@ pub fn plan(request: &CompileRequest) -> Result<ProgramPlan, PlanError> {
     let division = kernels::divide(&setting, &sequence, request.schedules)?;
     let division = sharing::store_once(&setting, &sequence, request.schedules, division);
     let unfused = sequence.contractions;
-    let least_gain = &|| LEAST_GAIN_OF_A_LAUNCH * Floor::of(&setting, &unfused, |_| 1.0).seconds;
+    let least_gain = &|| LEAST_GAIN_OF_A_LAUNCH * Floor::of(&setting, &unfused, |_| None).seconds;
     let locate =
         |error: PlanError| if unfused.len() > 1 && error.statement().is_some() { error.among_others() } else { error };
     let planned = Planner { setting: &setting, division: &division, least_gain }.plan(request.cap);
@@ -256,8 +256,10 @@ impl ProgramPlan {
         let share = |statement: usize| {
             let unit = self.division.units.iter().position(|unit| unit.fused.statements.contains(&statement));
             match unit.map(|unit| self.plan_of(unit).own()) {
-                Some(StatementPlan::Chain { launches, .. }) => launches[0].share_of_terms(),
-                _ => 1.0,
+                Some(StatementPlan::Chain { launches, .. }) => {
+                    Some(launches[0].share_of_terms() * launches[0].graph().setting.share_in_ranges())
+                }
+                _ => None,
             }
         };
         Floor::of(&self.setting, &self.unfused, share)

@@ -21,7 +21,7 @@ pub fn at_lookups<'a>(statements: &'a [Statement], problem: &Problem) -> Cow<'a,
     let rewritten = |statement: &Statement| {
         let room = MOST_NODES.saturating_sub(statement.value.nodes().len());
         let mut writer = Writer { statements, problem, indices: statement.indices.clone(), room };
-        Statement { value: writer.value(&statement.value), indices: writer.indices, tensor: statement.tensor.clone() }
+        Statement { value: writer.value(&statement.value), indices: writer.indices, ..statement.clone() }
     };
     statements.iter().map(rewritten).collect()
 }
