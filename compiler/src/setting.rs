@@ -54,6 +54,21 @@ impl Setting {
         whole.min(self.volume(used) * f64::from(access.tensor.element.bytes()))
     }
 
+    /// The typical number of tiles of `size` along `index`. A ragged one ends anywhere, so its last is half empty.
+    pub fn tiles(&self, indices: &[Index], index: IndexId, size: u32) -> f64 {
+        let (extent, size) = (self.typical(&indices[index].extent).max(1) as f64, f64::from(size));
+        let Some(range) = self.ragged.range(index) else { return (extent / size).ceil() };
+        ((extent + (size - 1.0) / 2.0) / size).min((self.typical(&range.whole) as f64 / size).ceil()).max(1.0)
+    }
+
+    /// The factor by which the ragged ones among `some` typically have more tiles than their extents say.
+    pub fn raggedness(&self, indices: &[Index], some: impl IntoIterator<Item = IndexId>, tile: &[u32]) -> f64 {
+        let plain =
+            |index: IndexId| (self.typical(&indices[index].extent).max(1) as f64 / f64::from(tile[index])).ceil();
+        let ragged = some.into_iter().filter(|&index| self.ragged.range(index).is_some());
+        ragged.map(|index| self.tiles(indices, index, tile[index]) / plain(index)).product()
+    }
+
     /// The share of the places of its reduced indices that their ranges typically take.
     pub fn share_in_ranges(&self) -> f64 {
         let ranges = self.ragged.ranges.iter().skip(self.ragged.groups.iter().len());

@@ -217,7 +217,6 @@ pub struct ResolvedTensorMap {
     pub strides: Vec<u64>,
     pub sides: Vec<u32>,
     pub swizzle: u32,
-    pub lead: u64,
 }
 
 /// A failure of a device or its driver.

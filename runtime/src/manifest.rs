@@ -149,9 +149,6 @@ pub struct TensorMapSpec {
     pub sides: Vec<u32>,
     /// The span of the shared-memory swizzle in bytes: 0, 32, 64 or 128.
     pub swizzle: u32,
-    /// The bytes by which the map starts before its tensor, if it does. No box reaches those.
-    #[serde(default)]
-    pub lead: Option<HostExpr>,
 }
 
 impl Manifest {

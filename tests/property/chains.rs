@@ -66,7 +66,7 @@ fn shapes(plan: &ProgramPlan) -> BTreeSet<Shape> {
 }
 
 /// `schedule` with one item changed, and with those left open that follow from it.
-fn changed(rng: &mut Rng, mut schedule: Schedule) -> Schedule {
+pub(super) fn changed(rng: &mut Rng, mut schedule: Schedule) -> Schedule {
     let scale = |rng: &mut Rng, numbers: &mut [(String, u32)]| {
         let Some((_, number)) = rng.choice(numbers.iter_mut().filter(|(_, number)| *number > 1).collect_vec()) else {
             return;

@@ -7,6 +7,8 @@ mod chained;
 mod chains;
 mod data;
 mod fusion;
+mod looked_up;
+mod lookups;
 mod program;
 mod schedule;
 mod shape;

@@ -75,6 +75,19 @@ def test_a_graph_replays_a_call_in_slices():
         assert torch.equal(result, a @ b @ c)
 
 
+def test_a_graph_sorts_the_routes_that_it_finds_at_each_replay():
+    signature = "(X: bf16[t, k], W: bf16[e, n, k], route: i64[t]) -> Y: f32[t, n]"
+    experts = einsmith.compile(f"contraction f{signature} {{ Y[t, n] = sum[k](X[t, k] * W[route[t], n, k]) }}").f
+    x, w = integers(3000, 64, dtype=torch.bfloat16), integers(8, 128, 64, dtype=torch.bfloat16)
+    routes, graph = torch.zeros(3000, dtype=torch.int64, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = experts(x, w, routes)
+    for used in 8, 3:
+        routes.random_(used)
+        graph.replay()
+        assert torch.equal(result, torch.einsum("tk,tnk->tn", x.float(), w.float()[routes]))
+
+
 def test_a_capture_specialises_and_its_kernel_outlives_all_that_is_forgotten():
     a, b = integers(77, 55), integers(55, 33)
     einsmith.einsum("ij,jk", a, b)

@@ -79,5 +79,9 @@ pub fn seconds(rewritten: Option<&Rewritten>) -> f64 {
         }
         TableJob::Starts(_) | TableJob::List(..) => 0.0,
     };
-    jobs(rewritten, |_| 1).iter().map(|job| launch + each * points(job)).sum()
+    let is_needed = |job: &&TableJob| match job {
+        TableJob::Count(sort, pass) | TableJob::Place(sort, pass) => setting.typical(&sort.needs(*pass)) > 0,
+        _ => true,
+    };
+    jobs(rewritten, |_| 1).iter().filter(is_needed).map(|job| launch + each * points(job)).sum()
 }

@@ -138,6 +138,14 @@ impl Sort {
         self.key.iter().fold(1.into(), |all: HostExpr, (_, extent)| all * extent.clone())
     }
 
+    /// 1 if a call's keys need the pass numbered `pass`, and else 0. Short keys need only the last ones.
+    pub fn needs(&self, pass: u32) -> HostExpr {
+        match self.passes - 1 - pass {
+            0 => 1.into(),
+            later => self.keys().apply(HostOp::Div, 1i64 << (later * Sort::DIGIT_BITS)).apply(HostOp::Min, 1),
+        }
+    }
+
     /// The work-groups of a pass. Each adds up the counts of all, so they are few unless each has much to do.
     pub fn work_groups(points: HostExpr) -> HostExpr {
         let most = points.clone().apply(HostOp::Div, 4096).apply(HostOp::Min, 1024).apply(HostOp::Max, 128);

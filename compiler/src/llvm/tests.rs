@@ -280,7 +280,6 @@ fn producer(builder: &Builder, input: Buffer, tile: Buffer, barriers: Buffer) {
         strides: vec![128.into()],
         sides: vec![64; 2],
         swizzle: 128,
-        lead: None,
     };
     let (map, origin) = (builder.param("map", Arg::TensorMap(spec)), vec![builder.int(0).expr; 2]);
     let [at, to] = [barriers, tile].map(|buffer| builder.int(0).into_buffer(buffer));

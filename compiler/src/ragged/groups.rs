@@ -4,10 +4,12 @@ use super::affine::{Affine, Relation};
 use super::bounds::end_of_segment;
 use super::draft::{Draft, Indices};
 use super::heads::ENOUGH_ROWS;
+use super::idle::{self, Idling};
 use super::tables::{entry, point};
 use crate::contraction::Reduction;
 use crate::expression::ragged::{Groups, RaggedRange};
 use crate::expression::{Access, IndexId, Subscript, Value};
+use crate::facts::Facts;
 use crate::range::Range;
 use einsmith_runtime::HostExpr;
 use itertools::Itertools;
@@ -21,6 +23,30 @@ const FEW_MATRICES: f64 = 1024.0;
 struct Key {
     subscript: Subscript,
     extent: HostExpr,
+}
+
+impl Key {
+    /// `value` with `group` for this along each axis of its extent. Past the last of those, the two are both outside.
+    fn replaced(&self, value: &Value, group: &Subscript, facts: &Facts) -> Value {
+        let is_alike = |extent: &HostExpr| {
+            *extent == self.extent || facts.value(extent).is_some_and(|it| Some(it) == facts.value(&self.extent))
+        };
+        value.rewrite(&mut |node| match node {
+            Value::Read(Access { tensor, subscripts }) => {
+                let axes = subscripts.iter().zip(&tensor.shape);
+                let subscripts =
+                    axes.map(|(own, extent)| if *own == self.subscript && is_alike(extent) { group } else { own });
+                Some(Value::Read(Access { tensor: tensor.clone(), subscripts: subscripts.cloned().collect() }))
+            }
+            Value::Binary(_, _, below)
+                if let [_, Value::Integer(_, Subscript::Fixed(extent))] = below.operands()[..] =>
+            {
+                (is_alike(extent) && *node == Value::is_within(&self.subscript, extent))
+                    .then(|| Value::is_within(group, extent))
+            }
+            _ => None,
+        })
+    }
 }
 
 /// The vector, the index and what is added to that, if `subscript` is `segment(ends, index + fixed)`.
@@ -69,7 +95,8 @@ impl Draft {
             }
             None => {
                 let sort = self.sort(&rows, &[(key.subscript.clone(), key.extent.clone())]);
-                self.replace_key(&key, Subscript::loose(group));
+                let facts = self.setting.facts.clone();
+                self.map_values(&|value| key.replaced(value, &Subscript::loose(group), &facts));
                 self.substitute(&rows.iter().copied().zip(point(&sort, place)).collect_vec());
                 rows[1..].iter().for_each(|&index| self.retire(index));
                 entry(&sort.starts, Subscript::Index(0).plus(Subscript::constant(1)))
@@ -107,29 +134,14 @@ impl Draft {
         }
     }
 
-    /// Puts `group` for the key along each axis of its extent. Past the last of those, the two are both outside.
-    fn replace_key(&mut self, key: &Key, group: Subscript) {
-        let facts = self.setting.facts.clone();
-        let is_alike = |extent: &HostExpr| {
-            *extent == key.extent || facts.value(extent).is_some_and(|it| Some(it) == facts.value(&key.extent))
-        };
-        self.map_values(&|value| {
-            value.rewrite(&mut |node| match node {
-                Value::Read(Access { tensor, subscripts }) => {
-                    let axes = subscripts.iter().zip(&tensor.shape);
-                    let subscripts =
-                        axes.map(|(own, extent)| if *own == key.subscript && is_alike(extent) { &group } else { own });
-                    Some(Value::Read(Access { tensor: tensor.clone(), subscripts: subscripts.cloned().collect() }))
-                }
-                Value::Binary(_, _, below)
-                    if let [_, Value::Integer(_, Subscript::Fixed(extent))] = below.operands()[..] =>
-                {
-                    (is_alike(extent) && *node == Value::is_within(&key.subscript, extent))
-                        .then(|| Value::is_within(&group, extent))
-                }
-                _ => None,
-            })
-        });
+    /// Whether an `if` tells apart rows that have the same `key`. As zeros in one operand, it would not keep a NaN in
+    /// their matrix from them.
+    fn has_rows_that_differ(&self, key: &Key) -> bool {
+        let conditions = self.reductions.iter().flat_map(idle::conditions).filter(|(_, how)| *how == Idling::Takes);
+        conditions.into_iter().any(|(condition, _)| {
+            let left = key.replaced(&condition, &Subscript::constant(0), &self.setting.facts).indices();
+            key.subscript.indices().iter().any(|row| left.contains(row))
+        })
     }
 
     /// The subscripts by which the rows of one factor of `reduction` pick a matrix as the other.
@@ -158,12 +170,13 @@ impl Draft {
                 }
             }
         }
+        keys.retain(|key| !self.has_rows_that_differ(key));
         keys
     }
 
     /// Each segment of a product's rows to which a condition of `reduction` keeps the terms.
     fn shared_segments(&self, reduction: &Reduction) -> Vec<Key> {
-        let conditions = super::idle::conditions(reduction);
+        let conditions = idle::conditions(reduction);
         let relations =
             conditions.iter().filter_map(|(condition, _)| Relation::of(condition, &self.setting.facts)).flatten();
         let bounding = relations.filter(|relation| reduction.over.iter().any(|&index| relation.number.uses(index)));

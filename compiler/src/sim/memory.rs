@@ -111,7 +111,7 @@ fn span(arg: &LaunchArg) -> Range<u64> {
         LaunchArg::TensorMap(map) => {
             let strides = std::iter::once(map.element_bytes.into()).chain(map.strides.iter().copied());
             let steps = map.extents.iter().zip(strides).map(|(extent, stride)| (extent - 1).saturating_mul(stride));
-            map.address..steps.fold(map.address + u64::from(map.element_bytes), u64::saturating_add) - map.lead
+            map.address..steps.fold(map.address + u64::from(map.element_bytes), u64::saturating_add)
         }
     }
 }

@@ -129,7 +129,7 @@ impl TensorMap {
                 &mut encoded.0,
                 element,
                 map.extents.len() as u32,
-                map.address.wrapping_sub(map.lead) as *mut c_void,
+                map.address as *mut c_void,
                 padded(&map.extents).as_ptr(),
                 padded(&map.strides).as_ptr(),
                 padded(&map.sides).as_ptr(),
@@ -140,8 +140,28 @@ impl TensorMap {
                 sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
             )
         };
+        if !is_surely_large(map) {
+            encoded.0.opaque[1] &= !LARGE_TENSOR;
+        }
         if status == api::SUCCESS { Ok(encoded) } else { Err(refused(describe(status))) }
     }
+}
+
+/// The bit of a descriptor's second word that lets TMA touch the first 128 KiB of its tensor, whatever a box covers. The
+/// driver sets it by the extents, even if they overlap. NVIDIA's release notes say to clear it then.
+const LARGE_TENSOR: u64 = 1 << 21;
+
+/// Whether the elements of `map` are all apart, and span 128 KiB.
+fn is_surely_large(map: &ResolvedTensorMap) -> bool {
+    let mut outer: Vec<_> = map.strides.iter().zip(&map.extents[1..]).filter(|(_, extent)| **extent > 1).collect();
+    outer.sort();
+    let widen = |span: u64, (stride, extent): (&u64, &u64)| {
+        span.checked_add(stride.checked_mul(extent - 1)?).filter(|_| *stride >= span)
+    };
+    outer
+        .into_iter()
+        .try_fold(map.extents[0] * u64::from(map.element_bytes), widen)
+        .is_some_and(|span| span >= 128 << 10)
 }
 
 fn padded<T: Copy + Default>(values: &[T]) -> [T; MAP_RANK] {

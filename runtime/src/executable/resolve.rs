@@ -124,7 +124,6 @@ impl Resolver<'_> {
             strides: naturals(&spec.strides)?,
             sides: spec.sides.clone(),
             swizzle: spec.swizzle,
-            lead: spec.lead.as_ref().map_or(Ok(0), |lead| self.natural(lead))?,
         })
     }
 }

@@ -22,8 +22,10 @@ pub fn lower(form: &TableKernel) -> Result<Kernel, VerifyError> {
     let threads = if form.target.backend == Backend::Host { 1 } else { THREADS };
     let grid = match &form.job {
         TableJob::Sort(_) | TableJob::List(..) => HostExpr::Const(1),
-        TableJob::Count(sort, _) | TableJob::Place(sort, _) => Sort::work_groups(sort.points()),
-        TableJob::Starts(sort) => (sort.keys() + 2).div_ceil(THREADS.into()),
+        TableJob::Count(sort, pass) | TableJob::Place(sort, pass) => {
+            Sort::work_groups(sort.points()) * sort.needs(*pass)
+        }
+        TableJob::Starts(sort) => (sort.keys() + 2).div_ceil(THREADS.into()) * sort.needs(sort.passes - 2),
     };
     let b = Builder::new(&form.name, grid.clone(), threads, form.target.wave);
     if form.target.features.overlapped_launch {

@@ -58,6 +58,25 @@ impl<'b> Writer<'b> {
         each("point", points, &|point| self.store(&sort.order, advance(point), point, always));
     }
 
+    /// Whether another pass has run before `pass`.
+    fn follows(&self, sort: &Sort, pass: u32) -> Int<'b> {
+        let needs = |earlier| self.addressing.named(&format!("needs_pass{earlier}"), &sort.needs(earlier)).ge(1);
+        pass.checked_sub(1).map_or(self.b.int(0), needs)
+    }
+
+    /// The entry of `table` at `place` if a pass before `pass` has written it, and else `first`.
+    fn left_by_earlier(
+        &self,
+        sort: &Sort,
+        pass: u32,
+        table: &Arc<Tensor>,
+        [place, first]: [Int<'b>; 2],
+        most: i64,
+    ) -> Int<'b> {
+        let follows = self.follows(sort, pass);
+        follows.select(self.addressing.entry(table, follows.select(place, -1), most), first)
+    }
+
     /// Runs `write` for each round of this work-group, with the thread's place in the order so far, its key and its digit.
     /// By then the digits of all threads are posted. Past the last point, the digit is one that no thread stands for.
     fn rounds(&self, sort: &Sort, pass: u32, write: impl FnOnce([Int<'b>; 3], Board<'b>)) {
@@ -69,10 +88,11 @@ impl<'b> Writer<'b> {
         let rounds = addressing.named("rounds", &rounds);
         b.repeat("round", [b.int(0), rounds, b.int(1)], |round| {
             let place = b.bind("place", (self.block * rounds + round) * THREADS + b.thread());
-            let earlier = pass.checked_sub(1).and_then(|pass| outputs(sort, pass).1);
-            let key = earlier.map_or_else(|| self.key(sort, place), |keys| addressing.entry(keys, place, most));
-            let digit =
-                b.bind("digit", place.lt(points).select(key / (1i64 << (pass * Sort::DIGIT_BITS)) % THREADS, THREADS));
+            let (own, earlier) = (self.key(sort, place), pass.checked_sub(1).and_then(|pass| outputs(sort, pass).1));
+            let key = earlier.map_or(own, |keys| self.left_by_earlier(sort, pass, keys, [place, own], most));
+            let rest = (1..=pass)
+                .fold(key, |rest, pass| b.bind("rest", self.follows(sort, pass).select(rest / THREADS, rest)));
+            let digit = b.bind("digit", place.lt(points).select(rest % THREADS, THREADS));
             digits.post(digit);
             write([place, key, digit], digits);
         });
@@ -117,9 +137,10 @@ impl<'b> Writer<'b> {
         });
         let own = all.get();
         let [end, _] = self.scan(own, most, |a, b| a + b);
-        if sort.passes == 1 {
-            self.store(&sort.starts, thread + 1, end, self.block.lt(1) & thread.lt(keys + 1));
-            self.store(&sort.starts, b.int(0), b.int(0), self.block.lt(1) & thread.lt(1));
+        if pass + 1 == sort.passes {
+            let is_due = self.block.lt(1) & keys.lt(THREADS);
+            self.store(&sort.starts, thread + 1, end, is_due & thread.lt(keys + 1));
+            self.store(&sort.starts, b.int(0), b.int(0), is_due & thread.lt(1));
         }
         let (next, starts) = (Variable::new(b, "next", end - own + before.get(), most), self.board("starts", most));
         self.rounds(sort, pass, |[place, key, digit], digits| {
@@ -129,7 +150,8 @@ impl<'b> Writer<'b> {
             let [ahead, taken] = self.tally(digits, [&is_ahead, &|_, its| its.equals(thread)]);
             next.set(start + taken);
             let to = starts.read(digit.min(THREADS - 1), 1)[0] + ahead;
-            let point = pass.checked_sub(1).map_or(place, |pass| addressing.entry(outputs(sort, pass).0, place, most));
+            let earlier = pass.checked_sub(1).map(|pass| outputs(sort, pass).0);
+            let point = earlier.map_or(place, |order| self.left_by_earlier(sort, pass, order, [place; 2], most));
             self.store(order, to, point, place.lt(points));
             sorted_keys.inspect(|table| self.store(table, to, key, place.lt(points)));
         });

@@ -7,6 +7,7 @@ mod form;
 pub mod loops;
 pub mod operand;
 mod order;
+mod ragged_map;
 pub mod registers;
 pub mod resources;
 pub mod staging;

@@ -1,15 +1,14 @@
 //! Describes a tile to TMA, or says why TMA cannot take it.
 
+use super::ragged_map::{MOST_DIMENSIONS, RaggedMap};
 use crate::expression::{Access, IndexId, Subscript};
 use crate::plan::nest::Nest;
 use crate::target::VECTOR_BYTES;
 use crate::tile::{Extents, SharedLayout, TensorCopy};
-use einsmith_runtime::HostOp;
 use einsmith_runtime::manifest::TensorMapSpec;
 use itertools::Itertools;
 use num_integer::gcd;
 
-const MOST_DIMENSIONS: usize = 5;
 /// A box starts at a multiple of this in shared memory. The swizzle follows the address, so it may start partway down.
 const BOX_ALIGNMENT: u32 = 128;
 const LONGEST_SIDE: u32 = 256;
@@ -104,7 +103,9 @@ pub fn boxes(
         .chain((0..tensor.shape.len()).rev().filter(|axis| is_needed(axis) || clips(axis)))
         .unique()
         .collect();
-    let dimensions = axes.len() + usize::from(ragged.is_some());
+    // A ragged end takes two more dimensions, one of which can also stand for the axes that a box does not span.
+    let spare = if ragged.is_some() { axes.len() - sides.len() } else { 0 };
+    let dimensions = axes.len() + 2 * usize::from(ragged.is_some()) - spare;
     if dimensions > MOST_DIMENSIONS {
         return Err(format!("`{}` needs {dimensions} dimensions, and the limit is {MOST_DIMENSIONS}", tensor.name));
     }
@@ -120,37 +121,22 @@ pub fn boxes(
         strides: axes[1..].iter().map(stride).collect(),
         sides: (0..axes.len()).map(|dimension| sides.get(dimension).map_or(1, |(_, side)| *side)).collect(),
         swizzle: tile.swizzle,
-        lead: None,
     };
     check_ranges(nest, &tensor.name, &spec)?;
     let starts = steps.iter().map(|&(index, step, end)| (0..end).step_by(step as usize).map(move |at| (index, at)));
     let mut subscripts = axes.iter().map(|&axis| access.subscripts[axis].clone()).collect();
-    ragged.inspect(|&dimension| end_anywhere(nest, sides[dimension].0, dimension, &mut spec, &mut subscripts));
+    if let Some(dimension) = ragged {
+        RaggedMap { nest, spec: &mut spec, subscripts: &mut subscripts }.end_anywhere(&sides, dimension).ok_or_else(
+            || {
+                format!(
+                    "a box of `{}` cannot be made to stop at the end of `{}`",
+                    tensor.name,
+                    nest.name(sides[dimension].0)
+                )
+            },
+        )?;
+    }
     Ok(TensorCopy { spec, subscripts, extents: sides, boxes: starts.multi_cartesian_product().collect(), slice })
-}
-
-/// Makes the boxes stop at the extent of `index`, which walks `dimension`, though the tensor goes on.
-///
-/// TMA clips only at the end of a dimension. So this one becomes as long as a box, and a further one with the same
-/// stride gives the place. A box that is to have `n` rows starts `n` before the end of the first, and `n` later along
-/// the second. The map starts one box before the tensor to make up for that, where no box ever reaches.
-fn end_anywhere(
-    nest: &Nest,
-    index: IndexId,
-    dimension: usize,
-    spec: &mut TensorMapSpec,
-    subscripts: &mut Vec<Subscript>,
-) {
-    let (side, stride) = (i64::from(spec.sides[dimension]), spec.strides[dimension - 1].clone());
-    let left = Subscript::Fixed(nest.indices[index].extent.clone()).plus(Subscript::Index(index).times(-1));
-    let rows = left.extreme(HostOp::Min, Subscript::constant(side)).extreme(HostOp::Max, Subscript::constant(0));
-    let place = std::mem::replace(&mut subscripts[dimension], Subscript::constant(side).plus(rows.clone().times(-1)));
-    subscripts.push(place.plus(rows));
-    let whole = std::mem::replace(&mut spec.extents[dimension], side.into());
-    spec.extents.push(whole + 1);
-    spec.strides.push(stride.clone());
-    spec.sides.push(1);
-    spec.lead = Some(stride * side);
 }
 
 /// The length of a page, if `access` has `index` once as a remainder by that, and otherwise only looks its quotient up.

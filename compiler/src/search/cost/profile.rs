@@ -98,13 +98,16 @@ impl Profile {
         let (nest, tiling, order, setting) = (&plan.nest, plan.tiling(), &plan.order, &plan.nest.setting);
         let (items, units) =
             (setting.typical(&order.items(&nest.indices)) as f64, setting.typical(&order.usable_units()).max(1) as f64);
+        let items = items * setting.raggedness(&nest.indices, nest.free(), &order.cluster_tile);
         let tiles = items * f64::from(order.cluster_size()) / units;
         let streams = matches!(order.split, Split::Stream { .. }).then_some(f64::from(order.persistent));
         let moved = |helpers: &[Contraction]| helpers.iter().map(|helper| moved_bytes(setting, helper)).sum();
         let traffic = Traffic::of(nest);
         let reuse = Reuse::of(plan, &traffic);
         let loops = plan.loops().zip(&traffic.operands).map(|(each, sources)| {
-            let steps = setting.typical(&each.steps()) as f64;
+            let reduced = each.source.product().group(K);
+            let steps =
+                setting.typical(&each.steps()) as f64 * setting.raggedness(&nest.indices, reduced, &tiling.tile);
             LoopProfile {
                 steps: streams.map_or(steps, |streams| tiles * steps / streams),
                 step: Step::of(plan, each, sources, &reuse, tiles),

@@ -72,7 +72,7 @@ impl<'a> Traffic<'a> {
 
     /// The tiles that cover `indices`.
     pub fn count(&self, tile: &[u32], indices: impl Iterator<Item = IndexId>) -> f64 {
-        indices.map(|index| self.nest.extent(index).div_ceil(tile[index].into()) as f64).product()
+        indices.map(|index| self.nest.setting.tiles(&self.nest.indices, index, tile[index])).product()
     }
 }
 

@@ -122,8 +122,8 @@ pub fn extents(extent: u64, most: u32, unit: u32, step: u32) -> Vec<u32> {
 
 /// The share of the tiles' area that is used, times the share of memory's speed that their runs get.
 fn merit(nest: &Nest, product: &Product, traffic: &Traffic, dim: Dim, tile: &[u32]) -> f64 {
-    let used =
-        |index: IndexId| nest.extent(index) as f64 / nest.extent(index).next_multiple_of(tile[index].into()) as f64;
+    let covered = |index: IndexId| nest.setting.tiles(&nest.indices, index, tile[index]) * f64::from(tile[index]);
+    let used = |index: IndexId| nest.extent(index) as f64 / covered(index);
     // The other groups are taken to cover their short indices whole.
     let extent = |index: IndexId| if product.groups[index] == dim { tile[index] } else { 32 };
     let (bytes, slowed) = traffic

@@ -15,11 +15,11 @@ const BOX_ALIGNMENT: usize = 128;
 
 /// Checks a map as the driver does when it encodes one.
 pub fn check_map(map: &ResolvedTensorMap) -> Outcome {
-    let ResolvedTensorMap { address, element_bytes, extents, strides, sides, swizzle, lead } = map;
+    let ResolvedTensorMap { address, element_bytes, extents, strides, sides, swizzle } = map;
     let rank = extents.len();
     ensure!((1..=5).contains(&rank) && sides.len() == rank && strides.len() + 1 == rank, "a map has rank 1 to 5");
     ensure!(matches!(element_bytes, 1 | 2 | 4 | 8), "a map cannot have elements of {element_bytes} bytes");
-    ensure!(address.wrapping_sub(*lead).is_multiple_of(UNIT as u64), "a map's address is not a multiple of {UNIT}");
+    ensure!(address.is_multiple_of(UNIT as u64), "a map's address is not a multiple of {UNIT}");
     ensure!(extents.iter().all(|extent| (1..=1 << 32).contains(extent)), "a map cannot have extents {extents:?}");
     let is_stride = |stride: &u64| stride.is_multiple_of(UNIT as u64) && *stride < 1 << 40;
     ensure!(strides.iter().all(is_stride), "a map cannot have strides of {strides:?} bytes");
@@ -47,7 +47,7 @@ fn units(map: &ResolvedTensorMap, origin: &[i64]) -> Outcome<Vec<Unit>> {
     ensure!(first % UNIT as i64 == 0, "a box starts {first} bytes into a row, which is no multiple of {UNIT}");
     let mut units = Vec::from_iter((first..first + i64::from(map.sides[0]) * element).step_by(UNIT).map(|offset| {
         let inside = if offset < 0 { 0 } else { (row_bytes - offset).clamp(0, UNIT as i64) };
-        Unit { address: map.address.wrapping_sub(map.lead).wrapping_add_signed(offset), inside: inside as usize }
+        Unit { address: map.address.wrapping_add_signed(offset), inside: inside as usize }
     }));
     for (axis, stride) in (1..).zip(&map.strides) {
         let layers = (origin[axis]..origin[axis] + i64::from(map.sides[axis])).flat_map(|coordinate| {

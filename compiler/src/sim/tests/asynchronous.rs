@@ -23,7 +23,6 @@ fn map(
         strides: vec![i64::from(extents[0] * element.bytes()).into()],
         sides: sides.into(),
         swizzle,
-        lead: None,
     };
     harness.b.param(&format!("map{tensor}"), Arg::TensorMap(spec))
 }

@@ -77,7 +77,6 @@ impl TestKernel {
                 strides: numbers(&spec.strides),
                 sides: spec.sides.clone(),
                 swizzle: spec.swizzle,
-                lead: 0,
             })),
             Arg::Int(value) => LaunchArg::Word(numbers(std::slice::from_ref(value))[0]),
             Arg::Scalar(..) => unreachable!(),

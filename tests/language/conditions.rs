@@ -1,0 +1,105 @@
+//! Reductions with an `if`.
+
+use super::{INF, Literal, NAN, case, planned, refusal, source};
+use crate::support::Case;
+use einsmith_compiler::program::ErrorKind;
+use itertools::Itertools;
+
+/// `Y[b] = value` for five lengths, where `X` ends in a NaN.
+fn ragged(value: &str) -> Case {
+    let ragged = case("(X: f32[j], length: i64[b]) -> Y: f32[b]", &format!("Y[b] = {value}"));
+    ragged.vector("X", &[1.0, 4.0, 7.0, NAN]).vector("length", &[2, 3, 0, i64::MIN, i64::MAX])
+}
+
+#[test]
+fn a_term_that_is_not_taken_has_no_effect() {
+    ragged("sum[j if j < length[b]](X[j])").gives(&[5.0, 12.0, 0.0, 0.0, NAN]);
+    ragged("max[j if j < length[b]](X[j])").gives(&[4.0, 7.0, -INF, -INF, NAN]);
+    ragged("min[j if length[b] > j and j > 0](X[j])").gives(&[4.0, 4.0, INF, INF, NAN]);
+    ragged("prod[j if j < length[b]](X[j])").gives(&[4.0, 28.0, 1.0, 1.0, NAN]);
+    ragged("mean[j if j < length[b]](X[j])").gives(&[2.5, 4.0, NAN, NAN, NAN]);
+    ragged("sum[j if 2 * j <= length[b] - 1](X[j])").gives(&[1.0, 5.0, 0.0, 0.0, NAN]);
+    ragged("sum[j if X[j] > b](X[j])").gives(&[12, 11, 11, 11, 7]);
+    ragged("sum[j if j == 0 or j == b - 2](X[j])").gives(&[1, 1, 1, 5, 8]);
+}
+
+#[test]
+fn a_matrix_product_reads_no_element_that_no_term_takes() {
+    for condition in ["k < length[b]", "segment(length, k) == 0", "keep[k]", "ids[k] == b"] {
+        let signature = "(A: f16[m, k], B: f16[k, n], length: i32[b], keep: bool[k], ids: i32[k]) -> C: f32[b, m, n]";
+        let product = case(signature, &format!("C[b, m, n] = sum[k if {condition}](A[m, k] * B[k, n])"));
+        let product = product.sizes(&[("m", 64), ("n", 64), ("k", 96)]).vector("length", &[37]);
+        let product = product.fill("keep", |at| at[0] < 37).fill("ids", |at| if at[0] < 37 { 0 } else { -1 });
+        let operand = |axis: usize| move |at: &[i64]| if at[axis] < 37 { 2.0 } else { NAN };
+        product.fill("A", operand(1)).fill("B", operand(0)).gives(&[148; 64 * 64]);
+    }
+}
+
+#[test]
+fn a_nan_in_one_packed_sequence_stays_out_of_the_others() {
+    let taken = "j if j <= i and segment(ends, j) == segment(ends, i)";
+    let body = format!(
+        "let S[i, j] = sum[d](X[i, d] * X[j, d])
+        let top[i] = max[{taken}](S[i, j])
+        let P[i, j] = exp(S[i, j] - top[i])
+        O[i, e] = sum[{taken}](f16(P[i, j]) * X[j, e]) / sum[{taken}](P[i, j])"
+    );
+    let value = |row: i64| [0.25, NAN, 0.5][usize::from(row >= 50) + usize::from(row >= 71)];
+    let packed = case("(X: f16[t, d], ends: i32[s]) -> O: f32[t, d]", &body).sizes(&[("t", 130), ("d", 64)]);
+    let packed = packed.vector("ends", &[50, 71, 130]).fill("X", move |at| value(at[0]));
+    for device in super::devices() {
+        let rows = packed.clone().approximate().check(&device).reals();
+        let is_right = |(place, found): (usize, &f64)| !((found - value(place as i64 / 64)).abs() > 1e-3);
+        assert!(rows.iter().enumerate().all(is_right), "on {}", device.name);
+        assert_eq!(rows.iter().positions(|it| it.is_nan()).collect_vec(), (50 * 64..71 * 64).collect_vec());
+    }
+}
+
+#[test]
+fn a_scatter_drops_the_terms_that_have_no_place() {
+    let scatter = case("(X: f32[t], ids: i64[t]) -> Y: f32[v]", "Y[v] = sum[t if ids[t] == v](X[t])");
+    let scatter = scatter.sizes(&[("v", 4)]).vector("X", &[1.0, 2.0, NAN, 8.0, NAN, 32.0, NAN]);
+    scatter.vector("ids", &[3, 0, -1, 3, 4, 3, 1i64 << 32]).gives(&[2, 0, 0, 41]);
+    let grid = case("(r: u8[t], c: i8[t]) -> Y: i32[2, 2]", "Y[i, j] = sum[t if r[t] == i and j == c[t]](1)");
+    grid.vector("r", &[0, 1, 1, 0, 1, 2]).vector("c", &[1, 1, 1, 2, -1, 0]).gives(&[0, 1, 0, 2]);
+}
+
+#[test]
+fn a_sparse_row_sums_its_own_segment() {
+    let signature = "(values: f32[p], column: i32[p], ends: i32[i], x: f32[c]) -> y: f32[i]";
+    let sparse = case(signature, "y[i] = sum[p if segment(ends, p) == i](values[p] * x[column[p]])");
+    let sparse = sparse.vector("values", &[1.0, 2.0, 3.0, 4.0, NAN]).vector("x", &[1, 10]);
+    sparse.vector("column", &[0, 1, 1, 2, 0]).vector("ends", &[2, 2, 3, 4]).gives(&[21.0, 0.0, 30.0, NAN]);
+}
+
+/// The `explain` lines on conditions of `Y[v] = sum[t if condition](X[t])`, and its estimated seconds.
+fn explained(condition: &str, target: &str, size: i64) -> (Vec<String>, f64) {
+    let signature = "(X: f32[t], ids: i32[t], ends: i32[v]) -> Y: f32[v]";
+    let text = source(signature, &format!("Y[v] = sum[t if {condition}](X[t])"));
+    let plan = planned(&text, target, &[("t", size), ("v", size)]);
+    let notes = plan.explanation().kernels.into_iter().flat_map(|kernel| kernel.notes);
+    (notes.map(|(topic, _)| topic).filter(|it| it == "condition" || it == "mask").collect(), plan.estimate())
+}
+
+#[test]
+fn the_work_is_that_of_the_terms_taken_and_explain_says_where_it_is_not() {
+    for target in ["sm_90a", "gfx90a", "x86-64-v3"] {
+        for (condition, topics) in [
+            ("ids[t] == v", &["condition"][..]),
+            ("segment(ends, t) == v", &["condition"]),
+            ("ends[v - 1] <= t and t < ends[v]", &["condition", "condition"]),
+            ("ids[t] == v and X[t] > 0", &["condition", "mask"]),
+        ] {
+            let [(found, small), (_, large)] = [1 << 16, 1 << 20].map(|size| explained(condition, target, size));
+            assert_eq!(found, topics, "{condition}");
+            assert!(large < 32.0 * small, "{condition} on {target}: {small} and {large}");
+        }
+        assert_eq!(explained("ids[t] != v", target, 1000).0, ["mask"]);
+    }
+}
+
+#[test]
+fn a_condition_is_true_or_false_and_if_is_still_a_name() {
+    assert_eq!(refusal("(X: f32[i]) -> Y: f32[]", "Y[] = sum[i if X[i]](1)"), ErrorKind::Type);
+    case("(X: f32[if]) -> Y: f32[]", "Y[] = sum[if if if > 0](X[if])").vector("X", &[1, 2, 4]).gives(&[6]);
+}
