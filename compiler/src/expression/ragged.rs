@@ -91,6 +91,12 @@ impl Ragged {
         self.ranges.is_empty()
     }
 
+    /// Whether some loop has another length in each tile.
+    pub fn has_uneven_tiles(&self) -> bool {
+        let mut loops = self.ranges.iter().skip(self.groups.iter().len());
+        loops.any(|range| range.lower.iter().chain(&range.upper).any(|bound| !bound.indices().is_empty()))
+    }
+
     /// Whether a tile's place along `index` changes some range.
     pub fn follows(&self, index: IndexId) -> bool {
         self.ranges.iter().flat_map(|range| range.lower.iter().chain(&range.upper)).any(|bound| bound.uses(index))

@@ -19,6 +19,8 @@ const MANY_ROWS: f64 = 64.0;
 const GRANULE: u32 = 16;
 /// The share of an index that a length typically takes.
 const TYPICAL_LENGTH: f64 = 0.6;
+/// The terms that a GPU's plan expects of a key in a scatter, at the least.
+const FEWEST_SORTED_TERMS: f64 = 4.0;
 
 /// Where an index starts at the earliest, or ends at the latest.
 #[derive(Clone)]
@@ -349,7 +351,9 @@ impl Draft {
             is_upper,
             value: entry(&sort.starts, own.clone().plus(Subscript::constant(is_upper.into()))),
         });
-        let typical = self.volume(&sorted) / self.volume(&followed);
+        // A few keys often have most of the terms, and a GPU that took those one at a time would wait for them.
+        let least = if self.setting.target.backend == Backend::Host { 0.0 } else { FEWEST_SORTED_TERMS };
+        let typical = (self.volume(&sorted) / self.volume(&followed)).max(least.min(self.volume(&sorted)));
         terms.iter().for_each(|&other| self.indices[other].extent = 1.into());
         self.indices[index].extent = sort.points();
         let range = RaggedRange {

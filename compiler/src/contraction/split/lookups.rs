@@ -2,7 +2,8 @@
 
 use super::{Indices, Splitter, reduce};
 use crate::expression::{BinaryOp, IndexId, ReduceOp, Subscript, UnaryOp, Value};
-use einsmith_runtime::{Element, HostExpr, Number};
+use einsmith_runtime::manifest::Storage;
+use einsmith_runtime::{Element, HostExpr, Kind, Number};
 use itertools::Itertools;
 
 /// A matrix of fewer elements is not worth a temporary between two sums, nor a shorter range.
@@ -38,6 +39,40 @@ fn shares_a_segment(condition: &Value) -> bool {
     matches!(condition, Value::Binary(BinaryOp::Equal, a, b) if ends(a).is_some() && ends(a) == ends(b))
 }
 
+/// `product` with the checks of its lookups along `reduced` moved to a factor where they cost less, if there is one: a
+/// `let`, which is computed anyway, or else a factor with fewer indices. The others are then plain reads.
+fn with_nans_in_one_factor(product: &Value, reduced: &Indices, is_of_matrices: bool) -> Option<Value> {
+    let is_let =
+        |factor: &Value| factor.reads().iter().any(|read| matches!(read.tensor.storage, Storage::Workspace(_)));
+    let factors = product.factors().into_iter().filter(|factor| factor.element().kind() == Kind::Float);
+    let mut cheap = factors.filter(|factor| {
+        factor.lookups().is_empty()
+            && (is_let(factor) || !(is_of_matrices || factor.free_indices() == product.free_indices()))
+    });
+    cheap.find_map(|carrier| {
+        let (span, mut checks) = (carrier.free_indices(), Vec::new());
+        let fits = |check: &Value| check.free_indices().is_subset(&span) && !check.free_indices().is_disjoint(reduced);
+        let (plain, mut once) = (product.without_nans(&fits, &mut checks), true);
+        let spoilt = spoilt(carrier, &Value::all_of(checks)?, carrier.element());
+        Some(plain.rewrite(&mut |node| (node == carrier && std::mem::take(&mut once)).then(|| spoilt.clone())))
+    })
+}
+
+/// `factor`, and NaN unless `holds`. It is multiplied by that in the type `wide`, before it is narrowed to an operand.
+fn spoilt(factor: &Value, holds: &Value, wide: Element) -> Value {
+    match factor {
+        Value::Cast(to, inner) if inner.element().kind() == Kind::Float && inner.element().bytes() > 1 => {
+            Value::Cast(*to, spoilt(inner, holds, wide).into())
+        }
+        _ => {
+            let own = if factor.element().bytes() >= 4 { factor.element() } else { wide };
+            let [nan, one] = [f64::NAN, 1.0].map(|number| Value::Const(own, number.into()).into());
+            let sign = Value::Select(holds.clone().unary(UnaryOp::Not).into(), nan, one);
+            factor.clone().cast(own).binary(BinaryOp::Mul, sign).cast(factor.element())
+        }
+    }
+}
+
 impl Splitter<'_> {
     /// `op[reduced](term)` with its reductions flat, if it needs another form than the rules of products give it.
     pub(super) fn regrouped(&mut self, op: ReduceOp, reduced: &Indices, term: &Value) -> Option<Value> {
@@ -47,7 +82,13 @@ impl Splitter<'_> {
             return Some(reduce(op, outer, self.store(inner, term.element())));
         }
         let (condition, product) = term.as_taken().map_or((None, term), |(condition, term)| (Some(condition), term));
-        let rows = self.rows(reduced, product).filter(|_| op == ReduceOp::Sum)?;
+        let rows = self.rows(reduced, product);
+        if let Some(product) = with_nans_in_one_factor(product, reduced, rows.is_some()).filter(|_| op == ReduceOp::Sum)
+        {
+            let term = condition.into_iter().fold(product, |term, it| term.taken_if(it.clone(), op));
+            return Some(self.flatten(&reduce(op, reduced.clone(), term)));
+        }
+        let rows = rows.filter(|_| op == ReduceOp::Sum)?;
         // A check that stays among the terms would keep their operand from being copied as it is.
         let (mut checks, varies) = (Vec::new(), |check: &Value| !check.free_indices().is_disjoint(reduced));
         let product = product.without_nans(&|check| condition.is_some() || varies(check), &mut checks);

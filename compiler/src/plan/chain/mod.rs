@@ -163,10 +163,13 @@ impl Chain {
         let loops = body.statements.iter().filter(|stmt| matches!(stmt, TileStmt::Loop(_))).count();
         require!(part.is_none() || loops == 1, "split_k", "this kernel has {loops} outer loops");
         let SplitK { ways, interleaved, adjacent, .. } = split;
+        let (indices, band) = order::parallel_order(&frame, &prepared.memory, given, part)?;
         let order = TileOrder {
-            persistent: given.persistent.unwrap_or((producers > 0).into()),
+            // Work-groups that start as others end even out tiles of unknown lengths.
+            persistent: given.persistent.unwrap_or((producers > 0 && !setting.ragged.has_uneven_tiles()).into()),
+            band,
             split: part.map_or(Split::None, |part| Split::Even { part, ways, interleaved, adjacent }),
-            ..TileOrder::plain(order::parallel_order(&frame, &prepared.memory, given, part)?, &frame.tile)
+            ..TileOrder::plain(indices, &frame.tile)
         };
         let mut form = TileKernel {
             name: String::new(),
@@ -207,7 +210,6 @@ impl Chain {
             ("split_k", given.split_k.is_some_and(|split| split.atomic)),
             ("stream_k", given.stream_k == Some(true)),
             ("repack", !given.repack.is_empty()),
-            ("band", given.band.is_some_and(|band| band > 0)),
             ("stagger", given.stagger.is_some_and(|steps| steps > 1)),
             ("multiple_of", !given.multiple_of.is_empty()),
         ];
@@ -249,6 +251,7 @@ impl Chain {
             store,
             producers: Some(form.threads.producers),
             persistent: Some(form.order.persistent),
+            band: steps.given.band.or((form.order.band > 0).then_some(form.order.band)),
             order: form.order.indices.iter().map(|&index| name(index)).collect(),
             ..steps.given.clone()
         }

@@ -11,15 +11,16 @@ use itertools::Itertools;
 
 /// The places along a tile's indices at which the steps of a masked loop are counted.
 const SAMPLES: u32 = 8;
+const BAND_ACROSS_GROUPS: u32 = 8;
 
 /// The parallel indices, fastest first: those that `given` names, and then so that neighbours share the most.
-/// Those that have one tile come last, since only the first can be folded.
+/// Those that have one tile come last, since only the first can be folded. The band comes with them.
 pub fn parallel_order(
     frame: &Frame,
     memory: &Memory,
     given: &Schedule,
     part: Option<IndexId>,
-) -> Result<Vec<IndexId>, PlanError> {
+) -> Result<(Vec<IndexId>, u32), PlanError> {
     let (graph, parallel) = (frame.graph, frame.graph.parallel());
     let first: Vec<IndexId> = given.order.iter().map(|name| graph.index("order", name)).try_collect()?;
     for &index in &first {
@@ -32,13 +33,16 @@ pub fn parallel_order(
         lacking.map(|access| graph.setting.bytes(&access.tensor)).sum::<f64>() as u64
     };
     let usual = memory.order.iter().copied().filter(|&index| parallel.contains(index) && Some(index) != part);
-    Ok(first
-        .into_iter()
-        .chain(usual.sorted_by_cached_key(|&index| {
-            (graph.extent(index) <= frame.tile[index].into(), std::cmp::Reverse(shared(index)))
-        }))
-        .unique()
-        .collect())
+    let has_one_tile = |index: IndexId| graph.extent(index) <= frame.tile[index].into();
+    // The tiles of groups are short, so neighbours in memory should be read together, as the heads of a token are.
+    let groups = graph.setting.ragged.groups.as_ref().filter(|_| first.is_empty());
+    let across = groups.and_then(|groups| {
+        let nearest = usual.clone().find(|&index| !has_one_tile(index) && index != groups.index)?;
+        (nearest != groups.rows).then_some([nearest, groups.rows])
+    });
+    let band = given.band.unwrap_or(if across.is_some() { BAND_ACROSS_GROUPS } else { 0 });
+    let usual = usual.sorted_by_cached_key(|&index| (has_one_tile(index), std::cmp::Reverse(shared(index))));
+    Ok((first.into_iter().chain(across.into_iter().flatten()).chain(usual).unique().collect(), band))
 }
 
 /// The steps of `steps` in the typical call, for a tile that lies the fraction `place` of the way along other indices.

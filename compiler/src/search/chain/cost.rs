@@ -89,7 +89,14 @@ pub fn seconds(plan: &ChainPlan) -> f64 {
         let parts: f64 = plan.graph().stores.iter().map(|store| setting.bytes(&store.to.tensor)).sum();
         LAUNCH + 2.0 * parts / speeds.bandwidth * speeds.clock
     });
-    (LAUNCH + start + blend(OVERLAP, [(rounds + tail) * tile, memory]) + join) / speeds.clock
+    // Where the data gives the lengths, the unit with the most work is last by about so many tiles.
+    let late = match (setting.ragged.has_uneven_tiles(), form.order.persistent) {
+        (false, _) => 0.0,
+        (true, 0) => 1.0,
+        (true, _) => rounds.sqrt(),
+    };
+    let last = late * tile.max(memory / rounds / 2.0);
+    (LAUNCH + start + blend(OVERLAP, [(rounds + tail) * tile, memory]) + last + join) / speeds.clock
 }
 
 /// The instructions that compute one element of `value`, and how many of those are special functions.

@@ -242,8 +242,10 @@ impl<'a> ChainSearch<'a> {
             (setting.typical(&form.order.items(&form.indices)).max(1) as f64, f64::from(setting.units));
         let resident = units * f64::from(form.threads.blocks_per_unit);
         // Starting and ending a part costs about as much as a step or two.
-        let time = |ways: u32| (items * f64::from(ways) / resident).ceil() * ((steps / f64::from(ways)).ceil() + 1.5);
-        let most = MOST_WAYS.min(steps as u32).min((8.0 * resident / items) as u32);
+        let (late, rounds) = if setting.ragged.has_uneven_tiles() { (3.0, 32.0) } else { (0.0, 8.0) };
+        let time =
+            |ways: u32| ((items * f64::from(ways) / resident).ceil() + late) * ((steps / f64::from(ways)).ceil() + 1.5);
+        let most = MOST_WAYS.min(steps as u32).min((rounds * resident / items) as u32);
         let best = |from: u32| {
             (from..=most).min_by(|&a, &b| time(a).total_cmp(&time(b))).filter(|&ways| time(ways) < 0.97 * time(1))
         };

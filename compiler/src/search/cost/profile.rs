@@ -124,7 +124,7 @@ impl Profile {
                 Some(_) => Multiplier::Fragments,
             },
             tiles: streams.unwrap_or(tiles),
-            resident: plan.resources.blocks_per_unit.into(),
+            resident: resident(plan).into(),
             waves: tiling.consumers().div_ceil(setting.target.wave).into(),
             producer_waves: (plan.producers / setting.target.wave).into(),
             is_persistent: order.persistent > 0,
@@ -141,6 +141,19 @@ impl Profile {
             after: moved(&plan.helpers.after),
         }
     }
+}
+
+/// The work-groups that share a unit. Those of ragged rows are small, so more fit than the plan asks for.
+fn resident(plan: &Plan) -> u32 {
+    const MOST_RESIDENT: u32 = 32;
+    let (setting, resources) = (&plan.nest.setting, &plan.resources);
+    if !setting.ragged.has_uneven_tiles() || plan.order.persistent > 0 || plan.loops().any(|each| each.has_ring()) {
+        return resources.blocks_per_unit;
+    }
+    let (target, threads) = (setting.target, resources.threads.next_multiple_of(setting.target.wave));
+    let most = MOST_RESIDENT.min(target.limits.threads_per_unit / threads);
+    let fits = |&blocks: &u32| target.launch_registers(threads, blocks) >= resources.registers;
+    (1..=most).rev().find(fits).unwrap_or(1).max(resources.blocks_per_unit)
 }
 
 /// The bytes that come from memory for several units: all of them, and those whose units are not neighbours.

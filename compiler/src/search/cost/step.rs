@@ -20,6 +20,7 @@ const DISTINCT_READS: f64 = 0.4;
 const CONVERSIONS: f64 = 16.0;
 /// Units come in groups of about this many, whose requests for one line of the last cache are served together.
 const UNITS_IN_A_GROUP: f64 = 17.0;
+const RAGGED_LOAD_INSTRUCTIONS: f64 = 16.0;
 
 /// One step of one work-group.
 #[derive(Clone, Debug, Default)]
@@ -220,6 +221,9 @@ impl Counter<'_> {
         if path.transport == Transport::Direct {
             let loads = elements / f64::from(path.copy.vector) / LANES;
             self.step.direct_loads += loads;
+            // A ragged loop masks every load, and a gather works out each address.
+            let is_ragged = self.plan.nest.setting.ragged.has_uneven_tiles();
+            self.step.direct_instructions += loads * if is_ragged { RAGGED_LOAD_INSTRUCTIONS } else { 0.0 };
             self.step.direct_wavefronts += touched.lines.max(loads * self.lines_of_a_load(position, source));
             self.step.direct_instructions += elements / LANES * operand.value.nodes().len() as f64;
             return;
