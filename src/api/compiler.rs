@@ -65,7 +65,7 @@ impl Compiler {
         self.kernels(check(&Source::new(name, text))?)
     }
 
-    /// The kernel of `FILE:NAME`, or of the only contraction of `FILE`.
+    /// The kernel of `FILE:NAME`, or of the only contraction of `FILE` that no other calls.
     pub fn load(&self, path: impl AsRef<Path>) -> Result<Kernel, Error> {
         Ok(self.kernels(vec![source::program_at(path.as_ref())?])?.remove(0))
     }

@@ -5,6 +5,7 @@ use einsmith_compiler::program::check;
 use einsmith_compiler::program::{Einsum, Program, Source};
 use einsmith_runtime::Signature;
 use itertools::Itertools;
+use std::collections::HashSet;
 use std::path::Path;
 
 pub(crate) fn read(path: &Path) -> Result<Source, Error> {
@@ -28,19 +29,26 @@ pub(crate) fn programs_at(place: &Path) -> Result<Vec<Program>, Error> {
     }
 }
 
-/// The contraction of `FILE:NAME`, or the only one of `FILE`.
+/// The contraction of `FILE:NAME`, or the only one of `FILE` that no other calls.
 pub(crate) fn program_at(place: &Path) -> Result<Program, Error> {
     choose(&place.display().to_string(), programs_at(place)?, None)
 }
 
-/// The contraction called `name`, or with no name the only one.
+/// The names of those of `programs` that others call.
+pub(crate) fn called(programs: &[Program]) -> HashSet<String> {
+    programs.iter().flat_map(Program::callees).cloned().collect()
+}
+
+/// The contraction called `name`, or with no name the only one that no other calls.
 pub(crate) fn choose(file: &str, programs: Vec<Program>, name: Option<&str>) -> Result<Program, Error> {
     let count = programs.len();
     let known =
         if count == 0 { "none".into() } else { programs.iter().map(|program| &program.signature().name).join(", ") };
-    let mut named = programs.into_iter().filter(|program| name.is_none_or(|name| program.signature().name == name));
+    let called = called(&programs);
+    let is_meant = |own: &String| name.map_or(!called.contains(own), |name| own == name);
+    let mut named = programs.into_iter().filter(|program| is_meant(&program.signature().name));
     match (named.next(), name) {
-        (Some(program), _) if name.is_some() || count == 1 => Ok(program),
+        (Some(program), _) if name.is_some() || named.next().is_none() => Ok(program),
         (_, Some(name)) => Err(Error::UnknownContraction { file: file.into(), name: name.into(), known }),
         (_, None) => Err(Error::WhichContraction { file: file.into(), count, known }),
     }

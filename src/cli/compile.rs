@@ -12,6 +12,7 @@ use crate::api::{Stages, files, library, source};
 use einsmith_compiler::Cap;
 use einsmith_compiler::program::Program;
 use einsmith_compiler::program::problem::describe;
+use einsmith_runtime::CallError;
 use itertools::Itertools;
 use std::io::{self, IsTerminal};
 use std::path::Path;
@@ -119,8 +120,14 @@ fn write_library(options: &Compile, destinations: &[Destination]) -> miette::Res
             options.einsum.given(&options.problem, &[]).instantiate(programs)?
         }
     };
-    let with_problems =
-        |program: &Program| options.problem.problems(program, &programs).map(|problems| (program.clone(), problems));
+    let called = source::called(&programs);
+    let with_problems = |program: &Program| match options.problem.problems(program, &programs) {
+        // The sizes are meant for its caller.
+        Err(CallError::MissingSize { .. }) if called.contains(&program.signature().name) => {
+            Ok((program.clone(), vec![]))
+        }
+        problems => problems.map(|problems| (program.clone(), problems)),
+    };
     let contents: Vec<_> = programs.iter().map(with_problems).try_collect()?;
     let (cache, schedule) = (Cache::of_user(), options.schedule.parse()?);
     let tunings = options.problem.read_tunings(&cache)?;

@@ -198,7 +198,9 @@ impl WorkloadOptions {
             given.check_names(workloads.iter().map(|workload| workload.program.signature()))?;
         } else {
             let programs = programs.programs(problems)?;
-            for program in &programs {
+            let called = source::called(&programs);
+            for program in programs.iter().filter(|it| !called.contains(&it.signature().name) || !it.sizes().is_empty())
+            {
                 let mut own = problems.problems(program, &programs)?;
                 if own.is_empty() {
                     own.push(problems.one()?.known_to(program.signature()).problem(program.signature())?);

@@ -50,7 +50,7 @@ fn arithmetic_on_indices_keeps_its_meaning() {
 fn packed_weights_are_unpacked_inside_a_product() {
     let body = "Y[n] = sum[k](X[k] * ((W[n, k / 8] >> (4 * (k % 8))) & 15))";
     let product = case("(X: f32[k], W: i32[n, w]) -> Y: f32[n]", body).tensor("W", &[2, 2], &[0x7654_3210, 9, -1, -2]);
-    product.vector("X", &[1, 1, 1, 1, 1, 1, 1, 10, 100]).gives(&[991, 1640]);
+    product.vector("X", &[1, 1, 1, 1, 1, 1, 1, 10, 100]).gives(&[991, 1655]);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Calls of one contraction by another.
 
 use super::{Literal, devices, planned, source};
-use crate::sandbox::assert_mentions;
+use crate::sandbox::{PRODUCT, Sandbox, assert_mentions};
 use crate::support::Case;
 use einsmith_compiler::program::{ErrorKind, Source, check};
 use itertools::iproduct;
@@ -36,6 +36,7 @@ fn a_call_defines_a_let_or_assigns_a_result() {
     of_vector("Y: f32[]", "let t = X[0]  let (a, b) = ends(X)  Y = 10 * b + a + t").gives(&[62]);
     of_vector("(a: f32[], b: f64[])", "let T[n] = -X[n]  (b, a) = ends(T)").gives(&[-1, -6]);
     of_vector("Y: f32[]", "(_, Y) = ends(X)").gives(&[6]);
+    of_vector("Y: f32[]", "(Y, _) = ends(X)").gives(&[1]);
     of_vector("(a: f32[n], b: f32[])", "a = scale(X)  b = dot(a, X)").gives(&[2, 4, 6, 8, 10, 12, 182]);
 }
 
@@ -153,6 +154,16 @@ fn a_call_fuses_as_its_body_written_out_does() {
     for ((called, _), device) in iproduct!(pairs, devices()) {
         let case = Case::new(NORM.to_owned() + &source(signature, called)).contraction("f");
         case.sizes(&[("t", 19), ("d", 40), ("n", 33)]).approximate().check(&device);
+    }
+}
+
+#[test]
+fn a_file_stands_for_the_contraction_that_no_other_calls() {
+    let sandbox = Sandbox::new();
+    let caller = "contraction square(Z: f32[m, m]) -> Y: f32[m, m] { Y = product(Z, Z) }";
+    sandbox.write("square.contraction", PRODUCT.replace("sizes", "# sizes") + caller);
+    for command in ["run --check --device cpu", "bench --device cpu", "compile --target cpu --emit library -o out"] {
+        assert_mentions(&sandbox.succeeds(&format!("{command} --size m=5 square.contraction")), &["square"]);
     }
 }
 

@@ -6,13 +6,12 @@ use einsmith_runtime::{Element, Number};
 use itertools::iproduct;
 
 /// A type, an expression, an argument, and the value as mpmath gives it.
-const FAR_OUT: [(Element, &str, f64, f64); 15] = [
+const FAR_OUT: [(Element, &str, f64, f64); 14] = [
     (Element::F64, "sin(X[i])", 1e22, -0.8522008497671888),
     (Element::F32, "cos(X[i])", 1.5707963705062866, -4.371139000186241e-8),
     (Element::F32, "log1p(X[i])", 0.0009765625, 0.0009760859730554589),
     (Element::F64, "expm1(X[i])", -1e-10, -9.999999999500001e-11),
     (Element::F64, "pow(X[i], 1000.5)", 2.0, 1.5153420044823246e301),
-    (Element::F32, "rsqrt(X[i])", 3.0, 0.5773502691896257),
     (Element::F32, "gelu(X[i])", -6.0, -5.9195258702261885e-09),
     (Element::F32, "gelu(X[i])", -8.0, -4.976768459417427e-15),
     (Element::F32, "gelu(X[i])", -13.5, -1.0555389862638154e-40),
@@ -74,12 +73,13 @@ fn kernels_stay_inside_the_bounds_of_the_check_over_the_whole_range() {
 }
 
 #[test]
-fn sign_ceil_pow_and_pi_are_exact_where_they_can_be() {
+fn sign_ceil_pow_rsqrt_and_pi_are_exact_where_they_can_be() {
     map("f32", &[-2.5, -0.0, 0.25, INF, NAN], "sign(X[i])", "f32").gives(&[-1.0, 0.0, 1.0, 1.0, NAN]);
     map("f32", &[-2.5, 3.0, 0.25, -INF, NAN], "ceil(X[i])", "f32").gives(&[-2.0, 3.0, 1.0, -INF, NAN]);
     map("i64", &[i64::MIN, 0, 7], "sign(X[i]) * 10 + ceil(X[i]) % 8", "i32").gives(&[-10, 0, 17]);
     map("i32", &[0, 5, 19, 30], "pow(3, X[i])", "i64").gives(&[1, 243, 3i64.pow(19), 3i64.pow(30)]);
     map("f32", &[4.0, 0.0, -1.0], "pow(X[i], -0.5)", "f32").gives(&[0.5, INF, NAN]);
+    map("f32", &[4.0, -0.0, INF], "rsqrt(X[i])", "f32").gives(&[0.5, -INF, 0.0]);
     map("f64", &[2.0], "X[i] * pi", "f64").gives(&[std::f64::consts::TAU]);
     super::case("(pi: f32) -> Y: f32[]", "let mean = pi + 1  Y = mean").scalar("pi", 3).gives(&[4]);
 }

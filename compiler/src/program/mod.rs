@@ -25,10 +25,13 @@ use std::sync::Arc;
 pub struct Program {
     pub(crate) source: Arc<Source>,
     pub(crate) text: String,
+    /// The names of the contractions that it calls, directly or not.
+    pub(crate) callees: Vec<String>,
     pub(crate) generic: Option<check::Generic>,
     pub(crate) definition: String,
     pub(crate) signature: Signature,
-    /// In the order written, with the calls written out. The nth `let` is stored in the workspace's nth entry.
+    /// In the order written, with the calls written out, which ends with a result's.
+    /// The nth `let` is stored in the workspace's nth entry.
     pub(crate) statements: Vec<Statement>,
     pub(crate) precision: Precision,
     /// The type that partial products may be narrowed to.
@@ -83,6 +86,11 @@ impl Program {
     /// What it and its callees compute, as one line of source that comments, layout, sizes and schedules do not change.
     pub fn definition(&self) -> String {
         self.definition.clone()
+    }
+
+    /// The names of the contractions that it calls, directly or not.
+    pub fn callees(&self) -> &[String] {
+        &self.callees
     }
 
     /// Whether it is what [`Einsum::source`] writes for its signature.

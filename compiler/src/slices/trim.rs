@@ -104,6 +104,8 @@ fn may_skip(group: &Group, class: &Class, bound: &Linear) -> bool {
         if index >= kernel.parallel {
             let is_idle = |op, term| match op {
                 ReduceOp::Sum => matches!(term, Masked::Zero | Masked::Skippable),
+                // A repeated factor changes a product.
+                ReduceOp::Prod => false,
                 _ => term.is_uniform(),
             };
             return has_one_plain_reduction(kernel)

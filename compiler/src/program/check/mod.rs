@@ -85,6 +85,8 @@ fn program(
     order::check(&contraction)?;
     body::check(&mut scope, &contraction)?;
     let mut statements = std::mem::take(&mut scope.statements);
+    // The last call may have a result that nothing takes.
+    while statements.pop_if(|last| matches!(last.tensor.storage, Storage::Workspace(_))).is_some() {}
     widen::on_the_way_to_floats(&mut statements);
     let (precision, temporaries) = settings(&contraction, &statements)?;
     limits::enforce(written.sizes.len(), limits::SIZES, "`sizes` blocks", written.name.span)?;
@@ -100,6 +102,7 @@ fn program(
         source: file.source.clone(),
         text: heading.clone() + Span { start: written.generics.span.end, ..written.span }.of(&file.source.text),
         definition: heading + template.line.trim_start_matches(|letter| letter != '('),
+        callees: scope.callees.iter().map(|&callee| file.contractions[callee].name.text.clone()).collect(),
         generic: template.is_generic().then(generic),
         signature,
         statements,

@@ -54,7 +54,7 @@ pub fn scalar(scope: &mut Scope, written: &Expr, element: Element, name: String)
         });
     }
     let mut body = Body::new(scope.frame.rules("").storing(element), scope, name);
-    let mut value = body.expression(written)?.pass(element)?;
+    let mut value = body.expression(written)?.pass(element)?.bracketed();
     // Only what is stored can be looked up.
     if is_integer || value.nodes().len() > LARGEST_SCALAR || value.nodes().into_iter().any(derived::is_reduction) {
         value = body.store(body.name.clone(), value, Role::TypedLet, written.span)?;
