@@ -14,7 +14,7 @@ extern "C" {
 //
 // Its code is compiled, or taken from the cache, when a call needs it. Under `einsmith_run` a new shape runs general
 // code until it has earned its own, and `einsmith_prepare` compiles its own at once. A generic contraction takes its
- * types and the axes of `...` from each call's arguments.
+// types and the axes of `...` from each call's arguments.
 einsmith_status einsmith_compile(const einsmith_device *device,
                                  const char *source,
                                  const char *name,

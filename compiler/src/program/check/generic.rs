@@ -102,7 +102,7 @@ impl<'a> Template<'a> {
     /// What the extents of `...` are called before their number: `e`, unless it has such names of its own.
     fn prefix(self) -> String {
         let words = || self.line.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
-        let numbered = words().filter_map(|word| Some(word.strip_suffix(|it: char| it.is_ascii_digit())?));
+        let numbered = words().filter_map(|word| word.strip_suffix(|it: char| it.is_ascii_digit()));
         let taken = numbered.filter_map(|word| word.trim_end_matches(|it: char| it.is_ascii_digit()).strip_prefix('e'));
         let longest = taken.filter(|rest| rest.bytes().all(|byte| byte == b'_')).map(str::len).max();
         format!("e{}", "_".repeat(longest.map_or(0, |longest| longest + 1)))
