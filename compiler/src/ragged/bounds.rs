@@ -19,8 +19,9 @@ const MANY_ROWS: f64 = 64.0;
 const GRANULE: u32 = 16;
 /// The share of an index that a length typically takes.
 const TYPICAL_LENGTH: f64 = 0.6;
-/// The terms that a GPU's plan expects of a key in a scatter, at the least.
-const FEWEST_SORTED_TERMS: f64 = 4.0;
+/// On a GPU, a step of a sparse row takes at least so many terms, and the search is left to choose for longer rows.
+const SPARSE_STEP: u32 = 4;
+const LONGEST_SPARSE_ROW: i64 = 128;
 
 /// Where an index starts at the earliest, or ends at the latest.
 #[derive(Clone)]
@@ -295,6 +296,14 @@ impl Draft {
 
     fn add_range(&mut self, range: RaggedRange) {
         self.indices[range.index].extent = range.count.clone();
+        // Most sparse rows are shorter than the mean, and a few are far longer and would be waited for.
+        let typical = self.setting.typical(&range.count);
+        let is_sparse = !range.lower.is_empty() && !range.followed.is_empty() && typical <= LONGEST_SPARSE_ROW;
+        let is_scalar = !self.is_chain && self.reductions.iter().all(|it| self.sides(it).is_none());
+        if is_sparse && is_scalar && self.setting.target.backend != Backend::Host {
+            let step = (typical as u32 / 3).next_power_of_two().max(SPARSE_STEP);
+            self.tile.push((self.indices[range.index].name.clone(), step));
+        }
         self.ragged.ranges.push(range);
     }
 
@@ -351,9 +360,7 @@ impl Draft {
             is_upper,
             value: entry(&sort.starts, own.clone().plus(Subscript::constant(is_upper.into()))),
         });
-        // A few keys often have most of the terms, and a GPU that took those one at a time would wait for them.
-        let least = if self.setting.target.backend == Backend::Host { 0.0 } else { FEWEST_SORTED_TERMS };
-        let typical = (self.volume(&sorted) / self.volume(&followed)).max(least.min(self.volume(&sorted)));
+        let typical = self.volume(&sorted) / self.volume(&followed);
         terms.iter().for_each(|&other| self.indices[other].extent = 1.into());
         self.indices[index].extent = sort.points();
         let range = RaggedRange {

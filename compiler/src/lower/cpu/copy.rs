@@ -57,7 +57,7 @@ impl<'b> Task<'b> {
             _ => Cut::new(index, 1),
         };
         let compute = |place: &Place<'b>| self.arithmetic(width).to_memory(self.evaluate(value, place, &[]));
-        region.walk(&sweep.order.iter().map(cut).collect::<Vec<_>>(), &|piece| {
+        let one = |piece: &Region<'b>| {
             let place = |at, index| Place::new(at, index, width, |index| piece.spans[index].size);
             let first = place(piece.start(), sweep.along);
             let Some((along, across)) = sweep.along.zip(sweep.across) else { return put(&first, &compute(&first)) };
@@ -71,6 +71,14 @@ impl<'b> Task<'b> {
                 let to = place(first.moved(across, b.int(column)), Some(along));
                 b.when(b.int(column).lt(piece.spans[across].size), || put(&to, &parts));
             }
+        };
+        let cuts: Vec<_> = sweep.order.iter().map(cut).collect();
+        if value.lookups().is_empty() || cuts.is_empty() || sweep.across.is_some() {
+            return region.walk(&cuts, &one);
+        }
+        region.walk(&cuts[1..], &|row| {
+            self.look_up_early(value, row, cuts[0].index);
+            row.walk(&cuts[..1], &one);
         });
     }
 

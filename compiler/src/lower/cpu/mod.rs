@@ -15,6 +15,7 @@
 mod access;
 mod copy;
 mod evaluate;
+mod gather;
 mod long;
 mod lookahead;
 mod micro;
@@ -40,7 +41,8 @@ use region::{Region, Span, cuts};
 /// The thread form of `form`, verified.
 pub fn lower(form: &TaskKernel) -> Result<Kernel, VerifyError> {
     let (loops, covered) = (&form.loops, form.covered());
-    let b = Builder::new(&form.name, tile_count(&covered, form.free(), &loops.blocking.tile), 1, 1);
+    let (tiles, together) = (tile_count(&covered, form.free(), &loops.blocking.tile), loops.sparsity.tiles_of_a_task);
+    let b = Builder::new(&form.name, if together > 1 { tiles.clone().div_ceil(together.into()) } else { tiles.clone() }, 1, 1);
     let allocate = |name: &str, panels: &Panels| b.shared(name, panels.bytes() as u32, CACHE_LINE);
     let task = Task {
         b: &b,
@@ -53,7 +55,13 @@ pub fn lower(form: &TaskKernel) -> Result<Kernel, VerifyError> {
         sums: loops.sums.as_ref().map(|panels| allocate("sums", panels)),
         remainders: loops.remainders().map(|panels| allocate("remainders", panels)),
     };
-    task.run();
+    match together {
+        1 => task.run(b.block_id(i64::MAX)),
+        _ => {
+            let (first, tiles) = (b.block_id(u32::MAX.into()) * together, task.addressing.named("tiles", &tiles));
+            b.repeat("tile", [first, tiles.min(first + together), b.int(1)], |tile| task.run(tile));
+        }
+    }
     let mut kernel = b.finish();
     let mut end = 0;
     for buffer in &mut kernel.shared {
@@ -109,14 +117,14 @@ impl<'b> Task<'b> {
         }
     }
 
-    fn run(&self) {
+    fn run(&self, number: Int<'b>) {
         let (b, form, covered) = (self.b, self.form, self.covered);
         let span = |index: IndexId| match form.ragged.range(index).filter(|_| form.groups[index] == Dim::K) {
             Some(_) => Span { start: b.int(0), size: b.int(0) },
             None => self.span(index, &covered[index].extent),
         };
         let mut everything = Region { b, indices: covered, spans: (0..covered.len()).map(span).collect() };
-        let mut tile = self.piece(&everything, &self.loops.task_order, b.block_id(i64::MAX));
+        let mut tile = self.piece(&everything, &self.loops.task_order, number);
         (everything.indices, tile.indices) = (&form.indices, &form.indices);
         let Some(groups) = &form.ragged.groups else { return self.compute(everything, tile) };
         let (rows, step) = (groups.rows, self.loops.blocking.tile[groups.rows]);
@@ -159,7 +167,12 @@ impl<'b> Task<'b> {
                     || compute(sweep, Caching::Usual),
                 );
             }
-            None => self.reduce_tile(&everything, &tile),
+            None => {
+                let short = self.loops.sparsity.short.zip(form.run);
+                let is_short = short.map_or(b.int(0), |(index, run)| tile.spans[index].size.lt(run + 1));
+                let reduce = |is_short| self.reduce_tile(&everything, &tile, is_short);
+                b.branch(is_short, || reduce(true), || reduce(false));
+            }
         }
     }
 
@@ -177,7 +190,7 @@ impl<'b> Task<'b> {
         piece
     }
 
-    fn reduce_tile(&self, everything: &Region<'b>, tile: &Region<'b>) {
+    fn reduce_tile(&self, everything: &Region<'b>, tile: &Region<'b>, is_short: bool) {
         let (b, loops) = (self.b, self.loops);
         let (all, each) = (
             self.addressing.named("blocks", &loops.blocks(&self.form.indices)),
@@ -208,6 +221,7 @@ impl<'b> Task<'b> {
                     ahead: outlook.as_ref().map_or(Vec::new(), |outlook| self.cursors(outlook, &region, strip, &sums)),
                     is_first: if loops.keeps_sums { number.equals(0) } else { b.int(1) },
                     is_last,
+                    is_short,
                 };
                 let order = [&loops.column_order[..], &loops.row_order].concat();
                 strip.walk(&cuts(&order, &loops.blocking.micro), &|piece| self.micro_kernel(&block, piece));

@@ -43,13 +43,15 @@ impl Blocking {
     }
 
     /// Whether the epilogue is cheap enough to be written out for each accumulator of a whole register tile.
-    pub(super) fn stores_registers(&self, analysis: &Analysis) -> bool {
+    pub(super) fn has_light_epilogue(&self, analysis: &Analysis) -> bool {
         let is_simple =
             |index| !analysis.is_reduced(index) && analysis.result_contiguity[index] == Contiguity::Together;
-        // The totals of runs are in scratch memory.
-        analysis.epilogue_weight < STORED_FROM_REGISTERS
-            && self.lanes.is_some_and(is_simple)
-            && analysis.nest.product().runs.is_none()
+        analysis.epilogue_weight < STORED_FROM_REGISTERS && self.lanes.is_some_and(is_simple)
+    }
+
+    /// Whether whole register tiles are stored so. The totals of runs are in scratch memory.
+    pub(super) fn stores_registers(&self, analysis: &Analysis) -> bool {
+        self.has_light_epilogue(analysis) && analysis.nest.product().runs.is_none()
     }
 
     /// Whether the result is too large to stay in any cache, and stores that follow each other fill whole lines of it if

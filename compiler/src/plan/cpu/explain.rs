@@ -10,7 +10,8 @@ impl CpuPlan {
     pub fn explain(&self) -> Vec<(String, String)> {
         let (nest, blocking, mut rows) = (&self.nest, &self.loops.blocking, Vec::new());
         let mut say = |topic: &str, text: String| rows.push((topic.to_owned(), text));
-        let (tasks, units) = (nest.setting.typical(&nest.tiles(nest.free(), &blocking.tile)), nest.setting.units);
+        let tasks = nest.tiles(nest.free(), &blocking.tile).div_ceil(self.loops.sparsity.tiles_of_a_task.into());
+        let (tasks, units) = (nest.setting.typical(&tasks), nest.setting.units);
         say(
             "tasks",
             format!("{tasks} for {units} threads, each with {} bytes of scratch memory", self.loops.scratch_bytes()),

@@ -8,6 +8,7 @@ mod footprint;
 mod given;
 mod lookahead;
 mod search;
+mod sparse;
 
 use super::flatten::fusions;
 use super::helpers::Helpers;
@@ -83,7 +84,8 @@ fn ranked(
     }
     let (leaves_rows, mut found, mut searched, mut refusal) = (nests.len() == 2, Vec::new(), Vec::new(), None);
     for analysis in nests.into_iter().map(Analysis::new) {
-        let given = Given::new(&analysis, schedule)?;
+        let mut given = Given::new(&analysis, schedule)?;
+        sparse::prefer_one_pass(&analysis, &mut given);
         match search::search(&analysis, &given, leaves_rows) {
             Ok(blockings) => found.extend(blockings.into_iter().map(|blocking| (searched.len(), blocking))),
             Err(error) => refusal = refusal.or(Some(error)),
@@ -151,14 +153,16 @@ impl CpuPlan {
         });
         let unroll = (96.0 / (f64::from(blocking.vectors(all.clone())) * analysis.term_weight)).clamp(1.0, 4.0) as u32;
         let lookahead = || Model::new(analysis).counts(&blocking).lookahead(&reduced_order, unroll);
+        let sparsity = sparse::sparsity(analysis, &blocking);
         let loops = TaskLoops {
             operands: analysis.operands.iter().enumerate().map(feed).collect(),
             sweep: (!analysis.reduces())
                 .then(|| blocking.sweep(analysis, 0, setting.memory_order(nest.result(), all.clone()))),
             unroll,
-            stores_registers: blocking.stores_registers(analysis),
+            stores_registers: blocking.stores_registers(analysis) || (sparsity.short.is_some() && blocking.has_light_epilogue(analysis)),
             streams_result: blocking.streams_result(analysis),
-            lookahead: analysis.reduces().then(lookahead).flatten(),
+            lookahead: (analysis.reduces() && sparsity.ahead.is_empty() && sparsity.short.is_none()).then(lookahead).flatten(),
+            sparsity,
             sums,
             keeps_sums,
             keeps_remainders: keeps_sums && nest.product().runs == Some(Runs::Compensated),

@@ -39,6 +39,10 @@ impl Search<'_> {
         let specialised = [1, 2].into_iter().filter(|_| features.roles).map(|persistent| with(128, persistent, None));
         let mut schedules = match kind {
             Kind::Streaming if base.stages.is_some_and(|stages| stages > 1) => vec![base.clone()],
+            // Shared memory would only add a wait to each short step of a sparse row.
+            Kind::Blocked if self.setting.ragged.has_uneven_tiles() && nest.volume(M).min(nest.volume(N)) <= 1.0 && base.stages.is_none() && base.producers.is_none() => {
+                vec![loaded(base.clone(), Some(Transport::Direct))]
+            }
             Kind::Streaming => vec![loaded(base.clone(), Some(Transport::Direct))],
             Kind::Matrix(atom) if atom.is_async() => {
                 let longest = |dim| {

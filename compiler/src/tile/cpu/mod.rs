@@ -89,8 +89,21 @@ pub struct TaskLoops {
     pub streams_result: bool,
     /// What the micro-kernels prefetch for later ones.
     pub lookahead: Option<Lookahead>,
+    /// What serves gathers and ragged rows.
+    pub sparsity: Sparsity,
     /// Where the reduction is split, the index over its parts.
     pub part: Option<IndexId>,
+}
+
+/// What serves gathers and ragged rows.
+#[derive(Clone, Debug)]
+pub struct Sparsity {
+    /// The tiles that a task computes one after another.
+    pub tiles_of_a_task: u32,
+    /// The reads whose rows are prefetched, each with the index along which they are looked up.
+    pub ahead: Vec<(Access, IndexId)>,
+    /// A ragged index that often has only one run, whose sum then needs no totals.
+    pub short: Option<IndexId>,
 }
 
 /// How one operand reaches the micro-kernel.

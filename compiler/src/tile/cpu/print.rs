@@ -50,6 +50,7 @@ impl TaskLoops {
             stores_registers,
             streams_result,
             lookahead,
+            sparsity: Sparsity { tiles_of_a_task, ahead, short },
             part,
         } = self;
         let sizes = |order: &[IndexId], sizes: &[u32]| {
@@ -83,6 +84,10 @@ impl TaskLoops {
             let streams = indented(streams.iter().map(|each| stream(printer, each)));
             format!("prefetch every {iterations} iterations at depth {depth}{streams}")
         }));
+        let gathered = |(access, index): &(Access, IndexId)| format!("prefetch {} along {}", printer.access(access), printer.names(&[*index]));
+        lines.extend(ahead.iter().map(gathered));
+        lines.extend(short.map(|index| format!("one run of {} needs no totals", printer.names(&[index]))));
+        lines.extend((*tiles_of_a_task > 1).then(|| format!("{tiles_of_a_task} tiles a task")));
         lines.extend(streams_result.then(|| "stores pass the caches".to_owned()));
         lines
     }

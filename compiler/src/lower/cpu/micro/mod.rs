@@ -35,6 +35,8 @@ pub struct Block<'a, 'b> {
     pub ahead: Vec<Cursor<'b>>,
     pub is_first: Int<'b>,
     pub is_last: Int<'b>,
+    /// Whether the whole reduction is at most one run.
+    pub is_short: bool,
 }
 
 impl<'b> Task<'b> {
@@ -49,10 +51,10 @@ impl<'b> Task<'b> {
         let own = Scratch { panels: self.sums(), buffer: self.sums_buffer(), origin: self.free_start(&region.start()) };
         let (sums, home) = (block.sums.unwrap_or(&own), |cell: &Cell| self.position(&own.origin, cell));
 
-        let totals = form.run.map(|terms| Totals::start(self, terms, sums, &cells, &home, block.is_first));
+        let totals = form.run.filter(|_| !block.is_short).map(|terms| Totals::start(self, terms, sums, &cells, &home, block.is_first));
         let reduce = |region: &Region<'b>, unroll| match &totals {
             Some(totals) => totals.in_runs(region, &|run| self.reduce(block, run, &cells, unroll)),
-            None => self.reduce(block, region, &cells, unroll),
+            None => self.reduce(block, region, &cells, if block.is_short { 1 } else { unroll }),
         };
         if block.packed.iter().take(form.loops.operands.len()).all(Option::is_some) {
             reduce(&full, self.loops.unroll);
@@ -157,6 +159,7 @@ impl<'b> Task<'b> {
                 cells.iter().flat_map(|cell| self.addresses(scratch, &self.position(&step.start(), cell))),
             );
         }
+        self.prefetch_rows(&step.start(), |lanes| self.loops.blocking.micro[lanes]);
         let mut known = HashMap::new();
         for cell in cells {
             let place = self.place(step, cell);
