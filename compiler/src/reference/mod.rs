@@ -15,6 +15,7 @@ mod plan;
 mod product;
 mod running;
 mod sample;
+mod spread;
 mod step;
 mod term;
 

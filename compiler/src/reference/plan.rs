@@ -10,7 +10,7 @@ use super::running::Running;
 use super::sample::Coordinates;
 use super::step::{Space, Step, Work, identity};
 use super::{Inputs, TooLargeToCheck};
-use crate::expression::{Access, BinaryOp, IndexId, LARGEST_LOOKUP, ReduceOp, Subscript, Tensor, UnaryOp, Value};
+use crate::expression::{Access, BinaryOp, IndexId, LARGEST_LOOKUP, ReduceOp, Subscript, Tensor, Value};
 use crate::program::{Program, Role, Statement};
 use einsmith_runtime::manifest::Storage;
 use einsmith_runtime::{Element, HostExpr, Kind, Number, Problem};
@@ -223,31 +223,6 @@ impl<'a> Plan<'a> {
             }
             Storage::Workspace(_) => None,
         }
-    }
-
-    /// `sum`, which may be anything if a term of a matrix product that is not taken has a factor that is not finite,
-    /// and the condition leaves that factor to other rows. A matrix instruction multiplies it by 0.
-    fn unless_spread(&mut self, whole: &Value, reduced: &Indices, term: &Value, mut sum: Node) -> Node {
-        let Some((condition, product)) = term.as_taken().filter(|_| term.element().kind() >= Kind::Float) else {
-            return sum;
-        };
-        let factors = super::term::leaves(product, reduced);
-        for factor in factors.iter().filter(|factor| !product.free_indices().is_subset(&factor.free_indices())) {
-            let rows = &(&product.free_indices() - &factor.free_indices()) - reduced;
-            let (tying, others): (Vec<_>, Vec<_>) =
-                condition.conjuncts().into_iter().partition(|part| !part.free_indices().is_disjoint(&rows));
-            let (Some(tying), element) = (Value::all_of(tying.into_iter().cloned()), term.element()) else { continue };
-            let product = Node::Binary(BinaryOp::Mul, element, [self.node(factor), known(0, element)].into());
-            let is_not_finite = Node::Binary(BinaryOp::NotEqual, element, [product, known(0, element)].into());
-            let is_left = Value::all_of(others.into_iter().cloned().chain([tying.unary(UnaryOp::Not)]));
-            let spreads = is_left.iter().fold(is_not_finite, |all, part| {
-                Node::Binary(BinaryOp::And, Element::Bool, [all, self.node(part)].into())
-            });
-            let kept = whole.free_indices().into_iter().collect();
-            let spreads = self.table(kept, reduced, Work::Fold(ReduceOp::Any, Element::Bool, spreads));
-            sum = Node::Select([spreads, Node::Loss(Loss::Unspecified, known(0, element).into()), sum].into());
-        }
-        sum
     }
 
     fn reduction(&mut self, whole: &Value, op: ReduceOp, mut reduced: Indices, mut body: &Value) -> Node {
