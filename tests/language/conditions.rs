@@ -49,7 +49,8 @@ fn a_nan_in_one_packed_sequence_stays_out_of_the_others() {
     let packed = packed.vector("ends", &[50, 71, 130]).fill("X", move |at| value(at[0]));
     for device in super::devices() {
         let rows = packed.clone().approximate().check(&device).reals();
-        let is_right = |(place, found): (usize, &f64)| !((found - value(place as i64 / 64)).abs() > 1e-3);
+        let is_right =
+            |(place, found): (usize, &f64)| found.is_nan() || (found - value(place as i64 / 64)).abs() < 1e-3;
         assert!(rows.iter().enumerate().all(is_right), "on {}", device.name);
         assert_eq!(rows.iter().positions(|it| it.is_nan()).collect_vec(), (50 * 64..71 * 64).collect_vec());
     }

@@ -82,7 +82,7 @@ impl Writer<'_> {
         let place = |index: usize| read.subscripts.get(index).cloned().unwrap_or_else(|| Subscript::Index(own(index)));
         let element = self.value(&renumbered(&statement.value, &own).substitute(&place)).bracketed();
         let axes = read.subscripts.iter().zip(&read.tensor.shape);
-        let loose = axes.filter(|(it, _)| !matches!(it, Subscript::Index(_)) && !(is_checked && it.looks_up()));
+        let loose = axes.filter(|(it, _)| !(matches!(it, Subscript::Index(_)) || is_checked && it.looks_up()));
         Some(match Value::all_of(loose.map(|(subscript, extent)| Value::is_within(subscript, extent))) {
             Some(inside) => Value::Select(inside.into(), element.into(), Value::zero(read.tensor.element).into()),
             None => element,

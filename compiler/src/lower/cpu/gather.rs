@@ -30,7 +30,10 @@ impl<'b> Task<'b> {
             let bytes = self.loops.blocking.lanes.map_or(1, &length).saturating_mul(bytes).min(MOST_LINES * CACHE_LINE);
             // A row need not start at a line.
             for offset in (0..bytes).step_by(CACHE_LINE as usize).chain([bytes - 1]) {
-                self.b.push(Stmt::Prefetch { at: (self.b.wrap(start.offset) + offset).into_buffer(start.buffer), cache: 1 });
+                self.b.push(Stmt::Prefetch {
+                    at: (self.b.wrap(start.offset) + offset).into_buffer(start.buffer),
+                    cache: 1,
+                });
             }
         }
     }

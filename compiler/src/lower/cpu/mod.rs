@@ -42,7 +42,12 @@ use region::{Region, Span, cuts};
 pub fn lower(form: &TaskKernel) -> Result<Kernel, VerifyError> {
     let (loops, covered) = (&form.loops, form.covered());
     let (tiles, together) = (tile_count(&covered, form.free(), &loops.blocking.tile), loops.sparsity.tiles_of_a_task);
-    let b = Builder::new(&form.name, if together > 1 { tiles.clone().div_ceil(together.into()) } else { tiles.clone() }, 1, 1);
+    let b = Builder::new(
+        &form.name,
+        if together > 1 { tiles.clone().div_ceil(together.into()) } else { tiles.clone() },
+        1,
+        1,
+    );
     let allocate = |name: &str, panels: &Panels| b.shared(name, panels.bytes() as u32, CACHE_LINE);
     let task = Task {
         b: &b,

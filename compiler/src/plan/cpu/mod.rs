@@ -159,9 +159,12 @@ impl CpuPlan {
             sweep: (!analysis.reduces())
                 .then(|| blocking.sweep(analysis, 0, setting.memory_order(nest.result(), all.clone()))),
             unroll,
-            stores_registers: blocking.stores_registers(analysis) || (sparsity.short.is_some() && blocking.has_light_epilogue(analysis)),
+            stores_registers: blocking.stores_registers(analysis)
+                || (sparsity.short.is_some() && blocking.has_light_epilogue(analysis)),
             streams_result: blocking.streams_result(analysis),
-            lookahead: (analysis.reduces() && sparsity.ahead.is_empty() && sparsity.short.is_none()).then(lookahead).flatten(),
+            lookahead: (analysis.reduces() && sparsity.ahead.is_empty() && sparsity.short.is_none())
+                .then(lookahead)
+                .flatten(),
             sparsity,
             sums,
             keeps_sums,

@@ -52,7 +52,8 @@ pub fn sparsity(analysis: &Analysis, blocking: &Blocking) -> Sparsity {
     let together = wanted.min(tiles / TASKS_OF_A_THREAD / f64::from(setting.units)).max(1.0) as u32;
 
     let cache = setting.target.level().map_or(0, |level| level.l2);
-    let direct = analysis.operands.iter().zip(blocking.packed).filter(|(_, is_packed)| !(*is_packed && analysis.reduces()));
+    let direct =
+        analysis.operands.iter().zip(blocking.packed).filter(|(_, is_packed)| !(*is_packed && analysis.reduces()));
     let reads = direct.flat_map(|(operand, _)| operand.value.reads()).filter(|read| {
         let is_of_rows = blocking.lanes.is_some_and(|lanes| contiguity(setting, read, lanes) == Contiguity::Together);
         is_of_rows && setting.bytes(&read.tensor) > f64::from(cache)

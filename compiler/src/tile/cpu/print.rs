@@ -1,7 +1,7 @@
 //! A CPU's tile form as text. Each part is taken apart field by field, so that a new field cannot be left out.
 
-use super::{Blocking, Feed, Lookahead, PanelStride, Panels, Source, Stream, Sweep, TaskKernel, TaskLoops};
-use crate::expression::{IndexId, Printer, Value};
+use super::{Blocking, Feed, Lookahead, PanelStride, Panels, Source, Sparsity, Stream, Sweep, TaskKernel, TaskLoops};
+use crate::expression::{Access, IndexId, Printer, Value};
 use crate::tile::print::{indented, when};
 use itertools::Itertools;
 use std::fmt;
@@ -84,7 +84,9 @@ impl TaskLoops {
             let streams = indented(streams.iter().map(|each| stream(printer, each)));
             format!("prefetch every {iterations} iterations at depth {depth}{streams}")
         }));
-        let gathered = |(access, index): &(Access, IndexId)| format!("prefetch {} along {}", printer.access(access), printer.names(&[*index]));
+        let gathered = |(access, index): &(Access, IndexId)| {
+            format!("prefetch {} along {}", printer.access(access), printer.names(&[*index]))
+        };
         lines.extend(ahead.iter().map(gathered));
         lines.extend(short.map(|index| format!("one run of {} needs no totals", printer.names(&[index]))));
         lines.extend((*tiles_of_a_task > 1).then(|| format!("{tiles_of_a_task} tiles a task")));

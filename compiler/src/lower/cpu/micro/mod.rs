@@ -51,7 +51,10 @@ impl<'b> Task<'b> {
         let own = Scratch { panels: self.sums(), buffer: self.sums_buffer(), origin: self.free_start(&region.start()) };
         let (sums, home) = (block.sums.unwrap_or(&own), |cell: &Cell| self.position(&own.origin, cell));
 
-        let totals = form.run.filter(|_| !block.is_short).map(|terms| Totals::start(self, terms, sums, &cells, &home, block.is_first));
+        let totals = form
+            .run
+            .filter(|_| !block.is_short)
+            .map(|terms| Totals::start(self, terms, sums, &cells, &home, block.is_first));
         let reduce = |region: &Region<'b>, unroll| match &totals {
             Some(totals) => totals.in_runs(region, &|run| self.reduce(block, run, &cells, unroll)),
             None => self.reduce(block, region, &cells, if block.is_short { 1 } else { unroll }),
