@@ -17,9 +17,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import einsmith
 import numpy as np
 import scipy.sparse
+
+import einsmith
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 ROUNDS = 7
@@ -81,7 +82,7 @@ def main() -> None:
     print("| Case | Sizes | NumPy or SciPy, ms | einsmith, ms | Ratio |\n" + "|---" * 5 + "|")
     for make, sizes in (case for case in CASES if re.search(options.filter, case[0].__name__)):
         calls, text = make(**sizes), ", ".join(f"{index}={size}" for index, size in sizes.items())
-        if not np.allclose(*(call() for call in calls), rtol=1e-4, atol=1e-3):
+        if not np.allclose(calls[0](), calls[1](), rtol=1e-4, atol=1e-3):
             sys.exit(f"wrong: {make.__name__} with {text}")
         rounds = [[timeit.timeit(call, number=1) * 1e3 for call in calls] for _ in range(ROUNDS)]
         theirs, own = map(min, zip(*rounds, strict=True))

@@ -21,10 +21,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import einsmith
 import torch
 import torch.nn.functional as F
 from torch_peer import Operation, Tensor, Timer
+
+import einsmith
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 # Experts, rows, and the two sides of each expert's matrix.
