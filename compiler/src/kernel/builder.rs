@@ -44,6 +44,7 @@ impl Builder {
             shared: Vec::new(),
             regs: Vec::new(),
             vars: Vec::new(),
+            unpolled: None,
             atoms: Vec::new(),
             exprs: Exprs::default(),
             body: Vec::new(),

@@ -55,6 +55,9 @@ pub struct Kernel {
     pub regs: Vec<Reg>,
     /// The names of the integers that `Let` and `For` bind.
     pub vars: Vec<String>,
+    /// The counter of a CPU's loop over a few tiles that are typically tiny, between which the host cannot stop it.
+    #[serde(skip)]
+    pub unpolled: Option<VarId>,
     /// The matrix instructions that [`Stmt::Mma`] issues.
     pub atoms: Vec<MmaAtom>,
     /// The integer expressions.

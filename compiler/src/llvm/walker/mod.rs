@@ -223,7 +223,9 @@ impl<'a, 'c> Walker<'a, 'c> {
         let name = &self.kernel.vars[var];
         let [after, head] = [format!("{name}.done"), format!("{name}.loop")].map(|name| ir.block(&name));
         let before = ir.current_block();
-        let lap_length = self.dialect.polls().then(|| polling::lap_length(exprs, bounds, body)).flatten();
+        let lap_length = (self.dialect.polls() && self.kernel.unpolled != Some(var))
+            .then(|| polling::lap_length(exprs, bounds, body))
+            .flatten();
         let entry = lap_length.map_or(head, |_| ir.block("laps"));
         let into = if first.max < limit.min {
             ir.jump(entry)

@@ -25,7 +25,7 @@ use super::address::Addressing;
 use super::arithmetic::Arithmetic;
 use super::ragged::TileAt;
 use crate::expression::{Index, IndexId, tile_count};
-use crate::kernel::{Buffer, Builder, Int, Kernel, Op, Operand, ScalarType, VerifyError, verify};
+use crate::kernel::{Buffer, Builder, Int, Kernel, Op, Operand, ScalarType, Stmt, VerifyError, verify};
 use crate::layout::Dim;
 use crate::range::Range;
 use crate::target::Level;
@@ -68,6 +68,9 @@ pub fn lower(form: &TaskKernel) -> Result<Kernel, VerifyError> {
         }
     }
     let mut kernel = b.finish();
+    if let (Some(Stmt::For { var, .. }), 2..) = (kernel.body.last(), together) {
+        kernel.unpolled = Some(*var);
+    }
     let mut end = 0;
     for buffer in &mut kernel.shared {
         buffer.offset = end;
@@ -175,8 +178,15 @@ impl<'b> Task<'b> {
             None => {
                 let short = self.loops.sparsity.short.zip(form.run);
                 let is_short = short.map_or(b.int(0), |(index, run)| tile.spans[index].size.lt(run + 1));
-                let reduce = |is_short| self.reduce_tile(&everything, &tile, is_short);
-                b.branch(is_short, || reduce(true), || reduce(false));
+                let in_one_run = |(index, run): (IndexId, u32)| {
+                    let size = b.bind_within("terms", tile.spans[index].size, 0, run.into());
+                    self.reduce_tile(&everything, &tile.with(index, Span { size, ..tile.spans[index] }), true);
+                };
+                b.branch(
+                    is_short,
+                    || short.into_iter().for_each(in_one_run),
+                    || self.reduce_tile(&everything, &tile, false),
+                );
             }
         }
     }

@@ -32,8 +32,10 @@ pub fn lower(form: &TableKernel) -> Result<Kernel, VerifyError> {
         b.sync(SyncOp::AwaitPreviousLaunch);
         b.sync(SyncOp::AllowNextLaunch);
     }
+    // AMD keeps each pending comparison in scalar registers, of which it has few.
+    let unroll = if form.target.backend == Backend::Amdgpu { 4 } else { 16 };
     let addressing = Addressing { b: &b, signature: &form.signature, facts: &form.facts };
-    let writer = Writer { b: &b, addressing, threads, block: b.block_id(form.facts.range(&grid).max) };
+    let writer = Writer { b: &b, addressing, threads, unroll, block: b.block_id(form.facts.range(&grid).max) };
     match &form.job {
         TableJob::Sort(sort) => writer.counting_sort(sort),
         TableJob::Count(sort, pass) => writer.count_digits(sort, *pass),
@@ -53,6 +55,8 @@ struct Writer<'b> {
     b: &'b Builder,
     addressing: Addressing<'b>,
     threads: u32,
+    /// How many loads of a loop are in flight together.
+    unroll: u32,
     block: Int<'b>,
 }
 

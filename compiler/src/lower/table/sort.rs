@@ -105,7 +105,7 @@ impl<'b> Writer<'b> {
         tests: [&dyn Fn(Int<'b>, Int<'b>) -> Int<'b>; N],
     ) -> [Int<'b>; N] {
         let (b, counts) = (self.b, tests.map(|_| Variable::new(self.b, "tally", self.b.int(0), THREADS.into())));
-        b.repeat_unrolled("quad", b.int(THREADS / 4), 8, |quad| {
+        b.repeat_unrolled("quad", b.int(THREADS / 4), self.unroll / 2, |quad| {
             let posted = digits.read(quad * 4, 4);
             for (count, test) in counts.iter().zip(tests) {
                 count
@@ -130,11 +130,16 @@ impl<'b> Writer<'b> {
         let (points, keys) = (addressing.host(&sort.points()), addressing.host(&sort.keys()));
         let (most, (order, sorted_keys)) = (points.range().max, outputs(sort, pass));
         let [all, before] = ["all", "before"].map(|name| Variable::new(b, name, b.int(0), most));
-        b.repeat_unrolled("other", addressing.named("work_groups", &Sort::work_groups(sort.points())), 16, |other| {
-            let count = addressing.entry(&sort.scratch[0], other * THREADS + thread, most);
-            all.set(all.get() + count);
-            before.set(before.get() + other.lt(self.block).select(count, 0));
-        });
+        b.repeat_unrolled(
+            "other",
+            addressing.named("work_groups", &Sort::work_groups(sort.points())),
+            self.unroll,
+            |other| {
+                let count = addressing.entry(&sort.scratch[0], other * THREADS + thread, most);
+                all.set(all.get() + count);
+                before.set(before.get() + other.lt(self.block).select(count, 0));
+            },
+        );
         let own = all.get();
         let [end, _] = self.scan(own, most, |a, b| a + b);
         if pass + 1 == sort.passes {

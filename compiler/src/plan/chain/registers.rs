@@ -1,6 +1,7 @@
 //! An estimate of the registers that a kernel in tile form needs, from the tiles that are alive at each statement.
 
 use crate::layout::Dim::Thread;
+use crate::plan::gpu::registers::{LOOKED_UP_VECTOR, RAGGED_COPIES};
 use crate::target::Backend;
 use crate::tile::{Loop, MOST_UNROLLED_VECTORS, Mma, Pipeline, Slices, TileId, TileKernel, TileStmt, Transfer};
 use std::collections::BTreeSet;
@@ -93,17 +94,17 @@ fn ahead(form: &TileKernel, stmt: &TileStmt) -> u32 {
         }
         TileStmt::Loop(Loop { body, pipeline, .. }) if form.threads.producers == 0 && *pipeline != Pipeline::None => {
             let Some(TileStmt::Fill { loads, .. }) = body.first() else { return 0 };
-            let each = loads.iter().map(|load| match &load.by {
-                Transfer::Registers(copy) => {
-                    let bytes = form.tiles[&load.to].element.bytes();
-                    let threads = copy.layout(bytes, form.threads.consumers).size(Thread);
-                    let vectors = (copy.extents.iter().map(|(_, extent)| extent).product::<u32>() / copy.vector)
-                        .div_ceil(threads);
-                    4 + vectors.min(MOST_UNROLLED_VECTORS) * (copy.vector * bytes).div_ceil(4)
-                }
-                _ => 4,
+            let each = loads.iter().map(|load| {
+                let (Transfer::Registers(copy) | Transfer::Async(copy)) = &load.by else { return 4 };
+                let bytes = form.tiles[&load.to].element.bytes();
+                let threads = copy.layout(bytes, form.threads.consumers).size(Thread);
+                let vectors =
+                    (copy.extents.iter().map(|(_, extent)| extent).product::<u32>() / copy.vector).div_ceil(threads);
+                let held = if let Transfer::Registers(_) = load.by { (copy.vector * bytes).div_ceil(4) } else { 0 };
+                let places = if load.value.lookups().is_empty() { 0 } else { LOOKED_UP_VECTOR };
+                4 + vectors.min(MOST_UNROLLED_VECTORS) * (held + places)
             });
-            each.sum()
+            each.sum::<u32>() + if form.ragged.is_empty() { 0 } else { RAGGED_COPIES }
         }
         _ => 0,
     }

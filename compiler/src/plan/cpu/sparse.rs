@@ -13,6 +13,8 @@ const MOST_SUMS: u32 = 8;
 /// The terms that are worth the call of a task, and the fewest tasks that should be left for each thread.
 const TERMS_OF_A_TASK: f64 = 16384.0;
 const TASKS_OF_A_THREAD: f64 = 64.0;
+/// The host cannot stop a task between its tiles, so they are few.
+const MOST_TILES_OF_A_TASK: f64 = 64.0;
 
 fn gathers(access: &Access, index: IndexId) -> bool {
     access.subscripts.iter().any(|subscript| subscript.looks_up() && subscript.uses(index) && !subscript.walks(index))
@@ -49,7 +51,8 @@ pub fn sparsity(analysis: &Analysis, blocking: &Blocking) -> Sparsity {
     let volume = |indices: Vec<IndexId>| indices.into_iter().map(|it| analysis.extents[it] as f64).product::<f64>();
     let tiles = setting.typical(&nest.tiles(nest.free(), &blocking.tile)).max(1) as f64;
     let wanted = TERMS_OF_A_TASK * tiles / volume((0..nest.indices.len()).collect());
-    let together = wanted.min(tiles / TASKS_OF_A_THREAD / f64::from(setting.units)).max(1.0) as u32;
+    let together =
+        wanted.min(tiles / TASKS_OF_A_THREAD / f64::from(setting.units)).clamp(1.0, MOST_TILES_OF_A_TASK) as u32;
 
     let cache = setting.target.level().map_or(0, |level| level.l2);
     let direct =

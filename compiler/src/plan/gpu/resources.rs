@@ -2,7 +2,10 @@
 
 use super::Plan;
 use super::loops::{PlannedLoop, PlannedOperand};
-use super::registers::{BOOKKEEPING, LEAN_PRODUCER, ROLE_GRAIN, least_launch_registers, sum_registers, words};
+use super::registers::{
+    BOOKKEEPING, LEAN_PRODUCER, LOOKED_UP_VECTOR, RAGGED_COPIES, ROLE_GRAIN, least_launch_registers, sum_registers,
+    words,
+};
 use super::tiling::{Feed, Tiling};
 use crate::expression::{Access, Value};
 use crate::layout::Dim::{Batch, K, M, N};
@@ -223,9 +226,12 @@ fn copy_registers(plan: &Plan, each: PlannedLoop) -> u32 {
         let vectors = vectors(each, planned, each.tiling().consumers());
         let words = (planned.plan.copy.vector * plan.nest.source(planned.operand).tensor.element.bytes()).div_ceil(4);
         let is_held = planned.plan.transport == Transport::Registers && vectors <= MOST_UNROLLED_VECTORS;
-        6 + if is_held { vectors * words } else { 0 }
+        let looks_up = !planned.operand.value.lookups().is_empty();
+        6 + u32::from(is_held) * vectors * words
+            + u32::from(looks_up) * vectors.min(MOST_UNROLLED_VECTORS) * LOOKED_UP_VECTOR
     });
-    registers.sum()
+    let registers: u32 = registers.sum();
+    registers + if registers > 0 && !plan.nest.setting.ragged.is_empty() { RAGGED_COPIES } else { 0 }
 }
 
 /// The vectors of one step of an operand that each of `threads` copies.
