@@ -38,7 +38,10 @@ pub enum CallError {
 
     /// Nothing gives these extents.
     #[error("no size is given for {names}")]
-    #[diagnostic(code(call::missing_size), help("give each a value, as in `--size {example}`"))]
+    #[diagnostic(
+        code(call::missing_size),
+        help("give each a value, as in `--size {example}`, or `{example}` in Python")
+    )]
     MissingSize { names: String, example: String },
 
     /// Two extents that must be equal differ.

@@ -89,6 +89,8 @@ fn the_work_is_that_of_the_terms_taken_and_explain_says_where_it_is_not() {
             ("ids[t] == v", &["condition"][..]),
             ("segment(ends, t) == v", &["condition"]),
             ("ends[v - 1] <= t and t < ends[v]", &["condition", "condition"]),
+            ("i32(X[t] * 10) == v", &["condition"]),
+            ("ids[t] // 16 == v", &["condition"]),
             ("ids[t] == v and X[t] > 0", &["condition", "mask"]),
         ] {
             let [(found, small), (_, large)] = [1 << 16, 1 << 20].map(|size| explained(condition, target, size));
@@ -100,7 +102,39 @@ fn the_work_is_that_of_the_terms_taken_and_explain_says_where_it_is_not() {
 }
 
 #[test]
+fn a_histogram_sorts_the_bins_that_it_computes() {
+    for body in ["Y[b] = sum[t if i32(X[t] * 8) == b](1)", "let k: i32[t] = X[t] * 8  Y[b] = sum[t if b == k[t]](1)"] {
+        let signature = "(X: f32[t]) -> Y: i32[b]";
+        let histogram = case(signature, body).vector("X", &[0.3, 0.9, 0.26, -2.0, 1.0]).sizes(&[("b", 8)]);
+        histogram.gives(&[0, 0, 2, 0, 0, 0, 0, 1]);
+        let plan = planned(&source(signature, body), "x86-64-v3", &[("t", 1 << 20), ("b", 1 << 16)]);
+        assert!(plan.estimate() < 0.1, "{body}: {}", plan.estimate());
+    }
+}
+
+#[test]
+fn a_condition_does_not_cost_a_graph_or_dropped_tokens_their_products() {
+    let signature =
+        "(X: bf16[n, d], W: bf16[r, o, d], from: i32[e], to: i32[e], kind: i32[e], route: i32[n]) -> Y: f32[n, o]";
+    for value in [
+        "sum[e, d if to[e] == n](X[from[e], d] * W[kind[e], o, d])",
+        "sum[e, d if to[e] == n](X[from[e], d] * W[0, o, d])",
+        "sum[d if route[n] >= 0](X[n, d] * W[route[n], o, d])",
+    ] {
+        let text = source(signature, &format!("Y[n, o] = {value}"));
+        let plan = planned(&text, "sm_90a", &[("n", 1 << 17), ("e", 1 << 20), ("d", 256), ("o", 256), ("r", 8)]);
+        assert!(plan.estimate() < 4e-3 && plan.workspace_bytes() < 2 << 30, "{value}: {}", plan.estimate());
+        let small = Case::new(text).sizes(&[("n", 20), ("e", 30), ("d", 32), ("o", 32), ("r", 2)]);
+        let small = small.draw("from", |rng| rng.i32(0..20)).draw("to", |rng| rng.i32(-1..21));
+        let small = small.draw("kind", |rng| rng.i32(0..2)).draw("route", |rng| rng.i32(-1..2));
+        super::devices().iter().for_each(|device| _ = small.check(device));
+    }
+}
+
+#[test]
 fn a_condition_is_true_or_false_and_if_is_still_a_name() {
     assert_eq!(refusal("(X: f32[i]) -> Y: f32[]", "Y[] = sum[i if X[i]](1)"), ErrorKind::Type);
+    assert_eq!(refusal("(X: f32[i]) -> Y: f32[i]", "Y[i] = sum[j if j / 2 == i](X[j])"), ErrorKind::Type);
+    case("(X: f32[i]) -> Y: f32[i]", "Y[i] = sum[j if j // 2 == i](X[j])").vector("X", &[1, 2, 4]).gives(&[3, 4, 0]);
     case("(X: f32[if]) -> Y: f32[]", "Y[] = sum[if if if > 0](X[if])").vector("X", &[1, 2, 4]).gives(&[6]);
 }

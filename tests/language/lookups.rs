@@ -29,6 +29,8 @@ fn a_lookup_stands_wherever_an_integer_may() {
     // The inner lookup reads 0 outside, since it is of an integer tensor.
     gather("f32", &[2, 9, 1], "E[ids[ids[t]]]").gives(&[20.0, 10.0, NAN]);
     gather("f32", &[1, 2], "E[ids[t + 1]]").gives(&[30, 10]);
+    gather("f32", &[2, 1], "E[ids[t + 1] else 2]").gives(&[20, 30]);
+    gather("f32", &[2, 1], "E[ids[t - 1] else -1]").gives(&[NAN, 30.0]);
     let computed = case("(E: f32[v]) -> Y: f32[v]", "let back[v] = i32(len(v) - 1 - v)  Y[v] = E[back[v]]");
     computed.vector("E", &[1, 2, 3]).gives(&[3, 2, 1]);
 }
@@ -48,6 +50,22 @@ fn a_segment_counts_the_ends_that_are_not_past_its_place() {
     numbered(&[0, 6]).gives(&[1; 6]);
     numbered(&[i64::MIN, 3, i64::MAX]).gives(&[1, 1, 1, 2, 2, 2]);
     numbered(&[]).gives(&[0; 6]);
+}
+
+#[test]
+fn a_segment_of_timestamps_is_exact() {
+    let late = |by: i64| 1_700_000_000_000_000_000 + by;
+    let buckets = case("(edges: i64[e], time: i64[t]) -> Y: i32[t]", "Y[t] = segment(edges, time[t])");
+    let buckets = buckets.vector("edges", &[-late(0), late(100), late(1 << 33)]);
+    buckets.vector("time", &[-late(1), 0, late(99), late(100), late(1 << 32), i64::MAX]).gives(&[0, 1, 1, 2, 2, 3]);
+}
+
+#[test]
+fn an_element_that_is_looked_up_equals_itself() {
+    let body = "let L[t, v] = sum[d](H[t, d] * W[v, d])  let own[t] = L[t, label[t]]  Y[t] = any[v](L[t, v] == own[t])";
+    let rank = case("(H: f32[t, d], W: f32[v, d], label: i32[t]) -> Y: bool[t]", body);
+    let rank = rank.sizes(&[("t", 32), ("d", 300), ("v", 100)]).fill("label", |at| at[0]);
+    rank.draw("H", |rng| rng.f64()).draw("W", |rng| rng.f64()).gives(&[true; 32]);
 }
 
 #[test]

@@ -270,6 +270,13 @@ impl<'c> Ir<'c> {
         self.call_intrinsic(name, types, args).try_as_basic_value().unwrap_basic()
     }
 
+    /// Says that the branch which ends `block` nearly always goes to its first target.
+    pub fn expect_taken(&self, block: BasicBlock<'c>) {
+        let weights =
+            [self.context.metadata_string("branch_weights").into(), self.int(1000).into(), self.int(1).into()];
+        self.attach(block.get_terminator().expect("the block has ended"), "prof", self.context.metadata_node(&weights));
+    }
+
     /// As [`Ir::intrinsic`], for one that may have no result.
     pub fn call_intrinsic(&self, name: &str, types: &[Ty<'c>], args: &[Value<'c>]) -> CallSiteValue<'c> {
         let function = Intrinsic::find(name).and_then(|intrinsic| intrinsic.get_declaration(&self.module, types));

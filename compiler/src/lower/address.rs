@@ -95,7 +95,7 @@ impl<'b> Addressing<'b> {
             Subscript::Extreme(HostOp::Min, a, b) => self.subscript(a, at).min(self.subscript(b, at)),
             Subscript::Extreme(_, a, b) => self.subscript(a, at).max(self.subscript(b, at)),
             Subscript::Lookup(access) => self.lookup(access, at),
-            Subscript::Segment(ends, place) => self.segment(&ends.tensor, self.subscript(place, at)),
+            Subscript::Segment(ends, place) => self.segment_of(&ends.tensor, place, at),
         }
     }
 

@@ -94,15 +94,39 @@ impl<'b> Addressing<'b> {
         [quotient.max(-LARGEST_LOOKUP), remainder]
     }
 
-    /// The value of [`Subscript::Segment`], by a binary search whose length depends on the vector's alone.
+    /// The value of [`Subscript::Segment`]. A place that is one element counts with all its bits, as a timestamp must.
+    pub fn segment_of(&self, ends: &Arc<Tensor>, place: &Subscript, at: &[Int<'b>]) -> Int<'b> {
+        let held = self.subscript(place, at);
+        let Subscript::Lookup(access) = place else { return self.segment(ends, held) };
+        if access.tensor.element.bytes() < 8 || ends.element.bytes() < 8 {
+            return self.segment(ends, held);
+        }
+        let [high, low] = self.divide_lookup(access, at, self.b.int(1i64 << 32));
+        self.count_reached(ends, held, &|element, end| {
+            let [its_high, its_low] = self.divide_lookup(element, &[end], self.b.int(1i64 << 32));
+            high.ge(its_high + low.lt(its_low).select(1, 0))
+        })
+    }
+
+    /// The number of elements of the sorted vector `ends` that are at most `place`.
     pub fn segment(&self, ends: &Arc<Tensor>, place: Int<'b>) -> Int<'b> {
+        self.count_reached(ends, place, &|element, end| place.ge(self.lookup(element, &[end])))
+    }
+
+    /// The number of `ends` that `place` `reaches`, by a binary search whose length depends on the vector's alone.
+    fn count_reached(
+        &self,
+        ends: &Arc<Tensor>,
+        place: Int<'b>,
+        reaches: &dyn Fn(&Access, Int<'b>) -> Int<'b>,
+    ) -> Int<'b> {
         let (b, length, element) = (self.b, self.host(&ends.shape[0]), Access::plain(ends.clone(), [0]));
         self.once("segment", (self.locate(&element, &[b.int(1)]).0, place), || {
             let most = length.range().max;
             let (below, left) = (Variable::new(b, "below", b.int(0), most), Variable::new(b, "left", length, most));
             b.repeat("halving", [b.int(0), self.host(&halvings(&ends.shape[0], most)), b.int(1)], |_| {
                 let (first, count) = (below.get(), left.get());
-                let is_past = count.ge(1) & place.ge(self.lookup(&element, &[first + count / 2]));
+                let is_past = count.ge(1) & reaches(&element, first + count / 2);
                 below.set(is_past.select(first + count / 2 + 1, first));
                 left.set(is_past.select((count - 1).max(0) / 2, count / 2));
             });

@@ -63,6 +63,8 @@ pub enum Position {
     Lookup(Box<Node>),
     /// A vector, which is read where the only index stands; its length; and the place whose segment is sought.
     Segment(Box<Node>, i64, Box<Position>),
+    /// The greater of the two if the flag is set, and else the lesser.
+    Extreme(bool, Box<[Position; 2]>),
     Div(Box<Position>, i64),
     Mod(Box<Position>, i64),
 }
@@ -99,6 +101,10 @@ impl Position {
                 let [a, b] = parts.each_ref().map(|part| part.at(point, memory));
                 (a.0.wrapping_add(b.0), a.1 || b.1)
             }
+            Position::Extreme(is_greater, parts) => {
+                let [a, b] = parts.each_ref().map(|part| part.at(point, memory));
+                (if *is_greater { a.0.max(b.0) } else { a.0.min(b.0) }, a.1 || b.1)
+            }
             Position::Scale(inner, factor) => of(inner, &|value| value.wrapping_mul((*factor).into())),
             Position::Saturated(inner, limit) => of(inner, &|value| value.clamp((-limit).into(), (*limit).into())),
             Position::Div(inner, divisor) => of(inner, &|value| value.div_euclid((*divisor).into())),
@@ -123,7 +129,7 @@ impl Position {
     fn tables(&self) -> Vec<(usize, &[Coordinate])> {
         match self {
             Position::Index(_) | Position::Fixed(_) => Vec::new(),
-            Position::Add(parts) => parts.iter().flat_map(Position::tables).collect(),
+            Position::Add(parts) | Position::Extreme(_, parts) => parts.iter().flat_map(Position::tables).collect(),
             Position::Scale(inner, _)
             | Position::Saturated(inner, _)
             | Position::Div(inner, _)

@@ -13,7 +13,7 @@ use super::{Inputs, TooLargeToCheck};
 use crate::expression::{Access, BinaryOp, IndexId, LARGEST_LOOKUP, ReduceOp, Subscript, Tensor, Value};
 use crate::program::{Program, Role, Statement};
 use einsmith_runtime::manifest::Storage;
-use einsmith_runtime::{Element, HostExpr, Kind, Number, Problem};
+use einsmith_runtime::{Element, HostExpr, HostOp, Kind, Number, Problem};
 use itertools::Itertools;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -152,9 +152,12 @@ impl<'a> Plan<'a> {
             Subscript::Lookup(_) => saturated(*whole(subscript)),
             Subscript::Segment(ends, place) => {
                 let vector = self.read(&ends.map_subscripts(|_| Subscript::Index(0)));
-                Position::Segment(vector.into(), self.fixed(&ends.tensor.shape[0]), self.position(place).into())
+                Position::Segment(vector.into(), self.fixed(&ends.tensor.shape[0]), whole(place))
             }
-            Subscript::Extreme(..) | Subscript::Start(..) => unreachable!("no source has it"),
+            Subscript::Extreme(op, a, b) => {
+                Position::Extreme(*op == HostOp::Max, [self.position(a), self.position(b)].into())
+            }
+            Subscript::Start(..) => unreachable!("no source has it"),
         }
     }
 

@@ -1,5 +1,6 @@
 //! Reductions with lookups or a condition, in the forms from which `ragged` can make ranges and matrix products.
 
+use super::conditions::taken_if;
 use super::{Indices, Splitter, reduce};
 use crate::expression::{BinaryOp, IndexId, ReduceOp, Subscript, UnaryOp, Value};
 use einsmith_runtime::manifest::Storage;
@@ -76,12 +77,25 @@ fn spoilt(factor: &Value, holds: &Value, wide: Element) -> Value {
 impl Splitter<'_> {
     /// `op[reduced](term)` with its reductions flat, if it needs another form than the rules of products give it.
     pub(super) fn regrouped(&mut self, op: ReduceOp, reduced: &Indices, term: &Value) -> Option<Value> {
-        let outer = self.outer_indices(op, reduced, term);
-        if !outer.is_empty() && outer != *reduced {
-            let inner = self.flatten(&reduce(op, reduced - &outer, term.clone()));
-            return Some(reduce(op, outer, self.store(inner, term.element())));
+        if let Some(better) = self.with_better_condition(op, reduced, term) {
+            return Some(better);
         }
         let (condition, product) = term.as_taken().map_or((None, term), |(condition, term)| (Some(condition), term));
+        let outer = self.outer_indices(op, reduced, term);
+        if !outer.is_empty() && outer != *reduced {
+            // A part that brings an index of its own, as a scatter's does, would multiply the inner sums by that.
+            let (inner, span) = (reduced - &outer, product.free_indices());
+            let is_outer =
+                |part: &&Value| part.free_indices().is_disjoint(&inner) && !part.free_indices().is_subset(&span);
+            let (late, early): (Vec<_>, Vec<_>) = condition.into_iter().flat_map(Value::conjuncts).partition(is_outer);
+            let inner = self.flatten(&reduce(op, inner, taken_if(product.clone(), early, op)));
+            let inner = self.store(inner, term.element());
+            return Some(if late.is_empty() {
+                reduce(op, outer, inner)
+            } else {
+                self.flatten(&reduce(op, outer, taken_if(inner, late, op)))
+            });
+        }
         let rows = self.rows(reduced, product);
         if let Some(product) = with_nans_in_one_factor(product, reduced, rows.is_some()).filter(|_| op == ReduceOp::Sum)
         {

@@ -2,10 +2,10 @@
 //!
 //! In `logsumexp[v](L[t, v]) - L[t, label[t]]`, the logits `L` can then stay on the chip.
 
-use crate::expression::{Access, Index, Subscript, Value};
+use crate::expression::{Access, Index, Subscript, UnaryOp, Value};
 use crate::program::Statement;
-use einsmith_runtime::Problem;
 use einsmith_runtime::manifest::Storage;
+use einsmith_runtime::{Kind, Problem};
 use std::borrow::Cow;
 
 /// A `let` is computed again for a read that takes at most this share of its elements.
@@ -24,6 +24,30 @@ pub fn at_lookups<'a>(statements: &'a [Statement], problem: &Problem) -> Cow<'a,
         Statement { value: writer.value(&statement.value), indices: writer.indices, ..statement.clone() }
     };
     statements.iter().map(rewritten).collect()
+}
+
+/// Whether an element that is looked up in the `let` at `storage` reaches a comparison or a rounding. Computed again, it
+/// could differ in its last bit, and `L[t, v] > L[t, label[t]]` would hold of the label itself.
+fn last_bits_matter(statements: &[Statement], storage: Storage) -> bool {
+    let is_step = |node: &Value| match node {
+        Value::Unary(UnaryOp::Round | UnaryOp::Floor | UnaryOp::Sign, _) => true,
+        _ => node.element().kind() < Kind::Float && node.operands().iter().any(|it| it.element().kind() >= Kind::Float),
+    };
+    let mut reached = Vec::new();
+    statements.iter().any(|Statement { value, tensor, .. }| {
+        let is_source = |read: &&Access| {
+            let is_own = read.tensor.storage == storage && read.subscripts.iter().any(Subscript::looks_up);
+            is_own || reached.contains(&read.tensor.storage)
+        };
+        let is_reached = |node: &Value| node.reads().iter().any(is_source);
+        if !is_reached(value) {
+            return false;
+        }
+        let matters =
+            value.nodes().into_iter().any(|node| is_step(node) && (is_reached(node) || !node.locals().is_empty()));
+        reached.push(tensor.storage);
+        matters
+    })
 }
 
 struct Writer<'a> {
@@ -49,7 +73,8 @@ impl Writer<'_> {
     fn element(&mut self, read: &Access, is_checked: bool) -> Option<Value> {
         let is_let =
             matches!(read.tensor.storage, Storage::Workspace(_)) && read.subscripts.iter().any(Subscript::looks_up);
-        let statement = self.statements.iter().find(|it| is_let && it.tensor.storage == read.tensor.storage)?;
+        let statement = self.statements.iter().find(|it| is_let && it.tensor.storage == read.tensor.storage);
+        let statement = statement.filter(|it| !last_bits_matter(self.statements, it.tensor.storage))?;
         let size = |extent: &einsmith_runtime::HostExpr| extent.evaluate(self.problem, 0).unwrap_or(1).max(1) as f64;
         let taken = self.indices.iter().enumerate().filter(|(index, _)| read.uses(*index));
         let (rank, nodes) = (read.subscripts.len(), statement.value.nodes().len());

@@ -60,6 +60,10 @@ pub fn write<'c>(walker: &mut Walker<'_, 'c>, run: &[Stmt], mask: Expr) -> Resul
     } else {
         let (mask, skipped) = (walker.integers.condition(mask), ir.current_block());
         let (mut loaded, taken) = walker.when(mask, |walker| Ok((perform(walker, run, None)?, ir.current_block())))?;
+        // LLVM takes a comparison with 0 for unlikely, and would jump twice for each load of a sparse row.
+        if walker.kernel.unpolled.is_some() {
+            ir.expect_taken(skipped);
+        }
         for (_, value) in &mut loaded {
             let merged = built(ir.builder.build_phi(value.get_type(), ""));
             merged.add_incoming(&[(&*value, taken), (&value.get_type().const_zero(), skipped)]);

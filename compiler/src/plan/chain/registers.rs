@@ -104,7 +104,9 @@ fn ahead(form: &TileKernel, stmt: &TileStmt) -> u32 {
                 let places = if load.value.lookups().is_empty() { 0 } else { LOOKED_UP_VECTOR };
                 4 + vectors.min(MOST_UNROLLED_VECTORS) * (held + places)
             });
-            each.sum::<u32>() + if form.ragged.is_empty() { 0 } else { RAGGED_COPIES }
+            // AMD's compiler keeps each address whole, in two registers.
+            let ragged = if form.target.backend == Backend::Amdgpu { 2 * RAGGED_COPIES } else { RAGGED_COPIES };
+            each.sum::<u32>() + if form.ragged.is_empty() { 0 } else { ragged }
         }
         _ => 0,
     }

@@ -11,8 +11,8 @@ pub const ROLE_GRAIN: u32 = 128;
 /// Registers for addresses, counters and masks.
 pub const BOOKKEEPING: u32 = 32;
 /// Those that a thread which copies needs for ragged ranges, and for each of its vectors that is looked up.
-pub const RAGGED_COPIES: u32 = 12;
-pub const LOOKED_UP_VECTOR: u32 = 3;
+pub const RAGGED_COPIES: u32 = 28;
+pub const LOOKED_UP_VECTOR: u32 = 8;
 /// The registers of a producer that only starts TMA.
 pub const LEAN_PRODUCER: u32 = 40;
 /// Registers that the assembler needs beside the sums of one asynchronous instruction.

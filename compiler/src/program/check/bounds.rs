@@ -23,7 +23,8 @@ fn size(subscript: &Subscript, indices: &[Index], hidden: &mut BTreeSet<HostExpr
         Subscript::Index(index) => indices[*index].extent.clone(),
         Subscript::Fixed(value) => absolute(value, hidden),
         Subscript::Add(a, b) => size(a, indices, hidden) + size(b, indices, hidden),
-        Subscript::Extreme(..) | Subscript::Start(..) => unreachable!("no source has it"),
+        Subscript::Extreme(_, a, b) => size(a, indices, hidden).apply(HostOp::Max, size(b, indices, hidden)),
+        Subscript::Start(..) => unreachable!("no source has it"),
         Subscript::Lookup(_) | Subscript::Segment(..) => {
             for operand in subscript.operands() {
                 let bound = size(operand, indices, hidden);

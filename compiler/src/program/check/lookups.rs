@@ -15,7 +15,8 @@ pub fn lookup(declared: &Declared, subscripts: Vec<Subscript>, span: Span) -> Ch
 
 /// `segment(name, place)`, where `name` is `declared`.
 pub fn segment(declared: &Declared, name: &Name, place: Subscript) -> Checked<Subscript> {
-    require_integers(declared, name.span)?;
+    require_integers(declared, name.span)
+        .map_err(|error| error.advise(format!("count floats with `sum[e]({}[e] <= x)`", name.text)))?;
     if declared.extents.len() != 1 {
         let axes = count(declared.extents.len(), "axis", "axes");
         return Err(SourceError::new(
@@ -103,4 +104,18 @@ pub fn comparison(a: Subscript, operator: Operator, b: Subscript) -> Option<Valu
         Operator::GreaterEqual => b.binary(BinaryOp::LessEqual, a),
         _ => a.binary(BinaryOp::Equal, b),
     })
+}
+
+/// Refuses a `condition` such as `j / 16 == page`, whose sides `are_subscripts`. In one of those `/` would round down.
+pub fn refuse_equal_quotient(condition: &Expr, are_subscripts: impl Fn(&Expr) -> bool) -> Checked<()> {
+    let ExprKind::Chain(first, rest) = &condition.kind else { return Ok(()) };
+    let [(Operator::Equal | Operator::NotEqual, second)] = &rest[..] else { return Ok(()) };
+    let divides =
+        |side: &&Expr| matches!(&side.kind, ExprKind::Chain(_, links) if links.iter().any(|it| it.0 == Operator::Div));
+    match [&**first, second].into_iter().find(divides).filter(|_| are_subscripts(first) && are_subscripts(second)) {
+        Some(quotient) => Err(SourceError::new(ErrorKind::Type, "outside a subscript, `/` does not round down")
+            .at(quotient.span, "a float, which is seldom whole")
+            .advise("write `//`")),
+        None => Ok(()),
+    }
 }

@@ -1,7 +1,7 @@
 //! Integer arithmetic on indices and extents, in subscripts and after `where`.
 
 use super::Checked;
-use crate::expression::Subscript;
+use crate::expression::{Access, Subscript};
 use einsmith_grammar::ast::{Expr, ExprKind, Name, Operator};
 use einsmith_grammar::{ErrorKind, SourceError, Span};
 use einsmith_runtime::{HostExpr, HostOp};
@@ -40,7 +40,7 @@ pub fn check<N: Names>(names: &N, expr: &Expr) -> Checked<Subscript> {
             ("segment", _) => {
                 Err(SourceError::new(ErrorKind::Index, "`segment` takes the name of a vector, and a place")
                     .at(expr.span, "here")
-                    .advise("write `segment(ends, t)`, where `ends` holds the running totals of the segments' lengths"))
+                    .advise("write `segment(ends, t)`, where `ends` holds the running totals of the segments' lengths; name a slice with `let` first"))
             }
             (extreme @ ("min" | "max"), [a, b]) => match (check(names, a)?, check(names, b)?) {
                 (Subscript::Fixed(a), Subscript::Fixed(b)) => {
@@ -52,9 +52,24 @@ pub fn check<N: Names>(names: &N, expr: &Expr) -> Checked<Subscript> {
         },
         ExprKind::Chain(first, rest) => chain(names, first, rest),
         ExprKind::Read(name, subscripts) => names.lookup(name, subscripts, expr.span),
+        ExprKind::Else(read, outside) => match (check(names, read)?, check(names, outside)?) {
+            (Subscript::Lookup(access), Subscript::Fixed(outside)) => Ok(or_outside(*access, outside)),
+            _ => Err(not_affine("in a subscript, `else` takes a lookup and a number that is fixed for the call", expr.span)
+                .advise("compute the place first, as in `let place[t] = ids[t - 1] else t`")),
+        },
         ExprKind::Range(_) => Err(misplaced_range(expr.span)),
         _ => Err(not_affine("a subscript or an extent needs whole-number arithmetic", expr.span)),
     }
+}
+
+/// The element of `access`, and `outside` in place of the 0 that a lookup gives there.
+fn or_outside(access: Access, outside: HostExpr) -> Subscript {
+    let axes = access.subscripts.iter().zip(&access.tensor.shape);
+    let beyond = axes.flat_map(|(place, extent)| {
+        [negate(place.clone()), place.clone().plus(Subscript::Fixed(HostExpr::Const(1) - extent.clone()))]
+    });
+    let furthest = beyond.fold(Subscript::constant(0), |a, b| a.extreme(HostOp::Max, b));
+    Subscript::Lookup(access.into()).plus(furthest.extreme(HostOp::Min, Subscript::constant(1)).times(outside))
 }
 
 pub fn chain<N: Names>(names: &N, first: &Expr, rest: &[(Operator, Expr)]) -> Checked<Subscript> {
@@ -135,7 +150,8 @@ fn negate(subscript: Subscript) -> Subscript {
 fn not_affine(message: &str, span: Span) -> SourceError {
     SourceError::new(ErrorKind::Index, message).at(span, "here").advise(
         "add and subtract indices and elements of integer tensors, \
-         and use `*`, `/` or `%` with whole numbers, `len(k)` and integer scalars",
+         and use `*`, `/` or `%` with whole numbers, `len(k)` and integer scalars; \
+         compute any other place first, as in `let place[t] = min(ids[t], 9)`",
     )
 }
 

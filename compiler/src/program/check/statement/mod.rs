@@ -88,7 +88,10 @@ fn plain_index(subscript: &Expr) -> Checked<Name> {
     subscript.as_name().cloned().ok_or_else(|| {
         SourceError::new(ErrorKind::Index, "the left side of a statement takes plain indices")
             .at(subscript.span, "not the name of an index")
-            .advise("move the arithmetic to the subscripts on the right")
+            .advise(match subscript.kind {
+                ExprKind::Read(..) => "write a scatter as `Y[v] = sum[t if ids[t] == v](X[t])`",
+                _ => "move the arithmetic to the subscripts on the right",
+            })
     })
 }
 
@@ -310,6 +313,7 @@ impl<'a, 'text> Body<'a, 'text> {
             return rest.iter().try_fold(first, |all, (_, part)| Ok(all.binary(BinaryOp::And, self.condition(part)?)));
         }
         let value = self.expression(expr)?.condition("`if`")?;
+        lookups::refuse_equal_quotient(expr, |part| subscript::check(self, part).is_ok())?;
         let solvable = lookups::sides(expr).and_then(|(a, operator, b)| {
             lookups::comparison(subscript::check(self, a).ok()?, operator, subscript::check(self, b).ok()?)
         });
