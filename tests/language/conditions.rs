@@ -36,6 +36,16 @@ fn a_matrix_product_reads_no_element_that_no_term_takes() {
 }
 
 #[test]
+fn each_row_of_a_product_keeps_its_own_length() {
+    for value in ["sum[k if k < length[m]](A[m, k] * B[k, n])", "sum[k](select(k < length[m], A[m, k] * B[k, n], 0))"] {
+        let product =
+            case("(A: f16[m, k], B: f16[k, n], length: i32[m]) -> C: f32[m, n]", &format!("C[m, n] = {value}"));
+        let product = product.sizes(&[("m", 70), ("n", 40), ("k", 70)]).fill("length", |at| at[0]);
+        product.fill("A", |_| 1).fill("B", |_| 1).gives(&(0..70).flat_map(|row| [row; 40]).collect_vec());
+    }
+}
+
+#[test]
 fn a_nan_in_one_packed_sequence_stays_out_of_the_others() {
     let taken = "j if j <= i and segment(ends, j) == segment(ends, i)";
     let body = format!(

@@ -176,6 +176,16 @@ impl Writer<'_> {
         (0..pick(self.rng, &[1, 1, 1, 2])).map(|_| self.comparison(outer)).join(" and ")
     }
 
+    /// `op` over `j`, with the condition as an `if` or as a `select`.
+    fn reduced(&mut self, op: &str, condition: Option<String>, term: String) -> String {
+        let identity = [("sum", "0"), ("max", "-inf"), ("min", "inf")].into_iter().find(|(own, _)| *own == op);
+        match (condition, identity.filter(|_| one_in(self.rng, 3))) {
+            (None, _) => format!("{op}[j]({term})"),
+            (Some(condition), None) => format!("{op}[j if {condition}]({term})"),
+            (Some(condition), Some((_, other))) => format!("{op}[j](select({condition}, {term}, {other}))"),
+        }
+    }
+
     /// Reads with no reduction.
     fn gather(&mut self) -> String {
         self.extent("m", &[0, 1, 33, 200]);
@@ -196,7 +206,7 @@ impl Writer<'_> {
         let (axes, weights) = ([self.axis("j", 3), self.axis("n", 8)], self.rng.bool().then(|| self.axis("j", 8)));
         let weight = weights.map(|axis| format!(" * {}", self.read(&[axis]))).unwrap_or_default();
         let (term, condition) = (self.read(&axes), self.condition(&["m", "m", "m", "n"]));
-        format!("[m, n] {{\n    Y[m, n] = {op}[j if {condition}]({term}{weight})")
+        format!("[m, n] {{\n    Y[m, n] = {}", self.reduced(op, Some(condition), format!("{term}{weight}")))
     }
 
     /// A matrix product, whose rows may pick the other operand.
@@ -224,11 +234,10 @@ impl Writer<'_> {
         operands[batched].iter_mut().for_each(|axes| axes.insert(0, ["b"; 2].map(str::to_owned)));
         let [a, b] = operands.map(|axes| self.read(&axes));
         let is_conditional = !is_picked || one_in(self.rng, 4);
-        let condition =
-            if is_conditional { format!(" if {}", self.condition(&["b", "b", "m"])) } else { String::new() };
+        let condition = is_conditional.then(|| self.condition(&["b", "b", "m"]));
         let bias = one_in(self.rng, 4).then(|| self.picked("m", &[4]));
         let bias = bias.map(|axis| format!(" + {}", self.read(&[axis]))).unwrap_or_default();
-        format!("[b, m, n] {{\n    Y[b, m, n] = sum[j{condition}]({a} * {b}){bias}")
+        format!("[b, m, n] {{\n    Y[b, m, n] = {}{bias}", self.reduced("sum", condition, format!("{a} * {b}")))
     }
 
     /// A softmax between two products, whose keys may lie in pages.

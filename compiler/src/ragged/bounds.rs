@@ -84,6 +84,7 @@ fn with_condition(value: &Value, old: &Value, new: &Value) -> Value {
 impl Draft {
     /// Gives the reduced `index` the range that the conditions of all its reductions leave it.
     pub fn bound(&mut self, index: IndexId) {
+        self.rows = (0..self.parallel).filter(|&row| self.is_row(row)).collect();
         let is_stored =
             self.stores.iter().any(|store| store.to.uses(index) || self.span(&store.value).contains(&index));
         if is_stored || self.sort_terms(index) {
@@ -193,7 +194,7 @@ impl Draft {
                 .into_iter()
                 .any(|part| part.uses(index) && matches!(part, Subscript::Lookup(_) | Subscript::Segment(..)));
             let is_group = self.ragged.groups.as_ref().is_some_and(|groups| groups.index == index);
-            !is_group && (!is_looked_up || (self.is_row(index) && self.volume([&index]) >= MANY_ROWS))
+            !is_group && (!is_looked_up || (self.rows.contains(&index) && self.volume([&index]) >= MANY_ROWS))
         };
         bound.indices().into_iter().filter(|index| *index < self.parallel).filter(is_spread).collect()
     }
@@ -206,7 +207,7 @@ impl Draft {
             let (own, extent) = (Subscript::Index(row), Subscript::Fixed(self.indices[row].extent.clone()));
             let (factor, last) = (widest.factor(&own), Affine::of(&extent).shifted(-1));
             widest = widest.without(&own).plus(if (factor > 0) == bound.is_upper { factor } else { 0 }, &last);
-            if widest.uses(row) || !self.is_row(row) {
+            if widest.uses(row) || !self.rows.contains(&row) {
                 return None;
             }
         }
@@ -311,7 +312,7 @@ impl Draft {
     fn narrow_tiles(&mut self, bounds: &[Bound], typical: f64) {
         let is_host = self.setting.target.backend == Backend::Host;
         let rows = bounds.iter().flat_map(|bound| self.spread(&bound.value)).sorted().dedup();
-        let rows = rows.filter(|&row| is_host || !(self.is_chain || self.is_row(row))).collect_vec();
+        let rows = rows.filter(|&row| is_host || !(self.is_chain || self.rows.contains(&row))).collect_vec();
         let most = if is_host { ((typical / 4.0) as u32).next_multiple_of(48).clamp(48, 480) } else { 64 };
         for row in rows {
             self.tile

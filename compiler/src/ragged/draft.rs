@@ -22,6 +22,8 @@ pub struct Draft {
     pub reductions: Vec<Reduction>,
     pub stores: Vec<Store>,
     pub ragged: Ragged,
+    /// The rows and columns of products, from before the index that is being bounded lost its conditions.
+    pub rows: Indices,
     pub sorts: Vec<Sort>,
     pub first_temporary: usize,
     pub tables: Vec<Arc<Tensor>>,
@@ -57,6 +59,7 @@ impl Draft {
             reductions: contraction.reductions(),
             stores: contraction.stores(),
             ragged: Ragged::default(),
+            rows: Indices::new(),
             sorts: Vec::new(),
             first_temporary,
             tables: Vec::new(),

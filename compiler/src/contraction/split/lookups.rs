@@ -89,7 +89,9 @@ impl Splitter<'_> {
                 |part: &&Value| part.free_indices().is_disjoint(&inner) && !part.free_indices().is_subset(&span);
             let (late, early): (Vec<_>, Vec<_>) = condition.into_iter().flat_map(Value::conjuncts).partition(is_outer);
             let inner = self.flatten(&reduce(op, inner, taken_if(product.clone(), early, op)));
-            let inner = self.store(inner, term.element());
+            // Each row of the inner sums is stored by itself, so it must be contiguous.
+            let axes = inner.free_indices().into_iter().sorted_by_key(|index| !outer.contains(index)).collect();
+            let inner = self.store_along(axes, inner, term.element());
             return Some(if late.is_empty() {
                 reduce(op, outer, inner)
             } else {

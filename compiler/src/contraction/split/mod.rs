@@ -42,7 +42,7 @@ pub fn split(program: &Program, problem: &Problem) -> Sequence {
         let mut splitter =
             Splitter { program, problem, statement, extents, names: &names, named: 0, sequence: &mut sequence };
         let value = splitter.flatten(&statement.value);
-        splitter.emit(statement.tensor.clone(), &(0..statement.tensor.shape.len()).collect(), &value);
+        splitter.emit(statement.tensor.clone(), &Vec::from_iter(0..statement.tensor.shape.len()), &value);
     }
     sequence
 }
@@ -105,7 +105,11 @@ impl Splitter<'_> {
 
     /// Computes `value`, whose reductions are flat, into a new temporary of type `element`, and reads it from there.
     fn store(&mut self, value: Value, element: Element) -> Value {
-        let free = value.free_indices();
+        self.store_along(value.free_indices().into_iter().collect(), value, element)
+    }
+
+    /// As [`Splitter::store`], with the `free` indices of `value` as its axes in that order.
+    fn store_along(&mut self, free: Vec<IndexId>, value: Value, element: Element) -> Value {
         let shape = free.iter().map(|&index| self.statement.indices[index].extent.clone()).collect();
         let tensor = Arc::new(Tensor::temporary(self.new_name(), element, self.sequence.temporaries.len(), shape));
         self.sequence.temporaries.push(tensor.clone());
@@ -125,10 +129,10 @@ impl Splitter<'_> {
     }
 
     /// Adds the contraction `tensor[free] = value`, after any that it needs.
-    fn emit(&mut self, tensor: Arc<Tensor>, free: &Indices, value: &Value) {
+    fn emit(&mut self, tensor: Arc<Tensor>, free: &[IndexId], value: &Value) {
         // A reduction that lacks one of the result's indices would be repeated all along it.
         let fused = (reductions(value).into_iter())
-            .filter(|reduction| reduction.free_indices() == *free)
+            .filter(|reduction| reduction.free_indices() == free.iter().copied().collect())
             .max_by(|a, b| self.volume(reduced(a)).total_cmp(&self.volume(reduced(b))));
         let epilogue = value.rewrite(&mut |node| match node {
             _ if fused.is_some_and(|fused| std::ptr::eq(fused, node)) => {

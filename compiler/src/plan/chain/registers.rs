@@ -1,7 +1,7 @@
 //! An estimate of the registers that a kernel in tile form needs, from the tiles that are alive at each statement.
 
 use crate::layout::Dim::Thread;
-use crate::plan::gpu::registers::{LOOKED_UP_VECTOR, RAGGED_COPIES};
+use crate::plan::gpu::registers::{RAGGED_COPIES, looked_up_vector};
 use crate::target::Backend;
 use crate::tile::{Loop, MOST_UNROLLED_VECTORS, Mma, Pipeline, Slices, TileId, TileKernel, TileStmt, Transfer};
 use std::collections::BTreeSet;
@@ -101,7 +101,7 @@ fn ahead(form: &TileKernel, stmt: &TileStmt) -> u32 {
                 let vectors =
                     (copy.extents.iter().map(|(_, extent)| extent).product::<u32>() / copy.vector).div_ceil(threads);
                 let held = if let Transfer::Registers(_) = load.by { (copy.vector * bytes).div_ceil(4) } else { 0 };
-                let places = if load.value.lookups().is_empty() { 0 } else { LOOKED_UP_VECTOR };
+                let places = if load.value.lookups().is_empty() { 0 } else { looked_up_vector(form.target) };
                 4 + vectors.min(MOST_UNROLLED_VECTORS) * (held + places)
             });
             // AMD's compiler keeps each address whole, in two registers.

@@ -3,22 +3,26 @@
 use crate::layout::Dim::Reg;
 use crate::plan::instruction::{held_as, promoted_after};
 use crate::plan::nest::Nest;
-use crate::target::MmaAtom;
+use crate::target::{Backend, MmaAtom, Target};
 use einsmith_runtime::Element;
 
 /// Threads change their number of registers in groups of this many.
 pub const ROLE_GRAIN: u32 = 128;
 /// Registers for addresses, counters and masks.
 pub const BOOKKEEPING: u32 = 32;
-/// Those that a thread which copies needs for ragged ranges, and for each of its vectors that is looked up.
+/// Those that a thread which copies needs for ragged ranges.
 pub const RAGGED_COPIES: u32 = 28;
-pub const LOOKED_UP_VECTOR: u32 = 8;
 /// The registers of a producer that only starts TMA.
 pub const LEAN_PRODUCER: u32 = 40;
 /// Registers that the assembler needs beside the sums of one asynchronous instruction.
 const ASYNC_OVERHEAD: u32 = 26;
 /// The assembler refuses a matrix instruction on `f64` in a kernel that starts with fewer registers.
 const FEWEST_FOR_F64: u32 = 64;
+
+/// The registers for the place of each copied vector that is looked up.
+pub fn looked_up_vector(target: &Target) -> u32 {
+    if target.backend == Backend::Amdgpu { 8 } else { 2 }
+}
 
 /// The registers that one value of type `element` takes.
 pub fn words(element: Element) -> u32 {

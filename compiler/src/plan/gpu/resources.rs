@@ -3,7 +3,7 @@
 use super::Plan;
 use super::loops::{PlannedLoop, PlannedOperand};
 use super::registers::{
-    BOOKKEEPING, LEAN_PRODUCER, LOOKED_UP_VECTOR, RAGGED_COPIES, ROLE_GRAIN, least_launch_registers, sum_registers,
+    BOOKKEEPING, LEAN_PRODUCER, RAGGED_COPIES, ROLE_GRAIN, least_launch_registers, looked_up_vector, sum_registers,
     words,
 };
 use super::tiling::{Feed, Tiling};
@@ -179,6 +179,7 @@ fn hoisted_registers(each: PlannedLoop, pipeline: Pipeline) -> u32 {
         _ if !each.nest.setting.target.features.hoists_reads || is_in_order => 0,
         many @ 5.. if each.tiling().atom.is_some() => many,
         _ if each.source.reductions().count() > 1 => (each.slices() - 1).min(2),
+        many if each.tiling().atom.is_some() && !each.nest.setting.ragged.is_empty() => many.saturating_sub(2),
         _ => 0,
     };
     slices * operand_registers(each)
@@ -228,7 +229,7 @@ fn copy_registers(plan: &Plan, each: PlannedLoop) -> u32 {
         let is_held = planned.plan.transport == Transport::Registers && vectors <= MOST_UNROLLED_VECTORS;
         let looks_up = !planned.operand.value.lookups().is_empty();
         6 + u32::from(is_held) * vectors * words
-            + u32::from(looks_up) * vectors.min(MOST_UNROLLED_VECTORS) * LOOKED_UP_VECTOR
+            + u32::from(looks_up) * vectors.min(MOST_UNROLLED_VECTORS) * looked_up_vector(plan.nest.setting.target)
     });
     let registers: u32 = registers.sum();
     registers + if registers > 0 && !plan.nest.setting.ragged.is_empty() { RAGGED_COPIES } else { 0 }
