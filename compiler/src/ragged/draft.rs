@@ -130,8 +130,13 @@ impl Draft {
     /// The factors of the term of a sum, without its condition.
     pub fn factors(reduction: &Reduction) -> Vec<&Value> {
         let mut term = reduction.term.as_taken().map_or(&reduction.term, |(_, term)| term);
-        while let Value::Let(_, _, body) = term {
-            term = body;
+        let is_zero = |other: &Value| matches!(other, Value::Const(_, number) if number.is_zero());
+        loop {
+            term = match term {
+                Value::Let(_, _, body) => body,
+                Value::Select(_, kept, other) if is_zero(other) => kept,
+                _ => break,
+            };
         }
         if reduction.op == ReduceOp::Sum { term.factors() } else { Vec::new() }
     }

@@ -29,6 +29,16 @@ fn is_plain_inequality(condition: &Value) -> bool {
         && condition.subscripts().flat_map(Subscript::indices).all_unique()
 }
 
+/// How much the sides of a plain inequality move apart when every index grows by 1.
+fn slope(value: &Value) -> i32 {
+    match value {
+        Value::Integer(_, Subscript::Index(_)) => 1,
+        Value::Unary(UnaryOp::Neg, inner) => -slope(inner),
+        Value::Binary(BinaryOp::Sub | BinaryOp::Less | BinaryOp::LessEqual, a, b) => slope(a) - slope(b),
+        _ => value.operands().into_iter().map(slope).sum(),
+    }
+}
+
 /// Whether `condition` says that two indices lie in the same segment.
 fn shares_a_segment(condition: &Value) -> bool {
     let ends = |side: &Value| match side {
@@ -175,7 +185,9 @@ impl Splitter<'_> {
         let is_ranged = |part: &&Value| {
             (is_plain_inequality(part) || shares_a_segment(part)) && (&part.free_indices() & reduced).len() == 1
         };
-        if tied.len() == 1 && tying.iter().all(is_ranged) {
+        // Bounds that move against each other may leave places that no row takes.
+        let rises = |part: &&Value| shares_a_segment(part) || slope(part) == 0;
+        if tied.len() == 1 && tying.iter().all(is_ranged) && (tying.len() == 1 || tying.iter().all(rises)) {
             return None;
         }
         let any = self.flatten(&reduce(ReduceOp::Any, tied, Value::all_of(tying.into_iter().cloned())?));
