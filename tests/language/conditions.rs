@@ -44,6 +44,16 @@ fn two_bounds_that_meet_leave_the_rest_unread() {
 }
 
 #[test]
+fn two_segments_of_a_row_compile_on_a_small_stack() {
+    let body = "Y[b, i, n] = sum[j if segment(E, j) == segment(E, i) and segment(F, j) <= segment(F, i)](C[i, j] * B[b, j, n])";
+    let blocks = case("(C: f32[i, j], B: f32[b, j, n], E: i32[e], F: i32[f]) -> Y: f32[b, i, n]", body);
+    let blocks =
+        blocks.sizes(&[("b", 2), ("i", 66), ("j", 66), ("n", 24)]).vector("E", &[20, 66]).vector("F", &[9, 30, 50]);
+    let check = move || super::devices().iter().for_each(|device| _ = blocks.check(device));
+    std::thread::Builder::new().stack_size(1 << 20).spawn(check).unwrap().join().unwrap();
+}
+
+#[test]
 fn each_row_of_a_product_keeps_its_own_length() {
     for value in ["sum[k if k < length[m]](A[m, k] * B[k, n])", "sum[k](select(k < length[m], A[m, k] * B[k, n], 0))"] {
         let product =

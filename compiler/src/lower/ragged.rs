@@ -65,7 +65,9 @@ impl<'b> Addressing<'b> {
             && !is_monotonic(bound, index)
         {
             let widest = Variable::new(b, "widest", value(&[b.int(0)]), whole.range().max);
-            b.repeat_unrolled("row", b.int(tile.extents[index]), 8, |row| {
+            // LLVM recurses through every search that it has unrolled, until its stack ends.
+            let searches = bound.parts().into_iter().any(|part| matches!(part, Subscript::Segment(..)));
+            b.repeat_unrolled("row", b.int(tile.extents[index]), if searches { 1 } else { 8 }, |row| {
                 widest.set(pick(widest.get(), value(&[row])))
             });
             return widest.get();

@@ -7,6 +7,7 @@ use crate::expression::{Index, IndexId, Printer, ReduceOp, Subscript, Tensor, Va
 use crate::range::Range;
 use crate::schedule::Named;
 use crate::setting::Setting;
+use crate::target::Backend;
 use einsmith_runtime::{Element, HostExpr};
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -151,6 +152,18 @@ impl Draft {
         let own = [&other - &widest, &widest - &other].map(|own| &own - &reduction.over.iter().copied().collect());
         let factors = [first, second].map(|side| side.into_iter().map(|(factor, _)| factor).collect());
         own.iter().all(|own| !own.is_empty()).then_some(Sides { factors, own })
+    }
+
+    /// Keeps the steps of a ragged product short on RDNA, which reads all fragments of a step ahead and would spill.
+    pub fn limit_depth(&mut self) {
+        const DEPTH: u32 = 32;
+        let target = self.setting.target;
+        if target.backend == Backend::Amdgpu && target.wave == 32 && !self.is_chain && !self.ragged.is_empty() {
+            let products = self.reductions.iter().filter(|reduction| self.sides(reduction).is_some());
+            let depths = products.filter_map(|it| it.over.first().filter(|&index| self.volume([index]) > DEPTH.into()));
+            let tiles: Vec<_> = depths.map(|&index| (self.indices[index].name.clone(), DEPTH)).collect();
+            self.tile.extend(tiles);
+        }
     }
 
     /// Whether `index` is among the rows or the columns of a matrix product.

@@ -60,6 +60,7 @@ pub fn rewrite(setting: &Setting, contraction: &Contraction, first_temporary: us
         draft.form_groups();
     }
     (draft.parallel..draft.indices.len()).for_each(|index| draft.bound(index));
+    draft.limit_depth();
     draft.mask_operands();
     Some(draft.finish(contraction)).filter(|rewritten| is_ragged || !rewritten.setting.ragged.is_empty())
 }

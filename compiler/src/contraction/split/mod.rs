@@ -105,7 +105,12 @@ impl Splitter<'_> {
 
     /// Computes `value`, whose reductions are flat, into a new temporary of type `element`, and reads it from there.
     fn store(&mut self, value: Value, element: Element) -> Value {
-        self.store_along(value.free_indices().into_iter().collect(), value, element)
+        // Rows that several indices pick together, as `route[t, s]` does, are stored one by one.
+        let (free, lookups) = (value.free_indices(), value.lookups());
+        let keys = lookups.iter().filter_map(|it| it.plain_indices()).filter(|key| key.len() > 1);
+        let rows: Indices = keys.filter(|key| key.iter().all(|index| free.contains(index))).flatten().collect();
+        let axes = rows.iter().chain(free.difference(&rows)).copied().collect();
+        self.store_along(axes, value, element)
     }
 
     /// As [`Splitter::store`], with the `free` indices of `value` as its axes in that order.

@@ -179,7 +179,6 @@ fn hoisted_registers(each: PlannedLoop, pipeline: Pipeline) -> u32 {
         _ if !each.nest.setting.target.features.hoists_reads || is_in_order => 0,
         many @ 5.. if each.tiling().atom.is_some() => many,
         _ if each.source.reductions().count() > 1 => (each.slices() - 1).min(2),
-        many if each.tiling().atom.is_some() && !each.nest.setting.ragged.is_empty() => many.saturating_sub(2),
         _ => 0,
     };
     slices * operand_registers(each)
