@@ -31,8 +31,6 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 # Experts, rows, and the two sides of each expert's matrix.
 EXPERTS = {"8x16384": (8, 16384, 14336, 4096), "128x65536": (128, 65536, 1536, 2048), "128x512": (128, 512, 1536, 2048)}
 WORDS, WIDTH = 128256, 4096
-# The bytes a second that the floor of docs/performance.md assumes of an H100.
-BANDWIDTH = 3.0e12
 # Rounding a result to bf16 alone gives about 2e-3.
 LARGEST_ERROR = 8e-3
 ROUNDS = 3
@@ -40,7 +38,7 @@ ROUNDS = 3
 
 @dataclass
 class Case:
-    """One call of an example, what it should give, and what it is held against: a call, or a time in microseconds."""
+    """One call of an example, what it should give, and what it is held against: a call, or the bytes of a floor."""
 
     example: str
     inputs: list[Tensor]
@@ -150,7 +148,7 @@ def paged_decode(page: int, batch: int = 64, longest: int = 8192) -> Case:
         keys, values = (it[table[sequence]].flatten(0, 1)[: lengths[sequence]].transpose(0, 1) for it in (k, v))
         return F.scaled_dot_product_attention(q[sequence].float(), keys.float(), values.float())
 
-    floor = int(lengths.sum()) * 2 * k[0, 0].nbytes / BANDWIDTH * 1e6
+    floor = int(lengths.sum()) * 2 * k[0, 0].nbytes
     inputs = [q, k, v, table.int(), integers(lengths)]
     return Case("ragged_attention:paged_decode", inputs, lambda: torch.stack([*map(one, range(batch))]), "floor", floor)
 
@@ -232,7 +230,7 @@ CASES: dict[str, Callable[[], Case]] = {
 }
 
 
-def measure(name: str, case: Case, schedule: str, timer: Timer) -> bool:
+def measure(name: str, case: Case, schedule: str, timer: Timer, bandwidth: float) -> bool:
     """Prints a row, and says whether the result is right."""
     ours = functools.partial(contraction(case.example, schedule), *case.inputs, **case.sizes)
     result, reference = ours(), case.reference().float()
@@ -240,7 +238,7 @@ def measure(name: str, case: Case, schedule: str, timer: Timer) -> bool:
     del result, reference
 
     def microseconds(call: Callable[[], Tensor] | float) -> float:
-        return timer.microseconds_of(call, [[]]) if callable(call) else call
+        return timer.microseconds_of(call, [[]]) if callable(call) else call / bandwidth / 1e6
 
     rounds = [(microseconds(case.peer), microseconds(ours)) for _ in range(ROUNDS)]
     theirs, own = map(statistics.median, zip(*rounds, strict=True))
@@ -253,6 +251,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--filter", default="", help="only the cases that this expression matches")
     parser.add_argument("--schedule", action="append", help="items for sm_90a; give it several times to compare them")
+    parser.add_argument("--bandwidth", type=float, default=3.0, help="the TB/s of a floor; default: an H100's")
     options = parser.parse_args()
     einsmith.configure(specialize="always")
     timer, wrong = Timer(), []
@@ -261,7 +260,8 @@ def main() -> None:
     for name in filter(re.compile(options.filter).search, CASES):
         torch.manual_seed(0)
         case = CASES[name]()
-        wrong += [name for schedule in options.schedule or [""] if not measure(name, case, schedule, timer)]
+        schedules = options.schedule or [""]
+        wrong += [name for schedule in schedules if not measure(name, case, schedule, timer, options.bandwidth)]
     if wrong:
         sys.exit(f"wrong: {', '.join(wrong)}")
 

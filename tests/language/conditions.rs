@@ -55,7 +55,11 @@ fn two_segments_of_a_row_compile_on_a_small_stack() {
 
 #[test]
 fn each_row_of_a_product_keeps_its_own_length() {
-    for value in ["sum[k if k < length[m]](A[m, k] * B[k, n])", "sum[k](select(k < length[m], A[m, k] * B[k, n], 0))"] {
+    for value in [
+        "sum[k if k < length[m]](A[m, k] * B[k, n])",
+        "sum[k if k != 69](select(k < length[m], A[m, k] * B[k, n], 0))",
+        "sum[k](select(k < length[m], A[m, k] * B[k, n], 0))",
+    ] {
         let product =
             case("(A: f16[m, k], B: f16[k, n], length: i32[m]) -> C: f32[m, n]", &format!("C[m, n] = {value}"));
         let product = product.sizes(&[("m", 70), ("n", 40), ("k", 70)]).fill("length", |at| at[0]);

@@ -14,6 +14,9 @@ use std::mem::{ManuallyDrop, transmute};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Once;
 
+/// LLVM recurses through all the loops that follow each other in a kernel, at about 20 KB for each.
+const STACK_BYTES: usize = 64 << 20;
+
 /// A code generator, in LLVM's names.
 pub struct Processor {
     pub triple: &'static str,
@@ -49,7 +52,8 @@ pub fn compile(kernel: &Kernel, dialect: &dyn Dialect, format: Format) -> Result
         let buffer = machine.write_to_memory_buffer(&ir.module, file_type).map_err(failed)?;
         Ok(buffer.as_slice().to_vec())
     };
-    let code = catch_unwind(AssertUnwindSafe(run)).map_err(|payload| failed(message_of(payload.as_ref())))?;
+    let code = stacker::grow(STACK_BYTES, || catch_unwind(AssertUnwindSafe(run)))
+        .map_err(|payload| failed(message_of(payload.as_ref())))?;
     drop(ManuallyDrop::into_inner(ir));
     drop(ManuallyDrop::into_inner(context));
     drop(ManuallyDrop::into_inner(machine));

@@ -50,7 +50,8 @@ impl Draft {
     /// Each operand gets the conditions that have none of the other's own indices. So an element that no taken term
     /// reads is 0, and one that some rows read meets a 0 in the others.
     fn with_masked_operands(&self, reduction: &Reduction) -> Option<Value> {
-        let (condition, term) = reduction.term.as_taken().filter(|(_, term)| !matches!(term, Value::Let(..)))?;
+        let (condition, term) =
+            reduction.term.as_taken().filter(|(_, term)| !matches!(term, Value::Let(..) | Value::Select(..)))?;
         let sides = self.sides(reduction)?;
         let parts = condition.conjuncts().into_iter().map(|part| (part, self.span(part))).collect_vec();
         let is_on = |span: &Indices, side: usize| span.is_disjoint(&sides.own[1 - side]);

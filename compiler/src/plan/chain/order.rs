@@ -11,7 +11,7 @@ use itertools::Itertools;
 
 /// The places along a tile's indices at which the steps of a masked loop are counted.
 const SAMPLES: u32 = 8;
-const BAND_ACROSS_GROUPS: u32 = 8;
+const BAND_ACROSS_GROUPS: u32 = 16;
 
 /// The parallel indices, fastest first: those that `given` names, and then so that neighbours share the most.
 /// Those that have one tile come last, since only the first can be folded. The band comes with them.
