@@ -134,6 +134,15 @@ fn the_work_is_that_of_the_terms_taken_and_explain_says_where_it_is_not() {
 }
 
 #[test]
+fn a_sparse_product_takes_a_wide_matrix_in_panels_that_stay_in_the_cache() {
+    let text = std::fs::read_to_string("examples/sparse.contraction").unwrap();
+    let first = text.split_inclusive("\n}\n").next().unwrap();
+    let schedule =
+        planned(first, "sm_90a", &[("i", 65536), ("c", 65536), ("p", 1 << 21), ("n", 512)]).schedules().to_string();
+    assert!(schedule.contains("n=128") && schedule.contains("order(i, n)"), "{schedule}");
+}
+
+#[test]
 fn a_histogram_sorts_the_bins_that_it_computes() {
     for body in ["Y[b] = sum[t if i32(X[t] * 8) == b](1)", "let k: i32[t] = X[t] * 8  Y[b] = sum[t if b == k[t]](1)"] {
         let signature = "(X: f32[t]) -> Y: i32[b]";

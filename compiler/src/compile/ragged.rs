@@ -33,7 +33,10 @@ pub fn searched<T>(
 }
 
 /// The `given` items, and those that the ragged indices need.
-fn items(Rewritten { setting, contraction, tile, .. }: &Rewritten, given: &Schedule) -> Result<Schedule, PlanError> {
+fn items(
+    Rewritten { setting, contraction, tile, order, .. }: &Rewritten,
+    given: &Schedule,
+) -> Result<Schedule, PlanError> {
     let mut items = given.clone();
     let followed = setting.ragged.ranges.iter().flat_map(|range| &range.followed);
     for name in followed.map(|&index| &contraction.indices[index].name) {
@@ -45,6 +48,9 @@ fn items(Rewritten { setting, contraction, tile, .. }: &Rewritten, given: &Sched
     }
     for narrow in tile {
         items.tile.extend(items.tile.iter().all(|(own, _)| *own != narrow.0).then(|| narrow.clone()));
+    }
+    if items.order.is_empty() {
+        items.order.clone_from(order);
     }
     if setting.target.backend == Backend::Host && !setting.ragged.is_empty() {
         let ways = items.split_k.get_or_insert(SplitK { ways: 1, ..SplitK::default() }).ways;

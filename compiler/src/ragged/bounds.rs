@@ -19,9 +19,6 @@ const MANY_ROWS: f64 = 64.0;
 const GRANULE: u32 = 16;
 /// The share of an index that a length typically takes.
 const TYPICAL_LENGTH: f64 = 0.6;
-/// On a GPU, a step of a sparse row takes at least so many terms, and the search is left to choose for longer rows.
-const SPARSE_STEP: u32 = 4;
-const LONGEST_SPARSE_ROW: i64 = 128;
 
 /// Where an index starts at the earliest, or ends at the latest.
 #[derive(Clone)]
@@ -297,14 +294,7 @@ impl Draft {
 
     fn add_range(&mut self, range: RaggedRange) {
         self.indices[range.index].extent = range.count.clone();
-        // Most sparse rows are shorter than the mean, and a few are far longer and would be waited for.
-        let typical = self.setting.typical(&range.count);
-        let is_sparse = !range.lower.is_empty() && !range.followed.is_empty() && typical <= LONGEST_SPARSE_ROW;
-        let is_scalar = !self.is_chain && self.reductions.iter().all(|it| self.sides(it).is_none());
-        if is_sparse && is_scalar && self.setting.target.backend != Backend::Host {
-            let step = (typical as u32 / 3).next_power_of_two().max(SPARSE_STEP);
-            self.tile.push((self.indices[range.index].name.clone(), step));
-        }
+        self.shape_sparse_rows(&range);
         self.ragged.ranges.push(range);
     }
 

@@ -29,6 +29,7 @@ pub struct Draft {
     pub first_temporary: usize,
     pub tables: Vec<Arc<Tensor>>,
     pub tile: Named<u32>,
+    pub order: Vec<String>,
     pub notes: Vec<(String, String)>,
 }
 
@@ -65,6 +66,7 @@ impl Draft {
             first_temporary,
             tables: Vec::new(),
             tile: Vec::new(),
+            order: Vec::new(),
             notes: Vec::new(),
         };
         draft.map_values(&with_conditions_in_place);
@@ -73,11 +75,31 @@ impl Draft {
 
     pub fn finish(self, original: &Contraction) -> Rewritten {
         let Draft {
-            setting, indices, parallel, locals, reductions, stores, ragged, sorts, tables, tile, notes, ..
+            setting,
+            indices,
+            parallel,
+            locals,
+            reductions,
+            stores,
+            ragged,
+            sorts,
+            tables,
+            tile,
+            order,
+            notes,
+            ..
         } = self;
         let contraction = Contraction::new(indices, parallel, locals, &reductions, stores, original.precision);
         let contraction = Contraction { name: original.name.clone(), chained: original.chained, ..contraction };
-        Rewritten { setting: Setting { ragged: ragged.into(), ..setting }, contraction, sorts, tables, tile, notes }
+        Rewritten {
+            setting: Setting { ragged: ragged.into(), ..setting },
+            contraction,
+            sorts,
+            tables,
+            tile,
+            order,
+            notes,
+        }
     }
 
     pub fn map_values(&mut self, change: &dyn Fn(&Value) -> Value) {

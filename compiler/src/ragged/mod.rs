@@ -8,6 +8,7 @@
 //! | `heads` | `K[h / group, j]` beside `Q[h]` | an index for the groups, and one for the rows in each |
 //! | `groups` | `W[segment(ends, t), n, k]`, `W[route[t], n, k]` | a batch of products with ragged rows |
 //! | `bounds` | `if j < length[b]`, `if ids[t] == v` | a ragged reduced index |
+//! | `sparse` | a ragged sum that is no matrix product | tiles that suit it on a GPU |
 //! | `masks` | any other condition of a matrix product | zeros in its operands |
 
 mod affine;
@@ -18,6 +19,7 @@ mod heads;
 mod idle;
 mod masks;
 mod nans;
+mod sparse;
 mod tables;
 
 use crate::contraction::Contraction;
@@ -41,6 +43,8 @@ pub struct Rewritten {
     pub tables: Vec<Arc<Tensor>>,
     /// The tiles that keep a range narrow, where the search would not see a reason to.
     pub tile: Named<u32>,
+    /// Likewise, the indices along which work-groups advance first.
+    pub order: Vec<String>,
     /// What became of each condition, by topic.
     pub notes: Vec<(String, String)>,
 }
