@@ -32,8 +32,8 @@ pub fn lower(form: &TableKernel) -> Result<Kernel, VerifyError> {
         b.sync(SyncOp::AwaitPreviousLaunch);
         b.sync(SyncOp::AllowNextLaunch);
     }
-    // AMD keeps each pending comparison in scalar registers, of which it has few.
-    let unroll = if form.target.backend == Backend::Amdgpu { 4 } else { 16 };
+    // A code generator that moves all reads ahead would run out of registers for their comparisons.
+    let unroll = if form.target.features.hoists_reads { 4 } else { 16 };
     let addressing = Addressing { b: &b, signature: &form.signature, facts: &form.facts };
     let writer = Writer { b: &b, addressing, threads, unroll, block: b.block_id(form.facts.range(&grid).max) };
     match &form.job {
