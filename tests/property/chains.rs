@@ -1,6 +1,6 @@
 //! Random chains under random schedules, against the reference.
 
-use super::{chained, command, jobs, one_in, pick, require_all, rng_for, without_panic};
+use super::{chained, command, jobs, one_in, pick, require_all, require_quotas, rng_for, without_panic};
 use crate::support::{TestDevice, Trial, all_devices, in_parallel};
 use einsmith_compiler::ProgramPlan;
 use einsmith_compiler::schedule::{Schedule, Schedules, SplitK, StorePath, Transport};
@@ -129,11 +129,6 @@ fn run(device: &TestDevice, seed: u64) -> Result<BTreeSet<Shape>, String> {
 fn random_chains_match_the_reference() {
     let devices = all_devices().into_iter().filter(|device| !device.is_cpu()).collect_vec();
     let shapes = require_all(in_parallel(&jobs(&devices, USUAL_CASES), |&(device, seed)| run(device, seed)));
-    let counts = shapes.iter().flatten().counts();
-    println!("{} cases passed; {:?}", shapes.len(), counts.iter().sorted().format(" "));
     // Too few cases to judge a share by have no quota, and nor has one device, which may lack an instruction.
-    for (shape, share) in QUOTAS.into_iter().filter(|_| shapes.len() >= 100 && devices.len() > 1) {
-        let found = counts.get(&shape).copied().unwrap_or(0);
-        assert!(100 * found >= share * shapes.len(), "only {found} of {} cases have {shape:?}", shapes.len());
-    }
+    require_quotas(&shapes, if shapes.len() >= 100 && devices.len() > 1 { &QUOTAS } else { &[] });
 }

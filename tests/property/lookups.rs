@@ -3,7 +3,7 @@
 //! The simulator checks every access, so no value of an integer tensor may lead a kernel out of bounds.
 
 use super::looked_up::{self, Hazard};
-use super::{chains, command, jobs, one_in, require_all, rng_for, without_panic};
+use super::{chains, command, jobs, one_in, require_all, require_quotas, rng_for, without_panic};
 use crate::support::{TestDevice, Trial, all_devices, in_parallel, least_workspace};
 use einsmith_compiler::schedule::Schedules;
 use einsmith_compiler::{Cap, ProgramPlan};
@@ -87,11 +87,6 @@ fn run(device: &TestDevice, seed: u64) -> Result<BTreeSet<Shape>, String> {
 fn random_lookups_match_the_reference() {
     let devices = all_devices();
     let shapes = require_all(in_parallel(&jobs(&devices, USUAL_CASES), |&(device, seed)| run(device, seed)));
-    let counts = shapes.iter().flatten().counts();
-    println!("{} cases passed; {:?}", shapes.len(), counts.iter().sorted().format(" "));
     // Too few cases to judge a share by have no quota, and nor has one device, which may lack an instruction.
-    for (shape, share) in QUOTAS.into_iter().filter(|_| shapes.len() >= 100 && devices.len() > 1) {
-        let found = counts.get(&shape).copied().unwrap_or(0);
-        assert!(100 * found >= share * shapes.len(), "only {found} of {} cases have {shape:?}", shapes.len());
-    }
+    require_quotas(&shapes, if shapes.len() >= 100 && devices.len() > 1 { &QUOTAS } else { &[] });
 }

@@ -24,6 +24,8 @@ use einsmith_compiler::kernel::{Stmt, SyncOp};
 use fastrand::Rng;
 use itertools::Itertools;
 use std::collections::BTreeSet;
+use std::fmt::Debug;
+use std::hash::Hash;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 const USUAL_CASES: u64 = 24;
@@ -156,6 +158,16 @@ fn require_all<T>(results: Vec<Result<T, String>>) -> Vec<T> {
     let (count, shown) = (failures.len(), failures.iter().take(FAILURES_SHOWN).format("\n\n"));
     assert!(count == 0, "{count} of {} cases failed. The shortest:\n\n{shown}", count + passed.len());
     passed
+}
+
+/// Prints how many `cases` have each shape, and requires each of the `quotas`, which are out of a hundred.
+fn require_quotas<S: Copy + Debug + Hash + Ord>(cases: &[BTreeSet<S>], quotas: &[(S, usize)]) {
+    let counts = cases.iter().flatten().counts();
+    println!("{} cases passed; {:?}", cases.len(), counts.iter().sorted().format(" "));
+    for (shape, share) in quotas {
+        let found = counts.get(shape).copied().unwrap_or(0);
+        assert!(100 * found >= share * cases.len(), "only {found} of {} cases have {shape:?}", cases.len());
+    }
 }
 
 #[test]

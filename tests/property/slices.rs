@@ -1,6 +1,6 @@
 //! Random programs of several statements under a random cap, against the reference and the uncapped plan.
 
-use super::{command, jobs, one_in, require_all, rng_for, statements, without_panic};
+use super::{command, jobs, one_in, require_all, require_quotas, rng_for, statements, without_panic};
 use crate::support::{TestDevice, Trial, all_devices, in_parallel, least_workspace};
 use einsmith_compiler::Cap;
 use einsmith_compiler::schedule::Schedules;
@@ -62,11 +62,6 @@ fn run(device: &TestDevice, seed: u64) -> Result<BTreeSet<Shape>, String> {
 fn random_programs_match_the_reference_sliced_and_whole() {
     let devices = all_devices();
     let shapes = require_all(in_parallel(&jobs(&devices, USUAL_CASES), |&(device, seed)| run(device, seed)));
-    let counts = shapes.iter().flatten().counts();
-    println!("{} cases passed; {:?}", shapes.len(), counts.iter().sorted().format(" "));
     // Too few cases to judge a share by have no quota.
-    for (shape, share) in QUOTAS.into_iter().filter(|_| shapes.len() >= 30) {
-        let found = counts.get(&shape).copied().unwrap_or(0);
-        assert!(100 * found >= share * shapes.len(), "only {found} of {} cases have {shape:?}", shapes.len());
-    }
+    require_quotas(&shapes, if shapes.len() >= 30 { &QUOTAS } else { &[] });
 }

@@ -262,6 +262,17 @@ impl Value {
         self.nodes().into_iter().map(|node| own(node) * f64::from(node.element().parts())).sum()
     }
 
+    /// Whether it is never negative, as a scale of scores is not.
+    pub fn is_scale(&self) -> bool {
+        match self {
+            Value::Const(_, number) => number.real() > 0.0,
+            Value::Unary(UnaryOp::Sqrt, inner) => {
+                matches!(&**inner, Value::Cast(_, it) if it.element().kind() == Kind::Integer)
+            }
+            _ => false,
+        }
+    }
+
     /// This value, which holds no reduction, with each index replaced.
     pub fn substitute(&self, with: &impl Fn(IndexId) -> Subscript) -> Value {
         self.map_subscripts(&|subscript| subscript.substitute(with))

@@ -51,17 +51,6 @@ fn parts(condition: &Value) -> Vec<Value> {
     condition.conjuncts().into_iter().cloned().collect()
 }
 
-/// Whether `value` is positive, as a scale of scores is.
-fn is_scale(value: &Value) -> bool {
-    match value {
-        Value::Const(_, number) => number.real() > 0.0,
-        Value::Unary(UnaryOp::Sqrt, inner) => {
-            matches!(&**inner, Value::Cast(_, it) if it.element().kind() == Kind::Integer)
-        }
-        _ => false,
-    }
-}
-
 /// The conditions without which `value` is `number`, which is 0 or `-inf`. It lies behind `depth` `let`s.
 fn unless(number: f64, value: &Value, lets: &Lets, depth: usize) -> Vec<Value> {
     let (same, is_zero) = (|operand: &Value| unless(number, operand, lets, depth), number == 0.0);
@@ -89,7 +78,7 @@ fn unless(number: f64, value: &Value, lets: &Lets, depth: usize) -> Vec<Value> {
         }
         Value::Binary(BinaryOp::Sub, a, top) if !is_zero && top.reads().is_empty() => same(a),
         Value::Binary(BinaryOp::Mul | BinaryOp::Div, a, scale) | Value::Binary(BinaryOp::Mul, scale, a)
-            if is_scale(scale) =>
+            if scale.is_scale() =>
         {
             same(a)
         }

@@ -127,17 +127,6 @@ struct Follower<'a> {
     stored: &'a HashMap<Storage, Masked>,
 }
 
-/// Whether `value` is never negative, as a scale of scores is not.
-fn is_scale(value: &Value) -> bool {
-    match value {
-        Value::Const(_, number) => number.real() > 0.0,
-        Value::Unary(UnaryOp::Sqrt, inner) => {
-            matches!(&**inner, Value::Cast(_, it) if it.element().kind() == Kind::Integer)
-        }
-        _ => false,
-    }
-}
-
 impl Follower<'_> {
     fn value(&self, value: &Value, locals: &[(LocalId, Masked)]) -> Masked {
         use BinaryOp::{Add, And, Div, Mul, Or, Sub};
@@ -176,7 +165,7 @@ impl Follower<'_> {
                 Lowest
             }
             (Value::Binary(Mul | Div, _, scale), [Lowest, _]) | (Value::Binary(Mul, scale, _), [_, Lowest])
-                if is_scale(scale) =>
+                if scale.is_scale() =>
             {
                 Lowest
             }

@@ -111,7 +111,7 @@ impl Splitter<'_> {
         let rows = self.rows(reduced, product);
         if let Some(product) = with_nans_in_one_factor(product, reduced, rows.is_some()).filter(|_| op == ReduceOp::Sum)
         {
-            let term = condition.into_iter().fold(product, |term, it| term.taken_if(it.clone(), op));
+            let term = taken_if(product, condition, op);
             return Some(self.flatten(&reduce(op, reduced.clone(), term)));
         }
         let rows = rows.filter(|_| op == ReduceOp::Sum)?;
@@ -122,14 +122,10 @@ impl Splitter<'_> {
         if checks.is_empty() && read.is_none() {
             return None;
         }
-        let taken = |term: Value, condition: Option<Value>, op| {
-            condition.into_iter().fold(term, |term, it| term.taken_if(it, op))
-        };
-        let term = self.flatten(&taken(product, Value::all_of(condition.cloned().into_iter().chain(read)), op));
+        let term = self.flatten(&taken_if(product, condition.into_iter().chain(&read), op));
         let sum = self.sum_of_products(op, reduced.clone(), &term);
         let Some(checks) = Value::all_of(checks) else { return Some(sum) };
-        let holds =
-            self.flatten(&reduce(ReduceOp::All, reduced.clone(), taken(checks, condition.cloned(), ReduceOp::All)));
+        let holds = self.flatten(&reduce(ReduceOp::All, reduced.clone(), taken_if(checks, condition, ReduceOp::All)));
         Some(sum.or_nan(self.store(holds, Element::Bool)))
     }
 
