@@ -1,15 +1,19 @@
 //! Errors as Python's own exceptions, with the rendered diagnostic as their message.
 
 use einsmith::Error;
-use einsmith_runtime::{CallError, DeviceError};
-use pyo3::PyErr;
+use einsmith_runtime::{CallError, DeviceError, Element};
 use pyo3::exceptions::{PyMemoryError, PyOSError, PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::{PyErr, PyResult};
 
 /// An exception, from Python or from einsmith.
 pub struct Failure(PyErr);
 
 pub fn type_error(message: String) -> PyErr {
     PyTypeError::new_err(message)
+}
+
+pub fn element_named(name: &str) -> PyResult<Element> {
+    Element::from_name(name).ok_or_else(|| type_error(format!("einsmith has no element type {name}")))
 }
 
 impl From<PyErr> for Failure {

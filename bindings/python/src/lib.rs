@@ -4,6 +4,7 @@
 #![cfg(feature = "extension")]
 
 mod call;
+mod contraction;
 mod dlpack;
 mod error;
 mod kernels;
@@ -11,110 +12,13 @@ mod names;
 mod plan;
 mod signals;
 
-use einsmith_compiler::program::{Einsum, EinsumOperand, Program, Source};
-use einsmith_runtime::{Element, Number, Signature, interrupt};
-use error::Failure;
+use einsmith_compiler::program::{Einsum, EinsumOperand};
+use error::{Failure, element_named};
 use plan::{Operand, Origin};
-use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::{PyComplex, PyComplexMethods, PyTuple};
+use pyo3::types::PyTuple;
 use std::ffi::OsString;
-use std::sync::Arc;
-
-/// One contraction of a source text.
-#[pyclass(frozen, module = "einsmith._native")]
-struct Contraction {
-    source: Arc<Source>,
-    signature: Signature,
-    /// Its name, parameters and results, as the source has them.
-    declaration: String,
-}
-
-#[pymethods]
-impl Contraction {
-    #[getter]
-    fn name(&self) -> &str {
-        &self.signature.name
-    }
-
-    /// Each input's name, and whether it is a tensor.
-    #[getter]
-    fn inputs(&self) -> Vec<(&str, bool)> {
-        self.signature.inputs().iter().map(|input| (input.name.as_str(), input.shape.is_some())).collect()
-    }
-
-    /// Each scalar that declares a value, with that value.
-    #[getter]
-    fn defaults<'py>(&self, py: Python<'py>) -> PyResult<Vec<(&str, Bound<'py, PyAny>)>> {
-        let object = |value| match value {
-            Number::Integer(value) => value.into_bound_py_any(py),
-            Number::Float(value) => value.into_bound_py_any(py),
-            Number::Complex(re, im) => PyComplex::from_doubles(py, re, im).into_bound_py_any(py),
-        };
-        let inputs = self.signature.inputs().iter().enumerate();
-        let declared = inputs.filter_map(|(position, input)| Some((input, self.signature.default_of(position)?)));
-        declared.map(|(input, value)| Ok((input.name.as_str(), object(value)?))).collect()
-    }
-
-    /// Each result's name.
-    #[getter]
-    fn results(&self) -> Vec<&str> {
-        self.signature.results().iter().map(|result| result.name.as_str()).collect()
-    }
-
-    fn __str__(&self) -> String {
-        self.declaration.clone()
-    }
-
-    /// Runs it on one argument for each input, a scalar being an `int` or a `complex`.
-    ///
-    /// `out` has an array or `None` for each result, and the array of each is returned.
-    #[pyo3(signature = (framework, arguments, sizes, out, max_workspace=None))]
-    fn call<'py>(
-        &self,
-        framework: &Bound<'py, PyAny>,
-        arguments: Vec<Bound<'py, PyAny>>,
-        sizes: Vec<(String, i64)>,
-        out: Vec<Option<Bound<'py, PyAny>>>,
-        max_workspace: Option<u64>,
-    ) -> Result<Vec<Bound<'py, PyAny>>, Failure> {
-        if out.len() != self.signature.results().len() {
-            let (needed, given) = (self.signature.results().len(), out.len());
-            let message =
-                format!("`out` needs one entry for each result of `{}`: {needed}, not {given}", self.declaration);
-            return Err(PyValueError::new_err(message).into());
-        }
-        let inputs = self.signature.inputs().iter().zip(&arguments).map(|(input, argument)| match input.shape {
-            Some(_) => Operand::array(framework, argument),
-            None => number(argument).map(Operand::Scalar),
-        });
-        let origin = Origin::Source { source: &self.source, name: &self.signature.name, sizes: &sizes };
-        call::run(framework, origin, &inputs.collect::<PyResult<Vec<_>>>()?, &out, max_workspace)
-    }
-}
-
-fn number(value: &Bound<PyAny>) -> PyResult<Number> {
-    Ok(match value.cast::<PyComplex>() {
-        Ok(value) if value.imag().to_bits() == 0 => Number::Float(value.real()),
-        Ok(value) => Number::Complex(value.real(), value.imag()),
-        Err(_) => value.extract().map(Number::Integer).or_else(|_| value.extract().map(Number::Float))?,
-    })
-}
-
-/// The contractions of a source text, which errors call `name`.
-#[pyfunction]
-fn check(py: Python, name: &str, text: &str) -> Result<Vec<Contraction>, Failure> {
-    let source = Arc::new(Source::new(name, text));
-    let shared = Arc::clone(&source);
-    let checked = signals::detach(py, || interrupt::abandonable(move || einsmith_compiler::program::check(&shared)))?;
-    let programs = checked.map_err(einsmith::Error::from)??;
-    let contraction = |program: &Program| {
-        let (signature, declaration) = (program.signature().clone(), program.declaration());
-        Contraction { source: Arc::clone(&source), signature, declaration }
-    };
-    Ok(programs.iter().map(contraction).collect())
-}
 
 /// Computes what `numpy.einsum` does, but with a result of type `element` if one is given.
 #[pyfunction]
@@ -140,10 +44,6 @@ fn einsum_element(subscripts: &str, operands: Vec<(String, usize)>) -> Result<St
     };
     let operands = operands.iter().map(operand).collect::<PyResult<Vec<_>>>()?;
     Ok(Einsum::parse(subscripts)?.signature(&operands, None)?.result().element.to_string())
-}
-
-fn element_named(name: &str) -> PyResult<Element> {
-    Element::from_name(name).ok_or_else(|| error::type_error(format!("einsmith has no element type {name}")))
 }
 
 /// Changes the settings that are given.
@@ -174,7 +74,10 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use super::{Contraction, check, configure, einsum, einsum_element, run_command_line, statistics};
+    use super::contraction::{Contraction, check};
+
+    #[pymodule_export]
+    use super::{configure, einsum, einsum_element, run_command_line, statistics};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -89,7 +89,7 @@ impl<'py> Operand<'py> {
     }
 }
 
-fn outline(element: Element, address: u64, shape: &[i64], strides: &[i64]) -> Argument<'static> {
+pub fn outline(element: Element, address: u64, shape: &[i64], strides: &[i64]) -> Argument<'static> {
     // SAFETY: the view only poses a problem, and no device is given it.
     unsafe { View::from_raw(element, address, shape, strides) }.into()
 }

@@ -41,6 +41,8 @@ pub struct Program {
     pub(crate) fills: Vec<Vec<(usize, Fill)>>,
     /// By the name of the target.
     pub(crate) schedules: Vec<(String, WrittenSchedules)>,
+    /// The source of those, each after a line break.
+    pub(crate) schedule_blocks: String,
 }
 
 /// `tensor[indices] = value`.
@@ -81,6 +83,11 @@ impl Program {
     /// Its own part of that text, after the contractions that it calls. Checked, it gives this program last.
     pub fn text(&self) -> &str {
         &self.text
+    }
+
+    /// Its definition with its `schedule` blocks. Unlike [`Program::text`], it stays the same when `sizes` change.
+    pub fn text_without_sizes(&self) -> String {
+        format!("{}{} }}", self.definition.trim_end_matches([' ', '}']), self.schedule_blocks)
     }
 
     /// What it and its callees compute, as one line of source that comments, layout, sizes and schedules do not change.

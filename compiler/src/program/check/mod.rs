@@ -111,6 +111,7 @@ fn program(
         sizes,
         fills,
         schedules: schedules(&file.source, written)?,
+        schedule_blocks: written.schedules.iter().map(|it| format!("\n{}", it.span.of(&file.source.text))).collect(),
     })
 }
 
