@@ -1,7 +1,7 @@
 //! Why something could not be compiled or run.
 
 use einsmith_compiler::PlanError;
-use einsmith_compiler::program::SourceError;
+use einsmith_compiler::program::{DeriveError, SourceError};
 use einsmith_compiler::reference::TooLargeToCheck;
 use einsmith_compiler::{CompileError, ProgramPlan};
 use einsmith_runtime::{CallError, DeviceError, LibraryError};
@@ -21,6 +21,12 @@ pub enum Error {
     #[error(transparent)]
     #[diagnostic(transparent)]
     Source(#[from] SourceError),
+
+    /// A gradient cannot be derived.
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    #[doc(hidden)]
+    Derive(#[from] DeriveError),
 
     /// A schedule item, or the cap on the workspace, cannot be obeyed.
     #[error(transparent)]

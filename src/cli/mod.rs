@@ -92,6 +92,7 @@ impl Invocation {
         match command {
             Command::Check { files } => return sources::check(&files),
             Command::Fmt { check, files } => return sources::format(&files, check),
+            Command::Grad(options) => sources::gradient(options)?,
             Command::Bench(options) => return bench::bench(&options, self),
             Command::Tune(options) => return tune::tune(&options, self),
             Command::Tensile(options) => return tensile::tensile(&options, self),

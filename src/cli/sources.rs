@@ -1,6 +1,7 @@
-//! `check` and `fmt`. Each goes through every file, whatever is wrong with the ones before.
+//! `check`, `fmt` and `grad`. The first two go through every file, whatever is wrong with the ones before.
 
-use super::output::{complain, say};
+use super::arguments::{Grad, ProblemOptions};
+use super::output::{self, complain, say};
 use crate::api::device::Destination;
 use crate::api::job::Job;
 use crate::api::{Error, files, source};
@@ -41,6 +42,12 @@ pub(super) fn format(paths: &[PathBuf], only_check: bool) -> miette::Result<bool
             files::write(path, formatted.as_bytes()).map(|()| true)
         }
     }))
+}
+
+pub(super) fn gradient(Grad { program, wrt, size }: Grad) -> Result<(), Error> {
+    let program = program.program(&ProblemOptions { size, ..ProblemOptions::default() }, &[])?;
+    let wrt = wrt.iter().map(|name| name.trim().to_owned()).collect_vec();
+    output::write(program.gradient_source(&wrt)?.as_bytes())
 }
 
 fn for_each(paths: &[PathBuf], action: impl Fn(&Path) -> Result<bool, Error>) -> bool {

@@ -3,7 +3,7 @@
 use crate::error::{Failure, element_named};
 use crate::plan::{Operand, Origin, outline};
 use crate::{call, signals};
-use einsmith_compiler::program::{Program, Source};
+use einsmith_compiler::program::{DeriveError, Program, Source};
 use einsmith_runtime::{Argument, HostExpr, Number, Order, interrupt};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
@@ -81,6 +81,45 @@ impl Contraction {
         Ok(self.program.instantiate(&self.program.with_tensors(own.clone(), &tensors))?.text_without_sizes())
     }
 
+    /// For each input and then each result, the name of its type parameter.
+    #[getter]
+    fn type_parameters(&self) -> Vec<Option<&str>> {
+        self.program.generic_types()
+    }
+
+    /// The positions of the inputs that are themselves a factor of a product of a matrix.
+    #[getter]
+    fn factors(&self) -> Vec<usize> {
+        self.program.matrix_factors()
+    }
+
+    // These give source text. `_program.py` says what each is.
+
+    fn keeping(&self, py: Python, wrt: Vec<usize>, extents: Vec<i64>) -> Result<Option<String>, Failure> {
+        self.derive(py, move |program| program.keeping(&wrt, &extents))
+    }
+
+    fn gradient(
+        &self,
+        py: Python,
+        wrt: Vec<usize>,
+        given: Vec<usize>,
+    ) -> Result<(String, Vec<usize>, Vec<usize>), Failure> {
+        self.derive(py, move |program| program.gradient(&wrt, &given)).map(|it| (it.text, it.inputs, it.results))
+    }
+
+    fn tangent(&self, py: Python, wrt: Vec<usize>) -> Result<String, Failure> {
+        self.derive(py, move |program| program.tangent(&wrt))
+    }
+
+    fn batched(&self, py: Python, positions: Vec<usize>) -> Result<String, Failure> {
+        self.derive(py, move |program| program.batched(&positions))
+    }
+
+    fn with_tensors(&self, py: Python, positions: Vec<usize>) -> Result<String, Failure> {
+        self.derive(py, move |program| program.with_tensors_for(&positions))
+    }
+
     /// Refuses what a call would: each input is a number, or else an element type and a shape.
     fn check_call(&self, inputs: Vec<Bound<PyAny>>, sizes: Vec<(String, i64)>) -> Result<(), Failure> {
         let signature = self.program.signature();
@@ -121,6 +160,19 @@ impl Contraction {
             });
         let origin = Origin::Source { source: &self.source, name: &self.program.signature().name, sizes: &sizes };
         call::run(framework, origin, &inputs.collect::<PyResult<Vec<_>>>()?, &out, max_workspace)
+    }
+}
+
+impl Contraction {
+    /// What `derive` makes of the program, on a thread whose stack suits the deepest source.
+    fn derive<T: Send + 'static>(
+        &self,
+        py: Python,
+        derive: impl FnOnce(&Program) -> Result<T, DeriveError> + Clone + Send + 'static,
+    ) -> Result<T, Failure> {
+        let program = self.program.clone();
+        let derived = signals::detach(py, || interrupt::abandonable(move || derive(&program)))?;
+        Ok(derived.map_err(einsmith::Error::from)?.map_err(einsmith::Error::from)?)
     }
 }
 

@@ -4,6 +4,7 @@
 //! no rewrite with the compiler.
 
 mod check;
+mod derive;
 mod einsum;
 mod fill;
 pub mod problem;
@@ -13,8 +14,9 @@ use crate::schedule::Schedules;
 use crate::schedule::syntax::WrittenSchedules;
 use crate::target::{Backend, Target};
 pub use check::{Instance, check};
+pub use derive::{DeriveError, Gradient};
 pub use einsmith_grammar::{ErrorKind, Source, SourceError};
-use einsmith_runtime::{Element, Signature};
+use einsmith_runtime::{Element, HostExpr, Signature};
 pub use einsum::{Einsum, EinsumOperand, result_type};
 pub use fill::Fill;
 pub use problem::NamedProblem;
@@ -33,6 +35,8 @@ pub struct Program {
     /// In the order written, with the calls written out, which ends with a result's.
     /// The nth `let` is stored in the workspace's nth entry.
     pub(crate) statements: Vec<Statement>,
+    /// The slice that each of the signature's windows is.
+    pub(crate) slices: Vec<Slice>,
     pub(crate) precision: Precision,
     /// The type that partial products may be narrowed to.
     pub(crate) temporaries: Option<Element>,
@@ -43,6 +47,8 @@ pub struct Program {
     pub(crate) schedules: Vec<(String, WrittenSchedules)>,
     /// The source of those, each after a line break.
     pub(crate) schedule_blocks: String,
+    /// The source of each of `sizes`.
+    pub(crate) sizes_blocks: Vec<String>,
 }
 
 /// `tensor[indices] = value`.
@@ -54,6 +60,23 @@ pub(crate) struct Statement {
     /// It has the tensor's type.
     pub value: Value,
     pub role: Role,
+}
+
+/// `let tensor = whole[cuts]`.
+#[derive(Clone, Debug)]
+pub(crate) struct Slice {
+    pub tensor: Arc<Tensor>,
+    pub whole: Arc<Tensor>,
+    pub cuts: Vec<Cut>,
+}
+
+/// What a slice takes of one axis.
+#[derive(Clone, Debug)]
+pub(crate) struct Cut {
+    pub start: HostExpr,
+    /// `None` for one position, whose axis is dropped.
+    pub end: Option<HostExpr>,
+    pub step: i64,
 }
 
 /// What a statement is in the source.

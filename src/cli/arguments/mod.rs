@@ -58,6 +58,9 @@ pub(super) enum Command {
         after_help = "Example:\n  einsmith explain examples/matmul.contraction --target sm_90a --size m=4096,n=4096,k=4096"
     )]
     Explain(Explain),
+    /// Print the source of a contraction's gradient
+    #[command(after_help = "Example:\n  einsmith grad examples/linear.contraction --wrt W,bias")]
+    Grad(Grad),
     /// Check and time contractions
     #[command(
         after_help = "Example:\n  einsmith bench --einsum 'mk,kn->mn' --size m=64,n=64,k=64 --json times.json --plot roofline.svg"
@@ -123,7 +126,7 @@ pub(super) struct EinsumOptions {
 }
 
 /// What turns a contraction into a problem.
-#[derive(Args)]
+#[derive(Args, Default)]
 pub(super) struct ProblemOptions {
     /// Extents; naming one again starts another problem [default: the source's `sizes` blocks]
     #[arg(long, value_name = "m=8,n=9", value_parser = values::extents)]
@@ -140,6 +143,19 @@ pub(super) struct ProblemOptions {
     /// The tuning file [default: tunings.jsonl in the cache folder, which EINSMITH_CACHE moves]
     #[arg(long, value_name = "FILE")]
     pub(super) tunings: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("subject").required(true))]
+pub(super) struct Grad {
+    #[command(flatten)]
+    pub(super) program: ProgramOptions,
+    /// The inputs whose gradients are wanted [default: every float tensor]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    pub(super) wrt: Vec<String>,
+    /// Extents, of which e0, e1… say how many axes `...` has
+    #[arg(long, value_name = "e0=8,e1=9", value_parser = values::extents)]
+    pub(super) size: Vec<Assignments<i64>>,
 }
 
 #[derive(Args)]

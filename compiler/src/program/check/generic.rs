@@ -259,6 +259,16 @@ impl Program {
         self.template().into_iter().flat_map(|it| &it.written.generics.types).map(|(name, _)| name.text.as_str())
     }
 
+    /// For each parameter, the name of the type parameter that gives its type, if one does.
+    pub fn generic_types(&self) -> Vec<Option<&str>> {
+        let Some(template) = self.template() else { return vec![None; self.signature.parameters.len()] };
+        template
+            .written
+            .parameters()
+            .map(|it| template.type_parameter(&it.element).map(|_| &*it.element.text))
+            .collect()
+    }
+
     /// Its name, parameters and results, with what is generic left open.
     pub fn declaration(&self) -> String {
         let heading =

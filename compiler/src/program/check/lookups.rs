@@ -6,6 +6,7 @@ use crate::expression::{Access, BinaryOp, Subscript, Value};
 use einsmith_grammar::ast::{Expr, ExprKind, Name, Operator};
 use einsmith_grammar::{ErrorKind, SourceError, Span};
 use einsmith_runtime::{Element, Kind};
+use itertools::Itertools;
 
 /// The element of `declared` at `subscripts`, as a subscript.
 pub fn lookup(declared: &Declared, subscripts: Vec<Subscript>, span: Span) -> Checked<Subscript> {
@@ -62,6 +63,23 @@ pub fn or_zero(access: Access) -> Value {
         Some(exact) => Value::Select(exact.into(), Value::Read(access).into(), Value::zero(element).into()),
         None => Value::Read(access),
     }
+}
+
+/// The read and the value outside its tensor, if `value` is what [`read`] or an `else` gives.
+pub fn as_padded(value: &Value) -> Option<(&Access, &Value)> {
+    let Value::Select(condition, read, outside) = value else { return None };
+    let read = match &**read {
+        Value::Cast(to, inner) if to.holds(inner.element()) => inner,
+        _ => read,
+    };
+    let Value::Read(access) = &**read else { return None };
+    let conditions = [
+        inside(access, Subscript::looks_up).filter(|_| value.as_or_nan().is_some()),
+        inside(access, |it| !matches!(it, Subscript::Index(_))),
+        Value::all_of(access.subscripts.iter().filter_map(Value::is_exact))
+            .filter(|_| **outside == Value::zero(outside.element())),
+    ];
+    conditions.iter().flatten().contains(&**condition).then_some((access, outside))
 }
 
 /// The sides of `expr`, if it is a comparison that could bound an index: both are written as subscripts are, and

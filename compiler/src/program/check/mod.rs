@@ -6,7 +6,7 @@ mod file;
 mod fills;
 mod functions;
 mod generic;
-mod lookups;
+pub(super) mod lookups;
 mod order;
 mod padding;
 mod range;
@@ -15,7 +15,7 @@ mod sizes;
 mod slices;
 mod statement;
 mod subscript;
-mod typing;
+pub(super) mod typing;
 mod widen;
 
 use super::{Program, Statement};
@@ -90,8 +90,10 @@ fn program(
     widen::on_the_way_to_floats(&mut statements);
     let (precision, temporaries) = settings(&contraction, &statements)?;
     limits::enforce(written.sizes.len(), limits::SIZES, "`sizes` blocks", written.name.span)?;
-    let blocks = written.sizes.iter().map(|block| Ok((sizes::check(&scope, block)?, fills::check(&scope, block)?)));
-    let (sizes, fills) = blocks.filter(|block| is_default || block.is_ok()).collect::<Checked<_>>()?;
+    let blocks = written.sizes.iter().map(|block| {
+        Ok((sizes::check(&scope, block)?, fills::check(&scope, block)?, block.span.of(&file.source.text).to_owned()))
+    });
+    let (sizes, fills, sizes_blocks) = blocks.filter(|block| is_default || block.is_ok()).collect::<Checked<_>>()?;
     let mut signature = scope.signature;
     allow_aliases(&mut signature, &statements);
     signature.subscript_bounds = bounds::of(&statements);
@@ -106,6 +108,8 @@ fn program(
         generic: template.is_generic().then(generic),
         signature,
         statements,
+        slices: scope.slices,
+        sizes_blocks,
         precision,
         temporaries,
         sizes,

@@ -8,7 +8,7 @@ use super::subscript::{self, Names};
 use super::typing::{self, Rules};
 use super::{Checked, declare_once, element, functions, repeated, unknown};
 use crate::expression::{Index, Subscript, Tensor, Value};
-use crate::program::{Role, Statement};
+use crate::program::{Role, Slice, Statement};
 use einsmith_grammar::ast::{self, Expr, ExprKind, Name};
 use einsmith_grammar::{ErrorKind, SourceError, Span, limits};
 use einsmith_runtime::manifest::Storage;
@@ -25,6 +25,7 @@ pub struct Scope<'a> {
     pub expansion: &'a Expansion,
     pub signature: Signature,
     pub statements: Vec<Statement>,
+    pub slices: Vec<Slice>,
     pub frame: Frame,
     /// The calls that are being written out, outermost first.
     pub calls: Vec<Span>,
@@ -116,6 +117,7 @@ impl<'a> Scope<'a> {
             expansion,
             signature: Signature { name, result_count, ..Signature::default() },
             statements: Vec::new(),
+            slices: Vec::new(),
             taken: frame.names.keys().chain(lets.map(|name| &name.text)).cloned().collect(),
             frame,
             calls: Vec::new(),

@@ -8,18 +8,18 @@ use super::scope::{Declared, ExtentId, Scope, within_limit};
 use super::statement::require_rank;
 use super::typing::Typed;
 use crate::expression::{Access, Index, Subscript, Tensor, Value};
-use crate::program::Role;
+use crate::program::{Cut, Role, Slice};
 use einsmith_grammar::ast::{Expr, ExprKind, Name};
 use einsmith_grammar::{ErrorKind, SourceError, Span};
 use einsmith_runtime::manifest::Storage;
 use einsmith_runtime::{HostExpr, HostOp, InputWindow, SliceBounds};
 use itertools::Itertools;
+use std::sync::Arc;
 
 /// What a slice takes of one axis.
 struct Part {
-    start: HostExpr,
-    step: i64,
-    /// `None` for one position, whose axis is dropped.
+    cut: Cut,
+    /// `None` where the axis is dropped.
     extent: Option<ExtentId>,
 }
 
@@ -44,8 +44,8 @@ pub fn slice(scope: &mut Scope, of: &Name, written: &[Expr], span: Span, name: S
             let mut indices = 0..;
             let subscript = |part: &Part| {
                 let index =
-                    part.extent.and_then(|_| indices.next()).map(|index| Subscript::Index(index).times(part.step));
-                index.unwrap_or(Subscript::constant(0)).plus(Subscript::Fixed(part.start.clone()))
+                    part.extent.and_then(|_| indices.next()).map(|index| Subscript::Index(index).times(part.cut.step));
+                index.unwrap_or(Subscript::constant(0)).plus(Subscript::Fixed(part.cut.start.clone()))
             };
             let subscripts =
                 parts.iter().map(subscript).zip(&parts).zip(&whole.extents).map(|((subscript, part), axis)| {
@@ -73,25 +73,28 @@ fn define(scope: &mut Scope, to: Declared, read: Access, role: Role) -> Checked<
 /// `own` as the `parts` of `whole`, which is the window `outer` or a whole input.
 fn window(scope: &mut Scope, whole: &Declared, outer: InputWindow, parts: &[Part], own: Declared) -> Checked<Declared> {
     let along = || parts.iter().zip(&whole.tensor.strides);
-    let start = along().fold(HostExpr::from(0), |sum, (part, stride)| sum + part.start.clone() * stride.clone());
+    let start = along().fold(HostExpr::from(0), |sum, (part, stride)| sum + part.cut.start.clone() * stride.clone());
     let offset = within_limit(outer.offset + start * i64::from(whole.tensor.element.bytes()), own.span)?;
     let kept = along().filter(|(part, _)| part.extent.is_some());
-    let strides = kept.map(|(part, stride)| within_limit(stride.clone() * part.step, own.span)).try_collect()?;
+    let strides = kept.map(|(part, stride)| within_limit(stride.clone() * part.cut.step, own.span)).try_collect()?;
     let axes = parts.iter().zip(outer.axes).filter_map(|(part, (axis, _))| Some((axis, part.extent?))).collect();
     let (window, windows) = (InputWindow { parameter: outer.parameter, offset, axes }, &mut scope.signature.windows);
     windows.push(window);
     let tensor = Tensor { storage: Storage::Window(windows.len() - 1), strides, ..Tensor::clone(&own.tensor) };
-    Ok(Declared { tensor: tensor.into(), ..own })
+    let (tensor, cuts) = (Arc::new(tensor), parts.iter().map(|part| part.cut.clone()).collect());
+    scope.slices.push(Slice { tensor: Arc::clone(&tensor), whole: whole.tensor.clone(), cuts });
+    Ok(Declared { tensor, ..own })
 }
 
 /// What `written` takes of an axis, which is given with its extent. With `None`, that is all of it.
 fn part(scope: &mut Scope, (axis, whole): (usize, ExtentId), written: Option<&Expr>, slice: Span) -> Checked<Part> {
-    let Some(written) = written else { return Ok(Part { start: 0.into(), step: 1, extent: Some(whole) }) };
     let (place, length) = (scope.place(slice), scope.formula_of(whole));
+    let all = Part { cut: Cut { start: 0.into(), end: Some(length.clone()), step: 1 }, extent: Some(whole) };
+    let Some(written) = written else { return Ok(all) };
     let ExprKind::Range(range) = &written.kind else {
         let start = bound(scope, written, whole)?;
         require(scope, SliceBounds { place, axis, start: start.clone(), end: None, extent: length }, written.span)?;
-        return Ok(Part { start, step: 1, extent: None });
+        return Ok(Part { cut: Cut { start, end: None, step: 1 }, extent: None });
     };
     let [first, last, step] = &**range;
     let start = first.as_ref().map_or(Ok(0.into()), |first| bound(scope, first, whole))?;
@@ -103,10 +106,14 @@ fn part(scope: &mut Scope, (axis, whole): (usize, ExtentId), written: Option<&Ex
             .advise("a subscript can take any step, as in `X[len(n) - 1 - i]`")),
     })?;
     if first.is_none() && last.is_none() && step == 1 {
-        return Ok(Part { start, step, extent: Some(whole) });
+        return Ok(all);
     }
     let formula = within_limit(difference(&end, &start).div_ceil(step), written.span)?;
-    require(scope, SliceBounds { place, axis, start: start.clone(), end: Some(end), extent: length }, written.span)?;
+    require(
+        scope,
+        SliceBounds { place, axis, start: start.clone(), end: Some(end.clone()), extent: length },
+        written.span,
+    )?;
     if let HostExpr::Const(..0) = formula {
         return Err(SourceError::new(ErrorKind::Extent, "this slice ends before it starts").at(written.span, "here"));
     }
@@ -124,7 +131,7 @@ fn part(scope: &mut Scope, (axis, whole): (usize, ExtentId), written: Option<&Ex
     } else {
         format!(":{name}")
     };
-    Ok(Part { start, step, extent: Some(scope.derived(name, formula, written.span)?) })
+    Ok(Part { cut: Cut { start, end: Some(end), step }, extent: Some(scope.derived(name, formula, written.span)?) })
 }
 
 /// A bound or a position on an axis of extent `whole`.
