@@ -5,6 +5,7 @@ mod cli;
 mod cpu;
 mod docs;
 mod embedding;
+mod gradients;
 mod imports;
 mod language;
 mod latency;

@@ -11,6 +11,9 @@ use pyo3::prelude::*;
 use pyo3::types::{PyComplex, PyComplexMethods};
 use std::sync::Arc;
 
+/// A parameter's name, its type, the extent of each axis, and whether it is column-major.
+type Described<'a> = (&'a str, String, Option<Vec<usize>>, bool);
+
 /// One contraction of a source text.
 #[pyclass(frozen, module = "einsmith._native")]
 pub struct Contraction {
@@ -55,9 +58,9 @@ impl Contraction {
         self.program.declaration()
     }
 
-    /// Each input and then each result: its name, its type, the extent of each axis, and whether it is column-major.
+    /// Each input, and then each result.
     #[getter]
-    fn parameters(&self) -> Vec<(&str, String, Option<Vec<usize>>, bool)> {
+    fn parameters(&self) -> Vec<Described<'_>> {
         let parameters = self.program.signature().parameters.iter();
         parameters
             .map(|it| (&*it.name, it.element.to_string(), it.shape.clone(), it.order == Order::ColumnMajor))

@@ -187,6 +187,10 @@ impl<'a> Draft<'a> {
 
     /// Adds `let name[left] = value`, and gives its element there.
     pub fn define(&mut self, name: String, left: Vec<IndexId>, value: Value, kind: StepKind) -> Value {
+        // Numbered now, a part and its gradient have matching names.
+        let numbered = (2..).map(|number| format!("{name}{number}"));
+        let is_free = |name: &String| self.steps.iter().all(|step| step.tensor.name != *name);
+        let name = [name.clone()].into_iter().chain(numbered).find(is_free).unwrap_or_default();
         let shape = left.iter().map(|&index| self.indices[index].extent.clone()).collect();
         let step = Step { tensor: self.tensor(name, value.element(), shape), left, value, kind };
         let read = step.read();

@@ -70,7 +70,7 @@ impl Flow {
 
 impl Share {
     pub fn value(&self) -> Value {
-        only_if(self.product.value(), self.mask.all())
+        only_if(self.product.with_cheap_divisions().value(), self.mask.all())
     }
 }
 
@@ -88,7 +88,9 @@ fn sum(draft: &Draft, product: Product, mask: &Mask, summed: &Indices) -> Produc
         if mask.is_empty() { part.free_indices().is_disjoint(summed) } else { part.indices().is_empty() }
     };
     let (outer, inner) = product.split(is_outer);
-    let term = Value::all_of(mask.all()).into_iter().fold(inner.value(), |it, all| it.taken_if(all, ReduceOp::Sum));
+    let term = Value::all_of(mask.all())
+        .into_iter()
+        .fold(inner.with_cheap_divisions().value(), |it, all| it.taken_if(all, ReduceOp::Sum));
     let (used, unused): (Vec<_>, Vec<_>) = summed.iter().partition(|index| term.free_indices().contains(index));
     let length = |index: IndexId| Value::Integer(Element::I64, Subscript::Fixed(draft.indices[index].extent.clone()));
     let outer = unused.into_iter().fold(outer, |outer, index| outer.times(&length(index).cast(inner.element.real())));
@@ -166,12 +168,11 @@ impl Draft<'_> {
         }
         let ((mask, inner), name) = (flow.mask.split(&summed), &read.tensor.name);
         let (outer, total) = sum(self, flow.product, &inner, &summed).split(|part| part.indices().is_empty());
-        let total = self.name_value(format!("d{name}_read"), total.value(), StepKind::Whole);
-        Flow {
-            product: outer.times(&total),
-            mask: mask.and(&self.support_of(name, &inner, &summed)),
-            scope,
-            shortcut: None,
-        }
+        let (total, order) = (total.value(), read.subscripts.iter().flat_map(Subscript::indices).unique());
+        let left = order.filter(|index| total.free_indices().contains(index)).collect();
+        let total = self.define(format!("d{name}_read"), left, total, StepKind::Whole);
+        // Nothing lies behind an input.
+        let support = self.step_of(read.tensor.storage).is_some().then(|| self.support_of(name, &inner, &summed));
+        Flow { product: outer.times(&total), mask: mask.and(&support.unwrap_or_default()), scope, shortcut: None }
     }
 }

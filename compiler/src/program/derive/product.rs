@@ -1,6 +1,6 @@
 //! Products as lists of factors, so that a factor can stay outside a sum or cancel a sign.
 
-use super::draft::is_float;
+use super::draft::{Indices, is_float};
 use crate::expression::{BinaryOp, UnaryOp, Value};
 use einsmith_runtime::{Element, Kind, Number};
 
@@ -123,6 +123,24 @@ impl Product {
     /// The value, if it is just one factor.
     pub fn only_factor(&self) -> Option<&Value> {
         if let ([factor], [], 1.0) = (&self.factors[..], &self.divisors[..], self.number) { Some(factor) } else { None }
+    }
+
+    /// The same product, in which a divisor with fewer indices than the whole is not applied for each element.
+    pub fn with_cheap_divisions(&self) -> Product {
+        let all: Indices = self.parts().flat_map(Value::free_indices).collect();
+        let reduces = self.parts().flat_map(Value::nodes).any(|node| matches!(node, Value::Reduce(..)));
+        let mut product = Product { divisors: Vec::new(), ..self.clone() };
+        for divisor in &self.divisors {
+            let own = divisor.free_indices();
+            let covers = |factor: &&mut Value| own.is_subset(&factor.free_indices()) && factor.free_indices() != all;
+            let divided = |factor: Value| apply(factor, BinaryOp::Div, divisor.clone()).bracketed();
+            match product.factors.iter_mut().filter(covers).min_by_key(|factor| factor.free_indices().len()) {
+                _ if own == all || reduces => product.divisors.push(divisor.clone()),
+                Some(factor) => *factor = divided(factor.clone()),
+                None => product.factors.push(divided(constant(self.element.real(), 1.0))),
+            }
+        }
+        product
     }
 
     pub fn value(&self) -> Value {

@@ -77,7 +77,11 @@ pub fn add_gradients(
 fn total(shares: &[Share]) -> Option<Value> {
     let (first, rest) = shares.split_first()?;
     Some(rest.iter().fold(first.value(), |sum, share| match share.product.number < 0.0 {
-        true => apply(sum, BinaryOp::Sub, only_if(share.product.clone().scaled(-1.0).value(), share.mask.all())),
+        true => apply(
+            sum,
+            BinaryOp::Sub,
+            only_if(share.product.with_cheap_divisions().scaled(-1.0).value(), share.mask.all()),
+        ),
         false => apply(sum, BinaryOp::Add, share.value()),
     }))
 }
@@ -121,7 +125,7 @@ impl Sweep<'_, '_> {
             _ => inner.size() > 0 && (reduces || has_reduction || inner.size() > LARGEST_UNNAMED),
         };
         let product = if is_named {
-            let value = narrow.into_iter().fold(inner.value(), Value::cast);
+            let value = narrow.into_iter().fold(inner.with_cheap_divisions().value(), Value::cast);
             let left = self.step.left.iter().copied().filter(|index| value.free_indices().contains(index)).collect();
             outer.times(&self.draft.define(format!("d{}", self.step.tensor.name), left, value, StepKind::Whole))
         } else {
