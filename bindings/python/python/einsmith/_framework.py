@@ -77,6 +77,20 @@ class Framework(ABC):
         """Runs an einsum on this library's arrays, into `out` or a new array, in at most `cap` bytes of workspace."""
         return _native.einsum(self, subscripts, operands, out, cap)
 
+    def is_symbolic(self, value: Any) -> bool:
+        """Whether `call` takes this scalar or extent as it is, because making it a number would lose something."""
+        return False
+
+    def is_recording(self) -> bool:
+        """Whether a compiler is tracing Python, and cannot follow it into the native part. It then needs `record`."""
+        return False
+
+    def record(
+        self, source: str, name: str, inputs: dict[str, Any], sizes: dict[str, Any], out: Sequence[Any], cap: int | None
+    ) -> Sequence[Any]:
+        """As `call`, for the contraction `name` of `source`."""
+        raise NotImplementedError
+
     def check_scalar(self, value: Any) -> None:  # noqa: B027
         """Refuses an array that would lose something by being passed as a plain number."""
 

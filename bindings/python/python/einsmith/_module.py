@@ -17,6 +17,7 @@ class Contraction:
 
     def __init__(self, native: _native.Contraction, origin: str, text: str) -> None:
         self._native = native
+        self._name = native.name
         self._source = origin, text
         self._inputs = dict(native.inputs)
         self._defaults = dict(native.defaults)
@@ -38,9 +39,18 @@ class Contraction:
         outs = self._one_for_each_result(out)
         pairs = list(zip(arguments, self._inputs.values(), strict=True))
         framework = framework_of([argument for argument, is_tensor in pairs if is_tensor] or outs)
-        values = [argument if is_tensor else _scalar(argument) for argument, is_tensor in pairs]
-        sizes = [(name, operator.index(value)) for name, value in named.items() if name not in self._inputs]
-        results = framework.call(self._native, values, sizes, outs, workspace_cap(max_workspace))
+        values = [it if is_tensor or framework.is_symbolic(it) else _scalar(it) for it, is_tensor in pairs]
+        sizes = [
+            (name, value if framework.is_symbolic(value) else operator.index(value))
+            for name, value in named.items()
+            if name not in self._inputs
+        ]
+        cap = workspace_cap(max_workspace)
+        if framework.is_recording():
+            inputs = dict(zip(self._inputs, values, strict=True))
+            results = framework.record(self._source[1], self._name, inputs, dict(sizes), outs, cap)
+        else:
+            results = framework.call(self._native, values, sizes, outs, cap)
         return results[0] if len(results) == 1 else tuple(results)
 
     def _one_for_each_result(self, out: Any) -> Sequence[Any]:
@@ -64,7 +74,7 @@ class Contraction:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The text itself, since the file may be changed or on another machine.
-        return _restore, (*self._source, self._native.name)
+        return _restore, (*self._source, self._name)
 
     def __repr__(self) -> str:
         return f"<contraction {self._native}>"
