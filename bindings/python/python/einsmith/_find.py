@@ -14,8 +14,10 @@ _BY_TYPE: dict[type, Framework] = {}
 
 def framework_of(arrays: Sequence[Any]) -> Framework:
     """The framework of the first array that is not NumPy's, or else NumPy."""
+    # `torch.compile` would compile again whenever the table had grown.
+    is_traced = "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
     for array in arrays:
-        framework = _BY_TYPE.get(type(array))
+        framework = _find(array) if is_traced else _BY_TYPE.get(type(array))
         if framework is None:
             framework = _BY_TYPE[type(array)] = _find(array)
         if framework is not NUMPY:
