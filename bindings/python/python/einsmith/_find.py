@@ -25,6 +25,14 @@ def framework_of(arrays: Sequence[Any]) -> Framework:
     return NUMPY
 
 
+def framework_of_tracers(values: Sequence[Any]) -> Framework:
+    """JAX if it traces one of `values`, or else NumPy. A traced scalar makes a call JAX's, whatever its tensors are."""
+    if "jax" not in sys.modules:
+        return NUMPY
+    tracer = sys.modules["jax"].core.Tracer
+    return framework_of([value for value in values if isinstance(value, tracer)])
+
+
 def _find(array: Any) -> Framework:
     """Imports nothing that the program has not: an array's library is always loaded already."""
     if "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor):

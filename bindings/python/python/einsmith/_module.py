@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from . import _native
-from ._find import framework_of
+from ._find import framework_of, framework_of_tracers
 from ._framework import workspace_cap
+from ._numpy import NUMPY
 
 
 class Contraction:
@@ -39,6 +40,8 @@ class Contraction:
         outs = self._one_for_each_result(out)
         pairs = list(zip(arguments, self._inputs.values(), strict=True))
         framework = framework_of([argument for argument, is_tensor in pairs if is_tensor] or outs)
+        if framework is NUMPY:
+            framework = framework_of_tracers(arguments)
         values = [it if is_tensor or framework.is_symbolic(it) else _scalar(it) for it, is_tensor in pairs]
         sizes = [
             (name, value if framework.is_symbolic(value) else operator.index(value))
