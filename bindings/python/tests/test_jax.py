@@ -28,12 +28,18 @@ def test_a_result_of_rank_0_is_none_of_jaxs_constants():
     assert [float(value) for value in (*sums, jax.numpy.zeros(()))] == [A.sum(), 2 * A.sum(), 0]
 
 
-def test_what_jax_cannot_do_is_refused():
+def test_out_is_refused():
     a = jax.numpy.asarray(A)
-    with pytest.raises(TypeError, match="outside `jit`"):
-        jax.jit(lambda x: einsmith.einsum("ij->", x))(a)
     with pytest.raises(TypeError, match="`out` must be None"):
         einsmith.einsum("ij->ij", a, out=a)
+
+
+def test_new_shapes_share_their_kernels():
+    before = sum(einsmith.statistics().values())
+    for side in range(20, 32):
+        a = jax.device_put(numpy.ones((side, side), "f4"))
+        assert einsmith.einsum("ij,jk->ik", a, a)[0, 0] == side
+    assert sum(einsmith.statistics().values()) - before <= 3
 
 
 def assert_agrees(subscripts, *operands):
