@@ -143,24 +143,6 @@ def test_gradients_match_differences(subscripts: str, shapes: list[tuple[int, ..
     print(f"PyTorch {torch.__version__} on {DEVICE}: gradcheck and gradgradcheck pass for {subscripts}")
 
 
-def test_no_gradient_is_lost_in_silence() -> None:
-    x, out = integers(3).requires_grad_(), integers(3)
-    negate = einsmith.compile("contraction negate(x: f32[n]) -> y: f32[n] { y[n] = -x[n] }").negate
-    scale = einsmith.compile("contraction scale(s: f32, x: f32[n]) -> y: f32[n] { y[n] = s * x[n] }").scale
-    for call in lambda: negate(x), lambda: scale(x[0], out), lambda: einsmith.einsum("i->i", x, out=out):
-        with pytest.raises(NotImplementedError, match="no gradient"):
-            call()
-    with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="forward-mode"):
-        einsmith.einsum("i->", torch.autograd.forward_ad.make_dual(out, out))
-    with pytest.raises(NotImplementedError, match="torch.func"):
-        torch.func.grad(lambda x: einsmith.einsum("i->", x))(out)
-    loss = (x * out).sum()
-    with torch.no_grad():
-        assert torch.equal(negate(x, out=out), -x)
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        loss.backward()
-
-
 def test_torch_compile_takes_it_whole_with_changing_sizes() -> None:
     def layer(x: Any, w: Any) -> Any:
         return einsmith.einsum("...k,nk->...n", x + 1, w).relu()
@@ -181,3 +163,13 @@ def test_a_tracer_records_it_as_an_operator() -> None:
 def test_other_kinds_of_array_are_refused() -> None:
     with pytest.raises(TypeError, match="expected a PyTorch tensor"):
         einsmith.einsum("i,i", [1.0, 2.0], integers(2))
+
+
+def test_dtype_overrules_autocast_also_in_a_graph() -> None:
+    def product(a: Any) -> Any:
+        with torch.autocast(DEVICE):
+            return einsmith.einsum("ij,jk", a, a, dtype=torch.float32)
+
+    a = integers(3, 3, dtype=torch.int16) + 257
+    for function in product, torch.compile(product, fullgraph=True, backend="aot_eager"):
+        torch.testing.assert_close(function(a), a.float() @ a.float(), rtol=0, atol=0)

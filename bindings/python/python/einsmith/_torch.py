@@ -1,48 +1,30 @@
-"""PyTorch's tensors."""
+"""PyTorch's tensors: which way a call takes.
 
-from collections.abc import Callable, Sequence
-from functools import cache, partial
+`torch.compile` traces the methods here as far as an operator, so that much of them must not enter the native part.
+"""
+
+import operator
+from collections.abc import Sequence
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.utils.dlpack import to_dlpack
 
-from . import _native, _torch_einsum, _torch_types
-from ._framework import DTYPE_NAMES, Framework, wrong_kind
+from . import _native, _torch_contraction, _torch_einsum, _torch_types
+from ._framework import wrong_kind
 from ._subscripts import with_summed_ellipsis
+from ._torch_arrays import ARRAYS, Arrays
+from ._torch_einsum import Einsum
+from ._torch_operation import differentiate, is_observed, needs_derivative
+from ._torch_program import encode_numbers
 
-# The types whose memory holds their values. Any other subclass decides for itself what an operator means.
-PLAIN = (Tensor, torch.nn.Parameter)
+# The scalars and extents that a call takes as they are. To `torch.compile`, a symbol is an `int` or a `float`.
+SYMBOLIC = (int, float, complex, Tensor, torch.SymInt, torch.SymFloat)
 
 
-class Torch(Framework):
-    def export(self, array: Any) -> Any:
-        if not isinstance(array, Tensor):
-            raise wrong_kind(array, "PyTorch tensor")
-        return to_dlpack(array.resolve_conj().resolve_neg() if array.is_conj() or array.is_neg() else array)
-
-    def export_result(self, array: Any) -> Any:
-        if not isinstance(array, Tensor):
-            raise wrong_kind(array, "PyTorch tensor")
-        if array.is_conj() or array.is_neg():
-            raise ValueError("`out` must not be a conjugated or negated view")
-        return to_dlpack(array)
-
-    export_new = staticmethod(to_dlpack)
-
-    def allocator(self, gpu: int | None, element: str, shape: tuple[int, ...], column_major: bool) -> Callable[[], Any]:
-        empty = _empty(gpu, element)
-        if column_major and len(shape) > 1:
-            return lambda: empty(shape[::-1]).permute(*reversed(range(len(shape))))
-        # Extents given one by one are parsed faster than a tuple.
-        return partial(empty, *shape) if shape else partial(empty, ())
-
-    def stream(self, gpu: int) -> int:
-        # The public `current_stream` makes an object, which costs as much as the launch.
-        return torch._C._cuda_getCurrentRawStream(gpu)
-
+class Torch(Arrays):
     def einsum(self, subscripts: str, operands: tuple[Any, ...], out: Any, cap: int | None) -> Any:
         if "..." in subscripts:
             subscripts = with_summed_ellipsis(subscripts, operands)
@@ -52,6 +34,16 @@ class Torch(Framework):
             return self.compute(subscripts, operands, out, cap)
         return super().einsum(subscripts, operands, out, cap)
 
+    def exact_einsum(self, subscripts: str, operands: tuple[Any, ...], cap: int | None) -> Any:
+        return super().einsum(with_summed_ellipsis(subscripts, operands), operands, None, cap)
+
+    def element_of(self, dtype: Any) -> str:
+        return _torch_types.element_of(dtype) if isinstance(dtype, torch.dtype) else super().element_of(dtype)
+
+    def converted(self, array: Any, element: str) -> Any:
+        _require_tensors([array])
+        return array.to(_torch_types.DTYPES[element])
+
     def view(self, array: Any, diagonals: list[tuple[int, int]], order: list[int]) -> Any:
         for first, second in diagonals:
             array = array.diagonal(0, first, second)
@@ -59,16 +51,53 @@ class Torch(Framework):
 
     def compute(self, subscripts: str, operands: tuple[Any, ...], out: Any, cap: int | None) -> Any:
         if out is not None:
-            return _write([out], operands, "`out`", partial(_launch, subscripts, operands, out, cap))
-        if torch.compiler.is_compiling() or _is_observed(operands):
+            return self._compute_into(subscripts, operands, out, cap)
+        if torch.compiler.is_compiling() or is_observed(operands):
+            _require_tensors(operands)
             return torch.ops.einsmith.einsum(subscripts, list(operands), max_workspace=cap)
-        if _needs_gradient(operands):
-            return _Differentiable.apply(subscripts, cap, *operands)
-        return _launch(subscripts, operands, None, cap)
+        if needs_derivative(operands):
+            return differentiate(Einsum(subscripts, cap), None, *operands)[0]
+        return _torch_einsum.launch(subscripts, operands, None, cap)
+
+    def _compute_into(self, subscripts: str, operands: tuple[Any, ...], out: Any, cap: int | None) -> Any:
+        values = [*operands, out]
+        _refuse_gradient(values)
+        if not torch.compiler.is_compiling() and not is_observed(values) and forward_ad._current_level < 0:
+            _torch_einsum.launch(subscripts, operands, out, cap)
+            return _changed([out])[0]
+        _require_tensors(values)
+        if not all([torch.promote_types(operand.dtype, out.dtype) == out.dtype for operand in operands]):
+            raise TypeError(f"`out` has the type {out.dtype}, which cannot hold that of every operand")
+        result = self.compute(subscripts, tuple([operand.to(out.dtype) for operand in operands]), None, cap)
+        return _delivered([result.to(out.dtype)], [out])[0]
+
+    def is_symbolic(self, value: Any) -> bool:
+        # To `torch.compile`, one of NumPy's scalars is an array.
+        return isinstance(value, SYMBOLIC) or (isinstance(value, numpy.ndarray) and torch.compiler.is_compiling())
+
+    def is_recording(self) -> bool:
+        return torch.compiler.is_compiling()
+
+    def record(
+        self, source: str, name: str, inputs: dict[str, Any], sizes: dict[str, Any], out: Sequence[Any], cap: int | None
+    ) -> Sequence[Any]:
+        values = {key: torch.as_tensor(it) if isinstance(it, numpy.ndarray) else it for key, it in inputs.items()}
+        tensors = [value for value in values.values() if isinstance(value, Tensor)]
+        numbers = [(key, value) for key, value in values.items() if not isinstance(value, Tensor)]
+        numbers += [
+            (key, it if isinstance(it, (int, torch.SymInt)) else operator.index(it)) for key, it in sizes.items()
+        ]
+        like = list(out) if any([tensor is not None for tensor in out]) else None
+        if like:
+            _refuse_gradient([*tensors, *out])
+        results = torch.ops.einsmith.contraction(
+            source, name, tensors, *encode_numbers(numbers), like, max_workspace=cap
+        )
+        return _delivered(results, out)
 
     def check_scalar(self, value: Any) -> None:
-        if _needs_gradient([value]):
-            raise NotImplementedError("a scalar parameter has no gradient: detach the tensor, or use no_grad()")
+        if _has_gradient([value]) or forward_ad.unpack_dual(value).tangent is not None:
+            raise TypeError("a scalar that needs a derivative needs PyTorch's tensors as the other inputs, or as `out`")
 
     def call(
         self,
@@ -78,91 +107,55 @@ class Torch(Framework):
         out: Sequence[Any],
         cap: int | None,
     ) -> list[Any]:
-        return _write(out, values, f"`{contraction.name}`", partial(contraction.call, self, values, sizes, out, cap))
+        given = [tensor for tensor in out if tensor is not None]
+        everything = [*values, *given]
+        is_plain = not (
+            is_observed(everything)
+            or needs_derivative(everything)
+            or (torch._C._is_any_autocast_enabled() and not given)
+            or any([isinstance(values[at], Tensor) for at in _torch_contraction.scalars_of(contraction)])
+        )
+        if is_plain or len(out) != len(contraction.results):
+            # This also refuses an `out` of the wrong length.
+            results = contraction.call(ARRAYS, values, sizes, out, cap)
+            _changed(given)
+            return results
+        if given:
+            _refuse_gradient(everything)
+        return _delivered(_torch_contraction.call(contraction, values, sizes, out, cap), out)
 
 
-@cache
-def _empty(gpu: int | None, element: str) -> Callable[..., Any]:
-    device = torch.device("cpu") if gpu is None else torch.device("cuda", gpu)
-    return partial(torch.empty, dtype=getattr(torch, DTYPE_NAMES[element]), device=device)
-
-
-def _launch(subscripts: str, operands: tuple[Any, ...], out: Any, cap: int | None) -> Any:
-    return _native.einsum(TORCH, subscripts, operands, out, cap, _torch_types.result_element(subscripts, operands))
-
-
-def _is_observed(values: Sequence[Any]) -> bool:
-    """Whether a subclass, a dispatch mode or a tracer must see an operation on `values`."""
+def _require_tensors(values: Sequence[Any]) -> None:
     for value in values:
-        if type(value) not in PLAIN and isinstance(value, Tensor):
-            return True
-    return torch._C._len_torch_dispatch_stack() > 0 or torch._C._is_tracing()
+        if not isinstance(value, Tensor):
+            raise wrong_kind(value, "PyTorch tensor")
 
 
-def _needs_gradient(values: Sequence[Any]) -> bool:
-    if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
-        raise NotImplementedError("einsmith has no forward-mode derivatives, and no rules for `torch.func`")
-    return torch._C._any_requires_grad(*values) and torch.is_grad_enabled()
+def _has_gradient(values: Sequence[Any]) -> bool:
+    return torch.is_grad_enabled() and any([isinstance(value, Tensor) and value.requires_grad for value in values])
 
 
-def _write(out: Sequence[Any], values: Sequence[Any], feature: str, compute: Callable[[], Any]) -> Any:
-    """Computes what PyTorch does not see being made, and tells autograd that the tensors in `out` have changed."""
-    values = [*values, *out]
-    if _needs_gradient(values):
-        raise NotImplementedError(f"{feature} has no gradient: detach the tensors, or use no_grad()")
-    if _is_observed(values):
-        raise NotImplementedError(f"{feature} takes plain tensors, outside any tracing or dispatch mode")
-    result = compute()
+def _refuse_gradient(values: Sequence[Any]) -> None:
+    if _has_gradient(values):
+        raise NotImplementedError("as in PyTorch, a call with `out` has no gradient: leave `out` out, or use no_grad()")
+
+
+def _changed(out: Sequence[Tensor]) -> Sequence[Tensor]:
+    """Tells autograd that a kernel has written to these tensors."""
     for tensor in out:
-        if tensor is not None and not tensor.is_inference():
+        if not tensor.is_inference():
             torch.autograd.graph.increment_version(tensor)
-    return result
+    return out
+
+
+def _delivered(results: Sequence[Tensor], out: Sequence[Tensor | None]) -> list[Tensor]:
+    """`results`, each copied to its entry of `out` if it has one. Unlike a kernel's writes, PyTorch sees the copy."""
+    for result, tensor in zip(results, out, strict=True):
+        if tensor is not None and tensor.dtype != result.dtype:
+            raise TypeError(f"`out` has the type {tensor.dtype}, but the result has {result.dtype}")
+        if tensor is not None and tensor.shape != result.shape:
+            raise ValueError(f"`out` has the shape {list(tensor.shape)}, but the result has {list(result.shape)}")
+    return [result if tensor is None else tensor.copy_(result) for result, tensor in zip(results, out, strict=True)]
 
 
 TORCH = Torch()
-
-
-def _gradients(ctx: Any, of_result: Tensor, needed: Sequence[bool]) -> list[Tensor | None]:
-    of_operand = partial(_torch_einsum.gradient, TORCH, ctx.subscripts, ctx.saved_tensors, of_result, ctx.cap)
-    return [of_operand(position) if is_needed else None for position, is_needed in enumerate(needed)]
-
-
-class _Differentiable(torch.autograd.Function):
-    """The eager form of the operator below, whose dispatch costs the host several times as much as a launch."""
-
-    @staticmethod
-    def forward(ctx: Any, subscripts: str, cap: int | None, *operands: Tensor) -> Tensor:
-        _save(ctx, (subscripts, operands), {"max_workspace": cap})
-        return _launch(subscripts, operands, None, cap)
-
-    @staticmethod
-    def backward(ctx: Any, of_result: Tensor) -> tuple[Tensor | None, ...]:
-        return None, None, *_gradients(ctx, of_result, ctx.needs_input_grad[2:])
-
-
-@torch.library.custom_op("einsmith::einsum", mutates_args=())
-def _operator(subscripts: str, operands: list[Tensor], *, max_workspace: int | None = None) -> Tensor:
-    return _launch(subscripts, tuple(operands), None, max_workspace)
-
-
-@_operator.register_fake
-def _outline(subscripts: str, operands: list[Tensor], *, max_workspace: int | None = None) -> Tensor:
-    outlines = [(_torch_types.element_of(operand.dtype), operand.ndim) for operand in operands]
-    # This also checks the subscripts.
-    of_numpy = _native.einsum_element(subscripts, outlines)
-    dtype = getattr(torch, DTYPE_NAMES[_torch_types.result_element(subscripts, operands) or of_numpy])
-    return operands[0].new_empty(_torch_einsum.result_shape(subscripts, operands), dtype=dtype)
-
-
-def _save(
-    ctx: Any, inputs: tuple[str, Sequence[Tensor]], keyword_only_inputs: dict[str, Any], output: Any = None
-) -> None:
-    ctx.subscripts, ctx.cap = inputs[0], keyword_only_inputs["max_workspace"]
-    ctx.save_for_backward(*inputs[1])
-
-
-def _backward(ctx: Any, of_result: Tensor) -> tuple[None, list[Tensor | None]]:
-    return None, _gradients(ctx, of_result, ctx.needs_input_grad[1])
-
-
-_operator.register_autograd(_backward, setup_context=_save)

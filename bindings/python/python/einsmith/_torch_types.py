@@ -1,21 +1,27 @@
-"""The types in which `torch.einsum` works."""
+"""The types in which einsums and contractions work on PyTorch's tensors."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ._framework import ELEMENTS
+from . import _native
+from ._framework import DTYPE_NAMES
+from ._program import MOST_PROGRAMS
 from ._subscripts import summed_operands
+
+DTYPES = {element: getattr(torch, name) for element, name in DTYPE_NAMES.items()}
+ELEMENTS = {dtype: element for element, dtype in DTYPES.items()}
+# The types that autocast converts.
+CASTABLE = (torch.float32, torch.float16, torch.bfloat16)
 
 
 def element_of(dtype: torch.dtype) -> str:
-    name = str(dtype).removeprefix("torch.")
-    if name not in ELEMENTS:
+    if dtype not in ELEMENTS:
         raise TypeError(f"einsmith has no element type for {dtype}")
-    return ELEMENTS[name]
+    return ELEMENTS[dtype]
 
 
 def result_element(subscripts: str, operands: Sequence[Any]) -> str | None:
@@ -62,3 +68,32 @@ def autocast(subscripts: str, operands: tuple[Any, ...]) -> tuple[Any, ...]:
             return operands
     dtype = torch.get_autocast_dtype(device)
     return tuple(a.to(dtype) if a.is_floating_point() and a.dtype != torch.float64 else a for a in operands)
+
+
+def autocast_inputs(contraction: _native.Contraction, values: Sequence[Any], device: str) -> Sequence[Any]:
+    """A contraction's inputs as autocast passes them on. docs/pytorch.md has the rule."""
+    if device not in ("cpu", "cuda") or not torch.is_autocast_enabled(device):
+        return values
+    values = list(values)
+    for positions, dtype, has_factor in _of_one_type(contraction):
+        dtypes = [values[position].dtype for position in positions]
+        if all([it in CASTABLE for it in dtypes]):
+            if dtype is None:
+                dtype = torch.get_autocast_dtype(device) if has_factor else reduce(torch.promote_types, dtypes)
+            for position in positions:
+                values[position] = values[position].to(dtype)
+    return values
+
+
+@lru_cache(maxsize=MOST_PROGRAMS)
+def _of_one_type(contraction: _native.Contraction) -> list[tuple[list[int], torch.dtype | None, bool]]:
+    """Groups of tensor inputs: their positions, their type unless it is a parameter, and whether one is a factor."""
+    declared, generic = [], dict[str, list[int]]()
+    for position in range(len(contraction.inputs)):
+        (_, element, extents, _), parameter = contraction.parameters[position], contraction.type_parameters[position]
+        if extents is not None and parameter is not None:
+            generic.setdefault(parameter, []).append(position)
+        elif extents is not None and DTYPES[element] in CASTABLE:
+            declared.append(([position], DTYPES[element], False))
+    factors = set(contraction.factors)
+    return [*declared, *[(positions, None, not factors.isdisjoint(positions)) for positions in generic.values()]]

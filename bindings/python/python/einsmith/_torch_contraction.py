@@ -1,0 +1,176 @@
+"""From a user's call of a contraction to the program that runs: its types, its checks, and what it keeps."""
+
+import operator
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _native
+from ._framework import wrong_kind
+from ._program import MOST_PROGRAMS, Program, Sizes, instance_of
+from ._torch_operation import LIBRARY, Values, hint, is_observed, needs_derivative, run, untraced
+from ._torch_program import NUMBERS, Call, check, decode_numbers, in_order
+from ._torch_types import DTYPES, autocast_inputs, element_of
+
+# What an extent that depends on data is taken to be, in choosing what to keep.
+TYPICAL_EXTENT = 1024
+
+
+@lru_cache(maxsize=MOST_PROGRAMS)
+def scalars_of(contraction: _native.Contraction) -> tuple[int, ...]:
+    """The positions of the scalars among the inputs."""
+    return tuple([position for position, (_, is_tensor) in enumerate(contraction.inputs) if not is_tensor])
+
+
+def call(
+    contraction: _native.Contraction, values: Values, sizes: Sizes, like: Sequence[Tensor | None], cap: int | None
+) -> Sequence[Tensor]:
+    """New tensors with the results. `like` is the call's `out`, which gives only types, extents and a device."""
+    scalars = scalars_of(contraction)
+    tensors = [value for at, value in enumerate(values) if at not in scalars]
+    given = [tensor for tensor in like if tensor is not None]
+    for tensor in tensors + given:
+        if not isinstance(tensor, Tensor):
+            raise wrong_kind(tensor, "PyTorch tensor")
+    if not tensors and not given:
+        raise TypeError(f"`{contraction}` has no tensor among its inputs, so it needs `out` to choose a device")
+    device = (tensors or given)[0].device
+    if not given and torch._C._is_any_autocast_enabled():
+        values = autocast_inputs(contraction, values, device.type)
+    inputs = [None if at in scalars else (element_of(it.dtype), it.ndim) for at, it in enumerate(values)]
+    results = [None if it is None else (element_of(it.dtype), it.ndim) for it in like]
+    program = instance_of(contraction, (*inputs, *results))
+
+    sizes = [(name, operator.index(it) if isinstance(it, Tensor) else it) for name, it in sizes]
+    if given:
+        sizes += _sizes_of_results(program, like, sizes)
+    values, held = _with_scalars(program, values, scalars, device)
+    # A scalar that stays a tensor decides no extent, so any value will do for it.
+    arguments = [(1 if at in held else it) if at in scalars else it.shape for at, it in enumerate(values)]
+    elements = tuple([it[0] if it else "" for it in inputs])
+    typical = _checked_extents(program, elements, arguments, sizes)
+
+    origin = program.with_tensors(held) if held else program
+    wrt = tuple([at for at, it in enumerate(values) if _requires_grad(it)]) if torch.is_grad_enabled() else ()
+    forward = origin.keeping(wrt, typical) if wrt and any(it.is_differentiable for it in origin.results) else origin
+    sizes = [(name, size) for name, size in sizes if name in forward.open_extents]
+    return run(Call(forward, sizes, cap, origin, None if tensors or held else device), values)[: len(origin.results)]
+
+
+def _sizes_of_results(program: Program, like: Sequence[Tensor | None], sizes: Sizes) -> Sizes:
+    """The open extents that `sizes` lacks, as far as the tensors in `like` have them."""
+    found: dict[str, Any] = {}
+    for result, tensor in zip(program.results, like, strict=True):
+        if tensor is not None:
+            found |= dict(zip([program.extent_names[it] for it in result.extents or ()], tensor.shape, strict=False))
+    return [(name, found[name]) for name in program.open_extents if name in found and name not in dict(sizes)]
+
+
+def _with_scalars(
+    program: Program, values: Values, scalars: tuple[int, ...], device: torch.device
+) -> tuple[Values, tuple[int, ...]]:
+    """`values` with each scalar as a number or as a tensor of rank 0, and the positions of those tensors."""
+    values, held = list(values), []
+    for at in scalars:
+        value, parameter = values[at], program.inputs[at]
+        dtype = DTYPES[parameter.element]
+        is_whole = not dtype.is_floating_point and not dtype.is_complex
+        if isinstance(value, Tensor):
+            if value.numel() != 1:
+                raise TypeError(f"the scalar `{parameter.name}` was given a tensor of shape {list(value.shape)}")
+            is_at_hand = value.is_cpu and not is_observed([value]) and not needs_derivative([value])
+            if is_at_hand or (is_whole and not _may_be_tensor(program, at)):
+                value = value.item()
+            elif torch.can_cast(value.dtype, dtype):
+                value = value.reshape(()).to(device, dtype)
+                held.append(at)
+            else:
+                raise TypeError(f"`{parameter.name}: {parameter.element}` was given a tensor of type {value.dtype}")
+        if is_whole and isinstance(value, float | complex) and not value.imag and value.real.is_integer():
+            # It may decide an extent.
+            value = int(value.real)
+        values[at] = value
+    return values, tuple(held)
+
+
+@lru_cache(maxsize=MOST_PROGRAMS)
+def _may_be_tensor(program: Program, position: int) -> bool:
+    """Whether the host can do without the value of a scalar."""
+    try:
+        program.with_tensors((position,))
+    except ValueError:
+        return False
+    return True
+
+
+def _checked_extents(program: Program, elements: tuple[str, ...], arguments: Values, sizes: Sizes) -> tuple[int, ...]:
+    """Refuses a bad call, and gives typical values of the extents. Symbolic ones are judged by their present values."""
+    try:
+        return _typical_extents(program, elements, tuple(arguments), tuple(sizes))
+    except TypeError:
+        # Symbols cannot be hashed. Any other error comes again below.
+        pass
+    shapes = [tuple(map(hint, it)) if isinstance(it, tuple) else hint(it) for it in arguments]
+    named = [(name, hint(size)) for name, size in sizes]
+    numbers = [number for it in shapes for number in (it if isinstance(it, tuple) else [it])]
+    if None in numbers or None in dict(named).values():
+        return (TYPICAL_EXTENT,) * len(program.extent_names)
+    return _typical_extents(program, elements, tuple(shapes), tuple(named))
+
+
+@lru_cache(maxsize=MOST_PROGRAMS)
+def _typical_extents(
+    program: Program, elements: tuple[str, ...], arguments: tuple[Any, ...], sizes: Sizes
+) -> tuple[int, ...]:
+    check(program, elements, arguments, sizes)
+    # Powers of two, so that shapes that keep changing share a few derivations.
+    return tuple([1 << (max(extent, 1) - 1).bit_length() for extent in program.extents(arguments, sizes)])
+
+
+def _requires_grad(value: Any) -> bool:
+    if not isinstance(value, Tensor):
+        return False
+    # `vmap` hides that the whole batch does.
+    while torch._C._functorch.is_batchedtensor(value):
+        value = torch._C._functorch.get_unwrapped(value)
+    return value.requires_grad
+
+
+@lru_cache(maxsize=MOST_PROGRAMS)
+def _contraction_in(source: str, name: str) -> _native.Contraction:
+    for contraction in _native.check("<contraction>", source):
+        if contraction.name == name:
+            return contraction
+    raise ValueError(f"the source has no contraction called `{name}`")
+
+
+@untraced
+def _expand(
+    source: str,
+    name: str,
+    tensors: list[Tensor],
+    names: str = "",
+    integers: Values = (),
+    floats: Values | None = None,
+    like: Sequence[Tensor | None] | None = None,
+    *,
+    max_workspace: int | None = None,
+) -> list[Tensor]:
+    contraction = _contraction_in(source, name)
+    numbers = decode_numbers(names, integers, floats)
+    values, sizes = in_order([name for name, _ in contraction.inputs], tensors, numbers)
+    return list(call(contraction, values, sizes, like or [None] * len(contraction.results), max_workspace))
+
+
+# `torch.compile` cannot trace `call`, so it records this operator, which then expands to what `call` does.
+LIBRARY.define(
+    f"contraction(str source, str name, Tensor[] tensors, {NUMBERS}, Tensor?[]? like=None, *,"
+    " int? max_workspace=None) -> Tensor[]",
+    tags=[torch.Tag.pt2_compliant_tag],
+)
+# It must expand while autocast and `vmap` can still be seen, which in inference mode is before the first of these keys.
+for _key in "CompositeImplicitAutograd", "FuncTorchBatchedDecomposition", "AutocastCPU", "AutocastCUDA":
+    LIBRARY.impl("contraction", _expand, _key)

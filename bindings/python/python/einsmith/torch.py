@@ -1,0 +1,3 @@
+"""Importing this defines the operators in `torch.ops.einsmith`, as the first call on a tensor does."""
+
+from . import _torch  # noqa: F401
