@@ -4,7 +4,6 @@ import io
 import subprocess
 import sys
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy
@@ -58,7 +57,15 @@ def test_inductor_takes_numbers_extents_and_column_major_results() -> None:
         torch.testing.assert_close(with_gradients(compiled)(*inputs), with_gradients(step)(*inputs))
 
 
-def test_a_first_call_may_be_compiled(tmp_path: Path) -> None:
+def test_a_float_may_change_between_calls() -> None:
+    compiled, (x, w) = whole(MODULE.layer), CASES["layer"].inputs(requires_grad=True)
+    with torch._dynamo.config.patch(error_on_recompile=False):
+        for scale in 0.1, 0.2, 0.3:
+            results = compiled(x, w, scale), (scale * x @ w.T).tanh()
+            torch.testing.assert_close(*[(it, torch.autograd.grad(it.sum(), w)) for it in results])
+
+
+def test_a_first_call_may_be_compiled() -> None:
     script = f"""if True:
         import einsmith, torch
         module = einsmith.compile({SOURCE!r})

@@ -76,7 +76,7 @@ class Torch(Arrays):
         return isinstance(value, SYMBOLIC) or (isinstance(value, numpy.ndarray) and torch.compiler.is_compiling())
 
     def is_recording(self) -> bool:
-        return torch.compiler.is_compiling()
+        return torch.compiler.is_compiling() or torch._C._is_tracing()
 
     def record(
         self, source: str, name: str, inputs: dict[str, Any], sizes: dict[str, Any], out: Sequence[Any], cap: int | None

@@ -48,8 +48,8 @@ def call(
     if given:
         sizes += _sizes_of_results(program, like, sizes)
     values, held = _with_scalars(program, values, scalars, device)
-    # A scalar that stays a tensor decides no extent, so any value will do for it.
-    arguments = [(1 if at in held else it) if at in scalars else it.shape for at, it in enumerate(values)]
+    # A scalar that stays a tensor decides no extent, so any value will do. Hashing a symbolic float would add a guard.
+    arguments = [(1 if at in held else hint(it)) if at in scalars else it.shape for at, it in enumerate(values)]
     elements = tuple([it[0] if it else "" for it in inputs])
     typical = _checked_extents(program, elements, arguments, sizes)
 
@@ -111,9 +111,9 @@ def _checked_extents(program: Program, elements: tuple[str, ...], arguments: Val
     try:
         return _typical_extents(program, elements, tuple(arguments), tuple(sizes))
     except TypeError:
-        # Symbols cannot be hashed. Any other error comes again below.
+        # Symbolic extents cannot be hashed. Any other error comes again below.
         pass
-    shapes = [tuple(map(hint, it)) if isinstance(it, tuple) else hint(it) for it in arguments]
+    shapes = [tuple(map(hint, it)) if isinstance(it, tuple) else it for it in arguments]
     named = [(name, hint(size)) for name, size in sizes]
     numbers = [number for it in shapes for number in (it if isinstance(it, tuple) else [it])]
     if None in numbers or None in dict(named).values():
