@@ -38,10 +38,7 @@ pub enum CallError {
 
     /// Nothing gives these extents.
     #[error("no size is given for {names}")]
-    #[diagnostic(
-        code(call::missing_size),
-        help("give each a value, as in `--size {example}`, or `{example}` in Python")
-    )]
+    #[diagnostic(code(call::missing_size), help("give each a value, as in `--size {example}`"))]
     MissingSize { names: String, example: String },
 
     /// Two extents that must be equal differ.

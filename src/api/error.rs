@@ -6,7 +6,8 @@ use einsmith_compiler::reference::TooLargeToCheck;
 use einsmith_compiler::{CompileError, ProgramPlan};
 use einsmith_runtime::{CallError, DeviceError, LibraryError};
 use itertools::Itertools;
-use miette::{Diagnostic, GraphicalReportHandler, GraphicalTheme, NamedSource, SourceSpan};
+use miette::{Diagnostic, GraphicalReportHandler, GraphicalTheme, LabeledSpan, NamedSource, SourceCode, SourceSpan};
+use std::fmt::{self, Display};
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -142,9 +143,12 @@ impl ScheduleError {
 impl Error {
     /// The whole diagnostic as plain text: its causes, its place in the source, and the way out.
     pub fn render(&self) -> String {
-        let mut text = String::new();
-        let handler = GraphicalReportHandler::new_themed(GraphicalTheme::unicode_nocolor()).with_wrap_lines(false);
-        handler.render_report(&mut text, self).map_or_else(|_| one_line(self), |()| text)
+        render(self)
+    }
+
+    /// As [`Error::render`], with another way out or none, for a caller whose options are not the command's.
+    pub fn render_with_help(&self, help: Option<&str>) -> String {
+        render(&WithHelp { error: self, help })
     }
 
     /// Whether it refuses a cap on the workspace.
@@ -158,6 +162,49 @@ impl Error {
 
     pub(crate) fn writing(path: &Path) -> impl Fn(io::Error) -> Error {
         move |source| Error::File { action: "write", path: path.to_owned(), source }
+    }
+}
+
+fn render(error: &dyn Diagnostic) -> String {
+    let mut text = String::new();
+    let handler = GraphicalReportHandler::new_themed(GraphicalTheme::unicode_nocolor()).with_wrap_lines(false);
+    handler.render_report(&mut text, error).map_or_else(|_| one_line(error), |()| text)
+}
+
+/// `error` in all but its way out.
+#[derive(Debug)]
+struct WithHelp<'a> {
+    error: &'a Error,
+    help: Option<&'a str>,
+}
+
+impl Display for WithHelp<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        Display::fmt(self.error, formatter)
+    }
+}
+
+impl std::error::Error for WithHelp<'_> {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.error.source()
+    }
+}
+
+impl Diagnostic for WithHelp<'_> {
+    fn code(&self) -> Option<Box<dyn Display + '_>> {
+        self.error.code()
+    }
+
+    fn help(&self) -> Option<Box<dyn Display + '_>> {
+        Some(Box::new(self.help?))
+    }
+
+    fn source_code(&self) -> Option<&dyn SourceCode> {
+        self.error.source_code()
+    }
+
+    fn labels(&self) -> Option<Box<dyn Iterator<Item = LabeledSpan> + '_>> {
+        self.error.labels()
     }
 }
 

@@ -16,6 +16,41 @@ pub struct Einsum {
     source: Source,
     operands: Vec<Term>,
     output: Term,
+    naming: Naming,
+}
+
+/// How errors refer to operands and labels.
+#[derive(Clone, Copy, Debug)]
+enum Naming {
+    /// As the signature does, by the names of its parameters and extents.
+    Declared,
+    /// As NumPy does: `operand 0` and `label 'i'`.
+    Positional,
+}
+
+impl Naming {
+    fn operand(self, position: usize) -> String {
+        match self {
+            Naming::Declared => Einsum::parameter_name(position),
+            Naming::Positional => position.to_string(),
+        }
+    }
+
+    /// An extent, and the operand that has it.
+    fn extent(self, extent: i64, position: usize) -> String {
+        match self {
+            Naming::Declared => format!("{extent} in {}", self.operand(position)),
+            Naming::Positional => format!("{extent} in operand {position}"),
+        }
+    }
+
+    fn label(self, label: Label) -> String {
+        match (self, label) {
+            (_, Label::Hidden(_)) => "an axis of `...`".to_owned(),
+            (Naming::Positional, Label::Written(label)) => format!("label '{label}'"),
+            _ => format!("`{}`", label.extent().name),
+        }
+    }
 }
 
 /// What an einsum's meaning depends on of one operand.
@@ -63,9 +98,14 @@ impl Einsum {
     pub fn parse(subscripts: &str) -> Result<Einsum, SourceError> {
         let source = Source::new("einsum", subscripts);
         match parse::terms(subscripts) {
-            Ok((operands, output)) => Ok(Einsum { source, operands, output }),
+            Ok((operands, output)) => Ok(Einsum { source, operands, output, naming: Naming::Declared }),
             Err(error) => Err(error.within(&source)),
         }
+    }
+
+    /// The same einsum for a caller who sees no signature. Its errors count the operands from 0.
+    pub fn positional(self) -> Einsum {
+        Einsum { naming: Naming::Positional, ..self }
     }
 
     /// How many operands it takes.
@@ -137,7 +177,7 @@ impl Einsum {
             .collect();
         let (mut labels, mut numbers) = (Vec::new(), BTreeMap::new());
         let mut number = |label| *numbers.entry(label).or_insert_with(|| (labels.len(), labels.push(label)).0);
-        let shapes = stretch(&axes, operands)?.into_iter().chain([output]);
+        let shapes = stretch(&axes, operands, self.naming)?.into_iter().chain([output]);
         let elements = operands.iter().map(|operand| operand.element).chain([result]);
         let tensors = elements.zip(shapes.map(|shape| shape.into_iter().map(&mut number).collect())).collect();
         Ok(Einsum::declare(labels.into_iter().map(Label::extent).collect(), tensors))
@@ -153,7 +193,7 @@ impl Einsum {
         let mut most = 0;
         for (position, (term, operand)) in self.operands.iter().zip(operands).enumerate() {
             let Some(shape) = &operand.shape else { continue };
-            let (name, labels) = (Einsum::parameter_name(position), term.labels.len());
+            let (name, labels) = (self.naming.operand(position), term.labels.len());
             limits::enforce(shape.len(), limits::RANK, "axes", term.span)?;
             if shape.len() < labels || (shape.len() > labels && term.ellipsis.is_none()) {
                 let message = format!("operand {name} has shape {shape:?}, but its subscripts name {labels} axes");
@@ -186,7 +226,11 @@ impl Term {
 }
 
 /// The label of each axis of each operand, once those of extent 1 that are broadcast have lost theirs.
-fn stretch(axes: &[Vec<LabelledAxis>], operands: &[EinsumOperand]) -> Result<Vec<Vec<Label>>, SourceError> {
+fn stretch(
+    axes: &[Vec<LabelledAxis>],
+    operands: &[EinsumOperand],
+    naming: Naming,
+) -> Result<Vec<Vec<Label>>, SourceError> {
     let mut longest: BTreeMap<Label, (i64, usize, Span)> = BTreeMap::new();
     for (position, (axes, operand)) in axes.iter().zip(operands).enumerate() {
         let mut own = BTreeMap::new();
@@ -195,7 +239,7 @@ fn stretch(axes: &[Vec<LabelledAxis>], operands: &[EinsumOperand]) -> Result<Vec
             let diagonal = *own.entry(label).or_insert(here);
             let shared = if extent == 1 { here } else { *longest.entry(label).or_insert(here) };
             if let Some(other) = [diagonal, shared].into_iter().find(|other| other.0 != extent) {
-                return Err(unequal(label, [other, here]));
+                return Err(unequal(label, [other, here], naming));
             }
         }
     }
@@ -209,11 +253,9 @@ fn stretch(axes: &[Vec<LabelledAxis>], operands: &[EinsumOperand]) -> Result<Vec
     Ok(axes.iter().zip(operands).map(of_operand).collect())
 }
 
-fn unequal(label: Label, axes: [(i64, usize, Span); 2]) -> SourceError {
-    let [first, second] = axes.map(|(extent, operand, _)| format!("{extent} in {}", Einsum::parameter_name(operand)));
-    let what =
-        if let Label::Hidden(_) = label { "an axis of `...`".to_owned() } else { format!("`{}`", label.extent().name) };
-    SourceError::new(ErrorKind::Extent, format!("{what} has extent {first}, but {second}"))
+fn unequal(label: Label, axes: [(i64, usize, Span); 2], naming: Naming) -> SourceError {
+    let [first, second] = axes.map(|(extent, operand, _)| naming.extent(extent, operand));
+    SourceError::new(ErrorKind::Extent, format!("{} has extent {first}, but {second}", naming.label(label)))
         .at(axes[1].2, second)
         .at(axes[0].2, first)
         .advise("axes with one label need equal extents; only between operands is an extent of 1 broadcast")
