@@ -1,12 +1,16 @@
-//! Errors as Python's own exceptions, with the rendered diagnostic as their message.
+//! Errors as Python's own exceptions. The message is the rendered diagnostic, in terms of Python's arguments.
 
 use einsmith::Error;
-use einsmith_runtime::{CallError, DeviceError, Element};
+use einsmith_compiler::program::{Einsum, EinsumOperand};
+use einsmith_runtime::{CallError, DeviceError, Element, LARGEST_EXTENT};
 use pyo3::exceptions::{PyMemoryError, PyOSError, PyRuntimeError, PyTypeError, PyValueError};
-use pyo3::{PyErr, PyResult};
+use pyo3::prelude::*;
 
-/// An exception, from Python or from einsmith.
-pub struct Failure(PyErr);
+/// Why a call failed. An error of einsmith keeps its type until Python is given it, so that a caller can reword it.
+pub enum Failure {
+    Python(PyErr),
+    Own(Box<Error>),
+}
 
 pub fn type_error(message: String) -> PyErr {
     PyTypeError::new_err(message)
@@ -16,20 +20,78 @@ pub fn element_named(name: &str) -> PyResult<Element> {
     Element::from_name(name).ok_or_else(|| type_error(format!("einsmith has no element type {name}")))
 }
 
-impl From<PyErr> for Failure {
-    fn from(error: PyErr) -> Failure {
-        Failure(error)
+impl Failure {
+    /// This failure of an einsum, whose caller knows the tensors as `operands` and `out`, and not as `A`, `B` and `C`.
+    pub fn of_einsum(self, subscripts: &str, operands: &[(Element, &[i64])], out: Option<&Bound<PyAny>>) -> Failure {
+        let Failure::Own(mut error) = self else { return self };
+        let count = operands.len();
+        let argument = |name: &str| match (0..count).find(|&position| Einsum::parameter_name(position) == name) {
+            Some(position) => format!("operands[{position}]"),
+            None => "out".to_owned(),
+        };
+        match &mut *error {
+            Error::Call(CallError::TooLarge { name, .. } | CallError::SelfOverlap { name, .. }) => {
+                *name = argument(name);
+            }
+            Error::Call(CallError::Address { name, .. }) if name.starts_with('`') => {
+                *name = format!("`{}`", argument(name.trim_matches('`')));
+            }
+            Error::Source(_)
+            | Error::Call(CallError::ExtentRange(_) | CallError::ExtentMismatch { .. } | CallError::Argument { .. }) => {
+                return check_shapes(subscripts, operands, out).err().unwrap_or(Failure::Own(error));
+            }
+            _ => {}
+        }
+        Failure::Own(error)
     }
+}
+
+/// Refuses shapes that do not fit the subscripts or each other.
+fn check_shapes(subscripts: &str, operands: &[(Element, &[i64])], out: Option<&Bound<PyAny>>) -> Result<(), Failure> {
+    let outline = |&(element, shape): &(Element, &[i64])| EinsumOperand { element, shape: Some(shape.to_vec()) };
+    let outlines = Vec::from_iter(operands.iter().map(outline));
+    let signature = Einsum::parse(subscripts)?.positional().signature(&outlines, None)?;
+    let mut extents = vec![0; signature.extents.len()];
+    for (position, (input, (_, shape))) in signature.inputs().iter().zip(operands).enumerate() {
+        if shape.iter().any(|&extent| extent > LARGEST_EXTENT) {
+            return Err(CallError::ExtentRange(format!("operand {position} has shape {shape:?}")).into());
+        }
+        input.shape.iter().flatten().zip(*shape).for_each(|(&extent, &value)| extents[extent] = value);
+    }
+    let needed = Vec::from_iter(signature.result().shape.iter().flatten().map(|&extent| extents[extent]));
+    match out.map(|out| out.getattr("shape")?.extract::<Vec<i64>>()).transpose()? {
+        Some(given) if given != needed => {
+            Err(PyValueError::new_err(format!("`out` has shape {given:?}, but the result has shape {needed:?}")).into())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The text of `error`. Where its own way out is an option of the command, it gets Python's.
+pub fn message(error: &Error) -> String {
+    let device_error = match error {
+        Error::Device(error) | Error::Call(CallError::Device(error)) => Some(error),
+        _ => None,
+    };
+    let help = match (error, device_error) {
+        (Error::Call(CallError::MissingSize { example, .. }), _) => {
+            &format!("pass each as a keyword argument, as in `{example}`, or pass an `out` that has it")
+        }
+        (Error::Call(CallError::MaxWorkspace { .. }), _) => "pass a larger `max_workspace`",
+        (_, Some(DeviceError::Unavailable { device, .. })) if device == "cpu" => return error.render_with_help(None),
+        (_, Some(DeviceError::Unavailable { .. })) => "a call runs where its arrays are: move them to another device",
+        (_, Some(DeviceError::Broken { .. })) => "mend the driver, or move the arrays to the CPU",
+        _ => return error.render(),
+    };
+    error.render_with_help(Some(help))
 }
 
 impl From<Failure> for PyErr {
     fn from(failure: Failure) -> PyErr {
-        failure.0
-    }
-}
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Failure {
+        let error = match failure {
+            Failure::Python(error) => return error,
+            Failure::Own(error) => *error,
+        };
         let device_error = match &error {
             Error::Device(error) => Some(error),
             Error::Call(error) => error.device_error(),
@@ -42,7 +104,19 @@ impl From<Error> for Failure {
             (Error::File { .. }, _) => PyOSError::new_err,
             _ => PyValueError::new_err,
         };
-        Failure(exception(error.render()))
+        exception(message(&error))
+    }
+}
+
+impl From<PyErr> for Failure {
+    fn from(error: PyErr) -> Failure {
+        Failure::Python(error)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Failure {
+        Failure::Own(Box::new(error))
     }
 }
 

@@ -6,6 +6,7 @@ use einsmith::{Compiler, Error, Kernel, Recent, Specialize};
 use einsmith_compiler::program::{Source, result_type};
 use einsmith_runtime::fork::{self, Mutex};
 use einsmith_runtime::{Cpu, Element, interrupt};
+use pyo3::pyfunction;
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
@@ -103,4 +104,12 @@ pub fn check_out(operands: &[(Element, &[i64])], element: Option<Element>, out: 
         return Err(type_error(format!("`out` has type {out}, which cannot hold a result of type {common}")).into());
     }
     Ok(())
+}
+
+/// Each pair of element types whose second holds the first, by NumPy's rule, with the types that NumPy lacks.
+#[pyfunction]
+pub fn safe_casts() -> Vec<(String, String)> {
+    let pairs = Element::ALL.into_iter().flat_map(|narrow| Element::ALL.map(|wide| (narrow, wide)));
+    let safe = pairs.filter(|&(narrow, wide)| result_type([narrow, wide].into_iter()) == wide);
+    safe.map(|(narrow, wide)| (narrow.to_string(), wide.to_string())).collect()
 }

@@ -9,8 +9,10 @@ mod dlpack;
 mod error;
 mod kernels;
 mod names;
+mod order;
 mod plan;
 mod signals;
+mod xla;
 
 use einsmith_compiler::program::{Einsum, EinsumOperand};
 use error::{Failure, element_named};
@@ -33,7 +35,14 @@ fn einsum<'py>(
 ) -> Result<Bound<'py, PyAny>, Failure> {
     let element = element.map(element_named).transpose()?;
     let inputs = operands.iter().map(|operand| Operand::array(framework, &operand)).collect::<PyResult<Vec<_>>>()?;
-    Ok(call::run(framework, Origin::Einsum { subscripts, element }, &inputs, &[out], max_workspace)?.remove(0))
+    let out = [out];
+    match call::run(framework, Origin::Einsum { subscripts, element }, &inputs, &out, max_workspace) {
+        Ok(mut results) => Ok(results.remove(0)),
+        Err(failure) => {
+            let arrays = inputs.iter().filter_map(Operand::as_array).map(|it| (it.element, &it.shape[..]));
+            Err(failure.of_einsum(subscripts, &Vec::from_iter(arrays), out[0].as_ref()))
+        }
+    }
 }
 
 /// The element type that `einsum` gives for operands of these element types and ranks.
@@ -43,7 +52,7 @@ fn einsum_element(subscripts: &str, operands: Vec<(String, usize)>) -> Result<St
         PyResult::Ok(EinsumOperand { element: element_named(name)?, shape: Some(vec![1; *rank]) })
     };
     let operands = operands.iter().map(operand).collect::<PyResult<Vec<_>>>()?;
-    Ok(Einsum::parse(subscripts)?.signature(&operands, None)?.result().element.to_string())
+    Ok(Einsum::parse(subscripts)?.positional().signature(&operands, None)?.result().element.to_string())
 }
 
 /// Changes the settings that are given.
@@ -53,6 +62,9 @@ fn configure(py: Python, specialize: Option<&str>, threads: Option<usize>) -> Re
     let specialize = specialize.map(str::parse).transpose().map_err(refused)?;
     signals::detach(py, || kernels::configure(specialize, threads))??;
     plan::plans().iter().for_each(|plans| plans.keep(0));
+    if threads.is_some() {
+        xla::sites()[dlpack::Place::Cpu.table()].keep(0);
+    }
     Ok(())
 }
 
@@ -74,10 +86,16 @@ mod _native {
     use pyo3::prelude::*;
 
     #[pymodule_export]
+    use super::kernels::safe_casts;
+
+    #[pymodule_export]
     use super::contraction::{Contraction, check};
 
     #[pymodule_export]
     use super::{configure, einsum, einsum_element, run_command_line, statistics};
+
+    #[pymodule_export]
+    use super::xla::{einsum_outline, xla_compile, xla_handler};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

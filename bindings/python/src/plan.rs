@@ -3,7 +3,7 @@
 use crate::dlpack::{Array, Place};
 use crate::error::Failure;
 use crate::names::names;
-use crate::{kernels, signals};
+use crate::{kernels, order, signals};
 use einsmith::{Choice, Kernel, Occasion, Recent};
 use einsmith_compiler::program::Source;
 use einsmith_runtime::{Argument, Element, Number, Order, Stream, View};
@@ -14,7 +14,7 @@ use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 
 /// The alignment past which no kernel is faster, and which every framework's allocator gives.
-const USEFUL_ALIGNMENT: u64 = 16;
+pub const USEFUL_ALIGNMENT: u64 = 16;
 /// The alignment of a workspace, which not every framework's allocator gives.
 pub const WORKSPACE_ALIGNMENT: usize = 256;
 /// Past this many plans, those that were used longest ago are forgotten. Making one again compiles nothing.
@@ -94,10 +94,14 @@ pub fn outline(element: Element, address: u64, shape: &[i64], strides: &[i64]) -
     unsafe { View::from_raw(element, address, shape, strides) }.into()
 }
 
+pub fn useful_alignment(address: u64) -> u64 {
+    1 << (address | USEFUL_ALIGNMENT).trailing_zeros()
+}
+
 impl Array<'_> {
     /// An address that has only the useful part of this one's alignment.
     fn typical_address(&self) -> u64 {
-        1 << (self.address | USEFUL_ALIGNMENT).trailing_zeros()
+        useful_alignment(self.address)
     }
 
     /// The array as far as it chooses the code.
@@ -224,6 +228,12 @@ impl<'py> Request<'_, 'py> {
         let (sized, mut new_results) = (builder.build()?, Vec::new());
         for (position, out) in signature.result_positions().zip(self.out) {
             let (result, shape) = (&signature.parameters[position], sized.shape(signature, position));
+            if let (None, Some(strides)) = (out, order::strides(self, signature, &shape)?) {
+                builder.argument(&result.name, &outline(result.element, USEFUL_ALIGNMENT, &shape, &strides))?;
+                let arguments = (result.element.to_string(), shape, strides);
+                new_results.push(Some(self.framework.call_method1("strided_allocator", arguments)?.unbind()));
+                continue;
+            }
             let new = out.is_none().then(|| self.allocator(result.element, &shape, result.order)).transpose()?;
             if let Some(new) = &new {
                 let outline = match result.order {

@@ -2,7 +2,6 @@
 
 import copy
 import doctest
-import os
 import pickle
 import runpy
 import subprocess
@@ -89,17 +88,23 @@ def test_sixteen_threads_compile_and_launch_at_once() -> None:
 
 
 def test_a_hundred_thousand_calls_do_not_grow_memory() -> None:
-    axpy, x = einsmith.compile(SOURCE).axpy, numpy.ones((4, 4))
+    # A process of its own, since what earlier tests left in the heap decides which pages the calls touch.
+    script = """if True:
+        import os, pathlib, sys, einsmith, numpy
+        axpy, x = einsmith.compile(sys.argv[1]).axpy, numpy.ones((4, 4))
 
-    def resident_bytes_after(calls: range) -> int:
-        for call in calls:
-            einsmith.einsum("ij,jk,kl->il", x, x, x)
-            # Each new scalar makes a new plan.
-            axpy(call, x, x)
-        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+        def resident_bytes_after(calls):
+            for call in calls:
+                einsmith.einsum("ij,jk,kl->il", x, x, x)
+                einsmith.einsum("ij,jk->ki", x, x, dtype="f4", casting="same_kind")
+                # Each new scalar makes a new plan.
+                axpy(call, x, x)
+            return int(pathlib.Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
-    before = resident_bytes_after(range(10_000))
-    growth = resident_bytes_after(range(10_000, 110_000)) - before
+        before = resident_bytes_after(range(10_000))
+        print(resident_bytes_after(range(10_000, 110_000)) - before)
+    """
+    growth = int(subprocess.check_output([sys.executable, "-c", script, SOURCE]))
     print(f"100,000 calls of each kind grew the process by {growth} bytes")
     assert growth < 1 << 20
 
@@ -117,6 +122,16 @@ def test_a_forked_process_compiles_and_runs_without_its_parents_threads() -> Non
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+def test_only_a_frameworks_own_arrays_make_einsmith_import_it() -> None:
+    script = """if True:
+        import sys, einsmith
+        einsmith.einsum("i,i", [1], [2], dtype="f8")
+        einsmith.compile("contraction f(A: i64[n]) -> B: i64[] { B[] = max[n](A[n]) }").f([1])
+        print(*{"torch", "jax", "cupy", "ml_dtypes"} & set(sys.modules))
+    """
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
+
+
 def test_the_command_runs_and_reports() -> None:
     command = [sys.executable, "-m", "einsmith", "run", "--einsum", "ij,jk", "--device", "cpu", "--check"]
     assert subprocess.run([*command, "--size", "i=3,j=4,k=5"], capture_output=True).returncode == 0
@@ -124,7 +139,7 @@ def test_the_command_runs_and_reports() -> None:
 
 
 def test_the_examples_are_right() -> None:
-    for name in "attention", "moments":
+    for name in "attention", "drop_in", "moments":
         runpy.run_path(str(Path(__file__).parents[1] / f"examples/{name}.py"))
     for module in einsmith, _einsum, _module, _subscripts:
         outcome = doctest.testmod(module)

@@ -110,7 +110,7 @@ def test_a_bad_setting_is_refused(settings, error, words):
 
 def test_unequal_extents_are_shown_in_the_subscripts_whatever_came_before():
     einsmith.einsum("ij,jk", numpy.ones((2, 3)), numpy.ones((3, 4)))
-    with pytest.raises(ValueError, match="`j` has extent 3 in A, but 5 in B"):
+    with pytest.raises(ValueError, match="label 'j' has extent 3 in operand 0, but 5 in operand 1"):
         einsmith.einsum("ij,jk", numpy.ones((2, 3)), numpy.ones((5, 4)))
 
 

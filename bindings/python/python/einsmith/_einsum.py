@@ -8,19 +8,30 @@ from typing import Any
 import numpy
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from . import _casting, _numpy_einsum
 from ._find import framework_of
 from ._framework import workspace_cap
 from ._numpy import NUMPY
+from ._overrides import overrides
 from ._subscripts import from_sublists, labels, without_surrogates
 
 
-def einsum(*operands: Any, out: Any = None, optimize: Any = True, max_workspace: float | None = None) -> Any:
+def einsum(
+    *operands: Any,
+    out: Any = None,
+    dtype: Any = None,
+    order: str | None = "K",
+    casting: str = "safe",
+    optimize: Any = True,
+    max_workspace: float | None = None,
+) -> Any:
     """Computes what the einsum of the operands' own framework does, with its result's type, on their device.
 
     As there, a lone operand that is not summed gives a view of itself.
 
-    It takes `subscripts, a, b, ...`, or the sublist form `a, axes_of_a, b, axes_of_b, ..., [axes_of_result]`. The
-    result goes to `out` if that is given. `optimize` has no effect: the order of products is always chosen.
+    It takes `subscripts, a, b, ...`, or the sublist form `a, axes_of_a, b, axes_of_b, ..., [axes_of_result]`. `out`,
+    `dtype`, `order` and `casting` are those of `numpy.einsum`, but only NumPy's arrays take the orders "F" and "A".
+    The order of products is always chosen, whatever `optimize` says.
 
     The partial products take at most `max_workspace` bytes, by default what the device has free. Those that need more
     are computed in slices. A cap that cannot be met raises `ValueError`, with the least that would do.
@@ -28,20 +39,42 @@ def einsum(*operands: Any, out: Any = None, optimize: Any = True, max_workspace:
     >>> einsum([[1, 2], [3, 4]], [0, 1], [1, 0])
     array([[1, 3],
            [2, 4]])
+    >>> einsum("i,i", [1, 2], [3, 4], dtype="float32", casting="same_kind")
+    np.float32(11.0)
     """
     if len(operands) < 2:
         raise ValueError("einsum needs subscripts and at least one operand")
     subscripts, arrays = operands[0], operands[1:]
-    if isinstance(subscripts, bytes):
-        subscripts = subscripts.decode()
     if not isinstance(subscripts, str):
-        subscripts, arrays = from_sublists(operands)
-    elif len(arrays) == 1 and _is_list_of_operands(subscripts, arrays[0]):
+        if isinstance(subscripts, bytes):
+            subscripts = subscripts.decode()
+        else:
+            subscripts, arrays = from_sublists(operands, takes_large_labels=optimize is not False)
+    if len(operands) == 2 and _is_list_of_operands(subscripts, arrays[0]):
         arrays = tuple(arrays[0])
     if not subscripts.isascii():
         subscripts = without_surrogates(subscripts)
+    if optimize is not True and isinstance(optimize, (list, tuple)):
+        _check_path(optimize, len(arrays))
     cap = None if max_workspace is None else workspace_cap(max_workspace)
-    return framework_of(arrays).einsum(subscripts, arrays, out, cap)
+    framework = framework_of(arrays)
+    if framework is NUMPY:
+        return _numpy_einsum.einsum(subscripts, arrays, out, dtype, order, casting, optimize, cap)
+    if dtype is None and order == "K" and casting == "safe":
+        return framework.einsum(subscripts, arrays, out, cap)
+    return _casting.einsum(framework, subscripts, arrays, out, dtype, order, casting, cap)
+
+
+def _check_path(path: Sequence[Any], operands: int) -> None:
+    """Refuses a path from `numpy.einsum_path` that was made for another number of operands."""
+    if not path or path[0] != "einsum_path":
+        return
+    for step in path[1:]:
+        if not all(-operands <= position < operands for position in step):
+            raise IndexError(f"the step {step} of the path in `optimize` names an operand past the {operands} left")
+        operands -= len(step) - 1
+    if operands != 1:
+        raise RuntimeError(f"the path in `optimize` leaves {operands} operands, but must leave one")
 
 
 def _is_list_of_operands(subscripts: str, value: Any) -> bool:
@@ -60,6 +93,8 @@ def tensordot(a: Any, b: Any, axes: int | Sequence[int | Sequence[int]] = 2) -> 
     >>> tensordot([[1, 2], [3, 4]], [10, 1], axes=([0], [0]))
     array([13, 24])
     """
+    if (type(a) is not numpy.ndarray or type(b) is not numpy.ndarray) and _is_overridden(a, b):
+        return numpy.tensordot(a, b, axes)  # type: ignore[arg-type]
     shape_a, shape_b = _shape(a), _shape(b)
     if not isinstance(axes, Iterable):
         axes = range(-operator.index(axes), 0), range(operator.index(axes))
@@ -69,6 +104,11 @@ def tensordot(a: Any, b: Any, axes: int | Sequence[int | Sequence[int]] = 2) -> 
     if extents_a != extents_b:
         raise ValueError(f"the summed axes have extents {extents_a} in `a`, but {extents_b} in `b`")
     return framework_of((a, b)).einsum(subscripts, (a, b), None, None)
+
+
+def _is_overridden(*arrays: Any) -> bool:
+    """Whether a type that einsmith does not know defines NumPy's functions for itself."""
+    return framework_of(arrays) is NUMPY and any(map(overrides, arrays))
 
 
 def _shape(array: Any) -> Any:
@@ -105,6 +145,8 @@ def transpose(a: Any, axes: Sequence[int] | None = None) -> Any:
     array([[1],
            [2]])
     """
+    if type(a) is not numpy.ndarray and _is_overridden(a):
+        return numpy.transpose(a, axes)
     subscripts = _as_permutation(len(_shape(a)), None if axes is None else _numbers(axes))
     return framework_of((a,)).compute(subscripts, (a,), None, None)
 

@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy
+
 from . import _native
 from ._subscripts import rearrangement
 
@@ -38,6 +40,8 @@ class Framework(ABC):
 
     # Whether it computes on the CPU even where its arrays lie in memory that a GPU manages.
     is_host_only = False
+    # NumPy's name for the layout of a new result. Any but "C" needs a `strided_allocator`.
+    order = "C"
 
     @abstractmethod
     def export(self, array: Any) -> Any:
@@ -66,6 +70,21 @@ class Framework(ABC):
             if plan is not None:
                 return self.view(operands[0], *plan)
         return self.compute(subscripts, operands, out, cap)
+
+    def exact_einsum(self, subscripts: str, operands: tuple[Any, ...], cap: int | None) -> Any:
+        """As `einsum`, where the caller has chosen the operands' type, so that no mode of the library may lower it."""
+        return self.einsum(subscripts, operands, None, cap)
+
+    def element_of(self, dtype: Any) -> str:
+        """The element type of one of this library's types."""
+        name = numpy.dtype(dtype).name
+        if name not in ELEMENTS:
+            raise TypeError(f"einsmith has no element type for {name}")
+        return ELEMENTS[name]
+
+    def converted(self, array: Any, element: str) -> Any:
+        """`array` with another type, or itself if it has that one."""
+        return array.astype(DTYPE_NAMES[element], copy=False)
 
     def view(self, array: Any, diagonals: list[tuple[int, int]], order: list[int]) -> Any:
         """`array`, with the diagonal of each pair of axes moved last in turn, and its axes then put in `order`."""

@@ -3,7 +3,20 @@ from typing import Any, final
 
 from ._framework import Framework
 
-__all__ = ["VERSION", "Contraction", "check", "configure", "einsum", "einsum_element", "run_command_line", "statistics"]
+__all__ = [
+    "VERSION",
+    "Contraction",
+    "check",
+    "configure",
+    "einsum",
+    "einsum_element",
+    "einsum_outline",
+    "run_command_line",
+    "safe_casts",
+    "statistics",
+    "xla_compile",
+    "xla_handler",
+]
 
 VERSION: str
 
@@ -34,6 +47,7 @@ class Contraction:
 
 def check(name: str, text: str) -> list[Contraction]: ...
 def configure(specialize: str | None, threads: int | None) -> None: ...
+def safe_casts() -> list[tuple[str, str]]: ...
 def statistics() -> tuple[int, int]: ...
 def einsum(
     framework: Framework,
@@ -44,4 +58,11 @@ def einsum(
     element: str | None = None,
 ) -> Any: ...
 def einsum_element(subscripts: str, operands: Sequence[tuple[str, int]]) -> str: ...
+def einsum_outline(
+    subscripts: str, operands: Sequence[tuple[str, Sequence[int]]], element: str | None
+) -> tuple[str, list[int]]: ...
+def xla_compile(
+    platform: str, ordinal: int, attributes: Sequence[tuple[str, str]], tensors: Sequence[tuple[str, Sequence[int]]]
+) -> int: ...
+def xla_handler(platform: str) -> object: ...
 def run_command_line(launcher: Sequence[str], arguments: Sequence[str]) -> int: ...

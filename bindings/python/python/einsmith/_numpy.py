@@ -2,7 +2,7 @@
 
 import importlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any, Literal
 
@@ -31,6 +31,9 @@ def dtype_of(element: str) -> "numpy.dtype[Any]":
 class NumPy(Framework):
     is_host_only = True
 
+    def __init__(self, order: str) -> None:
+        self.order = order
+
     def export(self, array: Any) -> Any:
         array = asarray(array)
         if array.flags.aligned:
@@ -38,8 +41,8 @@ class NumPy(Framework):
                 return array.__dlpack__(max_version=DLPACK_VERSION)
             except BufferError:
                 pass
-        if not _is_plain(array):
-            array = array.astype(array.dtype.newbyteorder("="), order="C")
+        if not is_plain(array):
+            array = copy_as(array, array.dtype.newbyteorder("="))
         return self.export_result(array)
 
     def export_result(self, array: Any) -> Any:
@@ -51,7 +54,7 @@ class NumPy(Framework):
             pass
         if array.dtype.name not in ELEMENTS:
             raise TypeError(f"einsmith has no element type for {array.dtype}")
-        if not _is_plain(array):
+        if not is_plain(array):
             raise ValueError("`out` must be aligned, in the machine's byte order, with strides of whole elements")
         # NumPy exports only its own types.
         return array.view(f"u{array.itemsize}").__dlpack__(max_version=DLPACK_VERSION), ELEMENTS[array.dtype.name]
@@ -64,13 +67,17 @@ class NumPy(Framework):
 
     def allocator(self, gpu: int | None, element: str, shape: tuple[int, ...], column_major: bool) -> Callable[[], Any]:
         dtype = dtype_of(element)
-        empty = numpy.empty if math.prod(shape) * dtype.itemsize < SMALLEST_ALIGNED else _empty_on_a_cache_line
-        return partial(empty, shape, dtype, "F" if column_major else "C")
+        if _is_small(shape, dtype):
+            return partial(numpy.empty, shape, dtype, "F" if column_major else "C")
+        return partial(_empty_on_a_cache_line, shape, dtype, None, "F" if column_major else "C")
 
-    def einsum(self, subscripts: str, operands: tuple[Any, ...], out: Any, cap: int | None) -> Any:
-        if len(operands) > 1:
-            return self.compute(subscripts, operands, out, cap)
-        return super().einsum(subscripts, (asarray(operands[0]),), out, cap)
+    def strided_allocator(self, element: str, shape: Sequence[int], strides: Sequence[int]) -> Callable[[], Any]:
+        """As `allocator`, for the strides, in elements, of a dense array whose axes lie in any order."""
+        dtype = dtype_of(element)
+        steps = tuple([stride * dtype.itemsize for stride in strides])
+        if _is_small(shape, dtype):
+            return lambda: numpy.ndarray(shape, dtype, None, 0, steps)
+        return partial(_empty_on_a_cache_line, tuple(shape), dtype, steps, None)
 
     def view(self, array: Any, diagonals: list[tuple[int, int]], order: list[int]) -> Any:
         view = super().view(array, diagonals, order)
@@ -84,14 +91,26 @@ class NumPy(Framework):
         return result[()] if out is None and not result.ndim else result
 
 
-def _empty_on_a_cache_line(shape: tuple[int, ...], dtype: "numpy.dtype[Any]", order: Literal["C", "F"]) -> Any:
+def _is_small(shape: Sequence[int], dtype: "numpy.dtype[Any]") -> bool:
+    return math.prod(shape) * dtype.itemsize < SMALLEST_ALIGNED
+
+
+def _empty_on_a_cache_line(
+    shape: tuple[int, ...], dtype: "numpy.dtype[Any]", strides: tuple[int, ...] | None, order: Literal["C", "F"] | None
+) -> Any:
     memory = numpy.empty(math.prod(shape) * dtype.itemsize + CACHE_LINE, numpy.uint8)
-    return numpy.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE, order=order)
+    return numpy.ndarray(shape, dtype, memory, -memory.ctypes.data % CACHE_LINE, strides, order)
 
 
-def _is_plain(array: Any) -> bool:
+def copy_as(array: Any, dtype: "numpy.dtype[Any]") -> Any:
+    """A copy that keeps the order of the axes in memory. What is broadcast stays so, since it may be very large."""
+    distinct = array[(*[slice(None) if stride else slice(1) for stride in array.strides], ...)]
+    return numpy.broadcast_to(distinct.astype(dtype), array.shape)
+
+
+def is_plain(array: Any) -> bool:
     """Whether DLPack can describe where the elements are."""
     return array.flags.aligned and array.dtype.isnative and not any(step % array.itemsize for step in array.strides)
 
 
-NUMPY = NumPy()
+NUMPY = NumPy("C")

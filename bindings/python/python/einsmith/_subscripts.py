@@ -32,11 +32,13 @@ def without_surrogates(subscripts: str) -> str:
     return subscripts.translate({ord(label): FIRST_IDEOGRAPH + rank for rank, label in enumerate(old)})
 
 
-def from_sublists(arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
+def from_sublists(arguments: tuple[Any, ...], takes_large_labels: bool) -> tuple[str, tuple[Any, ...]]:
     """The subscripts and operands of `a, axes_of_a, b, axes_of_b, ..., [axes_of_result]`."""
     paired = len(arguments) // 2 * 2
     sublists = [[_number(label) for label in sublist] for sublist in (*arguments[1:paired:2], *arguments[paired:])]
     large = sorted({label for sublist in sublists for label in sublist if label >= len(LETTERS)})
+    if large and not takes_large_labels:
+        raise ValueError(f"with `optimize=False`, a label in a sublist is under 52, as in NumPy, and not {large[0]}")
     names = {label: chr(FIRST_IDEOGRAPH + rank) for rank, label in enumerate(large)} | {ELLIPSIS: "..."}
     terms = ["".join([names[label] if label in names else LETTERS[label] for label in sublist]) for sublist in sublists]
     return "->".join([",".join(terms[: paired // 2]), *terms[paired // 2 :]]), arguments[:paired:2]

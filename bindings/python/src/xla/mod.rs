@@ -8,7 +8,7 @@ mod float_mode;
 mod site;
 
 use crate::dlpack::Place;
-use crate::error::{Failure, element_named};
+use crate::error::{Failure, element_named, message};
 use crate::plan::{USEFUL_ALIGNMENT, WORKSPACE_ALIGNMENT, useful_alignment};
 use crate::{kernels, signals};
 use abi::{Buffer, Code, Frame, Status};
@@ -121,7 +121,7 @@ fn handle(frame: &Frame, gpu: Option<AtOrdinal>) -> Status {
         };
         float_mode::with_subnormals(|| run(frame, place, stream)).map_err(|error| {
             let is_refusal = matches!(&error, Error::Call(error) if error.device_error().is_none());
-            frame.error(if is_refusal { Code::InvalidArgument } else { Code::Internal }, &error.render())
+            frame.error(if is_refusal { Code::InvalidArgument } else { Code::Internal }, &message(&error))
         })
     };
     let outcome = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
