@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy
+
 from . import _native
 from ._subscripts import rearrangement
 
@@ -38,6 +40,8 @@ class Framework(ABC):
 
     # Whether it computes on the CPU even where its arrays lie in memory that a GPU manages.
     is_host_only = False
+    # NumPy's name for the layout of a new result. Any but "C" needs a `strided_allocator`.
+    order = "C"
 
     @abstractmethod
     def export(self, array: Any) -> Any:
@@ -67,6 +71,21 @@ class Framework(ABC):
                 return self.view(operands[0], *plan)
         return self.compute(subscripts, operands, out, cap)
 
+    def exact_einsum(self, subscripts: str, operands: tuple[Any, ...], cap: int | None) -> Any:
+        """As `einsum`, where the caller has chosen the operands' type, so that no mode of the library may lower it."""
+        return self.einsum(subscripts, operands, None, cap)
+
+    def element_of(self, dtype: Any) -> str:
+        """The element type of one of this library's types."""
+        name = numpy.dtype(dtype).name
+        if name not in ELEMENTS:
+            raise TypeError(f"einsmith has no element type for {name}")
+        return ELEMENTS[name]
+
+    def converted(self, array: Any, element: str) -> Any:
+        """`array` with another type, or itself if it has that one."""
+        return array.astype(DTYPE_NAMES[element], copy=False)
+
     def view(self, array: Any, diagonals: list[tuple[int, int]], order: list[int]) -> Any:
         """`array`, with the diagonal of each pair of axes moved last in turn, and its axes then put in `order`."""
         for first, second in diagonals:
@@ -76,6 +95,20 @@ class Framework(ABC):
     def compute(self, subscripts: str, operands: tuple[Any, ...], out: Any, cap: int | None) -> Any:
         """Runs an einsum on this library's arrays, into `out` or a new array, in at most `cap` bytes of workspace."""
         return _native.einsum(self, subscripts, operands, out, cap)
+
+    def is_symbolic(self, value: Any) -> bool:
+        """Whether `call` takes this scalar or extent as it is, because making it a number would lose something."""
+        return False
+
+    def is_recording(self) -> bool:
+        """Whether a compiler is tracing Python, and cannot follow it into the native part. It then needs `record`."""
+        return False
+
+    def record(
+        self, source: str, name: str, inputs: dict[str, Any], sizes: dict[str, Any], out: Sequence[Any], cap: int | None
+    ) -> Sequence[Any]:
+        """As `call`, for the contraction `name` of `source`."""
+        raise NotImplementedError
 
     def check_scalar(self, value: Any) -> None:  # noqa: B027
         """Refuses an array that would lose something by being passed as a plain number."""
