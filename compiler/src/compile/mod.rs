@@ -12,7 +12,7 @@ mod sharing;
 mod statement;
 mod workspace;
 
-use crate::contraction::{Contraction, split};
+use crate::contraction::{Contraction, Repeated, Sequence, repeat, split};
 use crate::facts::Facts;
 use crate::kernel::{Kernel, VerifyError};
 use crate::llvm::{self, Format, LlvmError};
@@ -23,7 +23,7 @@ use crate::search::Search;
 use crate::search::cost::Profile;
 use crate::setting::Setting;
 use crate::slices::Role;
-use crate::target::Target;
+use crate::target::{Backend, Target};
 use crate::tile::TileKernel;
 use einsmith_runtime::Problem;
 use einsmith_runtime::manifest::Variant;
@@ -42,6 +42,9 @@ use workspace::{Launches, Planner};
 /// A lesser kernel has launches that serve it only if they save this share of the whole program's floor. The estimate
 /// leaves out what a launch costs the host.
 const LEAST_GAIN_OF_A_LAUNCH: f64 = 0.025;
+
+/// Computing a large temporary several times spares its memory, and may be estimated at this many times storing it.
+const REPEATING_TOLERANCE: f64 = 1.3;
 
 /// A program, and what it is to be compiled for.
 #[derive(Clone)]
@@ -119,9 +122,29 @@ impl CompileRequest<'_> {
 /// Chooses all that the request leaves open. This builds no kernel.
 pub fn plan(request: &CompileRequest) -> Result<ProgramPlan, PlanError> {
     let (setting, sequence) = (request.setting(), split(request.program, request.problem));
-    let division = kernels::divide(&setting, &sequence, request.schedules)?;
-    let division = sharing::store_once(&setting, &sequence, request.schedules, division);
-    let unfused = sequence.contractions;
+    let plain = || plan_sequence(request, &sequence, kernels::divide(&setting, &sequence, request.schedules)?);
+    let repeated = (request.target.backend != Backend::Host).then(|| repeat(&setting, &sequence)).flatten();
+    let Some(Repeated { sequence: longer, copies, large }) = repeated else { return plain() };
+    let named = request.schedules.0.iter().flat_map(|(name, it)| name.iter().chain(&it.include).chain(&it.keep));
+    let (are_named, is_steered) = (named.clone().any(|name| copies.contains(name)), named.count() > 0);
+    let division = || kernels::divide(&setting, &longer, request.schedules);
+    if are_named || is_steered {
+        return if are_named { plan_sequence(request, &longer, division()?) } else { plain() };
+    }
+    // A copy that is stored has gained nothing.
+    let division = division().ok().filter(|it| it.temporaries.iter().all(|stored| !large.contains(&stored.name)));
+    let Some(Ok(fused)) = division.map(|division| plan_sequence(request, &longer, division)) else { return plain() };
+    let is_sure = request.target.backend == Backend::Simulated
+        || fused.estimate() <= REPEATING_TOLERANCE * Floor::of(&setting, &sequence.contractions, |_| None).seconds;
+    let plain = (!is_sure).then(plain).and_then(Result::ok);
+    Ok(plain.filter(|plain| REPEATING_TOLERANCE * plain.estimate() < fused.estimate()).unwrap_or(fused))
+}
+
+/// The plan for the kernels into which `sequence` has been divided.
+fn plan_sequence(request: &CompileRequest, sequence: &Sequence, division: Division) -> Result<ProgramPlan, PlanError> {
+    let setting = request.setting();
+    let division = sharing::store_once(&setting, sequence, request.schedules, division);
+    let unfused = sequence.contractions.clone();
     let least_gain = &|| LEAST_GAIN_OF_A_LAUNCH * Floor::of(&setting, &unfused, |_| None).seconds;
     let locate =
         |error: PlanError| if unfused.len() > 1 && error.statement().is_some() { error.among_others() } else { error };
@@ -221,12 +244,7 @@ impl ProgramPlan {
 
     /// The estimated time of the typical call, in seconds.
     pub fn estimate(&self) -> f64 {
-        self.launches
-            .plans
-            .iter()
-            .enumerate()
-            .map(|(position, plan)| self.launches.seconds(position, plan.estimate()))
-            .sum()
+        self.launches.estimate()
     }
 
     /// The temporary memory of the typical call.

@@ -12,13 +12,16 @@
 //! ```
 //!
 //! [`split`] gives each reduction of a program a contraction of its own, and [`fusion`] then joins some of those.
+//! Between them, [`repeat`] may give a large temporary a copy for each kernel that could keep it on the chip.
 
 pub mod fusion;
 mod print;
+mod repeat;
 mod split;
 mod tree;
 
 use crate::expression::Tensor;
+pub use repeat::{Repeated, repeat};
 pub use split::{split, steps};
 use std::sync::Arc;
 pub use tree::{Contraction, Item, Reduction, Store};

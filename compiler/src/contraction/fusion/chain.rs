@@ -11,6 +11,9 @@ use crate::expression::{Access, BinaryOp, IndexId, LocalId, Value};
 use crate::facts::Facts;
 use itertools::Itertools;
 
+/// The longest index that is the sum of one product and the columns of another, so that they share a tile of an input.
+const WIDEST_SHARED: i64 = 256;
+
 /// For each index of each statement, the lowest-numbered one that it has been equated with.
 #[derive(Clone)]
 struct Classes {
@@ -83,7 +86,7 @@ pub fn join(facts: &Facts, members: &[Member]) -> Result<Contraction, &'static s
     while inputs
         .iter()
         .tuple_combinations()
-        .any(|(a, b)| a.1 == b.1 && share_a_read(&mut classes, &statements, (a.0, &a.2), (b.0, &b.2)))
+        .any(|(a, b)| a.1 == b.1 && share_a_read(facts, &mut classes, &statements, (a.0, &a.2), (b.0, &b.2)))
     {}
 
     let all = || {
@@ -143,6 +146,7 @@ pub fn join(facts: &Facts, members: &[Member]) -> Result<Contraction, &'static s
 
 /// Equates the one index in which two reads of a tensor differ, if a reduction can then share its loop or its tile.
 fn share_a_read(
+    facts: &Facts,
     classes: &mut Classes,
     statements: &[&Contraction],
     a: (usize, &[IndexId]),
@@ -151,13 +155,19 @@ fn share_a_read(
     let differing = a.1.iter().zip(b.1).filter(|&(&own, &other)| classes.of(a.0, own) != classes.of(b.0, other));
     let Ok((&own, &other)) = differing.exactly_one() else { return false };
     let sides = [(statements[a.0], own), (statements[b.0], other)];
-    // The sum of a matrix product has a tile of its own kind, which would not suit an index of its rows or columns.
+    // The sum of a matrix product has a tile of its own kind, which suits an index of the rows or the columns of
+    // another only if both take all of it.
+    let is_whole = |(statement, index): &(&Contraction, IndexId)| {
+        facts.value(&statement.indices[*index].extent).is_some_and(|extent| (1..=WIDEST_SHARED).contains(&extent))
+    };
     let is_product = |statement: &Contraction| {
-        statement.reductions().iter().any(|reduction| match &reduction.term {
-            Value::Binary(BinaryOp::Mul, a, b) => {
-                !a.indices().is_subset(&b.indices()) && !b.indices().is_subset(&a.indices())
+        statement.reductions().iter().any(|reduction| {
+            match reduction.term.as_taken().map_or(&reduction.term, |it| it.1) {
+                Value::Binary(BinaryOp::Mul, a, b) => {
+                    !a.indices().is_subset(&b.indices()) && !b.indices().is_subset(&a.indices())
+                }
+                _ => false,
             }
-            _ => false,
         })
     };
     let reducers = sides.iter().filter(|(statement, index)| *index >= statement.parallel).collect_vec();
@@ -166,7 +176,7 @@ fn share_a_read(
             classes.is_reduced(statements, classes.of(a.0, own))
                 && classes.is_reduced(statements, classes.of(b.0, other))
         }
-        [(statement, _)] => !is_product(statement),
+        [(statement, _)] => !is_product(statement) || sides.iter().all(|side| is_product(side.0) && is_whole(side)),
         _ => true,
     };
     gains && classes.equate(classes.of(a.0, own), classes.of(b.0, other))

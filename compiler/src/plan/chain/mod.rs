@@ -2,13 +2,14 @@
 //!
 //! | Module | Decides |
 //! |---|---|
-//! | `graph`, `online`, `weights`, `masks` | What is computed: which sums follow a running maximum, and which steps a mask leaves out |
+//! | `graph`, `online`, `weights`, `exponentials`, `masks` | What is computed: which sums follow a running maximum, and which steps a mask leaves out |
 //! | `layouts`, `reduction` | Who holds each operand and each accumulator |
 //! | `form` | Where each value is computed, and so the loops |
 //! | `split`, `order` | Which work-group takes which tile and which steps |
 //! | `resources`, `registers` | Shared memory and registers |
 
 mod explain;
+mod exponentials;
 mod form;
 pub mod graph;
 pub mod indices;

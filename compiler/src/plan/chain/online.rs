@@ -80,7 +80,7 @@ impl Graph {
     }
 
     /// Whether `value` is the exponential of a number less its maximum.
-    fn is_shifted(&self, value: &Value) -> bool {
+    pub(super) fn is_shifted(&self, value: &Value) -> bool {
         matches!(value, Value::Unary(UnaryOp::Exp, a) if self.tops(a).into_iter().any(|top| self.slope(a, top).is_some()))
     }
 
@@ -201,7 +201,7 @@ impl Graph {
     }
 
     /// `x` with each division by a number that is fixed for the call as a multiplication.
-    fn with_reciprocals(&self, x: &Value) -> Value {
+    pub(super) fn with_reciprocals(&self, x: &Value) -> Value {
         let is_fixed = |value: &Value| self.span(value).is_empty() && value.locals().is_empty();
         match x {
             // These jump where their argument is exact, so one more rounding could change them by much.
@@ -216,34 +216,6 @@ impl Graph {
             _ => x.map_operands(|operand| self.with_reciprocals(operand)),
         }
     }
-
-    /// Gives each `exp(x - top)` to the hardware's instruction, and applies each total of those as its reciprocal,
-    /// where all that needs them is summed or rounded to 16 bits.
-    pub fn coarsen_exponentials(&mut self) {
-        let is_coarse = |value: &Value| value.element().kind() == Kind::Float && value.element().bytes() <= 2;
-        let terms = self.live().into_iter().map(|id| self.node(id)).filter(|node| node.op != ReduceOp::Sum);
-        let fine = terms.map(|node| &node.term).chain(self.stores.iter().map(|store| &store.value));
-        let fine: Vec<Value> = fine.filter(|value| !is_coarse(value)).flat_map(Value::nodes).cloned().collect();
-        let before = self.clone();
-        let is_total = |value: &Value| {
-            let is_sum = |id| before.node(id).online.is_some() || before.is_shifted(&before.node(id).term);
-            value.locals().into_iter().any(|id| is_sum(id) && before.factors(before.node(id)).is_none())
-        };
-        fn coarse(value: &Value, rule: &dyn Fn(&Value) -> Option<Value>) -> Value {
-            rule(value).unwrap_or_else(|| value.clone()).map_operands(|operand| coarse(operand, rule))
-        }
-        let rule = |value: &Value| match value {
-            _ if value.element() != Element::F32 || fine.contains(value) => None,
-            Value::Unary(UnaryOp::Exp, a) if before.is_shifted(value) => {
-                Some((**a).clone().binary(BinaryOp::Mul, float(Element::F32, LOG2_E)).unary(UnaryOp::Exp2))
-            }
-            Value::Binary(BinaryOp::Div, a, b) if is_total(b) && !before.span(b).covers(before.span(a)) => {
-                Some((**a).clone().binary(BinaryOp::Mul, reciprocal(b)))
-            }
-            _ => None,
-        };
-        self.rewrite(|value| Some(coarse(value, &rule)));
-    }
 }
 
 /// `value` with `new` in place of its operand `old`.
@@ -251,7 +223,7 @@ fn with_operand(value: &Value, old: &Value, new: &Value) -> Value {
     value.map_operands(|operand| if std::ptr::eq(operand, old) { new } else { operand }.clone())
 }
 
-fn reciprocal(value: &Value) -> Value {
+pub(super) fn reciprocal(value: &Value) -> Value {
     float(value.element(), 1.0).binary(BinaryOp::Div, value.clone())
 }
 

@@ -148,7 +148,7 @@ impl Draft<'_> {
             Some(Shortcut { indices, total, is_weighted })
         });
 
-        let (mask, inner) = mask.split(&summed);
+        let (mask, inner) = self.pruned(mask).split(&summed);
         let shortcut = shortcut
             .map(|it| Shortcut { total: sum(self, it.total, &inner.clone().split(&it.indices).0, &summed), ..it });
         let product = sum(self, product, &inner, &summed);

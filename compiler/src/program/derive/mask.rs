@@ -104,11 +104,28 @@ impl Draft<'_> {
     /// Whether `condition` is sure to hold for all values of its indices.
     pub fn always_holds(&self, condition: &Value) -> bool {
         match condition {
+            Value::Const(_, truth) => !truth.is_zero(),
             Value::Binary(BinaryOp::Equal | BinaryOp::LessEqual, a, b) if a == b => !is_float(a.element()),
             _ => Condition::of(condition, &|_, element| element == Element::I64).is_some_and(|it| {
                 it.fold(&|it| self.is_never_negative(it), &|all| !all.contains(&false), &|any| any.contains(&true))
             }),
         }
+    }
+
+    /// `value` without the choices whose conditions always hold.
+    pub fn settled(&self, value: &Value) -> Value {
+        match value.map_operands(|operand| self.settled(operand)) {
+            Value::Select(condition, taken, _) if condition.conjuncts().into_iter().all(|it| self.always_holds(it)) => {
+                *taken
+            }
+            other => other,
+        }
+    }
+
+    /// `mask` without the conditions that always hold.
+    pub fn pruned(&self, mut mask: Mask) -> Mask {
+        [&mut mask.firm, &mut mask.light].into_iter().for_each(|list| list.retain(|it| !self.always_holds(it)));
+        mask
     }
 
     fn is_never_negative(&self, Linear { terms, fixed }: &Linear) -> bool {

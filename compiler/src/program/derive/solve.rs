@@ -3,9 +3,9 @@
 //! The gradient of `X[2*p + w]` at `x` is a sum over `w` alone, with `p = (x - w) / 2`. What cannot be solved, as a
 //! lookup cannot, stays as a condition of the sum.
 
-use super::draft::Draft;
-use crate::expression::{BinaryOp, IndexId, Subscript, Value};
-use einsmith_runtime::{Element, HostExpr, HostOp, Kind};
+use super::draft::{Draft, map_accesses};
+use crate::expression::{Access, BinaryOp, IndexId, Subscript, Value};
+use einsmith_runtime::{Element, HostExpr, HostOp, Kind, Number};
 use itertools::Itertools;
 
 /// A number that is fixed for a call, plus multiples of distinct parts.
@@ -90,6 +90,27 @@ impl Sum {
     }
 }
 
+/// `subscript` with like terms added up. It is a plain index only if it was one.
+fn collected(subscript: &Subscript) -> Subscript {
+    if matches!(subscript, Subscript::Index(_)) {
+        return subscript.clone();
+    }
+    let mut sum = Sum::of(subscript);
+    for (part, _) in &mut sum.terms {
+        match part {
+            Subscript::Div(inner, _) | Subscript::Mod(inner, _) | Subscript::Segment(_, inner) => {
+                **inner = collected(inner)
+            }
+            Subscript::Lookup(access) => **access = access.map_subscripts(collected),
+            _ => {}
+        }
+    }
+    match sum.subscript() {
+        Subscript::Index(index) => Subscript::loose(index),
+        other => other,
+    }
+}
+
 fn compare(a: &Subscript, op: BinaryOp, b: &Subscript) -> Value {
     Value::Integer(Element::I64, a.clone()).binary(op, Value::Integer(Element::I64, b.clone()))
 }
@@ -101,6 +122,19 @@ fn as_subscript(value: &Value) -> Option<Subscript> {
         Value::Integer(Element::I64, subscript) => Some(subscript.clone()),
         Value::Read(read) => Some(Subscript::Lookup(read.clone().into())),
         Value::Cast(to, inner) if to.holds(inner.element()) => as_subscript(inner),
+        Value::Const(Element::I64, Number::Integer(number)) => {
+            i32::try_from(*number).ok().map(|it| Subscript::constant(it.into()))
+        }
+        Value::Binary(op, a, b) if value.element() == Element::I64 && value.accesses().is_empty() => {
+            match (op, as_subscript(a)?, as_subscript(b)?) {
+                (BinaryOp::Add, a, b) => Some(a.plus(b)),
+                (BinaryOp::Sub, a, b) => Some(a.plus(b.times(-1))),
+                (BinaryOp::Mul, Subscript::Fixed(by), it) | (BinaryOp::Mul, it, Subscript::Fixed(by)) => {
+                    Some(it.times(by))
+                }
+                _ => None,
+            }
+        }
         _ => None,
     }
 }
@@ -153,7 +187,25 @@ impl<'a, 'd> System<'a, 'd> {
 
     /// `value` with the solutions in it.
     pub fn value(&self, value: &Value) -> Value {
-        value.substitute(&|index| self.place(index))
+        let collected = |subscript: &Subscript| {
+            let solved = subscript.substitute(&|index| self.place(index));
+            if solved == *subscript { solved } else { collected(&solved) }
+        };
+        let tightened = |access: &Access| {
+            let axes = access.subscripts.iter().zip(&access.tensor.shape).map(|(subscript, extent)| {
+                match &subscript.indices()[..] {
+                    &[index]
+                        if *subscript == Subscript::loose(index)
+                            && self.draft.are_equal(&self.extent(index), extent) =>
+                    {
+                        Subscript::Index(index)
+                    }
+                    _ => subscript.clone(),
+                }
+            });
+            Access { tensor: access.tensor.clone(), subscripts: axes.collect() }
+        };
+        self.draft.settled(&map_accesses(&value.map_subscripts(&collected), &tightened))
     }
 
     pub fn place(&self, index: IndexId) -> Subscript {

@@ -9,9 +9,11 @@
 //! | `values` | Elementwise work, masks, and moves between layouts |
 //! | `reductions` | Loops, accumulators and running maxima |
 //! | `operands` | A step of a reduction, with the loads of its operands |
+//! | `shared_loads` | One load for a tile that several products of a step read |
 
 mod operands;
 mod reductions;
+mod shared_loads;
 mod values;
 
 use super::graph::span_of;
@@ -78,6 +80,7 @@ pub fn write(steps: &Steps, repeated: &[Value], has_producers: bool) -> Result<B
     writer.lay_out_scratch();
     let outermost = writer.scopes.pop().expect("the kernel is a scope");
     writer.body.statements = writer.with_fill(outermost, false);
+    has_producers.then(|| writer.body.share_loads());
     Ok(writer.body)
 }
 

@@ -115,12 +115,11 @@ impl Writer<'_> {
     fn load(&mut self, node: &Node, operand: &Operand, shared: &Shared, depth: usize, loads: &mut Vec<Load>) -> TileId {
         let (frame, value) = (self.steps.frame, &operand.value);
         let zero_past = (node.over & frame.spread).to_vec();
-        let is_same = |load: &&Load| {
-            let tile = self.tile(load.to);
-            load.value == *value && tile.shared() == Some(&shared.layout) && tile.zero_past == zero_past
-        };
-        if let Some(load) = self.scopes[depth].loads.iter().find(is_same) {
-            return load.to;
+        let is_same = |load: &&Load| load.value == *value && self.tile(load.to).shared() == Some(&shared.layout);
+        if let Some(&Load { to, .. }) = self.scopes[depth].loads.iter().find(is_same) {
+            let own = &mut self.tile_mut(to).zero_past;
+            *own = own.iter().chain(&zero_past).copied().sorted().dedup().collect();
+            return to;
         }
         let indices = (frame.graph.span(value) | node.over) & frame.spread;
         let (name, home) =

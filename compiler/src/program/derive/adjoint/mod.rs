@@ -100,7 +100,7 @@ impl Sweep<'_, '_> {
         let reduces = matches!(uncast(&self.step.value), Value::Reduce(..));
         let (product, mask, shortcut) = if shares.len() > 1 {
             let masks = shares.iter().map(|it| it.mask.clone().and(&it.support)).collect_vec();
-            (Product::of(&total(&shares).expect("there are some")), Mask::any_of(&masks), None)
+            (Product::of(&total(&shares).expect("there are some")), self.named(Mask::any_of(&masks)), None)
         } else {
             let Share { product, mask, support, shortcut } = shares.remove(0);
             if reduces {
@@ -132,6 +132,12 @@ impl Sweep<'_, '_> {
             product
         };
         Flow { product, mask, scope: self.step.left.iter().copied().collect(), shortcut }
+    }
+
+    /// `mask`, with a `let` for each large condition, which would otherwise grow from statement to statement.
+    fn named(&mut self, mask: Mask) -> Mask {
+        let named = |it: Value| if it.nodes().len() > 2 * LARGEST_UNNAMED { self.name_part("used", it) } else { it };
+        Mask { firm: mask.firm.into_iter().map(named).collect(), ..mask }
     }
 
     /// `flow`, named if it is large and both operands of `node` need it.

@@ -68,8 +68,12 @@ impl Text {
 
     /// `self sign other`, for an operator of `level` that applies from the left.
     pub fn infix(&self, sign: &str, level: Level, other: &Text, element: Element) -> Text {
-        let left = if level == Level::Comparison { self.within(Level::BitOr) } else { self.within(level) };
-        let right = if other.level <= level { format!("({})", other.text) } else { other.text.clone() };
+        // `else` binds tightest of all, which few readers would guess.
+        let side = |it: &Text, is_loose| {
+            if is_loose || it.level == Level::Else { format!("({})", it.text) } else { it.text.clone() }
+        };
+        let left = side(self, self.level < level || (self.level == level && level == Level::Comparison));
+        let right = side(other, other.level <= level);
         Text::new(format!("{left} {sign} {right}"), level, element)
     }
 
@@ -117,14 +121,12 @@ fn padded_lookup(subscript: &Subscript) -> Option<(&Subscript, HostExpr)> {
 
 impl Printer<'_> {
     pub(super) fn access(&mut self, access: &Access) -> Text {
-        let subscript = |subscript: &Subscript| match subscript {
+        let subscript = |subscript: &Subscript| {
+            let text = self.subscript(subscript, Place::Subscript).text;
             // A plain index would promise the extent of the axis.
-            Subscript::Add(index, zero)
-                if **zero == Subscript::constant(0) && matches!(**index, Subscript::Index(_)) =>
-            {
-                format!("{} + 0", self.subscript(index, Place::Subscript).text)
-            }
-            _ => self.subscript(subscript, Place::Subscript).text,
+            let is_bare = !matches!(subscript, Subscript::Index(_))
+                && subscript.indices().iter().any(|&it| self.names.index(it) == text);
+            if is_bare { text + " + 0" } else { text }
         };
         let subscripts = access.subscripts.iter().map(subscript).join(", ");
         Text::new(format!("{}[{subscripts}]", self.names.tensor(&access.tensor)), Level::Operand, access.tensor.element)
