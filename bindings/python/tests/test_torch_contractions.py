@@ -103,6 +103,14 @@ def test_meta_tensors_give_shapes(name: str) -> None:
     assert outline.is_meta and (outline.shape, outline.stride()) == (result.shape, result.stride())
 
 
+def test_meta_tensors_are_refused_as_others_are() -> None:
+    a, b = torch.empty(3, 1, device="meta"), torch.empty(2, 4, device="meta")
+    assert einsmith.einsum("ij,kj", a, b).shape == (3, 2)
+    for call in lambda: einsmith.einsum("ij,ij", a, b), lambda: einsmith.einsum("ii->", a), lambda: MODULE.layer(a, b):
+        with pytest.raises(ValueError, match="extents|`k` is 1"):
+            call()
+
+
 @pytest.mark.parametrize("name", ["training", "transformer"])
 def test_the_examples_train_as_pytorch_does(name: str) -> None:
     subprocess.run([sys.executable, Path(__file__).parents[1] / f"examples/{name}.py"], check=True)

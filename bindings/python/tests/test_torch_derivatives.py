@@ -162,7 +162,8 @@ def test_out_refuses_a_gradient_and_passes_a_tangent_on() -> None:
             function(x.clone().requires_grad_(), w, out=random(3, 2))
         with forward_ad.dual_level():
             out = function(forward_ad.make_dual(x, dx), w, out=random(3, 2))
-            torch.testing.assert_close(tuple(forward_ad.unpack_dual(out)), func.jvp(function, (x, w), (dx, 0 * w)))
+            results = tuple(forward_ad.unpack_dual(out))
+        torch.testing.assert_close(results, func.jvp(function, (x, w), (dx, 0 * w)))
 
 
 def test_a_scalar_with_a_derivative_is_never_read_as_a_number() -> None:

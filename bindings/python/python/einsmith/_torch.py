@@ -122,7 +122,7 @@ class Torch(Arrays):
             return results
         if given:
             _refuse_gradient(everything)
-        return _delivered(_torch_contraction.call(contraction, values, sizes, out, cap), out)
+        return _delivered(_torch_contraction.call(contraction, values, sizes, out, cap, is_eager=True), out)
 
 
 def _require_tensors(values: Sequence[Any]) -> None:

@@ -26,9 +26,17 @@ def scalars_of(contraction: _native.Contraction) -> tuple[int, ...]:
 
 
 def call(
-    contraction: _native.Contraction, values: Values, sizes: Sizes, like: Sequence[Tensor | None], cap: int | None
+    contraction: _native.Contraction,
+    values: Values,
+    sizes: Sizes,
+    like: Sequence[Tensor | None],
+    cap: int | None,
+    is_eager: bool,
 ) -> Sequence[Tensor]:
-    """New tensors with the results. `like` is the call's `out`, which gives only types, extents and a device."""
+    """New tensors with the results. `like` is the call's `out`, which gives only types, extents and a device.
+
+    Unless it `is_eager`, it takes no shortcut: a compiled graph enters forward mode without telling Python.
+    """
     scalars = scalars_of(contraction)
     tensors = [value for at, value in enumerate(values) if at not in scalars]
     given = [tensor for tensor in like if tensor is not None]
@@ -47,7 +55,7 @@ def call(
     sizes = [(name, operator.index(it) if isinstance(it, Tensor) else it) for name, it in sizes]
     if given:
         sizes += _sizes_of_results(program, like, sizes)
-    values, held = _with_scalars(program, values, scalars, device)
+    values, held = _with_scalars(program, values, scalars, device, is_eager)
     # A scalar that stays a tensor decides no extent, so any value will do. Hashing a symbolic float would add a guard.
     arguments = [(1 if at in held else hint(it)) if at in scalars else it.shape for at, it in enumerate(values)]
     elements = tuple([it[0] if it else "" for it in inputs])
@@ -57,7 +65,8 @@ def call(
     wrt = tuple([at for at, it in enumerate(values) if _requires_grad(it)]) if torch.is_grad_enabled() else ()
     forward = origin.keeping(wrt, typical) if wrt and any(it.is_differentiable for it in origin.results) else origin
     sizes = [(name, size) for name, size in sizes if name in forward.open_extents]
-    return run(Call(forward, sizes, cap, origin, None if tensors or held else device), values)[: len(origin.results)]
+    operation = Call(forward, sizes, cap, origin, None if tensors or held else device)
+    return (run(operation, values) if is_eager else operation.dispatch(values))[: len(origin.results)]
 
 
 def _sizes_of_results(program: Program, like: Sequence[Tensor | None], sizes: Sizes) -> Sizes:
@@ -70,7 +79,7 @@ def _sizes_of_results(program: Program, like: Sequence[Tensor | None], sizes: Si
 
 
 def _with_scalars(
-    program: Program, values: Values, scalars: tuple[int, ...], device: torch.device
+    program: Program, values: Values, scalars: tuple[int, ...], device: torch.device, is_eager: bool
 ) -> tuple[Values, tuple[int, ...]]:
     """`values` with each scalar as a number or as a tensor of rank 0, and the positions of those tensors."""
     values, held = list(values), []
@@ -81,7 +90,7 @@ def _with_scalars(
         if isinstance(value, Tensor):
             if value.numel() != 1:
                 raise TypeError(f"the scalar `{parameter.name}` was given a tensor of shape {list(value.shape)}")
-            is_at_hand = value.is_cpu and not is_observed([value]) and not needs_derivative([value])
+            is_at_hand = is_eager and value.is_cpu and not is_observed([value]) and not needs_derivative([value])
             if is_at_hand or (is_whole and not _may_be_tensor(program, at)):
                 value = value.item()
             elif torch.can_cast(value.dtype, dtype):
@@ -162,7 +171,8 @@ def _expand(
     contraction = _contraction_in(source, name)
     numbers = decode_numbers(names, integers, floats)
     values, sizes = in_order([name for name, _ in contraction.inputs], tensors, numbers)
-    return list(call(contraction, values, sizes, like or [None] * len(contraction.results), max_workspace))
+    like = like or [None] * len(contraction.results)
+    return list(call(contraction, values, sizes, like, max_workspace, is_eager=False))
 
 
 # `torch.compile` cannot trace `call`, so it records this operator, which then expands to what `call` does.

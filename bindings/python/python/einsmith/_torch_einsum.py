@@ -31,11 +31,20 @@ class Einsum(Operation):
         terms, output = explicit(self.subscripts, tuple([operand.ndim for operand in values]))
         extents: dict[str, Any] = {}
         for term, operand in zip(terms, values, strict=True):
+            own: dict[str, Any] = {}
             for label, extent in zip(term, operand.shape, strict=True):
+                self._require_equal(label, own.setdefault(label, extent), extent)
                 if _is_one(extents.get(label, 1)):
                     extents[label] = extent
+                elif not _is_one(extent):
+                    self._require_equal(label, extents[label], extent)
         dtype = DTYPES[result_element(self.subscripts, values) or of_numpy]
         return (values[0].new_empty([extents[label] for label in output], dtype=dtype),)
+
+    def _require_equal(self, label: str, first: Any, second: Any) -> None:
+        """Refuses what a launch would. Symbolic extents are judged by their present values, which adds no guard."""
+        if None not in (hint(first), hint(second)) and hint(first) != hint(second):
+            raise ValueError(f"label {label!r} of {self.subscripts!r} has extents {hint(first)} and {hint(second)}")
 
     def saved(self, values: Values, results: Sequence[Tensor], wrt: tuple[int, ...]) -> Sequence[Tensor | None]:
         # An operand's gradient needs only the others.
