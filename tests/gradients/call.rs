@@ -124,8 +124,8 @@ impl Call {
         Ok(results.iter().map(values).collect())
     }
 
-    /// Requires the kernels of `device` to match the reference.
-    pub fn run_on(&self, device: &TestDevice) -> Result<(), String> {
+    /// The real parts of its results on `device`, which must match the reference.
+    pub fn run_on(&self, device: &TestDevice) -> Result<Vec<f64>, String> {
         let (signature, problem) = (self.program.signature(), self.problem()?);
         let sizes = self.sizes.iter().filter(|(name, _)| signature.extent(name).is_some());
         let mut case = Case::new(self.program.text()).contraction(&signature.name).approximate();
@@ -143,7 +143,9 @@ impl Call {
                 }),
             };
         }
-        case.run(device).map(drop).map_err(|problem| format!("on {}: {problem}\n{case}", device.name))
+        case.run(device)
+            .map(|outcome| outcome.reals())
+            .map_err(|problem| format!("on {}: {problem}\n{case}", device.name))
     }
 
     fn of(&self, text: &str, inputs: impl IntoIterator<Item = Values>) -> Result<Call, String> {

@@ -213,20 +213,24 @@ impl Finder<'_, '_> {
             .seconds(&fused.statements, &fused.contraction, f64::INFINITY)
             .map_err(|error| error.reason().to_owned())?;
         let parts = self.found.iter().filter(|found| group.contains(&found.fused.statements[0]));
-        let gained: f64 = parts.map(|found| found.gain).sum();
+        let gained: f64 = parts.clone().map(|found| found.gain).sum();
+        let parts = parts.map(|found| found.fused.statements.iter().copied().collect::<Group>()).collect_vec();
+        let is_spared_already =
+            |member: usize| parts.iter().any(|part| part.contains(&member) && !self.is_stored(member, part));
         let bytes = |access: &crate::expression::Access| self.setting.bytes(&access.tensor);
         let outside =
             fused.contraction.reads().chain(fused.contraction.writes()).unique_by(|access| access.tensor.storage);
         let spared = group
             .iter()
-            .filter(|&&member| !self.is_stored(member, group))
+            .filter(|&&member| !self.is_stored(member, group) && !is_spared_already(member))
             .flat_map(|&member| self.statements[member].writes());
         let spares_much = spared.map(bytes).sum::<f64>() > outside.map(bytes).sum::<f64>();
         // A statement with no reduction would mostly be inlined, so it counts for nothing.
         let kernels =
             group.iter().copied().filter(|&member| self.statements[member].reduces() || self.is_stored(member, group));
         let kernels = kernels.collect_vec();
-        let tolerance = 1.0 + TOLERANCE_PER_LAUNCH * kernels.len().saturating_sub(3) as f64;
+        let launches = parts.len() + kernels.iter().filter(|it| parts.iter().all(|part| !part.contains(it))).count();
+        let tolerance = 1.0 + TOLERANCE_PER_LAUNCH * launches.saturating_sub(3) as f64;
         let tolerance = if spares_much { MOST_TOLERANCE } else { tolerance.min(MOST_TOLERANCE) };
         let mut apart: f64 = kernels.iter().map(|&member| self.floor(member)).sum();
         let is_simulated = self.setting.target.backend == Backend::Simulated;

@@ -1,5 +1,6 @@
 //! An estimate of the registers that a kernel in tile form needs, from the tiles that are alive at each statement.
 
+use crate::expression::Access;
 use crate::layout::Dim::Thread;
 use crate::plan::gpu::registers::{RAGGED_COPIES, looked_up_vector};
 use crate::target::Backend;
@@ -67,7 +68,11 @@ fn most(form: &TileKernel, body: &[TileStmt], alive: &mut Alive) -> u32 {
         alive.extend(stmt.inputs());
         streamed.inspect(|tile| _ = alive.remove(tile));
         let reads = match stmt {
-            TileStmt::Map { value, .. } if !value.locals().is_empty() && !value.reads().is_empty() => STREAMED,
+            TileStmt::Map { to, value } if !value.locals().is_empty() && !value.reads().is_empty() => {
+                // Each element of a row or a column serves several of the tile.
+                let is_whole = |read: &&Access| form.tiles[to].indices.iter().all(|&index| read.uses(index));
+                if value.reads().iter().any(is_whole) { STREAMED } else { STREAMED / 2 }
+            }
             TileStmt::Store(store) => STREAMED / 2 * store.value.reads().len().min(2) as u32,
             _ => 0,
         };

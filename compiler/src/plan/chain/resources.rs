@@ -18,6 +18,8 @@ const NEEDED_SLOTS: u32 = 4;
 const USEFUL_SLOTS: u32 = 8;
 /// The registers of a producer that only starts TMA, where three or more warpgroups need the rest.
 const LEANEST_PRODUCER: u32 = 32;
+/// The same where two need more than a lean producer leaves them. It is the least that a thread can have.
+const BAREST_PRODUCER: u32 = 24;
 
 /// A kernel whose buffers are being chosen.
 struct Draft<'a> {
@@ -194,20 +196,20 @@ pub fn choose_registers(form: &mut TileKernel) -> Result<Resources, PlanError> {
         "tile",
         "an instruction needs each thread to start with {least} registers, and it has {launched}"
     );
+    let left_by = |producer: u32| {
+        (launched + launched.saturating_sub(producer) * producers / consumers).min(limits.registers_per_thread) / 8 * 8
+    };
     let producer = form.all_loads().map(|load| match load.by {
         Transfer::Registers(_) => 104,
         Transfer::Async(_) => 72,
         Transfer::Tma(_) if consumers > 2 * ROLE_GRAIN => LEANEST_PRODUCER,
+        Transfer::Tma(_) if registers > left_by(LEAN_PRODUCER) && form.ragged.is_empty() => BAREST_PRODUCER,
         Transfer::Tma(_) => LEAN_PRODUCER,
     });
     let can_give =
         target.features.role_registers && [producers, consumers].iter().all(|count| count.is_multiple_of(ROLE_GRAIN));
-    let role_registers =
-        producer.max().filter(|&producer| producers > 0 && can_give && producer < launched).map(|producer| {
-            let consumer =
-                (launched + (launched - producer) * producers / consumers).min(limits.registers_per_thread) / 8 * 8;
-            RoleRegisters { producer, consumer }
-        });
+    let role_registers = producer.max().filter(|&producer| producers > 0 && can_give && producer < launched);
+    let role_registers = role_registers.map(|producer| RoleRegisters { producer, consumer: left_by(producer) });
     let role_registers = role_registers.filter(|each| each.consumer > launched);
     let register_limit = role_registers.map_or(launched, |each| each.consumer);
     if registers > register_limit + BOOKKEEPING {

@@ -92,6 +92,8 @@ fn by_rows(graph: &Graph, atom: &MmaAtom, products: &[Sides], lead: IndexId) -> 
             let whole = length(indices).min(1 << 16).next_multiple_of(grain.into()) as u32;
             let positions =
                 match (columns.contains(&indices), summed.contains(&indices) || graph.reduced().meets(indices)) {
+                    // A loop would have to be taken again for each tile of the result.
+                    (true, true) if is_fixed && graph.stores.iter().any(|it| span_of(&it.to).covers(indices)) => whole,
                     (true, true) => width.min(whole),
                     (true, false) => whole.min(WIDEST_WHOLE as u32),
                     _ if is_fixed => whole,

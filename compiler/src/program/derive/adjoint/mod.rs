@@ -21,11 +21,13 @@ const LARGEST_UNNAMED: usize = 16;
 /// The same inside a reduction, where the `let` has all of its indices.
 const LARGEST_UNNAMED_TERM: usize = 200;
 
+/// A tensor whose gradient is being summed, its indices, and the terms so far.
+type Target = (Arc<Tensor>, Vec<IndexId>, Vec<Share>);
+
 struct Sweep<'a, 'd> {
     draft: &'a mut Draft<'d>,
     active: Active,
-    /// The tensor and the indices of each gradient that is being summed, and its terms so far.
-    targets: HashMap<Storage, (Arc<Tensor>, Vec<IndexId>, Vec<Share>)>,
+    targets: HashMap<Storage, Target>,
     /// The statement that is being gone through.
     step: Step,
     reads_results: bool,

@@ -1,0 +1,109 @@
+//! The kernels that gradients become: what a forward pass keeps, what is stored, and that chains of them are right.
+
+use super::call::{Call, checked, derived};
+use super::source::example;
+use crate::support::{all_devices, in_parallel};
+use einsmith_compiler::program::Program;
+use einsmith_compiler::target::Target;
+use einsmith_compiler::{CompileRequest, ProgramPlan, facts::Facts, plan};
+use einsmith_runtime::{Kind, Problem};
+use fastrand::Rng;
+use itertools::Itertools;
+
+type Sizes<'a> = &'a [(&'a str, i64)];
+
+const LONG: Sizes = &[("b", 2), ("h", 16), ("g", 4), ("i", 8192), ("j", 8192), ("d", 128), ("e", 128)];
+/// Grouped heads, a scale that is a scalar, and weights that are divided before the product.
+const OTHER_ATTENTION: &str = "
+contraction f(Q: bf16[h, i, d], K: bf16[g, j, d], V: bf16[g, j, e], scale: f32) -> O: bf16[h, i, e] where group = h / g {
+    let S[h, i, j] = select(j <= i, scale * sum[d](Q[h, i, d] * K[h / len(group), j, d]), -inf)
+    let top[h, i] = max[j](S[h, i, j])
+    let E[h, i, j] = exp(S[h, i, j] - top[h, i])
+    let total[h, i] = sum[j](E[h, i, j])
+    let P: bf16[h, i, j] = E[h, i, j] / total[h, i]
+    O[h, i, e] = sum[j](P[h, i, j] * V[h / len(group), j, e])
+}";
+
+fn problem(program: &Program, sizes: Sizes) -> Problem {
+    let mut builder = program.signature().problem();
+    let own = sizes.iter().filter(|(name, _)| program.signature().extent(name).is_some());
+    own.for_each(|(name, size)| _ = builder.size(name, *size).unwrap());
+    builder.build().unwrap()
+}
+
+/// The forward and the backward pass of `program`, as a framework runs them.
+fn passes(program: &Program, sizes: Sizes) -> [Program; 2] {
+    let wrt =
+        program.signature().inputs().iter().positions(|it| it.shape.is_some() && it.element.kind() == Kind::Float);
+    let wrt = wrt.collect_vec();
+    let kept = derived(program.keeping(&wrt, &problem(program, sizes).extents)).unwrap();
+    let forward = kept.map_or(program.clone(), |text| checked(&text).unwrap());
+    let backward = checked(&derived(forward.gradient(&wrt, &[0])).unwrap().text).unwrap();
+    [forward, backward]
+}
+
+fn planned(program: &Program, sizes: Sizes) -> ProgramPlan {
+    let (problem, target, schedules) =
+        (&problem(program, sizes), Target::named("sm_90a").unwrap(), &Default::default());
+    let facts = Facts::of(program.signature(), problem, &[]);
+    let request = CompileRequest { program, target, problem, facts, schedules, units: target.speeds.units, cap: None };
+    let chosen = plan(&request).unwrap();
+    assert_eq!(
+        plan(&CompileRequest { schedules: &chosen.schedules(), ..request }).unwrap().tile_ir(),
+        chosen.tile_ir()
+    );
+    chosen
+}
+
+#[test]
+fn a_forward_pass_keeps_what_is_small_or_dear() {
+    let kept = |name: &str, sizes: Sizes| {
+        let [forward, _] = passes(&example(name), sizes);
+        let results = forward.signature().results()[1..].iter();
+        results.map(|it| format!("{} of rank {}", it.element, it.shape.as_ref().unwrap().len())).collect_vec()
+    };
+    assert_eq!(kept("causal", LONG), ["f32 of rank 3"; 2]);
+    assert_eq!(kept("cross_entropy", &[("t", 8192), ("d", 2048), ("v", 128256)]), ["f32 of rank 1"; 2]);
+    assert_eq!(kept("swiglu", &[("t", 4096), ("d", 4096), ("h", 14336)]), ["bf16 of rank 2"; 2]);
+    assert!(kept("matmul", &[("m", 4096), ("n", 4096), ("k", 4096)]).is_empty());
+}
+
+#[test]
+fn no_pass_of_attention_stores_its_scores() {
+    let programs = [example("attention"), example("causal"), example("windowed"), checked(OTHER_ATTENTION).unwrap()];
+    in_parallel(&programs, |program| {
+        let whole = checked(&program.gradient_source(&[]).unwrap()).unwrap();
+        for pass in passes(program, LONG).iter().chain([&whole]) {
+            let plan = planned(pass, LONG);
+            // The scores of one head alone take more.
+            assert!(
+                plan.workspace_bytes() < 8192 * 8192 * 4 && plan.tile_kernels().len() <= 8,
+                "{}",
+                plan.explanation()
+            );
+        }
+    });
+}
+
+#[test]
+fn the_gradient_of_cross_entropy_takes_its_logits_in_slices() {
+    let sizes = &[("t", 8192), ("d", 2048), ("v", 128256)];
+    let [forward, backward] = passes(&example("cross_entropy"), sizes).map(|pass| planned(&pass, sizes));
+    assert!(forward.workspace_bytes() < 64 << 20 && backward.workspace_bytes() < 8192 * 128256 * 2 / 5);
+}
+
+#[test]
+fn the_chains_of_attention_s_gradient_match_the_reference() {
+    let texts =
+        [example("attention").text_without_sizes(), example("causal").text_without_sizes(), OTHER_ATTENTION.into()];
+    let devices = all_devices().into_iter().filter(|device| !device.is_cpu()).collect_vec();
+    let jobs = devices.iter().enumerate().cartesian_product(texts.iter().enumerate());
+    let jobs = jobs.filter(|((own, device), (number, _))| device.target.features.tma || own % texts.len() == *number);
+    in_parallel(&jobs.collect_vec(), |((_, device), (number, text))| {
+        let sizes = [("b", 1), ("h", 2), ("g", 1), ("i", [200, 333, 256][*number]), ("j", 290), ("d", 32), ("e", 48)];
+        let call = Call::new(text, &sizes, &mut Rng::with_seed(0)).unwrap();
+        let given = call.results().unwrap();
+        let backward = call.trained(&given).unwrap();
+        backward.run_on(device).unwrap();
+    });
+}
