@@ -161,6 +161,12 @@ def test_a_mistake_is_found_while_tracing(error, message, function):
         jax.eval_shape(function, integers(3, 4))
 
 
+@pytest.mark.parametrize("function", [partial(einsmith.einsum, "i->"), partial(MODULE.scaled, 2)])
+def test_symbolic_shapes_are_refused(function):
+    with pytest.raises(TypeError, match="symbolic"):
+        jax.eval_shape(function, jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), "f4"))
+
+
 def test_the_workspace_is_xlas_and_keeps_to_the_cap():
     # A GPU would fuse the temporary.
     a, b = jax.device_put((integers(50, 8), integers(40, 8)), jax.devices("cpu")[0])
@@ -219,6 +225,7 @@ def test_a_result_stays_on_the_operands_device():
     second = jax.devices("cpu")[1]
     x = jax.device_put(integers(4, 6), second)
     assert einsmith.einsum("ij->i", x).devices() == jax.grad(loss)(x, integers(6, 3)).devices() == {second}
+    assert MODULE.scaled(2, x).committed and not MODULE.scaled(2, integers(4, 6)).committed
 
 
 @pytest.mark.parametrize("kind", ["Auto", "Explicit"])
@@ -227,10 +234,12 @@ def test_sharded_operands_are_gathered(kind):
     expected = jax.value_and_grad(plain_loss, (0, 1))(x, w)
     x, w = (jax.device_put(it, jax.NamedSharding(mesh, jax.P("a"))) for it in (x, w))
     assert loss(x, w) == float(expected[0])
+    small = integers(3)
     with jax.set_mesh(mesh):
+        assert einsmith.einsum("i->", small) == small.sum()
         jax.tree.map(assert_allclose, jax.jit(jax.value_and_grad(loss, (0, 1)))(x, w), expected)
-        sums = jax.jit(jax.vmap(lambda row: einsmith.einsum("j->", row) + MODULE.scaled(1, row)))(x)
-    assert_array_equal(sums, 2 * numpy.asarray(x).sum(1))
+        each = jax.jit(jax.vmap(jax.grad(loss), (0, None)))(x[:, None], numpy.asarray(w))
+    assert_allclose(numpy.asarray(each)[:, 0], expected[1][0])
 
 
 @pytest.mark.parametrize("check_vma", [True, False])

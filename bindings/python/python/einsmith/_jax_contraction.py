@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from . import _native
-from ._jax_arrays import ARRAYS, element_of, result_dtype
+from ._jax_arrays import arrays_for, element_of, result_dtype, shape_of
 from ._jax_primitive import bind, define, result_type
 from ._jax_xla import custom_call
 from ._numpy import dtype_of
@@ -79,7 +79,7 @@ def contraction(native: _native.Contraction, values: Sequence[Any], sizes: Sizes
     traced = tuple([at for at, it in enumerate(values) if not are_tensors[at] and isinstance(it, jax.core.Tracer)])
     general = _with_tensors(program, traced)
     # No check depends on a scalar that can be a tensor, so any value will do for one.
-    arguments = [it.shape if are_tensors[at] else 1 if at in traced else it for at, it in enumerate(values)]
+    arguments = [shape_of(it) if are_tensors[at] else 1 if at in traced else it for at, it in enumerate(values)]
     program.check(elements, arguments, sizes)
     for result in program.results:
         result_dtype(result.element)
@@ -144,7 +144,7 @@ def _as_declared(
 def _eager(call: Call, operands: Sequence[Any]) -> list[Any]:
     def run(tensors: Sequence[Any]) -> list[Any]:
         out = [None] * len(call.program.results)
-        return call.program.native.call(ARRAYS, call.values(tensors), call.sizes, out, call.cap)
+        return call.program.native.call(arrays_for(tensors), call.values(tensors), call.sizes, out, call.cap)
 
     return _as_declared(call, operands, _result_dtypes(call), run)
 

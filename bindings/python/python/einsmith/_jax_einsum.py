@@ -8,8 +8,8 @@ import jax
 from jax.interpreters import ad, batching
 
 from . import _native
-from ._jax_arrays import ARRAYS, WEAK_ARRAYS, element_of, result_dtype
-from ._jax_primitive import bind, define, result_type
+from ._jax_arrays import arrays_for, element_of, result_dtype, shape_of
+from ._jax_primitive import bind, define, result_type, sharded_as_batch
 from ._jax_xla import custom_call
 from ._subscripts import explicit, labels
 
@@ -29,7 +29,7 @@ class Einsum(NamedTuple):
 
     def outline(self, operands: Sequence[Any]) -> tuple[str, list[int]]:
         """The result's type and shape. It refuses operands that do not suit the subscripts."""
-        described = [(element_of(operand), operand.shape) for operand in operands]
+        described = [(element_of(operand), shape_of(operand)) for operand in operands]
         return _native.einsum_outline(self.subscripts, described, self.element)
 
 
@@ -46,7 +46,7 @@ def _types(call: Einsum, operands: Sequence[Any]) -> list[Any]:
 
 
 def _eager(call: Einsum, operands: Sequence[Any]) -> list[Any]:
-    arrays = WEAK_ARRAYS if call.is_weak else ARRAYS
+    arrays = arrays_for(operands, call.is_weak)
     return [_native.einsum(arrays, call.subscripts, tuple(operands), None, call.cap, call.element)]
 
 
@@ -101,7 +101,8 @@ def _batch(operands: Sequence[Any], axes: Sequence[int | None], *, call: Einsum)
     used = set("".join(terms))
     new = next(label for label in labels(len(used) + 1) if label not in used)
     inputs = [term if axis is None else term[:axis] + new + term[axis:] for term, axis in zip(terms, axes, strict=True)]
-    return [call._replace(subscripts=f"{','.join(inputs)}->{new}{output}")(operands)], [0]
+    result = call._replace(subscripts=f"{','.join(inputs)}->{new}{output}")(operands)
+    return sharded_as_batch([result], operands, axes), [0]
 
 
 EINSUM = define("einsmith_einsum", types=_types, eager=_eager, staged=_staged)

@@ -40,7 +40,9 @@ def define(name: str, *, types: Callable[..., Any], eager: Callable[..., Any], s
 
 
 def _are_within_reach(arrays: Sequence[Any]) -> bool:
-    """Whether DLPack can say where the arrays are. It has one device for each array, and only one CPU."""
+    """Whether DLPack can say where the arrays and new ones are. It has one device for each array, and only one CPU."""
+    if not jax.sharding.get_abstract_mesh().empty:
+        return False
     devices = {device for array in arrays if isinstance(array, jax.Array) for device in array.devices()}
     return len(devices) <= 1 and not any(device.platform == "cpu" and device.local_hardware_id for device in devices)
 
@@ -64,11 +66,20 @@ def bind(primitive: Any, call: Hashable, operands: Sequence[Any]) -> list[Any]:
 
 
 def _whole(array: Any) -> Any:
-    sharding = jax.typeof(array).sharding
-    if all(axes is None for axes in sharding.spec):
-        return array
-    mesh = sharding.mesh if isinstance(array, jax.core.Tracer) else array.sharding.mesh
-    return jax.sharding.reshard(array, NamedSharding(mesh, PartitionSpec()))
+    is_whole = all(names is None for names in jax.typeof(array).sharding.spec)
+    return array if is_whole else _resharded(array, PartitionSpec())
+
+
+def _resharded(array: Any, spec: Any) -> Any:
+    sharding = jax.typeof(array).sharding if isinstance(array, jax.core.Tracer) else array.sharding
+    return jax.sharding.reshard(array, NamedSharding(sharding.mesh, spec))
+
+
+def sharded_as_batch(results: list[Any], operands: Sequence[Any], axes: Sequence[int | None]) -> list[Any]:
+    """Shards the first axis of each result as the operands' batched axis is, which `vmap` takes for granted."""
+    operand, axis = next(pair for pair in zip(operands, axes, strict=True) if pair[1] is not None)
+    names = jax.typeof(operand).sharding.spec[axis]
+    return results if names is None else [_resharded(result, PartitionSpec(names)) for result in results]
 
 
 def _varying(array: Any, axes: frozenset[Any]) -> Any:

@@ -12,6 +12,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from ._jax_contraction import CONTRACTION, Call, result_types
+from ._jax_primitive import sharded_as_batch
 
 Axes = Sequence[int | None]
 
@@ -111,7 +112,7 @@ def _batch(tensors: Sequence[Any], axes: Axes, *, call: Call) -> tuple[list[Any]
     moved = [jax.numpy.moveaxis(it, axis, 0) if axis else it for it, axis in zip(tensors, axes, strict=True)]
     values, extents = call.values(moved), call.extents(_example_shapes(tensors, axes))
     results = call.derived(call.program.batched(batched), values, extents)(values)
-    return results, [0] * len(results)
+    return sharded_as_batch(results, tensors, axes), [0] * len(results)
 
 
 def _tangent(*operands: Any, call: Linearized) -> list[Any]:
