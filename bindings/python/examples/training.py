@@ -4,6 +4,8 @@ import torch
 
 import einsmith
 
+torch.manual_seed(0)
+
 layers = einsmith.compile("""
 contraction swiglu<T>(X: T[..., d], Gate: T[f, d], Up: T[f, d]) -> H: T[..., f] {
     H[..., f] = silu(sum[d](X[..., d] * Gate[f, d])) * sum[d](X[..., d] * Up[f, d])

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -59,10 +60,22 @@ def test_scalars_may_be_tensors_of_any_type_that_fits() -> None:
         MODULE.layer(x, w, torch.tensor(1j, requires_grad=True))
 
 
+def test_large_integers_pass_through_the_operator() -> None:
+    source = "contraction f(X: u64[n], s: u64, r: f64) -> (Y: u64[n], Z: f64[]) { Y[n] = X[n] + s  Z[] = r }"
+    zeros = torch.zeros(1, 1, dtype=torch.uint64)
+    whole, real = torch.func.vmap(partial(einsmith.compile(source).f, s=2**64 - 1, r=10**30))(zeros)
+    assert (whole.item(), real.item()) == (2**64 - 1, 1e30)
+
+
+def test_a_scalar_of_zero_hides_a_nan_also_as_a_tensor() -> None:
+    scaled = einsmith.compile("contraction f(s: f64, X: f64[n]) -> Y: f64[n] { Y[n] = s * X[n] + 1 }").f
+    assert scaled(torch.zeros((), device=DEVICE, requires_grad=True), random(1) * torch.nan) == 1
+
+
 def test_a_tensor_may_give_an_extent() -> None:
     x, three = random(9).requires_grad_(), torch.tensor(3, device=DEVICE)
     for step in three, 3.0:
-        assert torch.equal(MODULE.pool(x, step), MODULE.pool(x, 3))
+        torch.testing.assert_close(*[with_gradients(partial(MODULE.pool, step=it))(x) for it in (step, 3)])
     assert MODULE.scatter(x.view(3, 3), torch.arange(3, device=DEVICE), v=three).shape == (3, 3)
 
 

@@ -8,6 +8,7 @@ import pytest
 import einsmith
 
 torch = pytest.importorskip("torch")
+torch.manual_seed(0)
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 SOURCE = """

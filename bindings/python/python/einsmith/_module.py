@@ -4,6 +4,7 @@ import operator
 import os
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,9 @@ class Contraction:
         self._inputs = dict(native.inputs)
         self._defaults = dict(native.defaults)
         self._results = native.results
+        # The values of the last inputs, as far as they all declare one.
+        last = takewhile(self._defaults.__contains__, reversed(self._inputs))
+        self._last_defaults = tuple([self._defaults[name] for name in last][::-1])
 
     def __call__(self, /, *arguments: Any, out: Any = None, max_workspace: float | None = None, **named: Any) -> Any:
         """Computes the result, into `out` or into a new array of the arguments' kind, on their device.
@@ -35,8 +39,11 @@ class Contraction:
         The temporaries take at most `max_workspace` bytes, by default what the device has free. Those that need more
         are computed in slices. A cap that cannot be met raises `ValueError`, with the least that would do.
         """
-        if named or len(arguments) != len(self._inputs):
+        missing = len(self._inputs) - len(arguments)
+        if named or not 0 <= missing <= len(self._last_defaults):
             arguments = self._in_order(arguments, named)
+        elif missing:
+            arguments += self._last_defaults[-missing:]
         outs = self._one_for_each_result(out)
         pairs = list(zip(arguments, self._inputs.values(), strict=True))
         framework = framework_of([argument for argument, is_tensor in pairs if is_tensor] or outs)
@@ -63,6 +70,9 @@ class Contraction:
             return out if isinstance(out, tuple) and len(out) == 1 else (out,)
         if not isinstance(out, tuple | list):
             raise TypeError(f"`out` must be a tuple ({', '.join(self._results)}), not {type(out).__name__}")
+        if len(out) != len(self._results):
+            needed = f"one entry for each result of `{self._native}`: {len(self._results)}"
+            raise ValueError(f"`out` needs {needed}, not {len(out)}")
         return out
 
     def _in_order(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:

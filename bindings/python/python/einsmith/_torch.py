@@ -13,9 +13,8 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from . import _native, _torch_contraction, _torch_einsum, _torch_types
-from ._framework import wrong_kind
 from ._subscripts import with_summed_ellipsis
-from ._torch_arrays import ARRAYS, Arrays
+from ._torch_arrays import ARRAYS, Arrays, require_tensors
 from ._torch_einsum import Einsum
 from ._torch_operation import differentiate, is_observed, needs_derivative
 from ._torch_program import encode_numbers
@@ -41,7 +40,7 @@ class Torch(Arrays):
         return _torch_types.element_of(dtype) if isinstance(dtype, torch.dtype) else super().element_of(dtype)
 
     def converted(self, array: Any, element: str) -> Any:
-        _require_tensors([array])
+        require_tensors([array])
         return array.to(_torch_types.DTYPES[element])
 
     def view(self, array: Any, diagonals: list[tuple[int, int]], order: list[int]) -> Any:
@@ -53,7 +52,7 @@ class Torch(Arrays):
         if out is not None:
             return self._compute_into(subscripts, operands, out, cap)
         if torch.compiler.is_compiling() or is_observed(operands):
-            _require_tensors(operands)
+            require_tensors(operands)
             return torch.ops.einsmith.einsum(subscripts, list(operands), max_workspace=cap)
         if needs_derivative(operands):
             return differentiate(Einsum(subscripts, cap), None, *operands)[0]
@@ -65,7 +64,7 @@ class Torch(Arrays):
         if not torch.compiler.is_compiling() and not is_observed(values) and forward_ad._current_level < 0:
             _torch_einsum.launch(subscripts, operands, out, cap)
             return _changed([out])[0]
-        _require_tensors(values)
+        require_tensors(values)
         if not all([torch.promote_types(operand.dtype, out.dtype) == out.dtype for operand in operands]):
             raise TypeError(f"`out` has the type {out.dtype}, which cannot hold that of every operand")
         result = self.compute(subscripts, tuple([operand.to(out.dtype) for operand in operands]), None, cap)
@@ -109,26 +108,22 @@ class Torch(Arrays):
     ) -> list[Any]:
         given = [tensor for tensor in out if tensor is not None]
         everything = [*values, *given]
-        is_plain = not (
+        scalars = _torch_contraction.scalars_of(contraction)
+        is_usual = not (
             is_observed(everything)
-            or needs_derivative(everything)
             or (torch._C._is_any_autocast_enabled() and not given)
-            or any([isinstance(values[at], Tensor) for at in _torch_contraction.scalars_of(contraction)])
+            or any([isinstance(values[at], Tensor) for at in scalars])
         )
-        if is_plain or len(out) != len(contraction.results):
-            # This also refuses an `out` of the wrong length.
+        if is_usual and not needs_derivative(everything):
             results = contraction.call(ARRAYS, values, sizes, out, cap)
             _changed(given)
             return results
         if given:
             _refuse_gradient(everything)
+        elif is_usual and torch.is_grad_enabled():
+            require_tensors([value for at, value in enumerate(values) if at not in scalars] if scalars else values)
+            return list(_torch_contraction.usual_call(contraction, values, sizes, cap))
         return _delivered(_torch_contraction.call(contraction, values, sizes, out, cap, is_eager=True), out)
-
-
-def _require_tensors(values: Sequence[Any]) -> None:
-    for value in values:
-        if not isinstance(value, Tensor):
-            raise wrong_kind(value, "PyTorch tensor")
 
 
 def _has_gradient(values: Sequence[Any]) -> bool:

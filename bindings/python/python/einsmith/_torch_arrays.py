@@ -1,6 +1,6 @@
 """PyTorch's tensors as plain memory, below autograd and the dispatcher."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -37,6 +37,12 @@ class Arrays(Framework):
     def stream(self, gpu: int) -> int:
         # The public `current_stream` makes an object, which costs as much as the launch.
         return torch._C._cuda_getCurrentRawStream(gpu)
+
+
+def require_tensors(values: Sequence[Any]) -> None:
+    for value in values:
+        if not isinstance(value, Tensor):
+            raise wrong_kind(value, "PyTorch tensor")
 
 
 def empty_column_major(empty: Callable[..., Tensor], shape: tuple[Any, ...]) -> Tensor:

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from . import _native
-from ._framework import wrong_kind
 from ._program import MOST_PROGRAMS, Program, Sizes, instance_of
-from ._torch_operation import LIBRARY, Values, hint, is_observed, needs_derivative, run, untraced
-from ._torch_program import NUMBERS, Call, check, decode_numbers, in_order
+from ._torch_arrays import require_tensors
+from ._torch_operation import LIBRARY, Values, differentiate, hint, is_observed, needs_derivative, run, untraced
+from ._torch_program import NUMBERS, Call, check, decode_numbers, in_order, whole
 from ._torch_types import DTYPES, autocast_inputs, element_of
 
 # What an extent that depends on data is taken to be, in choosing what to keep.
@@ -23,6 +23,25 @@ TYPICAL_EXTENT = 1024
 def scalars_of(contraction: _native.Contraction) -> tuple[int, ...]:
     """The positions of the scalars among the inputs."""
     return tuple([position for position, (_, is_tensor) in enumerate(contraction.inputs) if not is_tensor])
+
+
+def usual_call(contraction: _native.Contraction, values: Values, sizes: Sizes, cap: int | None) -> Sequence[Tensor]:
+    """As `call`, and several times cheaper, for plain tensors that are not autocast, numbers, and no `out`."""
+    outlines = tuple([(it.dtype, it.shape, it.requires_grad) if isinstance(it, Tensor) else it for it in values])
+    named = tuple([(name, operator.index(size)) for name, size in sizes])
+    operation, count = _usual_operation(contraction, outlines, named, cap)
+    return differentiate(operation, None, *values)[:count]
+
+
+@lru_cache(maxsize=MOST_PROGRAMS)
+def _usual_operation(
+    contraction: _native.Contraction, outlines: tuple[Any, ...], sizes: Sizes, cap: int | None
+) -> tuple[Call, int]:
+    tensors = [(element_of(it[0]), len(it[1])) if isinstance(it, tuple) else None for it in outlines]
+    arguments = [it[1] if isinstance(it, tuple) else whole(it) for it in outlines]
+    wrt = tuple([at for at, it in enumerate(outlines) if isinstance(it, tuple) and it[2]])
+    program = instance_of(contraction, tuple(tensors))
+    return _operation(program, tensors, arguments, (), sizes, wrt, cap), len(program.results)
 
 
 def call(
@@ -40,9 +59,7 @@ def call(
     scalars = scalars_of(contraction)
     tensors = [value for at, value in enumerate(values) if at not in scalars]
     given = [tensor for tensor in like if tensor is not None]
-    for tensor in tensors + given:
-        if not isinstance(tensor, Tensor):
-            raise wrong_kind(tensor, "PyTorch tensor")
+    require_tensors(tensors + given)
     if not tensors and not given:
         raise TypeError(f"`{contraction}` has no tensor among its inputs, so it needs `out` to choose a device")
     device = (tensors or given)[0].device
@@ -57,16 +74,28 @@ def call(
         sizes += _sizes_of_results(program, like, sizes)
     values, held = _with_scalars(program, values, scalars, device, is_eager)
     # A scalar that stays a tensor decides no extent, so any value will do. Hashing a symbolic float would add a guard.
-    arguments = [(1 if at in held else hint(it)) if at in scalars else it.shape for at, it in enumerate(values)]
-    elements = tuple([it[0] if it else "" for it in inputs])
-    typical = _checked_extents(program, elements, arguments, sizes)
-
-    origin = program.with_tensors(held) if held else program
+    arguments = [(1 if at in held else whole(hint(it))) if at in scalars else it.shape for at, it in enumerate(values)]
     wrt = tuple([at for at, it in enumerate(values) if _requires_grad(it)]) if torch.is_grad_enabled() else ()
+    operation = _operation(program, inputs, arguments, held, sizes, wrt, cap)
+    if not tensors and not held:
+        operation.device = device
+    return (run(operation, values) if is_eager else operation.dispatch(values))[: len(program.results)]
+
+
+def _operation(
+    program: Program,
+    tensors: Sequence[tuple[str, int] | None],
+    arguments: Values,
+    held: tuple[int, ...],
+    sizes: Sizes,
+    wrt: tuple[int, ...],
+    cap: int | None,
+) -> Call:
+    """Checks a call whose scalars at `held` are tensors, and adds the results that a gradient for `wrt` will want."""
+    typical = _checked_extents(program, tuple([it[0] if it else "" for it in tensors]), arguments, sizes)
+    origin = program.with_tensors(held) if held else program
     forward = origin.keeping(wrt, typical) if wrt and any(it.is_differentiable for it in origin.results) else origin
-    sizes = [(name, size) for name, size in sizes if name in forward.open_extents]
-    operation = Call(forward, sizes, cap, origin, None if tensors or held else device)
-    return (run(operation, values) if is_eager else operation.dispatch(values))[: len(origin.results)]
+    return Call(forward, [(name, size) for name, size in sizes if name in forward.open_extents], cap, origin)
 
 
 def _sizes_of_results(program: Program, like: Sequence[Tensor | None], sizes: Sizes) -> Sizes:
@@ -83,25 +112,19 @@ def _with_scalars(
 ) -> tuple[Values, tuple[int, ...]]:
     """`values` with each scalar as a number or as a tensor of rank 0, and the positions of those tensors."""
     values, held = list(values), []
-    for at in scalars:
-        value, parameter = values[at], program.inputs[at]
+    for at in [at for at in scalars if isinstance(values[at], Tensor)]:
+        tensor, parameter = values[at], program.inputs[at]
+        if tensor.numel() != 1:
+            raise TypeError(f"the scalar `{parameter.name}` was given a tensor of shape {list(tensor.shape)}")
         dtype = DTYPES[parameter.element]
-        is_whole = not dtype.is_floating_point and not dtype.is_complex
-        if isinstance(value, Tensor):
-            if value.numel() != 1:
-                raise TypeError(f"the scalar `{parameter.name}` was given a tensor of shape {list(value.shape)}")
-            is_at_hand = is_eager and value.is_cpu and not is_observed([value]) and not needs_derivative([value])
-            if is_at_hand or (is_whole and not _may_be_tensor(program, at)):
-                value = value.item()
-            elif torch.can_cast(value.dtype, dtype):
-                value = value.reshape(()).to(device, dtype)
-                held.append(at)
-            else:
-                raise TypeError(f"`{parameter.name}: {parameter.element}` was given a tensor of type {value.dtype}")
-        if is_whole and isinstance(value, float | complex) and not value.imag and value.real.is_integer():
-            # It may decide an extent.
-            value = int(value.real)
-        values[at] = value
+        is_at_hand = is_eager and tensor.is_cpu and not is_observed([tensor]) and not needs_derivative([tensor])
+        if is_at_hand or not (dtype.is_floating_point or dtype.is_complex or _may_be_tensor(program, at)):
+            values[at] = tensor.item()
+        elif torch.can_cast(tensor.dtype, dtype):
+            values[at] = tensor.reshape(()).to(device, dtype)
+            held.append(at)
+        else:
+            raise TypeError(f"`{parameter.name}: {parameter.element}` was given a tensor of type {tensor.dtype}")
     return values, tuple(held)
 
 

@@ -37,7 +37,7 @@ class Call(Operation):
 
     def dispatch(self, values: Values) -> Sequence[Tensor]:
         pairs = list(zip(self.program.inputs, values, strict=True))
-        numbers = [(own.name, representable(value)) for own, value in pairs if own.extents is None]
+        numbers = [(own.name, value) for own, value in pairs if own.extents is None]
         return OPERATOR(
             self.program.text,
             [value for own, value in pairs if own.extents is not None],
@@ -74,7 +74,7 @@ class Call(Operation):
         if any([results[position] is None for position in gradient.results]):
             results = run(self, values)
         inputs = [values[at] for at in gradient.inputs] + [results[at] for at in gradient.results]
-        arguments = [outline if own.extents is None else outline[0] for own, outline in pairs]
+        arguments = [whole(outline) if own.extents is None else outline[0] for own, outline in pairs]
         return run(self._derived(gradient.program, arguments), inputs + [of_results[at] for at in given])
 
     def tangents(self, values: Values, of_values: dict[int, Tensor]) -> Sequence[Tensor | None]:
@@ -115,7 +115,14 @@ def check(program: Program, elements: tuple[str, ...], arguments: tuple[Any, ...
 
 
 def arguments_of(values: Values) -> tuple[Any, ...]:
-    return tuple([value.shape if isinstance(value, Tensor) else value for value in values])
+    return tuple([value.shape if isinstance(value, Tensor) else whole(value) for value in values])
+
+
+def whole(number: Any) -> Any:
+    """`number` as an `int` if it is whole, since an integer scalar may be given 3.0 and decide an extent."""
+    if isinstance(number, (float, complex)) and not number.imag and number.real.is_integer():
+        return int(number.real)
+    return number
 
 
 @lru_cache(maxsize=MOST_PROGRAMS)
@@ -134,16 +141,15 @@ def _worth_saving(program: Program, origin: Program | None, wrt: tuple[int, ...]
     return tensors + [at in gradient.results or at >= len(origin.results) for at in range(len(program.results))]
 
 
-def representable(number: Any) -> Any:
-    """`number`, or a float near it if it has more bits than an operator's argument."""
-    return float(number) if type(number) is int and not -(2**63) <= number < 2**64 else number
-
-
 def encode_numbers(numbers: Iterable[tuple[str, Any]]) -> tuple[str, list[Any], list[Any] | None]:
     """The arguments that `NUMBERS` declares. The names are those of the integers, and then of the others."""
     integers, floats = {}, {}
     for name, number in numbers:
-        if isinstance(number, (int, torch.SymInt)):
+        if isinstance(number, int) and not torch.compiler.is_dynamo_compiling() and not -(2**63) <= number < 2**63:
+            # A `Scalar` holds a `u64`, and only a float parameter takes more. In tracing, this test would add a guard.
+            floats[name] = number if 0 < number < 2**64 else float(number)
+        elif isinstance(number, (int, torch.SymInt)):
+            # This makes a `bool` an `int`.
             integers[name] = number + 0
         else:
             floats[name] = number
