@@ -106,7 +106,8 @@ def test_the_cap_holds_for_the_gradient() -> None:
     capped = with_gradients(lambda *tensors: chain(*tensors, max_workspace=1500))
     torch.testing.assert_close(capped(*inputs), with_gradients(lambda a, b, c: a @ b @ c)(*inputs))
     with pytest.raises(ValueError, match="workspace"):
-        chain(*inputs, max_workspace=0)
+        # A GPU could fuse the two products.
+        chain(*[it.cpu() for it in inputs], max_workspace=0)
 
 
 @pytest.mark.parametrize("name", ["product", "layer", "scatter", "pool"])

@@ -24,6 +24,8 @@ const ABOUT_AS_LARGE: f64 = 0.3;
 const MOST_TOLERANCE: f64 = 1.3;
 /// Otherwise it may be slower by this share for each launch that it saves after the second, since errors add up.
 const TOLERANCE_PER_LAUNCH: f64 = 0.15;
+/// A second pass over a tensor of so many bytes is worth a search.
+const LARGE_READ: f64 = 1e6;
 /// A launch takes this many seconds beyond its work.
 const LAUNCH: f64 = 2e-6;
 
@@ -89,6 +91,9 @@ pub fn find<'a>(
             finder.keep_on_chip(statement);
         }
     }
+    for members in finder.found.iter().map(|found| found.fused.statements.clone()).collect_vec() {
+        finder.share_pass(&members.into_iter().collect());
+    }
     (finder.found.into_iter().map(|found| found.fused).collect(), finder.refusals)
 }
 
@@ -141,6 +146,32 @@ impl Finder<'_, '_> {
                 }
                 Err(why) => self.refusals.insert(statement, why),
             };
+        }
+    }
+
+    /// Tries to give the chain of `members` the other reductions of a large tensor that it reads, which spares them a pass.
+    fn share_pass(&mut self, members: &Group) {
+        let passes_over = |statement: usize| {
+            let own = &self.statements[statement];
+            let spanning =
+                own.reads().filter(|read| read.plain_indices().is_some_and(|it| it.len() == own.indices.len()));
+            spanning.filter(|read| self.setting.bytes(&read.tensor) >= LARGE_READ).map(|read| read.tensor.storage)
+        };
+        let shared: HashSet<_> = members.iter().flat_map(|&member| passes_over(member)).collect();
+        let is_free = |other: &usize| {
+            self.statements[*other].reduces()
+                && (self.is_result(*other) || !self.readers[*other].is_empty())
+                && self.found.iter().all(|found| !found.fused.statements.contains(other))
+                && passes_over(*other).any(|tensor| shared.contains(&tensor))
+        };
+        let group: Group = (0..self.statements.len()).filter(is_free).chain(members.iter().copied()).collect();
+        let is_new = group.len() > members.len() && group.len() <= MOST_STATEMENTS && self.weighed.len() < MOST_WEIGHED;
+        if is_new
+            && self.judge.items.may_be_one_kernel(&group)
+            && let Ok(found) = self.weigh(&group)
+        {
+            self.found.retain(|other| !group.contains(&other.fused.statements[0]));
+            self.found.push(found);
         }
     }
 

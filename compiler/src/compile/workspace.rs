@@ -8,14 +8,10 @@ use crate::search::Search;
 use crate::setting::Setting;
 use crate::slices::{self, Role, Sliced, SlicedKernel, Slicer};
 use crate::target::Backend;
-use einsmith_runtime::manifest::{Condition, Repeat, Storage, Temporary};
+use einsmith_runtime::manifest::{Condition, Repeat, Temporary};
 use einsmith_runtime::{HostExpr, HostOp};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-
-/// A GPU's workspace above this is sliced unasked, if that is estimated at no more than so many times as long.
-const LARGE_WORKSPACE: u64 = 1 << 30;
-const THRIFT_TOLERANCE: f64 = 1.05;
 
 /// A limit on the workspace, in bytes. A plan that fits is the same whatever the limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -71,16 +67,13 @@ impl Planner<'_> {
         let slicer = Slicer::new(self.setting, &kernels, &self.division.temporaries);
         let fastest = slicer.fastest();
         let (between, is_sliced) = (self.bytes_between(&fastest), !fastest.repeats.is_empty());
-        // Items that were written for whole kernels need not suit slices, which only speed has asked for.
+        // Items that were written for whole kernels need not suit slices, which the user has not asked for.
         let uncapped = match self.launches(fastest, None) {
             Err(_) if is_sliced => self.launches(slicer.whole(), None),
             planned => planned,
         };
         // Nor need those that were written for slices suit whole kernels, where the cap will not leave them whole.
         let needed = uncapped.as_ref().map_or(between.saturating_mul(2), |it| it.workspace_bytes(self.setting));
-        let thrifty = uncapped.as_ref().ok().and_then(|whole| self.thrifty(&slicer, whole));
-        let needed = thrifty.as_ref().map_or(needed, |it| it.workspace_bytes(self.setting));
-        let uncapped = thrifty.map_or(uncapped, Ok);
         let Some(cap) = cap.filter(|cap| needed > cap.bytes()) else { return Ok((uncapped?, needed)) };
         let bytes = cap.settled().bytes();
         let launches = self.within(&slicer, bytes)?;
@@ -90,23 +83,6 @@ impl Planner<'_> {
             // The very smallest plan cuts even what is small, and can be many times slower than one just above it.
             (least, Cap::Free(_)) => Ok((self.within(&slicer, least.saturating_add(Cap::ALWAYS_FREE))?, needed)),
         }
-    }
-
-    /// On a GPU, slices in place of `whole` launches whose workspace dwarfs their tensors, if those cost next to nothing.
-    fn thrifty(self, slicer: &Slicer, whole: &Launches) -> Option<Launches> {
-        let kernels = self.division.units.iter().map(|unit| &unit.fused.contraction);
-        let tensors = kernels.flat_map(|it| it.reads().chain(it.writes())).map(|access| &access.tensor);
-        let given = tensors.filter(|it| !matches!(it.storage, Storage::Workspace(_))).unique_by(|it| it.storage);
-        let (given, needed) =
-            (given.map(|it| self.setting.bytes(it)).sum::<f64>() as u64, whole.workspace_bytes(self.setting));
-        let is_free = self.division.units.iter().all(|unit| unit.given == Schedule::default());
-        if self.setting.target.backend == Backend::Host || !is_free || needed <= LARGE_WORKSPACE.max(given / 4 * 3) {
-            return None;
-        }
-        let caps = [8, 4, 2].into_iter().map(|share| needed / share);
-        let sliced =
-            caps.filter_map(|cap| self.within(slicer, cap).ok().filter(|it| it.workspace_bytes(self.setting) <= cap));
-        sliced.into_iter().find(|sliced| sliced.estimate() <= THRIFT_TOLERANCE * whole.estimate())
     }
 
     fn bytes_between(self, sliced: &Sliced) -> u64 {

@@ -45,7 +45,7 @@ pub struct Program {
     pub(crate) fills: Vec<Vec<(usize, Fill)>>,
     /// By the name of the target.
     pub(crate) schedules: Vec<(String, WrittenSchedules)>,
-    /// The source of those, each after a line break.
+    /// The source of those, on one line and each after a space.
     pub(crate) schedule_blocks: String,
     /// The source of each of `sizes`.
     pub(crate) sizes_blocks: Vec<String>,
@@ -108,7 +108,7 @@ impl Program {
         &self.text
     }
 
-    /// Its definition with its `schedule` blocks. Unlike [`Program::text`], it stays the same when `sizes` change.
+    /// Its definition with its `schedule` blocks, on one line. Unlike [`Program::text`], it stays the same when `sizes` change.
     pub fn text_without_sizes(&self) -> String {
         format!("{}{} }}", self.definition.trim_end_matches([' ', '}']), self.schedule_blocks)
     }

@@ -17,6 +17,12 @@ use std::sync::Arc;
 /// For the caches' sake, a run has at most this many kernels. Each one that joins costs a search over all.
 const LONGEST_FOR_SPEED: usize = 32;
 
+/// A GPU's workspace that is above this, and above its inputs and results, is cut to one of these shares of itself,
+/// if that is estimated at no more than so many times as long.
+const LARGE_WORKSPACE: u64 = 1 << 30;
+const THRIFTY_SHARES: [u64; 3] = [16, 8, 4];
+const THRIFT_TOLERANCE: f64 = 1.08;
+
 /// A group, with the ways to run it from the fastest to the smallest.
 struct Study<'a> {
     group: Group<'a>,
@@ -51,8 +57,12 @@ impl<'a> Slicer<'a> {
         writer.finish()
     }
 
-    /// The fastest way, whatever memory it takes. Only a CPU gains by slices, which keep temporaries in its caches.
+    /// The way to take with no cap. A CPU gains by slices that keep temporaries in its caches. A GPU gains no speed,
+    /// and takes them only where they spare much memory for next to nothing.
     pub fn fastest(&self) -> Sliced {
+        if self.setting.target.level().is_none() {
+            return self.thrifty();
+        }
         let flow = Flow::new(self.setting, self.kernels);
         let mut search = Search { slicer: self, flow: &flow, studies: HashMap::new() };
         if search.large_temporaries().is_empty() {
@@ -62,8 +72,28 @@ impl<'a> Slicer<'a> {
         search.write(&grouping, &vec![0; grouping.len()])
     }
 
+    fn thrifty(&self) -> Sliced {
+        let whole = self.whole();
+        let tensors = self.kernels.iter().flat_map(|it| it.reads().chain(it.writes())).map(|access| &access.tensor);
+        let given = tensors.filter(|it| !matches!(it.storage, Storage::Workspace(_))).unique_by(|it| it.storage);
+        let given = given.map(|tensor| self.setting.bytes(tensor)).sum::<f64>() as u64;
+        let needed = workspace_bytes(self.setting, &whole.temporaries, &whole.repeats);
+        if needed <= LARGE_WORKSPACE.max(given) {
+            return whole;
+        }
+        let (most, mut caps) =
+            (THRIFT_TOLERANCE * self.best(u64::MAX).cycles, THRIFTY_SHARES.iter().map(|it| needed / it));
+        let cheap =
+            caps.find_map(|cap| Some(self.best(cap)).filter(|found| found.bytes <= cap && found.cycles <= most));
+        cheap.map_or(whole, |found| found.sliced)
+    }
+
     /// The fastest way whose temporaries fit in `cap` bytes, or else the one that needs least.
     pub fn within(&self, cap: u64) -> Sliced {
+        self.best(cap).sliced
+    }
+
+    fn best(&self, cap: u64) -> Found {
         let flow = Flow::new(self.setting, self.kernels);
         let mut search = Search { slicer: self, flow: &flow, studies: HashMap::new() };
         let (mut grouping, mut found) = (search.fastest(), Vec::new());
@@ -80,7 +110,7 @@ impl<'a> Slicer<'a> {
         let best = found
             .into_iter()
             .min_by(|a, b| a.bytes.max(cap).cmp(&b.bytes.max(cap)).then(a.cycles.total_cmp(&b.cycles)));
-        best.expect("the first grouping is always there").sliced
+        best.expect("the first grouping is always there")
     }
 }
 

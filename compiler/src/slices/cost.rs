@@ -82,8 +82,16 @@ pub fn total_type(element: Element, elements: f64) -> Element {
 }
 
 /// About half of `step`. One that divides `extent` leaves no short slice, and a multiple of 16 keeps vectors whole.
-fn halve(step: i64, extent: i64) -> i64 {
-    let (half, granule) = ((step + 1) / 2, if step > 48 { 16 } else { 1 });
+/// A long one `is_tiled` by a GPU's widest tiles.
+fn halve(step: i64, extent: i64, is_tiled: bool) -> i64 {
+    let granule = if is_tiled && step > 2048 {
+        256
+    } else if step > 48 {
+        16
+    } else {
+        1
+    };
+    let half = (step + 1) / 2;
     let near = (0..(step / 6).min(1024) + 1).flat_map(|distance| [half + distance, half - distance]);
     let mut even = near.filter(|&it| it > 0 && it < step && extent % it == 0 && it % granule == 0);
     even.next().unwrap_or((half + granule - 1) / granule * granule)
@@ -167,11 +175,12 @@ impl<'a> Model<'a> {
     /// Ever smaller slices along `cuts`. Each halves the step that frees memory at the least cost.
     fn path(&self, cuts: &[usize]) -> Vec<Vec<Option<i64>>> {
         let (mut path, mut steps) = (Vec::new(), vec![None; self.extents.len()]);
+        let is_tiled = self.group.flow.setting.target.level().is_none();
         loop {
             let (held, cycles) = (self.held(&self.sizes(&steps)), self.cycles(&steps, 1, NEAR));
             let halved = |&class: &usize| {
                 let (mut next, step) = (steps.clone(), steps[class].unwrap_or(self.extents[class]));
-                next[class] = Some(halve(step, self.extents[class])).filter(|_| step > 1);
+                next[class] = Some(halve(step, self.extents[class], is_tiled)).filter(|_| step > 1);
                 let freed = held - self.held(&self.sizes(&next));
                 (step > 1 && freed > 0.0).then(|| ((self.cycles(&next, 1, NEAR) - cycles) / freed, next))
             };

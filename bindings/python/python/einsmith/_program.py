@@ -153,15 +153,20 @@ def instance_of(contraction: _native.Contraction, tensors: tuple[tuple[str, int]
 
 @lru_cache(maxsize=MOST_PROGRAMS)
 def _keeping(program: Program, wrt: tuple[int, ...], extents: tuple[int, ...]) -> Program:
-    return program_of(program.native.keeping(wrt, extents) or program.text)
+    return _on_one_line(program.native.keeping(wrt, extents) or program.text)
 
 
 @lru_cache(maxsize=MOST_PROGRAMS)
 def _gradient(program: Program, wrt: tuple[int, ...], given: tuple[int, ...]) -> Gradient:
     text, inputs, results = program.native.gradient(wrt, given)
-    return Gradient(program_of(text), tuple(inputs), tuple(results))
+    return Gradient(_on_one_line(text), tuple(inputs), tuple(results))
 
 
 @lru_cache(maxsize=MOST_PROGRAMS)
 def _derived(program: Program, method: str, positions: tuple[int, ...]) -> Program:
-    return program_of(getattr(program.native, method)(positions))
+    return _on_one_line(getattr(program.native, method)(positions))
+
+
+def _on_one_line(text: str) -> Program:
+    """Inductor quotes an operator's arguments in a comment, which a line break would end. A derived text has no comments."""
+    return program_of(" ".join(text.split()))

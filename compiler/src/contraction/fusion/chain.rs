@@ -77,12 +77,25 @@ pub fn join(facts: &Facts, members: &[Member]) -> Result<Contraction, &'static s
             }
         }
     }
-    if !linked.iter().all_equal() {
-        return Err("the statements do not read each other");
-    }
     let inputs = reads().filter(|(_, read)| writer(read).is_none());
     let inputs =
         inputs.filter_map(|(reader, read)| Some((reader, &read.tensor, read.plain_indices()?))).unique().collect_vec();
+    // A statement that reads none of the others can still take its terms from a tile that one of them loads.
+    let spanning = inputs.iter().filter(|(reader, _, indices)| {
+        indices.len() == statements[*reader].indices.len() && indices.iter().all_unique()
+    });
+    for (a, b) in spanning.tuple_combinations().filter(|(a, b)| a.1 == b.1) {
+        let (old, new, mut joined) = (linked[a.0], linked[b.0], classes.clone());
+        if old != new
+            && a.2.iter().zip(&b.2).all(|(&own, &other)| joined.equate(joined.of(a.0, own), joined.of(b.0, other)))
+        {
+            linked.iter_mut().filter(|link| **link == old).for_each(|link| *link = new);
+            classes = joined;
+        }
+    }
+    if !linked.iter().all_equal() {
+        return Err("the statements do not read each other");
+    }
     while inputs
         .iter()
         .tuple_combinations()

@@ -26,7 +26,7 @@ mod weights;
 use super::gpu::registers::ROLE_GRAIN;
 use super::gpu::resources::Resources;
 use super::{PlanError, find, require};
-use crate::expression::{IndexId, Value};
+use crate::expression::{Access, IndexId, Tensor, Value};
 use crate::schedule::{Instruction, Named, Schedule, SplitK, StorePath};
 use crate::target::Family;
 use crate::tile::{self, Split, Threads, TileKernel, TileOrder, TileStmt};
@@ -284,9 +284,14 @@ impl ChainPlan {
         self.form.outer_loops().map(masked).reduce(f64::max).unwrap_or(1.0)
     }
 
+    /// The tensors in which it leaves the parts of a split loop.
+    pub fn parts(&self) -> impl Iterator<Item = &Arc<Tensor>> {
+        let is_part = |to: &&Access| self.prepared.join.as_ref().is_some_and(|join| to.uses(join.part));
+        self.graph().stores.iter().map(|store| &store.to).filter(is_part).map(|to| &to.tensor)
+    }
+
     /// The bytes of each temporary that it adds to the workspace.
     pub fn temporaries(&self) -> Vec<HostExpr> {
-        let parts = self.graph().stores.iter().filter(|_| self.join().is_some()).map(|store| &store.to.tensor);
-        parts.sorted_by_key(|tensor| tensor.storage).map(|tensor| tensor.dense_bytes()).collect()
+        self.parts().sorted_by_key(|tensor| tensor.storage).map(|tensor| tensor.dense_bytes()).collect()
     }
 }

@@ -17,6 +17,23 @@ pub struct Join {
 }
 
 impl Graph {
+    /// The reductions whose loops lie in no other.
+    fn outer_reductions(&self, looped: IndexSet) -> Vec<LocalId> {
+        let is_outer = |&id: &LocalId| self.node(id).over.meets(looped) && !self.node(id).indices.meets(looped);
+        self.live().into_iter().filter(is_outer).collect()
+    }
+
+    /// Whether the steps of the one outer loop can write `store` as they go. The gradient of a norm then reads each row
+    /// once, for that row's own gradient and for the sums over all rows.
+    pub fn is_made_in_passing(&self, store: &Store, looped: IndexSet) -> bool {
+        let (outer, walked) = (self.outer_reductions(looped), span_of(&store.to) & looped);
+        let is_plain = |&id: &LocalId| self.node(id).over & looped == walked && self.node(id).online.is_none();
+        !outer.is_empty()
+            && outer.iter().all(is_plain)
+            && self.effective(&outer, (0..self.indices.len()).collect()).is_always()
+            && !self.needed_by([&store.value]).iter().any(|needed| outer.contains(needed))
+    }
+
     /// Makes this graph store each of `ways` parts of its outer loop, in temporaries from `first_temporary` on, with
     /// their axes in the reverse of `order`.
     pub fn split(
@@ -26,8 +43,7 @@ impl Graph {
         order: &[IndexId],
         first_temporary: usize,
     ) -> Result<Join, PlanError> {
-        let is_outer = |&id: &LocalId| self.node(id).over.meets(looped) && !self.node(id).indices.meets(looped);
-        let members = self.live().into_iter().filter(is_outer).collect_vec();
+        let members = self.outer_reductions(looped);
         let is_alone = |&id: &LocalId| {
             let top = self.node(id).online.as_ref().map(|online| online.top);
             self.needed_by([&self.node(id).term])
@@ -36,8 +52,15 @@ impl Graph {
         };
         let is_one_loop = members.iter().map(|&id| self.node(id).over & looped).all_equal_value().is_ok()
             && members.iter().all(is_alone)
-            && !self.stores.iter().any(|store| span_of(&store.to).meets(looped));
-        require!(is_one_loop, "split_k", "only a kernel with one outer loop, and no store inside it, can be split");
+            && self
+                .stores
+                .iter()
+                .all(|store| !span_of(&store.to).meets(looped) || self.is_made_in_passing(store, looped));
+        require!(
+            is_one_loop,
+            "split_k",
+            "only a kernel with one outer loop, and no store that needs another, can be split"
+        );
 
         let ragged = &self.setting.ragged;
         let followed: IndexSet = (0..self.indices.len()).filter(|&index| ragged.follows(index)).collect();
@@ -71,8 +94,9 @@ impl Graph {
                 factor.into_iter().fold(parts(id), |sum, factor| sum.binary(BinaryOp::Mul, factor.cast(element)));
             node.over = [part].into_iter().collect();
         }
-        self.stores = stores;
-        self.stores.sort_by_key(|store| std::cmp::Reverse(store.to.subscripts.len()));
+        let (passing, joined) = join.stores.into_iter().partition(|store| span_of(&store.to).meets(looped));
+        (self.stores, join.stores) = ([passing, stores].concat(), joined);
+        self.stores.sort_by_key(|store| (store.to.uses(part), std::cmp::Reverse(store.to.subscripts.len())));
         Ok(Join { part, graph: join })
     }
 }

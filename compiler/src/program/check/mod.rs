@@ -99,6 +99,10 @@ fn program(
     signature.subscript_bounds = bounds::of(&statements);
     let callees: String = scope.callees.iter().map(|&callee| format!("{} ", file.lines[callee])).collect();
     let heading = format!("{callees}contraction {}{}", written.name.text, template.spell(instance));
+    let schedule_blocks =
+        written.schedules.iter().flat_map(|block| block.span.of(&file.source.text).split(['\n', '\r']));
+    let schedule_blocks =
+        schedule_blocks.flat_map(|line| line.split('#').next().unwrap_or_default().split_whitespace());
     let generic = || Generic { file: file.clone(), position, instance: instance.clone() };
     Ok(Program {
         source: file.source.clone(),
@@ -115,7 +119,7 @@ fn program(
         sizes,
         fills,
         schedules: schedules(&file.source, written)?,
-        schedule_blocks: written.schedules.iter().map(|it| format!("\n{}", it.span.of(&file.source.text))).collect(),
+        schedule_blocks: schedule_blocks.map(|word| format!(" {word}")).collect(),
     })
 }
 

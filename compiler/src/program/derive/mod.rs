@@ -109,7 +109,11 @@ impl Program {
             let like = draft.tensor(format!("like_{}", own.name), own.element, own.shape.clone());
             draft.inputs.push(Input::Tensor(like, *order));
         }
-        finish(draft.clone(), &self.sizes_blocks).or_else(|_| finish(draft, &[])).map(|(text, _)| text)
+        let of_given = |block: String, (result, _): &(Arc<Tensor>, _)| {
+            block.replace(&format!("strides {} ", result.name), &format!("strides d{} ", result.name))
+        };
+        let blocks = self.sizes_blocks.iter().map(|block| results.iter().fold(block.clone(), of_given)).collect_vec();
+        finish(draft.clone(), &blocks).or_else(|_| finish(draft, &[])).map(|(text, _)| text)
     }
 
     /// The gradient for the inputs at `wrt`, from those of the results at `given`. It reads results, and does not compute them.

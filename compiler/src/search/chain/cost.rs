@@ -86,7 +86,7 @@ pub fn seconds(plan: &ChainPlan) -> f64 {
     let memory = bytes / (speeds.bandwidth * model.memory_efficiency()) * speeds.clock;
     let start = if form.threads.producers > 0 { MEMORY_LATENCY } else { 0.0 };
     let join = plan.join().map_or(0.0, |_| {
-        let parts: f64 = plan.graph().stores.iter().map(|store| setting.bytes(&store.to.tensor)).sum();
+        let parts: f64 = plan.parts().map(|tensor| setting.bytes(tensor)).sum();
         LAUNCH + 2.0 * parts / speeds.bandwidth * speeds.clock
     });
     // Where the data gives the lengths, the unit with the most work is last by about so many tiles.

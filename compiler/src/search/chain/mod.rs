@@ -63,7 +63,7 @@ fn preference((plan, seconds): &Estimated) -> f64 {
 fn has_small_parts(split: &ChainPlan, whole: &ChainPlan) -> bool {
     let setting = &whole.graph().setting;
     let tensors = whole.graph().accesses().into_iter().map(|access| &access.tensor).unique_by(|tensor| tensor.storage);
-    let parts: f64 = split.graph().stores.iter().map(|store| setting.bytes(&store.to.tensor)).sum();
+    let parts: f64 = split.parts().map(|tensor| setting.bytes(tensor)).sum();
     parts <= SMALL_PARTS.max(tensors.map(|tensor| setting.bytes(tensor)).sum::<f64>() / 4.0)
 }
 

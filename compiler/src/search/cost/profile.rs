@@ -28,6 +28,9 @@ pub(super) enum Multiplier {
     Async,
 }
 
+/// The registers that each thread's share of an epilogue's rows and columns may take before they cost time.
+const FREE_VECTOR_WORDS: u32 = 136;
+
 /// One tile's epilogue, with all its stores.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Epilogue {
@@ -212,6 +215,16 @@ fn epilogue(plan: &Plan, traffic: &Traffic) -> Epilogue {
             let one = DirectStore::of(nest, tiling, read).bytes;
             all.loads += results * f64::from(read.tensor.element.bytes()) / one;
         }
+        // A few vectors, such as a bias and a scale, cost next to nothing. More of them no longer fit in registers.
+        let (layout, mut words) = (tiling.accumulator_layout(), 0);
+        for read in store.value.reads().into_iter().unique().filter(|read| !nest.free().all(|index| read.uses(index))) {
+            let unused = layout
+                .dims()
+                .into_iter()
+                .filter(|&dim| !layout.indices_along(&[dim]).into_iter().any(|it| read.uses(it)));
+            words += layout.reduced(&unused.collect_vec(), None).registers() * read.tensor.element.bytes().div_ceil(4);
+        }
+        all.loads += f64::from(words.saturating_sub(FREE_VECTOR_WORDS)) * f64::from(tiling.atom_threads()) / LANES;
         if nest.free().any(|index| !store.to.uses(index) && tiling.tile[index] > 1) {
             continue;
         }

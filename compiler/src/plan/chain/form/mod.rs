@@ -63,15 +63,19 @@ struct Writer<'a> {
     /// Reads of shared memory that wait for the statement which needs them.
     reads: Vec<TileStmt>,
     scratch: Vec<Scratch>,
+    /// The stores that wait for the first outer loop of reductions.
+    passing: Vec<&'a crate::contraction::Store>,
 }
 
 /// The statements that compute a chain with these `steps`.
 pub fn write(steps: &Steps, repeated: &[Value], has_producers: bool) -> Result<Body, PlanError> {
     let body = Body { tiles: BTreeMap::new(), rings: Vec::new(), stream: None, statements: Vec::new() };
     let (scopes, reads, scratch) = (vec![Scope::default()], Vec::new(), Vec::new());
-    let mut writer = Writer { steps, has_producers, repeated, body, scopes, reads, scratch };
-    let (frame, stores) = (steps.frame, &steps.frame.graph.stores);
-    let walked = |store: &crate::contraction::Store| span_of(&store.to) & frame.looped;
+    let (frame, graph) = (steps.frame, steps.frame.graph);
+    let (passing, stores): (Vec<_>, Vec<_>) =
+        graph.stores.iter().partition(|it| graph.is_made_in_passing(it, frame.looped));
+    let mut writer = Writer { steps, has_producers, repeated, body, scopes, reads, scratch, passing };
+    let walked = |store: &&crate::contraction::Store| span_of(&store.to) & frame.looped;
     for over in stores.iter().map(walked).unique() {
         writer.in_loop(over, Condition::default(), |writer| {
             stores.iter().filter(|store| walked(store) == over).try_for_each(|store| writer.store(store))

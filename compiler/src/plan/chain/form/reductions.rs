@@ -58,7 +58,9 @@ impl Writer<'_> {
                     writer.step(each.node, each.sums, each.is_overwritten)?;
                     each.totals.inspect(|&total| writer.emit(TileStmt::Carry { run: each.sums, total }));
                 }
-                Ok(())
+                let is_outer = !over.is_empty() && writer.scopes.len() == 2;
+                let passing = if is_outer { std::mem::take(&mut writer.passing) } else { Vec::new() };
+                passing.into_iter().try_for_each(|store| writer.store(store))
             })?;
             accumulators.into_iter().for_each(|each| self.finish(each));
         }
