@@ -9,6 +9,9 @@ use einsmith_runtime::{Extent, HostExpr, Problem, Signature};
 use itertools::Itertools;
 use std::sync::Arc;
 
+/// The elements to a multiple of which a long row of a temporary is padded.
+const ROW_GRANULE: i64 = 64;
+
 /// A target, what the code may assume, and a typical call. Legality follows from `facts` alone; `problem` only ranks.
 #[derive(Clone, Debug)]
 pub struct Setting {
@@ -90,6 +93,16 @@ impl Setting {
     pub fn bytes(&self, tensor: &Tensor) -> f64 {
         let moving = tensor.shape.iter().zip(&tensor.strides).filter(|(_, stride)| self.typical(stride) != 0);
         moving.map(|(extent, _)| self.typical(extent) as f64).product::<f64>() * f64::from(tensor.element.bytes())
+    }
+
+    /// The room for a temporary's row of `extent`. A GPU's copies need whole lines, which an open extent cannot promise.
+    pub fn row_room(&self, extent: &HostExpr) -> HostExpr {
+        let is_whole = self.facts.range(extent).is_multiple_of(8) || self.typical(extent) < 4 * ROW_GRANULE;
+        if is_whole || self.target.level().is_some() {
+            extent.clone()
+        } else {
+            extent.clone().div_ceil(ROW_GRANULE) * ROW_GRANULE
+        }
     }
 
     /// How many elements one step of `index` typically moves `access`; `None` if it does not move.

@@ -126,6 +126,13 @@ impl Call {
 
     /// The real parts of its results on `device`, which must match the reference.
     pub fn run_on(&self, device: &TestDevice) -> Result<Vec<f64>, String> {
+        let case = self.case()?;
+        case.run(device)
+            .map(|outcome| outcome.reals())
+            .map_err(|problem| format!("on {}: {problem}\n{case}", device.name))
+    }
+
+    pub fn case(&self) -> Result<Case, String> {
         let (signature, problem) = (self.program.signature(), self.problem()?);
         let sizes = self.sizes.iter().filter(|(name, _)| signature.extent(name).is_some());
         let mut case = Case::new(self.program.text()).contraction(&signature.name).approximate();
@@ -143,9 +150,7 @@ impl Call {
                 }),
             };
         }
-        case.run(device)
-            .map(|outcome| outcome.reals())
-            .map_err(|problem| format!("on {}: {problem}\n{case}", device.name))
+        Ok(case)
     }
 
     fn of(&self, text: &str, inputs: impl IntoIterator<Item = Values>) -> Result<Call, String> {

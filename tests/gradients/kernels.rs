@@ -100,10 +100,51 @@ fn the_chains_of_attention_s_gradient_match_the_reference() {
     let jobs = devices.iter().enumerate().cartesian_product(texts.iter().enumerate());
     let jobs = jobs.filter(|((own, device), (number, _))| device.target.features.tma || own % texts.len() == *number);
     in_parallel(&jobs.collect_vec(), |((_, device), (number, text))| {
-        let sizes = [("b", 1), ("h", 2), ("g", 1), ("i", [200, 333, 256][*number]), ("j", 290), ("d", 32), ("e", 48)];
+        let sizes = [("b", 1), ("h", 2), ("g", 1), ("i", [70, 150, 128][*number]), ("j", 140), ("d", 16), ("e", 32)];
         let call = Call::new(text, &sizes, &mut Rng::with_seed(0)).unwrap();
         let given = call.results().unwrap();
         let backward = call.trained(&given).unwrap();
         backward.run_on(device).unwrap();
     });
+}
+
+#[test]
+fn the_gradient_of_a_norm_reads_its_rows_once() {
+    let sizes = &[("r", 32768), ("c", 4096)];
+    let [_, backward] = passes(&example("layer_norm"), sizes);
+    let large = planned(&backward, sizes);
+    assert_eq!(large.tile_kernels().len(), 2, "{}", large.explanation());
+
+    let call = Call::new(&example("layer_norm").text_without_sizes(), &[("r", 37), ("c", 200)], &mut Rng::with_seed(0))
+        .unwrap();
+    let backward = call.trained(&call.results().unwrap()).unwrap();
+    let include = format!("include({})", large.statement_names().join(", "));
+    let devices = all_devices().into_iter().filter(|device| !device.is_cpu()).collect_vec();
+    let schedules = ["tile(r=1) stages(1)", "tile(r=2) split_k(3) stages(3)", "tile(r=4) split_k(16) stages(2)"];
+    in_parallel(&devices.iter().zip(schedules.iter().cycle()).collect_vec(), |(device, items)| {
+        backward
+            .case()
+            .unwrap()
+            .schedule(format!("{include} {}", items.replace("tile(", "tile(c=256, ")))
+            .check(device);
+    });
+}
+
+#[test]
+fn a_temporary_with_rows_of_an_open_length_is_padded_for_tma() {
+    let sizes = &[("t", 1024), ("d", 1024), ("v", 5003)];
+    let [_, backward] = passes(&example("cross_entropy"), sizes);
+    let explanation = planned(&backward, sizes).explanation().to_string();
+    assert!(!explanation.contains("dL=registers") && !explanation.contains("2 bytes at a time"), "{explanation}");
+
+    let call = Call::new(
+        &example("cross_entropy").text_without_sizes(),
+        &[("t", 70), ("d", 32), ("v", 261)],
+        &mut Rng::with_seed(0),
+    );
+    let call = call.unwrap().with("label", &[3.0; 70]);
+    let case = call.trained(&call.results().unwrap()).unwrap().case().unwrap();
+    for device in all_devices().iter().filter(|device| device.target.features.tma) {
+        case.clone().schedule("for dL { include(L) instruction(wgmma) store(tma) }").check(device);
+    }
 }

@@ -80,6 +80,12 @@ impl Tensor {
         Tensor { name, element, storage: Storage::Workspace(position), shape, strides }
     }
 
+    /// The size of a temporary, with any padding of its rows.
+    pub fn padded_bytes(&self) -> HostExpr {
+        let elements = self.shape.first().zip(self.strides.first()).map(|(rows, step)| rows.clone() * step.clone());
+        elements.unwrap_or(1.into()) * i64::from(self.element.bytes())
+    }
+
     /// The size of its elements together.
     pub fn dense_bytes(&self) -> HostExpr {
         self.shape.iter().fold(i64::from(self.element.bytes()).into(), |bytes, extent| bytes * extent.clone())

@@ -146,7 +146,15 @@ pub fn fuse(
         kernels.iter().flat_map(|kernel| kernel.contraction.writes()).map(|to| to.tensor.storage).collect();
     let kept = sequence.temporaries.iter().filter(|tensor| stored.contains(&tensor.storage)).enumerate();
     let moved = kept.map(|(position, old)| {
-        (old.storage, Arc::new(Tensor { storage: Storage::Workspace(position), ..(**old).clone() }))
+        let mut room = old.shape.clone();
+        room.iter_mut().skip(1).last().into_iter().for_each(|row| *row = setting.row_room(row));
+        (
+            old.storage,
+            Arc::new(Tensor {
+                shape: old.shape.clone(),
+                ..Tensor::temporary(old.name.clone(), old.element, position, room)
+            }),
+        )
     });
     let moved: indexmap::IndexMap<_, _> = moved.collect();
     let relocate = |access: &Access| Access {

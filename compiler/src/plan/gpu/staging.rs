@@ -3,13 +3,14 @@
 use super::operand::{fragment_access, rows_of_matrix, swizzle_span, thread_copy};
 use super::tensor_map;
 use super::tiling::Tiling;
-use crate::expression::Access;
+use crate::expression::{Access, Subscript};
 use crate::layout::Dim::{self, Batch, Index, K, M, N};
 use crate::layout::PerDim;
 use crate::plan::nest::Nest;
 use crate::schedule::StorePath;
 use crate::target::VECTOR_BYTES;
 use crate::tile::{Extents, SharedLayout, Staging};
+use einsmith_runtime::manifest::Storage;
 use itertools::Itertools;
 
 /// A result that is to be staged.
@@ -109,7 +110,17 @@ impl StagingRequest<'_> {
             _ => return Err(format!("neither the rows nor the columns are contiguous in `{name}`")),
         };
         // TMA clips in units of 16 bytes, so it would overwrite what follows a row that ends inside one.
-        let ends_whole = nest.setting.aligned_run(result, inner[0].0) * element.bytes() == VECTOR_BYTES;
+        // After a row of a temporary, that is padding if the next row starts a unit.
+        let is_padded = matches!(result.tensor.storage, Storage::Workspace(_))
+            && result.subscripts.last() == Some(&Subscript::Index(inner[0].0))
+            && result
+                .tensor
+                .strides
+                .iter()
+                .rev()
+                .nth(1)
+                .is_some_and(|row| nest.setting.facts.range(row).is_multiple_of(VECTOR_BYTES / element.bytes()));
+        let ends_whole = is_padded || nest.setting.aligned_run(result, inner[0].0) * element.bytes() == VECTOR_BYTES;
         let Some(span) = swizzle_span(inner[0].1, element).filter(|_| ends_whole && element.bytes() < VECTOR_BYTES)
         else {
             return Err(format!(

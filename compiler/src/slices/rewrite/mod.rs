@@ -36,7 +36,7 @@ struct Totalled {
 impl<'a> Writer<'a> {
     pub fn new(setting: &'a Setting, kernels: &'a [Contraction], stored: &[Arc<Tensor>]) -> Writer<'a> {
         let temporaries =
-            stored.iter().map(|tensor| Temporary { bytes: tensor.dense_bytes(), live: 0..0, is_local: false });
+            stored.iter().map(|tensor| Temporary { bytes: tensor.padded_bytes(), live: 0..0, is_local: false });
         let windows = setting.signature.windows.iter().map(Window::from).collect();
         Writer { setting, kernels, sliced: Sliced { temporaries: temporaries.collect(), windows, ..Sliced::default() } }
     }

@@ -113,6 +113,7 @@ impl<'a> Slice<'a> {
         {
             let span = self.spans[self.group.class_of[writer][index]].as_ref();
             let room = span.map_or(tensor.shape[axis].clone(), |span| span.room.clone());
+            let room = if axis > 0 && axis + 1 == tensor.shape.len() { self.setting.row_room(&room) } else { room };
             let is_aliasing =
                 self.setting.facts.value(&stride).is_some_and(|it| it * element_bytes % ALIASING_ROW == 0);
             let is_padded = is_aliasing && self.setting.target.level().is_some() && room != 1.into();

@@ -76,6 +76,30 @@ impl Writer<'_> {
         Ok(())
     }
 
+    /// Where the schedule has several stages, passes each whole tile that a step reads from memory through the ring.
+    /// Its threads keep meeting to reduce, and would otherwise all wait for their loads at once.
+    pub(super) fn load_ahead(&mut self, node: &Node) {
+        let (steps, graph, here) = (self.steps, self.steps.frame.graph, self.scopes.len() - 1);
+        let is_whole = |read: &&Value| {
+            matches!(read, Value::Read(_))
+                && graph.span(read).covers(steps.frame.spread | node.over)
+                && node.over.covers(graph.span(read) & steps.frame.looped)
+        };
+        let mut reads = Vec::new();
+        for read in graph.values().flat_map(Value::nodes).filter(is_whole) {
+            reads.extend((!reads.contains(&read)).then_some(read));
+        }
+        for value in reads.into_iter().filter(|_| !self.has_producers && steps.given.stages > Some(1)).collect_vec() {
+            let layout = steps.layout_for(value, graph.span(value), graph.span(value));
+            let (shared, name) = (steps.way_through(value, &layout, true), self.name_of(value));
+            let operand = Operand { value: value.clone(), layout, shared: None, name: Some(name.clone()) };
+            let from = self.load(node, &operand, &shared, here, &mut Vec::new());
+            let to = self.add_in_registers(&format!("{name}_regs"), value.element(), &operand.layout);
+            self.emit(TileStmt::Move { to, from, with: MoveWith::Vectors });
+            self.scope().known.push((operand.value, to));
+        }
+    }
+
     /// Brings `operand` to where its slices are taken from. What producers are to load just for this step joins `loads`.
     fn source(
         &mut self,

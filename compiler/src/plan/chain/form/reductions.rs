@@ -50,6 +50,9 @@ impl Writer<'_> {
             let placed = (0..graph.indices.len()).collect::<IndexSet>() - (frame.looped - self.walked() - over);
             let within = if over.is_empty() { Condition::default() } else { graph.effective(&members, placed) };
             self.in_loop(over, within, |writer| {
+                let is_outer = !over.is_empty() && writer.scopes.len() == 2;
+                let passing = if is_outer { std::mem::take(&mut writer.passing) } else { Vec::new() };
+                (!passing.is_empty()).then(|| writer.load_ahead(graph.node(members[0])));
                 for each in &accumulators {
                     if is_top(each.node) {
                         writer.raise(each, &accumulators)?;
@@ -58,8 +61,6 @@ impl Writer<'_> {
                     writer.step(each.node, each.sums, each.is_overwritten)?;
                     each.totals.inspect(|&total| writer.emit(TileStmt::Carry { run: each.sums, total }));
                 }
-                let is_outer = !over.is_empty() && writer.scopes.len() == 2;
-                let passing = if is_outer { std::mem::take(&mut writer.passing) } else { Vec::new() };
                 passing.into_iter().try_for_each(|store| writer.store(store))
             })?;
             accumulators.into_iter().for_each(|each| self.finish(each));

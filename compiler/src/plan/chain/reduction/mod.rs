@@ -242,7 +242,36 @@ impl<'a> Steps<'a> {
         name: Option<&String>,
         is_outer: bool,
     ) -> Result<Option<Shared>, PlanError> {
-        let (frame, graph, setting) = (self.frame, self.frame.graph, &self.frame.graph.setting);
+        let graph = self.frame.graph;
+        let is_asked = self.transport(name);
+        let is_used = match is_asked {
+            Some(transport) => transport != Transport::Direct,
+            None if name.is_some() => {
+                let holders = layout.fragment.size(Thread)
+                    / crate::tile::ThreadDigit::count(&layout.thread_digits(|to| to.is_some()));
+                holders >= SHARERS
+                    && node.over.iter().map(|index| graph.extent(index) as f64).product::<f64>()
+                        >= SHORTEST_SHARED as f64
+            }
+            None => is_outer && self.natural(value).is_some_and(|held| layout.renaming_from(held).is_none()),
+        };
+        if !is_used {
+            return Ok(None);
+        }
+        let (name, shared) =
+            (name.map_or("", String::as_str), self.way_through(value, layout, is_asked != Some(Transport::Registers)));
+        require!(is_asked != Some(Transport::Tma), "load", "TMA fills only the operands of a matrix instruction here");
+        require!(
+            matches!(shared.by, Transfer::Async(_)) || is_asked != Some(Transport::Async),
+            "load",
+            "`{name}` cannot be copied as it is"
+        );
+        Ok(Some(shared))
+    }
+
+    /// How `value` would pass through shared memory to threads that hold it in `layout`.
+    pub fn way_through(&self, value: &Value, layout: &RegisterLayout, may_be_async: bool) -> Shared {
+        let (frame, setting) = (self.frame, &self.frame.graph.setting);
         let (element, indices, target) = (value.element(), spanned(layout), setting.target);
         let source = value.reads().into_iter().max_by_key(|access| setting.bytes(&access.tensor) as u64);
         let source = source.filter(|_| value.locals().is_empty());
@@ -259,33 +288,11 @@ impl<'a> Steps<'a> {
         let can_be_async = target.features.async_copy
             && matches!(value, Value::Read(_))
             && aligned >= NARROWEST_ASYNC.max(element.bytes());
-        let is_asked = self.transport(name);
-        let is_used = match is_asked {
-            Some(transport) => transport != Transport::Direct,
-            None if name.is_some() => {
-                let holders = layout.fragment.size(Thread)
-                    / crate::tile::ThreadDigit::count(&layout.thread_digits(|to| to.is_some()));
-                holders >= SHARERS
-                    && node.over.iter().map(|index| graph.extent(index) as f64).product::<f64>()
-                        >= SHORTEST_SHARED as f64
-            }
-            None => is_outer && self.natural(value).is_some_and(|held| layout.renaming_from(held).is_none()),
-        };
-        if !is_used {
-            return Ok(None);
-        }
-        let name = name.map_or("", String::as_str);
-        require!(is_asked != Some(Transport::Tma), "load", "TMA fills only the operands of a matrix instruction here");
-        require!(can_be_async || is_asked != Some(Transport::Async), "load", "`{name}` cannot be copied as it is");
         let access = frame.bank_access(layout, extents.first().map(|(index, _)| *index), element);
         let (access, run) = (access.read_first(&target.limits), (vector * element.bytes()).min(16));
         let layout = SharedLayout::padded(element, &extents, run, &[&access], target.limits.banks);
         let copy = ThreadCopy { extents, vector };
-        let by = if can_be_async && is_asked != Some(Transport::Registers) {
-            Transfer::Async(copy)
-        } else {
-            Transfer::Registers(copy)
-        };
-        Ok(Some(Shared { layout, by, read: Read::Threads(MoveWith::Vectors) }))
+        let by = if can_be_async && may_be_async { Transfer::Async(copy) } else { Transfer::Registers(copy) };
+        Shared { layout, by, read: Read::Threads(MoveWith::Vectors) }
     }
 }
