@@ -213,6 +213,8 @@ pub enum LaunchArg {
 pub struct ResolvedTensorMap {
     pub address: u64,
     pub element_bytes: u32,
+    /// Whether they are `f32`, which a store may add.
+    pub is_single: bool,
     pub extents: Vec<u64>,
     pub strides: Vec<u64>,
     pub sides: Vec<u32>,

@@ -4,6 +4,7 @@ mod bench;
 mod cache;
 mod compile;
 mod examples;
+mod grad;
 mod outputs;
 mod results;
 mod run;

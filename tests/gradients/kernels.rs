@@ -2,10 +2,10 @@
 
 use super::call::{Call, checked, derived};
 use super::source::example;
-use crate::support::{all_devices, in_parallel};
+use crate::support::{Trial, all_devices, in_parallel};
 use einsmith_compiler::program::Program;
 use einsmith_compiler::target::Target;
-use einsmith_compiler::{CompileRequest, ProgramPlan, facts::Facts, plan};
+use einsmith_compiler::{Cap, CompileRequest, ProgramPlan, facts::Facts, plan};
 use einsmith_runtime::{Kind, Problem};
 use fastrand::Rng;
 use itertools::Itertools;
@@ -89,7 +89,20 @@ fn no_pass_of_attention_stores_its_scores() {
 fn the_gradient_of_cross_entropy_takes_its_logits_in_slices() {
     let sizes = &[("t", 8192), ("d", 2048), ("v", 128256)];
     let [forward, backward] = passes(&example("cross_entropy"), sizes).map(|pass| planned(&pass, sizes));
-    assert!(forward.workspace_bytes() < 64 << 20 && backward.workspace_bytes() < 8192 * 128256 * 2 / 5);
+    assert!(forward.workspace_bytes() < 64 << 20 && backward.workspace_bytes() < 8192 * 128256 * 2 / 8);
+    assert!(backward.tile_ir().contains("added by tma"));
+
+    let text = example("cross_entropy").text_without_sizes();
+    let call = Call::new(&text, &[("t", 300), ("d", 256), ("v", 1500)], &mut Rng::with_seed(0)).unwrap();
+    let call = call.with("label", &[3.0; 300]);
+    let case = call.trained(&call.results().unwrap()).unwrap().case().unwrap();
+    for device in all_devices().iter().filter(|device| device.target.features.tma) {
+        let mut trial = Trial::new(&case, device).unwrap();
+        trial.cap = Some(Cap::Given(500_000));
+        let plan = trial.plan(&"for dH { instruction(wgmma) store(tma) }".parse().unwrap()).unwrap();
+        assert!(plan.tile_ir().contains("added by tma"), "{}", plan.explanation());
+        trial.run(plan).unwrap();
+    }
 }
 
 #[test]

@@ -250,8 +250,9 @@ impl<'k> Printer<'k> {
                 let multicast = if *multicast == 0 { String::new() } else { format!(" multicast {multicast}") };
                 format!("tensor_load {to} <- {map}({}) on {barrier}{multicast}", self.exprs(origin))
             }
-            Stmt::TensorStore { map, origin, from } => {
-                format!("tensor_store {}({}) <- {}", self.params[*map], self.exprs(origin), self.address(*from))
+            Stmt::TensorStore { map, origin, from, adds } => {
+                let sign = if *adds { "+=" } else { "<-" };
+                format!("tensor_store {}({}) {sign} {}", self.params[*map], self.exprs(origin), self.address(*from))
             }
             Stmt::PrefetchMap(map) => format!("prefetch_map {}", self.params[*map]),
             Stmt::Sync(op) => self.sync(op),

@@ -146,10 +146,12 @@ pub enum Stmt {
         multicast: u16,
     },
     /// Starts to copy a box from shared memory, clipped to the tensor, in [`Queue::TensorStores`].
+    /// If it `adds`, the elements are `f32` and are added to those there, with subnormals flushed (`cp.reduce.async.bulk`).
     TensorStore {
         map: ParamId,
         origin: Vec<Expr>,
         from: Address,
+        adds: bool,
     },
     /// Hints that a tensor map will be used soon.
     PrefetchMap(ParamId),

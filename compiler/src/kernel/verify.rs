@@ -179,7 +179,7 @@ impl Verifier<'_> {
                 self.tensor_copy(*map, origin, *to)?;
                 self.shared(*barrier)?;
             }
-            Stmt::TensorStore { map, origin, from } => self.tensor_copy(*map, origin, *from)?,
+            Stmt::TensorStore { map, origin, from, .. } => self.tensor_copy(*map, origin, *from)?,
             Stmt::PrefetchMap(map) => {
                 require!(matches!(self.kernel.params[*map].arg, Arg::TensorMap(_)), "the argument is no tensor map");
             }

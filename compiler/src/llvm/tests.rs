@@ -292,7 +292,7 @@ fn producer(builder: &Builder, input: Buffer, tile: Buffer, barriers: Buffer) {
             builder.push(Stmt::TensorLoad { map, origin: origin.clone(), to, barrier: at, multicast });
         }
         builder.sync(SyncOp::ProxyFence);
-        builder.push(Stmt::TensorStore { map, origin: origin.clone(), from: to });
+        builder.push(Stmt::TensorStore { map, origin: origin.clone(), from: to, adds: false });
     })));
     let from = (builder.thread() * 16).into_buffer(input);
     for (bytes, mask) in [(4, builder.int(1)), (16, builder.thread().lt(7))] {

@@ -90,6 +90,7 @@ pub enum Effect {
         map: ParamId,
         origin: Vec<Input>,
         from: Place,
+        adds: bool,
     },
     /// The thread waits for its whole group, and then they act together.
     Meet(Group, Collective),

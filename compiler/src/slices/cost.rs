@@ -177,11 +177,16 @@ impl<'a> Model<'a> {
         let (mut path, mut steps) = (Vec::new(), vec![None; self.extents.len()]);
         let is_tiled = self.group.flow.setting.target.level().is_none();
         loop {
-            let (held, cycles) = (self.held(&self.sizes(&steps)), self.cycles(&steps, 1, NEAR));
+            // On a GPU only the workspace counts, and a cut must free more than its totals take.
+            let taken = |steps: &[Option<i64>]| {
+                let totals = if is_tiled { self.totals(steps, &self.sizes(&vec![None; steps.len()])) } else { 0.0 };
+                self.held(&self.sizes(steps)) + totals
+            };
+            let (held, cycles) = (taken(&steps), self.cycles(&steps, 1, NEAR));
             let halved = |&class: &usize| {
                 let (mut next, step) = (steps.clone(), steps[class].unwrap_or(self.extents[class]));
                 next[class] = Some(halve(step, self.extents[class], is_tiled)).filter(|_| step > 1);
-                let freed = held - self.held(&self.sizes(&next));
+                let freed = held - taken(&next);
                 (step > 1 && freed > 0.0).then(|| ((self.cycles(&next, 1, NEAR) - cycles) / freed, next))
             };
             let Some((_, next)) = cuts.iter().filter_map(halved).min_by(|a, b| a.0.total_cmp(&b.0)) else {

@@ -73,6 +73,8 @@ pub struct Staging {
     pub copy: ThreadCopy,
     /// The boxes, if TMA copies it out instead.
     pub tma: Option<TensorCopy>,
+    /// Whether TMA adds it to what the tensor holds.
+    pub adds: bool,
 }
 
 impl Staging {

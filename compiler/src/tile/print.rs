@@ -181,7 +181,7 @@ impl Printer<'_> {
     }
 
     fn staging(self, staging: &Staging) -> String {
-        let Staging { threads, groups, subtile, subtiles, buffers, layout, matrices, copy, tma } = staging;
+        let Staging { threads, groups, subtile, subtiles, buffers, layout, matrices, copy, tma, adds } = staging;
         let [m, n, _, batch] = subtile.0;
         let matrices = matrices.map(|transposed| format!(" as matrices{}", when(transposed, " transposed")));
         let out =
@@ -189,7 +189,7 @@ impl Printer<'_> {
         indented([
             format!("staged by {groups} groups of {threads} threads, in {subtiles} subtiles of {m} x {n} x {batch}"),
             format!("through {buffers} buffers of {}{}", self.shared(layout), matrices.unwrap_or_default()),
-            format!("out by {out}"),
+            format!("{} by {out}", if *adds { "added" } else { "out" }),
         ])
     }
 

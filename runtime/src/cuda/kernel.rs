@@ -111,6 +111,7 @@ impl TensorMap {
         let element = match map.element_bytes {
             1 => CU_TENSOR_MAP_DATA_TYPE_UINT8,
             2 => CU_TENSOR_MAP_DATA_TYPE_UINT16,
+            4 if map.is_single => CU_TENSOR_MAP_DATA_TYPE_FLOAT32,
             4 => CU_TENSOR_MAP_DATA_TYPE_UINT32,
             8 => CU_TENSOR_MAP_DATA_TYPE_UINT64,
             _ => return Err(refused("no such element".to_owned())),

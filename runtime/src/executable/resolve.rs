@@ -120,6 +120,7 @@ impl Resolver<'_> {
         Ok(ResolvedTensorMap {
             address: 0,
             element_bytes: spec.element.bytes(),
+            is_single: spec.element == crate::Element::F32,
             extents: naturals(&spec.extents)?,
             strides: naturals(&spec.strides)?,
             sides: spec.sides.clone(),

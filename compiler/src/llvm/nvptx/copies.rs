@@ -88,10 +88,11 @@ pub fn tensor_load(walker: &mut Walker, map: ParamId, origin: &[Expr], to: Addre
     ptx.run(walker.ir, text);
 }
 
-pub fn tensor_store(walker: &mut Walker, map: ParamId, origin: &[Expr], from: Address) {
+pub fn tensor_store(walker: &mut Walker, map: ParamId, origin: &[Expr], from: Address, adds: bool) {
     let mut ptx = Ptx::default();
     let (to, from) = (tensor_box(&mut ptx, walker, map, origin), ptx.place(walker.integers.place(from)));
-    ptx.run(walker.ir, format!("cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group {to}, {from};", origin.len()));
+    let ((copy, op), rank) = (if adds { ("cp.reduce", ".add") } else { ("cp", "") }, origin.len());
+    ptx.run(walker.ir, format!("{copy}.async.bulk.tensor.{rank}d.global.shared::cta{op}.bulk_group {to}, {from};"));
 }
 
 pub fn prefetch_map(walker: &mut Walker, map: ParamId) {

@@ -82,7 +82,7 @@ impl Dialect for Nvptx<'_> {
             Stmt::TensorLoad { map, origin, to, barrier, multicast } => {
                 copies::tensor_load(walker, *map, origin, *to, *barrier, *multicast);
             }
-            Stmt::TensorStore { map, origin, from } => copies::tensor_store(walker, *map, origin, *from),
+            Stmt::TensorStore { map, origin, from, adds } => copies::tensor_store(walker, *map, origin, *from, *adds),
             Stmt::PrefetchMap(map) => copies::prefetch_map(walker, *map),
             Stmt::LoadMatrices { to, row, transposed } => matrix::load(walker, to, *row, *transposed),
             Stmt::StoreMatrices { values, row, transposed } => matrix::store(walker, values, *row, *transposed),

@@ -189,6 +189,7 @@ impl<'b> Lowering<'b> {
                         map,
                         origin: self.map_origin(copy, &self.point(origin, &local, b.int(1)).at),
                         from,
+                        adds: staging.adds,
                     });
                 }
                 b.sync(SyncOp::Commit(Queue::TensorStores));

@@ -18,8 +18,8 @@ use crate::plan::nest::Norm;
 use crate::plan::product::{Operand, Product};
 use crate::schedule::Transport;
 use crate::tile::{
-    Home, Load, Loop, Mma, MmaOperand, MoveWith, RegisterLayout, Ring, RingId, Run, SharedLayout, Slices, Store,
-    StorePath, Threads, Tile, TileId, TileKernel, TileStmt, Transfer,
+    Home, Load, Loop, Mma, MmaOperand, MoveWith, RegisterLayout, Ring, RingId, Run, SharedLayout, Slices, Staging,
+    Store, StorePath, Threads, Tile, TileId, TileKernel, TileStmt, Transfer,
 };
 use einsmith_runtime::{Element, Kind};
 use itertools::Itertools;
@@ -132,12 +132,15 @@ impl<'a> Writer<'a> {
             );
         }
         for (store, staging) in nest.stores.iter().zip(&plan.stagings) {
-            let value = store.value.rewrite(&mut |node| match node {
+            let addend = super::staging::addend(nest, store, staging.as_ref());
+            let value = addend.unwrap_or(&store.value).rewrite(&mut |node| match node {
                 Value::Local(element, local) => results.get(local).map(|&tile| self.element(tile).cast(*element)),
                 _ => None,
             });
             let direct = if plan.is_atomic() { StorePath::Atomic } else { StorePath::Direct };
-            let path = staging.as_ref().map_or(direct, |staging| StorePath::Staged(staging.clone().into()));
+            let path = staging.as_ref().map_or(direct, |staging| {
+                StorePath::Staged(Staging { adds: addend.is_some(), ..staging.clone() }.into())
+            });
             self.body.push(TileStmt::Store(Store { to: store.to.clone(), value, layout: finished.clone(), path }));
         }
     }

@@ -3,13 +3,15 @@
 use super::operand::{fragment_access, rows_of_matrix, swizzle_span, thread_copy};
 use super::tensor_map;
 use super::tiling::Tiling;
-use crate::expression::{Access, Subscript};
+use crate::contraction::Store;
+use crate::expression::{Access, BinaryOp, Subscript, Value};
 use crate::layout::Dim::{self, Batch, Index, K, M, N};
 use crate::layout::PerDim;
 use crate::plan::nest::Nest;
 use crate::schedule::StorePath;
 use crate::target::VECTOR_BYTES;
 use crate::tile::{Extents, SharedLayout, Staging};
+use einsmith_runtime::Element;
 use einsmith_runtime::manifest::Storage;
 use itertools::Itertools;
 
@@ -92,7 +94,7 @@ impl StagingRequest<'_> {
             target.limits.banks,
         );
         let (groups, matrices) = (tiling.consumers() / threads, leading.map(|dim| dim == M));
-        Staging { threads, groups, subtile, subtiles, buffers: 1, layout, matrices, copy, tma: None }
+        Staging { threads, groups, subtile, subtiles, buffers: 1, layout, matrices, copy, tma: None, adds: false }
     }
 
     fn swizzled(self, staging: Staging, [rows, columns]: [Extents; 2]) -> Result<Staging, String> {
@@ -131,6 +133,16 @@ impl StagingRequest<'_> {
         let tma = Some(tensor_map::boxes(nest, result, &layout, [&inner, &outer], self.cluster_tile, 1)?);
         Ok(Staging { buffers: staging.subtiles.min(2), layout, tma, ..staging })
     }
+}
+
+/// What `store` adds to a total of its own, if TMA can do the adding, so that no thread waits to read that total.
+///
+/// TMA flushes subnormals. Products of `f16` have none, and those of `bf16` may lose them.
+pub fn addend<'a>(nest: &Nest, store: &'a Store, staging: Option<&Staging>) -> Option<&'a Value> {
+    let Value::Binary(BinaryOp::Add, total, addend) = &store.value else { return None };
+    let is_own = matches!(&**total, Value::Read(read) if *read == store.to && read.tensor.element == Element::F32);
+    let mut operands = nest.loops.iter().flat_map(|each| &each.products).flat_map(|product| &product.operands);
+    (is_own && staging?.tma.is_some() && operands.all(|operand| operand.value.element().bytes() <= 2)).then_some(addend)
 }
 
 /// The extents, least significant first, of any aligned range of `count` positions along `dim`, if those form a box.

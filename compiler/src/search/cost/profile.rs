@@ -10,7 +10,7 @@ use crate::contraction::Contraction;
 use crate::expression::{IndexId, Tensor, Value};
 use crate::layout::Dim::{Batch, K, M, N};
 use crate::plan::gpu::Plan;
-use crate::plan::gpu::staging::DirectStore;
+use crate::plan::gpu::staging::{DirectStore, addend};
 use crate::plan::nest::Loop;
 use crate::target::Speeds;
 use crate::tile::{Pipeline, Split};
@@ -211,7 +211,8 @@ fn epilogue(plan: &Plan, traffic: &Traffic) -> Epilogue {
     all.shared_subtiles = nest.loops.iter().map(|each| each.norms.len() as f64).sum();
     for ((store, staging), result) in nest.stores.iter().zip(&plan.stagings).zip(&traffic.results) {
         all.operations += results / LANES * (1.0 + store.value.nodes().len() as f64);
-        for read in store.value.reads().into_iter().unique().filter(|read| nest.free().all(|index| read.uses(index))) {
+        let value = addend(nest, store, staging.as_ref()).unwrap_or(&store.value);
+        for read in value.reads().into_iter().unique().filter(|read| nest.free().all(|index| read.uses(index))) {
             let one = DirectStore::of(nest, tiling, read).bytes;
             all.loads += results * f64::from(read.tensor.element.bytes()) / one;
         }

@@ -69,8 +69,8 @@ impl Translator<'_> {
                 let (origin, to, barrier) = (self.inputs(origin), self.place(to), self.place(barrier));
                 Effect::TensorLoad { map, origin, to, barrier, multicast }
             }
-            Stmt::TensorStore { map, ref origin, from } => {
-                Effect::TensorStore { map, origin: self.inputs(origin), from: self.place(from) }
+            Stmt::TensorStore { map, ref origin, from, adds } => {
+                Effect::TensorStore { map, origin: self.inputs(origin), from: self.place(from), adds }
             }
             Stmt::Shuffle { to, value, lane } => {
                 let (to, value, lane) = (self.lend(to), self.value(value), self.input(lane));

@@ -193,7 +193,7 @@ impl<'a, 'g> Cluster<'a, 'g> {
             Effect::TensorLoad { map, ref origin, to, barrier, multicast } => {
                 self.tensor_load(map, origin, to, barrier, multicast)?
             }
-            Effect::TensorStore { map, ref origin, from } => self.tensor_store(map, origin, from)?,
+            Effect::TensorStore { map, ref origin, from, adds } => self.tensor_store(map, origin, from, adds)?,
             Effect::InitBarrier { at, count } => self.init_barrier(at, count)?,
             Effect::FenceBarrierInit => self.fence_barrier_init(),
             Effect::Arrive { at, peer, expect } => self.arrive(at, peer, expect)?,

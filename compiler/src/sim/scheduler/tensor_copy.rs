@@ -15,7 +15,7 @@ const BOX_ALIGNMENT: usize = 128;
 
 /// Checks a map as the driver does when it encodes one.
 pub fn check_map(map: &ResolvedTensorMap) -> Outcome {
-    let ResolvedTensorMap { address, element_bytes, extents, strides, sides, swizzle } = map;
+    let ResolvedTensorMap { address, element_bytes, extents, strides, sides, swizzle, .. } = map;
     let rank = extents.len();
     ensure!((1..=5).contains(&rank) && sides.len() == rank && strides.len() + 1 == rank, "a map has rank 1 to 5");
     ensure!(matches!(element_bytes, 1 | 2 | 4 | 8), "a map cannot have elements of {element_bytes} bytes");
@@ -60,6 +60,14 @@ fn units(map: &ResolvedTensorMap, origin: &[i64]) -> Outcome<Vec<Unit>> {
         units = layers.collect();
     }
     Ok(units)
+}
+
+/// Adds the `f32`s of `from` to those of `to`, taking each subnormal as 0.
+fn add_floats(to: &mut [u8], from: &[u8]) {
+    let flushed = |value: f32| if value.is_subnormal() { 0f32.copysign(value) } else { value };
+    for (to, from) in to.as_chunks_mut().0.iter_mut().zip(from.as_chunks().0) {
+        *to = flushed(flushed(f32::from_le_bytes(*to)) + flushed(f32::from_le_bytes(*from))).to_le_bytes();
+    }
 }
 
 /// A box that is about to be copied.
@@ -117,7 +125,7 @@ impl Cluster<'_, '_> {
         Ok(())
     }
 
-    pub fn tensor_store(&mut self, map: ParamId, origin: &[Input], from: Place) -> Outcome {
+    pub fn tensor_store(&mut self, map: ParamId, origin: &[Input], from: Place, adds: bool) -> Outcome {
         let Transfer { units, start, swizzle } = self.transfer(map, origin, from)?;
         let thread = &mut self.threads[self.current];
         ensure!(origin.iter().all(|start| start.get(&thread.frame) >= 0), "a store cannot have a negative origin");
@@ -128,7 +136,8 @@ impl Cluster<'_, '_> {
         let block = &mut self.blocks[thread.block];
         for (unit, address) in units.iter().zip((start..).step_by(UNIT)).filter(|(unit, _)| unit.inside > 0) {
             let bytes = block.shared.swizzled(from.buffer, address, swizzle, unit.inside, &reader)?;
-            self.global.bytes(map, unit.address, unit.inside, &writer)?.copy_from_slice(bytes);
+            let to = self.global.bytes(map, unit.address, unit.inside, &writer)?;
+            if adds { add_floats(to, bytes) } else { to.copy_from_slice(bytes) }
         }
         block.must_outlive(reader.access);
         Ok(())

@@ -117,7 +117,7 @@ fn staged_store(origin: [i32; 2], fence: bool) -> TestKernel {
     b.sync(SyncOp::Barrier);
     b.when(b.thread().equals(0), || {
         let (map, origin) = (map(&harness, 0, Element::I32, [8, 3], [4, 8], 0), origin.map(|start| b.int(start).expr));
-        b.push(Stmt::TensorStore { map, origin: origin.into(), from: b.int(0).into_buffer(tile) });
+        b.push(Stmt::TensorStore { map, origin: origin.into(), from: b.int(0).into_buffer(tile), adds: false });
         b.sync(SyncOp::Commit(Queue::TensorStores));
         b.sync(SyncOp::WaitGroups { queue: Queue::TensorStores, pending: 0, regs: Vec::new() });
     });

@@ -73,6 +73,7 @@ impl TestKernel {
             Arg::TensorMap(spec) => LaunchArg::TensorMap(Box::new(ResolvedTensorMap {
                 address: addresses[position(spec.storage)],
                 element_bytes: spec.element.bytes(),
+                is_single: spec.element == einsmith_runtime::Element::F32,
                 extents: numbers(&spec.extents),
                 strides: numbers(&spec.strides),
                 sides: spec.sides.clone(),
