@@ -48,6 +48,8 @@ pub struct TensorCopy {
     pub boxes: Vec<Extents>,
     /// If the work-groups of a cluster each load a slice of every box for all: its index, and its extent.
     pub slice: Option<(IndexId, u32)>,
+    /// The index at whose end the boxes are made to stop, though the tensor goes on.
+    pub stops_at: Option<IndexId>,
 }
 
 /// How results pass through shared memory, so that they leave in the order of their tensor.
@@ -75,6 +77,20 @@ pub struct Staging {
     pub tma: Option<TensorCopy>,
     /// Whether TMA adds it to what the tensor holds.
     pub adds: bool,
+}
+
+impl Transfer {
+    /// Whether it leaves zeros wherever `other` does, which copies the same tile for another product.
+    pub fn serves(&self, other: &Transfer) -> bool {
+        match (self, other) {
+            (Transfer::Tma(own), Transfer::Tma(other)) => other.stops_at.is_none_or(|it| own.stops_at == Some(it)),
+            (Transfer::Async(own) | Transfer::Registers(own), Transfer::Async(other) | Transfer::Registers(other)) => {
+                own.extents[0].0 == other.extents[0].0 && own.vector <= other.vector
+            }
+            (Transfer::Tma(_), _) => false,
+            (_, Transfer::Tma(_)) => true,
+        }
+    }
 }
 
 impl Staging {

@@ -142,7 +142,7 @@ impl Printer<'_> {
         format!("{} in vectors of {vector}", self.extents(extents))
     }
 
-    fn tensor_copy(self, TensorCopy { spec, subscripts, extents, boxes, slice }: &TensorCopy) -> String {
+    fn tensor_copy(self, TensorCopy { spec, subscripts, extents, boxes, slice, .. }: &TensorCopy) -> String {
         let TensorMapSpec { extents: sizes, strides, .. } = spec;
         let at = self.with(|printer| subscripts.iter().map(|subscript| printer.coordinate(subscript)).join(", "));
         let starts = boxes.iter().map(|start| self.extents(&start.iter().copied().filter(|at| at.1 > 0).collect()));

@@ -154,7 +154,7 @@ impl OperandPlan {
             self.copy.vector = 1;
         }
         let layout = SharedLayout::panels(element, &inner, &outer, span);
-        let boxes = tensor_map::boxes(nest, source, &layout, [&inner, &outer], &tiling.tile, request.peers);
+        let boxes = tensor_map::boxes(nest, source, &layout, [&inner, &outer], &tiling.tile, request.peers, false);
         (self.shared, self.transposed) = (Some(layout), across.is_some());
         Ok(boxes)
     }
@@ -195,6 +195,7 @@ impl OperandPlan {
                     [&extents[..1], &extents[1..]],
                     &tiling.tile,
                     request.peers,
+                    false,
                 )
             });
             let refusal = || {

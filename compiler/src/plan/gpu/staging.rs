@@ -130,7 +130,7 @@ impl StagingRequest<'_> {
             ));
         };
         let layout = SharedLayout::panels(element, &inner, &outer, span);
-        let tma = Some(tensor_map::boxes(nest, result, &layout, [&inner, &outer], self.cluster_tile, 1)?);
+        let tma = Some(tensor_map::boxes(nest, result, &layout, [&inner, &outer], self.cluster_tile, 1, true)?);
         Ok(Staging { buffers: staging.subtiles.min(2), layout, tma, ..staging })
     }
 }

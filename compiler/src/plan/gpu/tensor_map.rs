@@ -33,6 +33,7 @@ pub fn boxes(
     [inner, outer]: [&[(IndexId, u32)]; 2],
     covered: &[u32],
     peers: u32,
+    is_stored: bool,
 ) -> Result<TensorCopy, String> {
     let (tensor, facts) = (&access.tensor, &nest.setting.facts);
     let (first, width) = (inner[0].0, tile.swizzle / tile.element.bytes());
@@ -63,7 +64,7 @@ pub fn boxes(
         ));
     }
     // Smaller boxes fit the edge more closely, which spares a load the filling of the rows beyond it.
-    let is_loaded_across = nest.stores.iter().all(|store| store.to != *access) && !nest.is_reduced(last.0);
+    let is_loaded_across = !is_stored && !nest.is_reduced(last.0);
     let tiles: f64 = nest.free().map(|index| nest.extent(index).div_ceil(covered[index].into()) as f64).product();
     let cost = |pieces: u32| {
         let filled = f64::from(past_extent(nest, last.0, last.1 / pieces / peers) * rows / last.1);
@@ -80,7 +81,7 @@ pub fn boxes(
     if !axes.iter().all_unique() {
         return Err(format!("two indices of the tile move along one axis of `{}`", tensor.name));
     }
-    let (is_stored, mut ragged) = (nest.stores.iter().any(|store| store.to == *access), None);
+    let mut ragged = None;
     for (index, _) in
         inner.iter().chain(outer).copied().filter(|&(index, side)| side > 1 || (is_stored && covered[index] > 1))
     {
@@ -136,7 +137,8 @@ pub fn boxes(
             },
         )?;
     }
-    Ok(TensorCopy { spec, subscripts, extents: sides, boxes: starts.multi_cartesian_product().collect(), slice })
+    let (boxes, stops_at) = (starts.multi_cartesian_product().collect(), ragged.map(|dimension| sides[dimension].0));
+    Ok(TensorCopy { spec, subscripts, extents: sides, boxes, slice, stops_at })
 }
 
 /// The length of a page, if `access` has `index` once as a remainder by that, and otherwise only looks its quotient up.

@@ -77,6 +77,15 @@ impl Verifier<'_> {
             Transfer::Registers(_) => true,
         };
         require!(is_possible, "this copy cannot fill `{}`", tile.name);
+        if let (Transfer::Tma(copy), Value::Read(read)) = (by, value) {
+            let stops = |&index: &IndexId| {
+                self.kernel.ragged.range(index).is_none()
+                    || self.kernel.tile[index] == 1
+                    || !read.uses(index)
+                    || copy.stops_at == Some(index)
+            };
+            require!(tile.zero_past.iter().all(stops), "a box of `{}` runs past a ragged end", tile.name);
+        }
         if let Transfer::Async(copy) | Transfer::Registers(copy) = by {
             let spread =
                 tile.indices.iter().map(|&index| (index, self.kernel.tile[index])).filter(|(_, extent)| *extent > 1);

@@ -139,7 +139,9 @@ impl Writer<'_> {
     fn load(&mut self, node: &Node, operand: &Operand, shared: &Shared, depth: usize, loads: &mut Vec<Load>) -> TileId {
         let (frame, value) = (self.steps.frame, &operand.value);
         let zero_past = (node.over & frame.spread).to_vec();
-        let is_same = |load: &&Load| load.value == *value && self.tile(load.to).shared() == Some(&shared.layout);
+        let is_same = |load: &&Load| {
+            load.value == *value && self.tile(load.to).shared() == Some(&shared.layout) && load.by.serves(&shared.by)
+        };
         if let Some(&Load { to, .. }) = self.scopes[depth].loads.iter().find(is_same) {
             let own = &mut self.tile_mut(to).zero_past;
             *own = own.iter().chain(&zero_past).copied().sorted().dedup().collect();

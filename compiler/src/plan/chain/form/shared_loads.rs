@@ -33,10 +33,18 @@ impl Body {
         for load in
             protocol.into_iter().flat_map(|it| if let TileStmt::Fill { loads, .. } = it { loads } else { Vec::new() })
         {
-            let is_same =
-                |own: &&Load| own.value == load.value && self.tiles[&own.to].shared() == self.tiles[&load.to].shared();
-            match loads.iter().find(is_same).filter(|_| is_in_place(load.to)) {
-                Some(first) => twins.push((load.to, first.to)),
+            let is_same = |own: &&mut Load| {
+                own.value == load.value
+                    && self.tiles[&own.to].shared() == self.tiles[&load.to].shared()
+                    && (own.by.serves(&load.by) || load.by.serves(&own.by))
+            };
+            match loads.iter_mut().find(is_same).filter(|_| is_in_place(load.to)) {
+                Some(first) => {
+                    twins.push((load.to, first.to));
+                    if !first.by.serves(&load.by) {
+                        first.by = load.by;
+                    }
+                }
                 None => loads.push(load),
             }
         }
