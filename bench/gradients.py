@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Times a forward and a backward pass of some examples on a GPU, beside PyTorch, and checks their gradients.
 
-    bench/training.py                              the table of docs/performance.md
-    bench/training.py --filter causal --kernels    with the time of each kernel
+    bench/gradients.py                              the table of docs/performance.md
+    bench/gradients.py --filter causal --kernels    with the time of each kernel
 
 Every side goes through PyTorch's autograd on the same tensors, inside a CUDA graph, and they take turns. A ratio above
 1 means that einsmith is faster. Memory is the most that a step allocates, with its results and gradients. An error is
@@ -69,6 +69,26 @@ def lora(d: int = 4096, r: int = 16) -> Case:
     return compiled("layers:lora", inputs, lambda x, w, a, b: x @ w.T + x @ a.T @ b.T)
 
 
+def expert_layer(tokens: int = 8192, experts: int = 8, d: int = 4096, n: int = 14336) -> Case:
+    def by(product: Operation) -> Operation:
+        def layer(x: Tensor, gate: Tensor, up: Tensor, down: Tensor, routes: Tensor, weights: Tensor) -> Tensor:
+            keys, order = routes.flatten().sort(stable=True)
+            ends = torch.searchsorted(keys, torch.arange(experts, device="cuda"), right=True, out_int32=True)
+            rows = x[order // 2]
+            rows = product(F.silu(product(rows, gate.mT, ends)) * product(rows, up.mT, ends), down.mT, ends)
+            return (rows[order.argsort()].view(tokens, 2, d) * weights.to(x.dtype)[..., None]).sum(1)
+
+        return layer
+
+    def in_turn(rows: Tensor, matrices: Tensor, ends: Tensor) -> Tensor:
+        return torch.cat(list(map(torch.matmul, rows.tensor_split(ends[:-1].tolist()), matrices)))
+
+    scores, routes = (torch.randn(tokens, experts) + torch.randn(experts) / 2).cuda().topk(2)
+    matrices = [normal(experts, rows, terms, scale=terms**-0.5) for rows, terms in ((n, d), (n, d), (d, n))]
+    inputs = [normal(tokens, d), *matrices, routes, scores.softmax(-1)]
+    return Case("experts:expert_layer", inputs, by(in_turn), {"`_grouped_mm`": by(torch._grouped_mm)})
+
+
 def cross_entropy(tokens: int, d: int, words: int = 128256) -> Case:
     def plain(h: Tensor, w: Tensor, labels: Tensor) -> Tensor:
         return F.cross_entropy((h @ w.T).float(), labels, reduction="none")
@@ -85,6 +105,7 @@ CASES: dict[str, Callable[[], Case]] = {
     "layer_norm": layer_norm,
     **{f"swiglu t={tokens}": P(swiglu, tokens) for tokens in (4096, 16)},
     "lora": lora,
+    "expert_layer": expert_layer,
     "cross_entropy t=8192 d=2048": P(cross_entropy, 8192, 2048),
     "cross_entropy t=16384 d=4096": P(cross_entropy, 16384, 4096),
 }
@@ -132,7 +153,13 @@ def measure(name: str, case: Case, timer: Timer, shows_kernels: bool) -> bool:
     times = dict(zip(sides, map(statistics.median, rounds), strict=True))
     memory = {side: megabytes(call) for side, call in steps.items()}
     for peer in case.peers:
-        cells = [name, peer, f"{times[peer]:,.0f}", f"{times['einsmith']:,.0f}", f"{times[peer] / times['einsmith']:.2f}"]
+        cells = [
+            name,
+            peer,
+            f"{times[peer]:,.0f}",
+            f"{times['einsmith']:,.0f}",
+            f"{times[peer] / times['einsmith']:.2f}",
+        ]
         cells += [f"{memory[peer]:,.0f}", f"{memory['einsmith']:,.0f}", f"{error:.1e}"]
         print(f"| {' | '.join(cells)} |{'' if repeats else ' other bits in a second step'}", flush=True)
     for side, call in steps.items() if shows_kernels else ():
@@ -147,7 +174,9 @@ def main() -> None:
     options = parser.parse_args()
     einsmith.configure(specialize="always")
     timer, wrong = Timer(), []
-    print(f"{timer.description}\n\n| Case | Peer | Its time, us | einsmith, us | Ratio | Its MB | einsmith's MB | Error |")
+    print(
+        f"{timer.description}\n\n| Case | Peer | Its time, us | einsmith, us | Ratio | Its MB | einsmith's MB | Error |"
+    )
     print("|---" * 8 + "|")
     for name in filter(re.compile(options.filter).search, CASES):
         torch.manual_seed(0)

@@ -14,7 +14,9 @@ fn the_printed_gradient_runs_and_gives_what_numpy_does() {
         "draw = lambda *shape: np.random.default_rng(len(shape)).normal(size=shape).astype('f4')
          np.savez('in', E=draw(4, 3), ids=np.array([2, 0, 2, 2, 1]), w=draw(3), dY=draw(5))",
     );
-    sandbox.succeeds("run g.contraction --device cpu --in in.npz --out out.npz");
+    sandbox.succeeds(
+        "run g.contraction --device cpu --out out.npz --in E=in.npz --in ids=in.npz --in w=in.npz --in dY=in.npz",
+    );
     sandbox.numpy(
         "(E, ids, w, dY), out = np.load('in.npz').values(), np.load('out.npz')
          dE = np.zeros_like(E); np.add.at(dE, ids, 2 * dY[:, None] * E[ids] * w)

@@ -69,6 +69,89 @@ fn a_forward_pass_keeps_what_is_small_or_dear() {
 }
 
 #[test]
+fn a_kept_product_is_rounded_only_where_that_stays_a_small_error() {
+    for (value, element) in [
+        ("gelu(_ + b[j])", "bf16"),
+        ("max(_, 0) * b[j] + 1", "bf16"),
+        ("(_ - b[j]) ^ 2", "f32"),
+        ("sin(30 * _)", "f32"),
+        ("(silu(_) - b[j]) ^ 2", "f32"),
+    ] {
+        let value = value.replace('_', "sum[d](X[i, d] * W[j, d])");
+        let text =
+            format!("contraction f(X: bf16[i, d], W: bf16[j, d], b: f32[j]) -> Y: bf16[i, j] {{ Y[i, j] = {value} }}");
+        let [forward, backward] = passes(&checked(&text).unwrap(), &[("i", 512), ("j", 512), ("d", 512)]);
+        let kept = forward.signature().results()[1..].iter().map(|it| it.element.to_string()).collect_vec();
+        assert!(kept == [element] && !backward.text().contains("sum[d]"), "{}{}", forward.text(), backward.text());
+    }
+}
+
+#[test]
+fn a_backward_pass_through_lookups_takes_a_few_times_its_forward_pass() {
+    let own = |inputs: &str, rest: &str| checked(&format!("contraction f({inputs}) -> {rest}")).unwrap();
+    let cases: [(_, Sizes); 7] = [
+        (example("expert_layer"), &[("e", 8), ("s", 2), ("t", 8192), ("n", 14336), ("d", 4096)]),
+        (example("packed_causal"), &[("t", 32768), ("h", 16), ("d", 128), ("s", 16)]),
+        (
+            own(
+                "X: bf16[t, d], U: bf16[e, n, d], r: i32[t, k], g: f32[t, k]",
+                "Y: bf16[t, n] { Y[t, n] = sum[k, d](g[t, k] * X[t, d] * U[r[t, k], n, d]) }",
+            ),
+            &[("t", 8192), ("d", 2048), ("n", 1024), ("e", 64), ("k", 4)],
+        ),
+        (
+            own(
+                "v: f32[p], c: i32[p], ends: i32[i], X: f32[n, d]",
+                "Y: f32[i, d] { Y[i, d] = sum[p if segment(ends, p) == i](v[p] * X[c[p], d]) }",
+            ),
+            &[("p", 10_000_000), ("i", 500_000), ("n", 500_000), ("d", 64)],
+        ),
+        (
+            own("X: f32[n, d], at: i32[b]", "Y: f32[b, w, d] where w = 16 { Y[b, w, d] = X[at[b] + w, d] }"),
+            &[("n", 1 << 20), ("d", 64), ("b", 8192)],
+        ),
+        (
+            own("X: f32[c, h]", "Y: f32[c, p] { Y[c, p] = X[c, p * len(h) / len(p)] }"),
+            &[("c", 16384), ("h", 300), ("p", 1024)],
+        ),
+        (own("X: f32[t, d]", "Y: f32[t, d] { Y[t, d] = X[t, d + 1 - 2 * (d % 2)] }"), &[("t", 65536), ("d", 512)]),
+    ];
+    in_parallel(&cases, |(program, sizes)| {
+        let [forward, backward] = passes(program, sizes).map(|pass| planned(&pass, sizes));
+        assert!(backward.estimate() < 10.0 * forward.estimate(), "{}", backward.explanation());
+    });
+}
+
+#[test]
+fn rows_past_a_length_reach_no_gradient_of_attention() {
+    let text = "contraction f(Q: bf16[b, i, d], K: bf16[b, j, d], V: bf16[b, j, e], n: i32[b]) -> O: bf16[b, i, e] {
+        let S[b, i, j] = select(i < n[b] and j < n[b], sum[d](Q[b, i, d] * K[b, j, d]) / sqrt(len(d)), -inf)
+        let top[b, i] = max[j](S[b, i, j])
+        let P[b, i, j] = exp(S[b, i, j] - top[b, i])
+        O[b, i, e] = select(i < n[b], sum[j](bf16(P[b, i, j]) * V[b, j, e]) / sum[j](P[b, i, j]), 0)
+    }";
+    let (sizes, rng) = ([("b", 1), ("i", 144), ("j", 144), ("d", 32), ("e", 32)], &mut Rng::with_seed(0));
+    let mut rows = || (0..144 * 32).map(|at| if at < 70 * 32 { rng.f64() } else { f64::NAN }).collect_vec();
+    let (queries, keys) = (rows(), rows());
+    let call = Call::new(text, &sizes, rng).unwrap().with("n", &[70.0]).with("Q", &queries).with("K", &keys);
+    let case = call.trained(&call.results().unwrap()).unwrap().case().unwrap();
+    for device in all_devices().iter().filter(|device| device.target.features.tma) {
+        let chained = "instruction(wgmma) for dQ { instruction(wgmma) }";
+        assert!(case.clone().schedule(chained).check(device).reals().iter().all(|it| it.is_finite()));
+    }
+}
+
+#[test]
+fn both_results_of_a_chain_stop_at_the_end_of_their_sequence() {
+    let (text, sizes) = (example("packed_causal").text_without_sizes(), [("t", 150), ("h", 1), ("d", 32), ("s", 2)]);
+    let call = Call::new(&text, &sizes, &mut Rng::with_seed(0)).unwrap().with("ends", &[70.0, 150.0]);
+    let case = call.trained(&call.results().unwrap()).unwrap().case().unwrap();
+    for device in all_devices().iter().filter(|device| device.target.features.tma) {
+        case.clone().schedule("instruction(wgmma) store(tma)").check(device);
+    }
+}
+
+#[test]
 fn no_pass_of_attention_stores_its_scores() {
     let programs = [example("attention"), example("causal"), example("windowed"), checked(OTHER_ATTENTION).unwrap()];
     in_parallel(&programs, |program| {
@@ -133,13 +216,9 @@ fn the_gradient_of_a_norm_reads_its_rows_once() {
     let backward = call.trained(&call.results().unwrap()).unwrap();
     let include = format!("include({})", large.statement_names().join(", "));
     let devices = all_devices().into_iter().filter(|device| !device.is_cpu()).collect_vec();
-    let schedules = ["tile(r=1) stages(1)", "tile(r=2) split_k(3) stages(3)", "tile(r=4) split_k(16) stages(2)"];
+    let schedules = ["r=1) stages(1)", "r=2) split_k(3) stages(3)", "r=4) split_k(16) stages(2)"];
     in_parallel(&devices.iter().zip(schedules.iter().cycle()).collect_vec(), |(device, items)| {
-        backward
-            .case()
-            .unwrap()
-            .schedule(format!("{include} {}", items.replace("tile(", "tile(c=256, ")))
-            .check(device);
+        backward.case().unwrap().schedule(format!("{include} threads(c=64) tile(c=256, {items}")).check(device);
     });
 }
 

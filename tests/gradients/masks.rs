@@ -45,6 +45,12 @@ fn a_maximum_of_narrower_terms_is_found_again_in_their_type() {
 }
 
 #[test]
+fn the_gradient_of_a_learned_scale_is_what_the_rounding_left() {
+    let body = "let A[i] = f8e4m3(X[i] / s[]) * s[]\nY[] = sum[i](A[i] * 3)";
+    gives("(X: f32[i], s: f32[]) -> Y: f32[]", body, &[("i", 1)], &[("X", &[2.0625]), ("s", &[2.0])], &[3.0, -0.09375]);
+}
+
+#[test]
 fn a_product_with_zeros_has_the_gradient_of_the_other_terms() {
     of_vector("Y[] = prod[i](X[i])", &[2.0, 0.0, 3.0], &[0.0, 6.0, 0.0]);
     of_vector("Y[] = prod[i](X[i])", &[2.0, 0.0, 0.0], &[0.0; 3]);
@@ -75,6 +81,11 @@ fn what_is_not_chosen_leaks_no_nan() {
     of_vector("Y[] = sum[i](sqrt(relu(X[i])))", &[4.0, -1.0], &[0.25, 0.0]);
     of_vector("let L[i] = log(X[i])\nY[] = sum[i](relu(L[i]))", &[4.0, 0.0], &[0.25, 0.0]);
     of_vector("Y[] = logsumexp[i](X[i])", &[0.0, -INF, 0.0], &[0.5, 0.0, 0.5]);
+    of_vector("let Z[] = logsumexp[i](X[i])\nY[] = exp(Z[])", &[-INF, -INF], &[0.0, 0.0]);
+    for scaled in ["S[i] / X[0]", "S[i] * X[0]"] {
+        let body = format!("let S[i] = select(i == 1, X[i], -inf)\nY[] = sum[i](exp({scaled}))");
+        of_vector(&body, &[1.0, 0.0], &[0.0, 1.0]);
+    }
     of_vector("Y[] = sum[i](pow(X[i], 2.5) + pow(2 - X[i], 0))", &[0.0, 1.0], &[0.0, 2.5]);
 }
 

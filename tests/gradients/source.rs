@@ -95,3 +95,38 @@ fn what_has_no_gradient_is_refused_by_name() {
     let pool = checked("contraction f(X: f32[n], step: i32) -> Y: f32[p] where p = n / step { Y[p] = X[step * p] }");
     assert!(matches!(pool.unwrap().with_tensors_for(&[1]), Err(DeriveError::Scalar(name)) if name == "step"));
 }
+
+#[test]
+fn forms_that_random_programs_seldom_take_have_the_right_gradients() {
+    let signature = "(X: f64[i, k], U: f64[m, k, k], z: f64[k], ids: i32[i], ends: i32[m], at: i32[i, m])";
+    for (result, body) in [
+        ("[m, k]", "let P[i, k] = X[i, k] / z[k]\nY[m, k] = sum[i if segment(ends, i) == m](P[i, k])"),
+        ("[m, k]", "let P[i, k] = exp(X[i, k] - z[k])\nY[m, k] = sum[i if ids[i] == m](P[i, k])"),
+        ("[m, k]", "Y[m, k] = sum[i if segment(ends, i) == m](X[i, 0] * (X[ids[i], k] else 0))"),
+        ("[m, k]", "Y[m, k] = sum[i, l if ids[i] == m](U[m, k, l] * (X[at[i, 0], l] else 0))"),
+        ("[m, k]", "Y[m, k] = X[m * len(i) / len(m), k] ^ 2"),
+        ("[i, k]", "Y[i, k] = U[i * len(m) / len(i), k, 0] ^ 2"),
+        ("[i, k]", "Y[i, k] = sum[m, l](U[m, 0, 0] * X[i, l] * (U[at[i, m], k, l] else 0))"),
+        (
+            "[]",
+            "let L[i, l] = sum[k](X[i, k] * U[0, l, k])\nY[] = sum[i if ids[i] != 2](logsumexp[l](L[i, l]) - L[i, 0])",
+        ),
+    ] {
+        let (text, rng) =
+            (format!("contraction f{signature} -> Y: f64{result} {{\n{body}\n}}"), &mut Rng::with_seed(0));
+        let call = Call::new(&text, &[("i", 7), ("k", 4), ("m", 3)], rng).unwrap();
+        call.check_derivatives(rng).unwrap().check_derivatives(rng).unwrap();
+    }
+}
+
+#[test]
+fn a_small_scale_does_not_take_a_gradient_below_the_range_of_f16() {
+    let text = "contraction f(X: f16[t, d], W: i8[n, d], s: f32[n]) -> Y: f16[t, n] {
+        Y[t, n] = s[n] * sum[d](X[t, d] * f16(W[n, d]))
+    }";
+    let (scale, given) = (2f64.powi(-16), 2f64.powi(-10));
+    let call = Call::new(text, &[("t", 2), ("d", 2), ("n", 64)], &mut Rng::with_seed(0)).unwrap();
+    let call = call.with("W", &[64.0; 128]).with("s", &[scale; 64]);
+    let gradients = call.gradient(&[vec![given.into(); 128]]).unwrap().results().unwrap();
+    assert_eq!(gradients[0], [(64.0 * 64.0 * scale * given).into(); 4]);
+}

@@ -176,3 +176,15 @@ def test_a_scalar_with_a_derivative_is_never_read_as_a_number() -> None:
             MODULE.ramp(dual, n=3)
         ramp = MODULE.ramp(dual, out=torch.empty(3, dtype=torch.double, device=DEVICE))
         assert forward_ad.unpack_dual(ramp).tangent.tolist() == [0, 1, 2]
+
+
+def test_ignored_rows_leak_no_nan_into_a_second_derivative() -> None:
+    f = einsmith.compile("""contraction f(H: f64[t, d], W: f64[v, d], y: i64[t]) -> loss: f64[] {
+        let L[t, v] = sum[d](H[t, d] * W[v, d])
+        loss[] = mean[t if y[t] != -100](logsumexp[v](L[t, v]) - L[t, y[t]])
+    }""").f
+    h, w = (torch.randn(rows, 4, dtype=torch.float64, device=DEVICE) for rows in (3, 5))
+    y = torch.tensor([1, -100, 4], device=DEVICE)
+    found = torch.autograd.functional.vhp(lambda w: f(h.where(y[:, None] >= 0, torch.nan), w, y), w, w)
+    right = torch.autograd.functional.vhp(lambda w: torch.nn.functional.cross_entropy(h @ w.T, y), w, w)
+    torch.testing.assert_close(found, right)

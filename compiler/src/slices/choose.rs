@@ -20,7 +20,7 @@ const LONGEST_FOR_SPEED: usize = 32;
 /// A GPU's workspace that is above this, and above its inputs and results, is cut to one of these shares of itself,
 /// if that is estimated at no more than so many times as long.
 const LARGE_WORKSPACE: u64 = 1 << 30;
-const THRIFTY_SHARES: [u64; 3] = [16, 8, 4];
+const THRIFTY_SHARES: [u64; 2] = [8, 4];
 const THRIFT_TOLERANCE: f64 = 1.08;
 
 /// A group, with the ways to run it from the fastest to the smallest.

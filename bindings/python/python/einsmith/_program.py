@@ -105,7 +105,7 @@ class Program:
         return [(name, extents[origin.extent_names.index(name)]) for name in self.open_extents]
 
     def keeping(self, wrt: tuple[int, ...], extents: tuple[int, ...]) -> "Program":
-        """This program with further results after its own: values that a gradient for the inputs `wrt` would compute again.
+        """This program with further results after its own: what a gradient for the inputs `wrt` would compute again.
 
         `extents` only guide the choice of what is worth keeping, so typical values will do. The further results are
         differentiable like any other, which is what makes gradients of gradients right.
@@ -113,11 +113,11 @@ class Program:
         return _keeping(self, wrt, extents)
 
     def gradient(self, wrt: tuple[int, ...], given: tuple[int, ...]) -> "Gradient":
-        """The gradient for the inputs `wrt`, from those of the results `given`. Both are differentiable, and in order."""
+        """The gradient for the inputs `wrt`, from those of the results `given`. Both are floats, and in order."""
         return _gradient(self, wrt, given)
 
     def tangent(self, wrt: tuple[int, ...]) -> "Program":
-        """Takes the inputs and then a tangent for each of `wrt`, and gives the tangent of each differentiable result."""
+        """Takes the inputs and then a tangent for each of `wrt`, and gives that of each differentiable result."""
         return _derived(self, "tangent", wrt)
 
     def batched(self, positions: tuple[int, ...]) -> "Program":
@@ -168,5 +168,5 @@ def _derived(program: Program, method: str, positions: tuple[int, ...]) -> Progr
 
 
 def _on_one_line(text: str) -> Program:
-    """Inductor quotes an operator's arguments in a comment, which a line break would end. A derived text has no comments."""
+    """Inductor quotes an operator's arguments in a comment, which a line break would end. `text` has no comments."""
     return program_of(" ".join(text.split()))

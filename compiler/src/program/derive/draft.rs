@@ -198,9 +198,23 @@ impl<'a> Draft<'a> {
         read
     }
 
-    /// As [`Draft::define`], over the free indices of `value`.
+    /// As [`Draft::define`], over the free indices of `value`. Those that look something up come first, as rows.
     pub fn name_value(&mut self, name: String, value: Value, kind: StepKind) -> Value {
-        self.define(name, value.free_indices().into_iter().collect(), value, kind)
+        let picks = |index| value.subscripts().any(|it| it.uses(index) && !it.walks(index));
+        let left = value.free_indices().into_iter().sorted_by_key(|&index| !picks(index)).collect();
+        self.define(name, left, value, kind)
+    }
+
+    /// Gives the tensor of a step another name.
+    pub fn rename(&mut self, storage: Storage, name: String) -> Arc<Tensor> {
+        let step = self.steps.iter_mut().find(|step| step.storage() == storage).expect("a step defines it");
+        let tensor = Arc::new(Tensor { name, ..Tensor::clone(&step.tensor) });
+        step.tensor = tensor.clone();
+        self.map_accesses(&|access| Access {
+            tensor: if access.tensor.storage == storage { &tensor } else { &access.tensor }.clone(),
+            subscripts: access.subscripts.clone(),
+        });
+        tensor
     }
 
     pub fn step_of(&self, storage: Storage) -> Option<&Step> {

@@ -4,6 +4,7 @@ use super::draft::{Draft, Indices, StepKind, renamed, uncast};
 use super::mask::Mask;
 use super::product::{Product, only_if};
 use super::solve::System;
+use super::zeros::Outside;
 use crate::expression::{Access, IndexId, ReduceOp, Subscript, UnaryOp, Value};
 use einsmith_runtime::{Element, Kind};
 use itertools::Itertools;
@@ -107,6 +108,42 @@ impl Draft<'_> {
         }
     }
 
+    /// `product` and `mask`, without the conditions on whole rows that one of two factors already has as zeros.
+    ///
+    /// The other gets those too. With the condition in the sum, a kernel would copy both to mask them.
+    fn with_masked_rows(&self, mut product: Product, mut mask: Mask) -> (Product, Mask) {
+        let varying = product.factors.iter().positions(|factor| !factor.indices().is_empty()).collect_vec();
+        let ([first, second], true) = (&varying[..], product.divisors.iter().all(|it| it.indices().is_empty())) else {
+            return (product, mask);
+        };
+        for (zeros, other) in [(*first, *second), (*second, *first)] {
+            let (known, factor) = (self.conditions_of(&product.factors[zeros], Outside::Zero), &product.factors[other]);
+            let compares_index =
+                |node: &&Value| matches!(node, Value::Integer(_, it) if it.indices().iter().any(|&own| it.walks(own)));
+            // A condition that compares an index is a range, which spares the sum its terms.
+            let is_of_rows = |condition: &mut Value| {
+                known.contains(condition)
+                    && !condition.nodes().iter().any(compares_index)
+                    && condition.free_indices().is_subset(&factor.free_indices())
+            };
+            product.factors[other] = only_if(factor.clone(), mask.firm.extract_if(.., is_of_rows).collect_vec());
+        }
+        (product, mask)
+    }
+
+    /// `flow` without the indices of `summed` that its conditions equate with something, as a scatter's do.
+    fn solved(&mut self, flow: Flow, summed: &Indices) -> Flow {
+        let mut system = System::solve(self, summed.iter().copied().collect(), Vec::new());
+        let firm = flow.mask.firm.iter().filter(|condition| !system.solve_condition(condition)).cloned().collect();
+        if system.unknown.len() == summed.len() {
+            return flow;
+        }
+        let mask = Mask { firm, ..flow.mask }.map(|it| system.value(it));
+        let mask = system.ranges.iter().map(|(_, condition)| condition).fold(mask, Mask::and_firm);
+        let scope = (&flow.scope - summed).into_iter().chain(system.unknown.iter().copied()).collect();
+        Flow { product: flow.product.map(|it| system.value(it)), mask, scope, shortcut: None }
+    }
+
     /// What `flow` into `read` adds to the gradient of its tensor at the indices `left`.
     pub fn share(&mut self, read: &Access, left: &[IndexId], flow: Flow) -> Share {
         let flow = self.summed_first(read, flow);
@@ -143,15 +180,18 @@ impl Draft<'_> {
                 Subscript::Index(own) if left.contains(&own) => Some(own),
                 _ => None,
             };
-            let (indices, total) =
+            let (indices, total): (Indices, _) =
                 (indices.iter().map(own).collect::<Option<_>>()?, total.map(|it| system.value(&renamed(it, &twin))));
-            Some(Shortcut { indices, total, is_weighted })
+            // A scatter's total goes by places that its terms pick, so it is no sum over them.
+            let is_constant = total.parts().all(|part| part.free_indices().is_disjoint(&indices));
+            is_constant.then_some(Shortcut { indices, total, is_weighted })
         });
 
         let (mask, inner) = self.pruned(mask).split(&summed);
         let shortcut = shortcut
             .map(|it| Shortcut { total: sum(self, it.total, &inner.clone().split(&it.indices).0, &summed), ..it });
-        let product = sum(self, product, &inner, &summed);
+        let (product, taken) = self.with_masked_rows(product, inner.clone());
+        let product = sum(self, product, &taken, &summed);
         let product = if read.tensor.element.kind() == Kind::Complex { product } else { real_part(product) };
         let support = self.support_of(&read.tensor.name, &inner.and(&padded), &summed);
         Share { product, mask, support, shortcut }
@@ -164,6 +204,11 @@ impl Draft<'_> {
         let (scope, summed): (Indices, Indices) = flow.scope.iter().partition(|&&index| read.uses(index));
         let is_window = |subscript: &Subscript| scope.iter().filter(|&&index| subscript.walks(index)).count() > 1;
         if summed.is_empty() || read.plain_indices().is_some() || read.subscripts.iter().any(is_window) {
+            return flow;
+        }
+        let flow = self.solved(flow, &summed);
+        let summed = &flow.scope - &scope;
+        if summed.is_empty() {
             return flow;
         }
         let ((mask, inner), name) = (flow.mask.split(&summed), &read.tensor.name);

@@ -1,47 +1,35 @@
 //! Which values of the forward pass are worth keeping for the gradient, and in what type.
 
-use super::adjoint::narrow_product;
 use super::draft::{Draft, Step, StepKind, uncast};
 use super::parts::{is_matrix_product, varying_factors};
-use crate::expression::{ReduceOp, Value};
+use super::product::{common, constant};
+use super::rounding::may_be_rounded;
+use crate::expression::{BinaryOp, UnaryOp, Value};
 use einsmith_runtime::manifest::Storage;
 use einsmith_runtime::{Element, HostExpr, Order};
+use itertools::Itertools;
 use std::collections::HashSet;
 
 /// An element of a matrix product with fewer terms is computed again about as fast as it is stored and read.
 const FEWEST_TERMS: f64 = 256.0;
 /// A value is small if it has at most this share of the elements of the inputs and results.
 const SMALL: f64 = 1.0 / 16.0;
-
-/// Whether the gradient may read the product of `step` rounded to `bf16`, as it would in a framework.
-///
-/// Not if it reaches a maximum: the rounding would make ties, and move the weights of a softmax.
-fn may_be_rounded(steps: &[Step], step: &Step) -> bool {
-    let mut reached = HashSet::from([step.storage()]);
-    let meets_extreme = steps.iter().any(|other| {
-        let is_reached = other.sources().any(|source| reached.contains(&source));
-        match uncast(&other.value) {
-            Value::Reduce(op, ..) => is_reached && *op != ReduceOp::Sum,
-            _ => {
-                reached.extend(is_reached.then(|| other.storage()));
-                false
-            }
-        }
-    });
-    narrow_product(&step.value) == Some(Element::BF16) && !meets_extreme
-}
+/// It marks the name of a kept result, since a derived program is passed on as text alone.
+const KEPT: &str = "_kept";
 
 /// Makes each of the first `forward` steps of `draft` that a result is a copy of read that result.
 pub fn read_copies(draft: &mut Draft, forward: usize) {
-    for copy in
-        draft.steps[..forward].iter().filter(|step| draft.is_result(step.storage())).cloned().collect::<Vec<_>>()
-    {
+    let copied = |copy: &Step| draft.steps.iter().position(|step| Some(step.storage()) == copy.sources().next());
+    let copies = draft.steps[..forward].iter().filter(|step| draft.is_result(step.storage()));
+    // From the last, since what reads a copy takes no error from the steps before it.
+    for copy in copies.cloned().sorted_by_key(copied).rev() {
         let Value::Read(read) = uncast(&copy.value) else { continue };
         let Some(own) = draft.steps.iter().position(|step| step.storage() == read.tensor.storage) else { continue };
         let step = &draft.steps[own];
         let is_whole = read.plain_indices().as_ref() == Some(&copy.left) && copy.value.nodes().len() <= 2;
         let is_near = copy.tensor.element == step.tensor.element
-            || (copy.tensor.element == Element::BF16 && may_be_rounded(&draft.steps[..forward], step));
+            || (copy.tensor.element == Element::BF16
+                && may_be_rounded(draft, &draft.steps[..forward], step, |it| draft.is_result(it)));
         if is_whole && is_near && !draft.is_result(step.storage()) {
             let value = Step { left: step.left.clone(), ..copy }.read().cast(step.tensor.element);
             draft.steps[own] = Step { value, kind: StepKind::Whole, ..step.clone() };
@@ -70,9 +58,10 @@ pub fn worth_keeping(draft: &Draft, mut needed: HashSet<Storage>, extents: &[i64
         if !needed.contains(&step.storage()) || draft.is_result(step.storage()) {
             continue;
         }
-        // A narrow value that ends a reduction is kept in place of the wide reduction.
+        // A value that ends a reduction is kept in place of the reduction, since it is narrower or may be rounded.
         let ends = |part: &Step| {
-            matches!(part.kind, StepKind::PartOf(whole) if whole == step.storage())
+            matches!(part.kind, StepKind::PartOf(_))
+                && step.sources().contains(&part.storage())
                 && part.left.len() == step.left.len()
                 && !needed.contains(&part.storage())
                 && is_costly(part)
@@ -88,22 +77,39 @@ pub fn worth_keeping(draft: &Draft, mut needed: HashSet<Storage>, extents: &[i64
 
 /// Makes results of the tensors of `kept`, or of their rounded copies.
 pub fn add_results(draft: &mut Draft, kept: Vec<Step>) {
-    for step in kept {
-        let tensor = if step.tensor.element == Element::F32 && may_be_rounded(&draft.steps, &step) {
-            let name = format!("{}_kept", step.tensor.name);
+    let are_read = |storage| draft.is_result(storage) || kept.iter().any(|it| it.storage() == storage);
+    let is_rounded = |it: &Step| it.tensor.element == Element::F32 && may_be_rounded(draft, &draft.steps, it, are_read);
+    let are_rounded: Vec<_> = kept.iter().map(is_rounded).collect();
+    for (step, is_rounded) in kept.into_iter().zip(are_rounded) {
+        let name = format!("{}{KEPT}", step.tensor.name);
+        let tensor = if is_rounded {
             let tensor = draft.tensor(name, Element::BF16, step.tensor.shape.clone());
-            draft.steps.push(Step {
-                tensor: tensor.clone(),
-                value: step.read().cast(Element::BF16),
-                left: step.left,
-                kind: StepKind::Whole,
-            });
+            let value = step.read().cast(Element::BF16);
+            // Beside the statements that share its kernel, the copy needs none of its own.
+            let is_beside = |other: &Step| {
+                other.storage() == step.storage()
+                    || (other.sources().contains(&step.storage()) && !matches!(uncast(&other.value), Value::Reduce(..)))
+            };
+            let place = draft.steps.iter().rposition(is_beside).expect("it is one of the steps") + 1;
+            draft.steps.insert(place, Step { tensor: tensor.clone(), value, left: step.left, kind: StepKind::Whole });
             tensor
         } else {
-            step.tensor
+            draft.rename(step.storage(), name)
         };
         draft.results.push((tensor, Order::RowMajor));
     }
+}
+
+/// Where the `gradient` that is given for a result flows, if that result is a kept one.
+///
+/// Only a derivative of the backward pass gives it. That is 0 in the rows that a mask leaves out, where the kept value may be NaN.
+pub fn mask_of(result: &Value, gradient: &Value) -> Option<Value> {
+    let is_kept = matches!(result, Value::Read(read) if read.tensor.name.contains(KEPT));
+    let wide = common(result.element(), result.element());
+    let is_finite = result.clone().cast(wide).unary(UnaryOp::Abs);
+    let is_finite = is_finite.binary(BinaryOp::Less, constant(wide.real(), f64::INFINITY));
+    let is_given = gradient.clone().cast(wide).binary(BinaryOp::NotEqual, Value::zero(wide));
+    is_kept.then(|| is_given.binary(BinaryOp::Or, is_finite))
 }
 
 /// The value of `extent`, taking each scalar as 1.

@@ -13,7 +13,7 @@ const MOST_CONDITIONS: usize = 8;
 pub struct Mask {
     /// Those that follow the gradient into products, as a choice's do, which may hide a NaN.
     pub firm: Vec<Value>,
-    /// Those that end at the first reduction, as that of `relu` does. It hides no NaN, and would slow a matrix product.
+    /// Those that end at the first reduction of a product, as that of `relu` does. It hides no NaN, and would slow a matrix product.
     pub light: Vec<Value>,
 }
 

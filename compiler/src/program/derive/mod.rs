@@ -12,8 +12,10 @@ mod mask;
 mod parts;
 mod print;
 mod product;
+mod rounding;
 mod scalars;
 mod solve;
+mod zeros;
 
 use super::{Program, Source, SourceError, check};
 use crate::expression::{ReduceOp, Tensor, UnaryOp, Value};

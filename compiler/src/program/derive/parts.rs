@@ -1,9 +1,13 @@
 //! Names the parts of statements that a gradient uses more than once, or whose own gradient is best summed first.
 
+use super::adjoint::narrow_product;
 use super::draft::{Draft, Indices, Step, StepKind, is_float, uncast};
-use crate::expression::{BinaryOp, ReduceOp, UnaryOp, Value};
+use super::product::Product;
+use super::rounding::is_activation;
+use crate::expression::{BinaryOp, IndexId, ReduceOp, UnaryOp, Value};
 use crate::program::check::lookups::as_padded;
 use einsmith_runtime::manifest::Storage;
+use itertools::Itertools;
 use std::collections::HashSet;
 
 /// The argument of a function is named if it has more nodes than this.
@@ -54,10 +58,31 @@ pub fn varying_factors(term: &Value) -> Vec<&Value> {
     }
 }
 
-/// Whether two of `factors` each have an index that the other lacks.
+/// Whether two of `factors` each have an index that the other lacks. Rows that only pick a matrix are not the matrix's.
 pub fn is_matrix_product(factors: &[&Value]) -> bool {
-    let spans: Vec<_> = factors.iter().map(|factor| factor.free_indices()).collect();
+    let walked = |factor: &Value| {
+        let walks = |&index: &IndexId| factor.reads().iter().any(|read| read.walks(index));
+        factor.free_indices().into_iter().filter(walks).collect()
+    };
+    let spans: Vec<Indices> = factors.iter().flat_map(|factor| [factor.free_indices(), walked(factor)]).collect();
     spans.iter().any(|a| spans.iter().any(|b| !a.is_subset(b) && !b.is_subset(a)))
+}
+
+/// `value`, if it sums a weighted product by a matrix that is looked up, with that product as a sum of its own.
+///
+/// Each of its gradients is then a product of two factors, whose rows can be grouped by their matrix.
+fn with_weights_outside(value: &Value) -> Option<Value> {
+    let Value::Reduce(ReduceOp::Sum, indices, term) = value else { return None };
+    let is_plain = |node: &&Value| !matches!(node, Value::UnlessZero(..)) && node.as_taken().is_none();
+    let factors = varying_factors(term);
+    let matrix = factors.iter().filter(|factor| !factor.lookups().is_empty()).exactly_one().ok()?;
+    let (own, outer): (Vec<_>, Vec<_>) =
+        indices.iter().partition(|&&it| matrix.reads().iter().any(|read| read.walks(it)));
+    let (weights, product) = Product::of(term).split(|part| own.iter().all(|it| !part.free_indices().contains(it)));
+    let is_pair = factors.len() > 2 && product.factors.len() == 2 && product.divisors.is_empty();
+    let fits = is_pair && is_float(value.element()) && term.nodes().iter().all(is_plain);
+    let term = fits.then(|| weights.times(&Value::Reduce(ReduceOp::Sum, own, product.value().into())).value())?;
+    (!outer.is_empty() && term.element() == value.element()).then(|| Value::Reduce(ReduceOp::Sum, outer, term.into()))
 }
 
 struct Namer<'a, 'd> {
@@ -101,6 +126,7 @@ impl Namer<'_, '_> {
 
     /// A reduction inside casts, with the parts of its term named.
     fn under_casts(&mut self, value: &Value, scope: &Indices) -> Value {
+        let value = &with_weights_outside(value).unwrap_or_else(|| value.clone());
         let Value::Reduce(op, indices, whole) = value else {
             return value.map_operands(|inner| self.under_casts(inner, scope));
         };
@@ -141,11 +167,18 @@ impl Namer<'_, '_> {
         }
         let value = value.map_operands(|operand| self.value(operand, scope));
         let is_linear = |op| matches!(op, UnaryOp::Neg | UnaryOp::Conj | UnaryOp::Real | UnaryOp::Imag);
+        // A product with its bias may be kept rounded, where the product alone may not.
+        let has_part = |argument: &Value| {
+            let steps = argument.reads().into_iter().filter_map(|read| self.draft.step_of(read.tensor.storage));
+            steps
+                .filter(|step| matches!(step.kind, StepKind::PartOf(_)))
+                .any(|step| narrow_product(&step.value).is_some())
+        };
         match value {
             Value::Unary(op, argument)
                 if !is_linear(op)
                     && scope.len() == self.whole.left.len()
-                    && argument.nodes().len() > LARGEST_ARGUMENT
+                    && (argument.nodes().len() > LARGEST_ARGUMENT || (is_activation(op) && has_part(&argument)))
                     && self.active.includes(&argument) =>
             {
                 self.name_under_casts("argument", *argument).unary(op)

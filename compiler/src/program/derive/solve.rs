@@ -159,7 +159,8 @@ impl<'a, 'd> System<'a, 'd> {
         let (solved, conditions, ranges, bounds) = Default::default();
         let mut system = System { draft, unknown, equations, solved, conditions, ranges, bounds };
         // The plainest come first, so that they fix the indices that the others have too.
-        let methods = [System::plain, System::linear, System::divided, System::wrapped];
+        let methods =
+            [System::plain, System::linear, System::divided, System::resized, System::wrapped, System::in_digits];
         while methods.iter().any(|&method| system.step(method)) {}
         let left = std::mem::take(&mut system.equations).into_iter().filter(|[a, b]| a != b);
         system.conditions.extend(left.map(|[a, b]| compare(&a, BinaryOp::Equal, &b)));
@@ -300,6 +301,10 @@ impl<'a, 'd> System<'a, 'd> {
     fn linear(&mut self, [a, b]: &[Subscript; 2]) -> bool {
         let sum = Sum::of(a).plus(&Sum::of(b).negated());
         let unknown = sum.terms.iter().filter_map(|(part, factor)| Some((self.as_unknown(part)?, factor.clone())));
+        // Terms are sorted by a place that they look up. Solving for another index would test every pair instead.
+        if sum.terms.iter().any(|(part, _)| part.looks_up() && !self.is_known(&Sum::of(part))) {
+            return false;
+        }
         let unknown = unknown.filter(|(index, _)| !sum.without(&Subscript::Index(*index)).uses(*index));
         // Solving for the longest index leaves the shortest sum. That of a window is constant, or is the later one.
         let unknown = unknown.sorted_by_key(|(index, _)| (matches!(self.extent(*index), HostExpr::Const(_)), *index));
@@ -324,11 +329,12 @@ impl<'a, 'd> System<'a, 'd> {
 
     /// `c * q + r = place`, where `r` is below `c`, as in a reshape.
     fn digits(&mut self, sum: &Sum, unknown: &[(IndexId, HostExpr)]) -> bool {
-        let place = unknown.iter().fold(sum.clone(), |rest, (index, _)| rest.without(&Subscript::Index(*index)));
-        let found = unknown.iter().cartesian_product(unknown).find_map(|((low, one), (high, base))| {
-            (low != high && *one == 1.into() && self.is_below(*low, base) && self.is_known(&place)).then_some(())?;
-            let others = unknown.iter().filter(|(index, _)| index != low);
-            let terms = others.map(|(index, factor)| Some((Subscript::Index(*index), quotient(factor, base)?)));
+        let (terms, open) = sum.terms.iter().cloned().partition(|(part, _)| self.is_known(&Sum::of(part)));
+        let (place, open): (_, Vec<_>) = (Sum { terms, fixed: sum.fixed.clone() }, open);
+        let found = unknown.iter().cartesian_product(&open).find_map(|((low, one), (high, base))| {
+            (!high.uses(*low) && *one == 1.into() && self.is_below(*low, base)).then_some(())?;
+            let others = open.iter().filter(|(part, _)| !part.uses(*low));
+            let terms = others.map(|(part, factor)| Some((part.clone(), quotient(factor, base)?)));
             Some((*low, self.as_divisor(base)?, Sum { terms: terms.collect::<Option<_>>()?, fixed: 0.into() }))
         });
         let Some((low, base, high)) = found else { return false };
@@ -385,6 +391,29 @@ impl<'a, 'd> System<'a, 'd> {
         true
     }
 
+    /// `(a * u + shift) / c = place`, as in resizing. The solutions are among the first `c / a`, rounded up, from the least.
+    fn resized(&mut self, equation @ [a, b]: &[Subscript; 2]) -> bool {
+        let Some((Subscript::Div(dividend, by), place)) = self.isolated(equation) else { return false };
+        let sum = Sum::of(&dividend);
+        let is_alone = |(part, factor): &(Subscript, HostExpr)| {
+            let index = self.as_unknown(part).filter(|_| self.is_known(&sum.without(part)))?;
+            matches!(factor, HostExpr::Const(1..) | HostExpr::Extent(_)).then(|| (index, factor.clone()))
+        };
+        let Some((index, factor)) = sum.terms.iter().find_map(is_alone) else { return false };
+        // With a factor of 0, every `u` is a solution or none is. That is no matter if the axis is then empty.
+        let is_axis = |&own: &IndexId| place.uses(own) && self.draft.are_equal(&self.extent(own), &factor);
+        if !matches!(factor, HostExpr::Const(_)) && !(0..self.draft.indices.len()).any(|own| is_axis(&own)) {
+            return false;
+        }
+        let (step, shift) = (divisor(&factor), sum.without(&Subscript::Index(index)));
+        let least = place.times(&by).plus(&shift.negated()).subscript().plus(Subscript::Fixed(step.clone() - 1));
+        let count = (by + step.clone() - 1).apply(HostOp::Div, step.clone());
+        let offset = self.new_unknown("r", count);
+        self.conditions.push(compare(a, BinaryOp::Equal, b));
+        self.bind(index, Subscript::Div(least.into(), step).plus(offset));
+        true
+    }
+
     /// `(u + shift) % c = place`, which is `u = c * q + (place - shift) % c`.
     fn wrapped(&mut self, equation: &[Subscript; 2]) -> bool {
         let Some((Subscript::Mod(dividend, by), place)) = self.isolated(equation) else { return false };
@@ -406,6 +435,20 @@ impl<'a, 'd> System<'a, 'd> {
         let high =
             if self.is_below(index, &by) { Subscript::constant(0) } else { self.new_unknown("q", turns).times(by) };
         self.bind(index, high.plus(low));
+        true
+    }
+
+    /// Any other equation with `u / c` or `u % c`, which `u = c * q + r` makes simpler. It is left to be solved.
+    fn in_digits(&mut self, equation @ [a, _]: &[Subscript; 2]) -> bool {
+        let divided = |part: &Subscript| match part {
+            Subscript::Div(inner, by) | Subscript::Mod(inner, by) => Some((self.as_unknown(inner)?, by.clone())),
+            _ => None,
+        };
+        let Some((index, by)) = a.parts().into_iter().find_map(divided).filter(|_| !a.looks_up()) else { return false };
+        let turns = (self.extent(index) + by.clone() - 1).apply(HostOp::Div, by.clone());
+        let place = self.new_unknown("q", turns).times(by.clone()).plus(self.new_unknown("r", by));
+        self.equations.push(equation.clone());
+        self.bind(index, place);
         true
     }
 }

@@ -5,10 +5,11 @@ mod shift;
 
 use super::draft::{Draft, Step, StepKind, uncast};
 use super::flow::{Flow, Share};
+use super::keep;
 use super::mask::Mask;
 use super::parts::{Active, is_matrix_product, name_parts, varying_factors};
-use super::product::{Product, apply, only_if};
-use crate::expression::{Access, BinaryOp, IndexId, ReduceOp, Tensor, Value};
+use super::product::{Product, apply, constant, only_if};
+use crate::expression::{Access, BinaryOp, IndexId, ReduceOp, Tensor, UnaryOp, Value};
 use einsmith_runtime::manifest::Storage;
 use einsmith_runtime::{Element, Kind};
 use itertools::Itertools;
@@ -53,9 +54,11 @@ pub fn add_gradients(
     targets.extend(wrt.iter().map(|it| (it.storage, (it.clone(), draft.indices_over(&it.shape), Vec::new()))));
     let mut sweep = Sweep { draft, active, targets, step: steps[0].clone(), reads_results };
     for (result, gradient) in given {
-        let (_, left, shares) = sweep.targets.get_mut(result).expect("a result has a statement");
-        let product = Product::of(&Value::Read(Access::plain(gradient.clone(), left.iter().copied())));
-        shares.push(Share { product, mask: Mask::default(), support: Mask::default(), shortcut: None });
+        let (own, left, shares) = sweep.targets.get_mut(result).expect("a result has a statement");
+        let [own, gradient] = [&*own, gradient].map(|it| Value::Read(Access::plain(it.clone(), left.iter().copied())));
+        let mask =
+            keep::mask_of(&own, &gradient).filter(|_| reads_results).iter().fold(Mask::default(), Mask::and_firm);
+        shares.push(Share { product: Product::of(&gradient), mask, support: Mask::default(), shortcut: None });
     }
     for step in steps.iter().rev() {
         let shares = sweep.targets.remove(&step.storage()).map_or(Vec::new(), |(.., shares)| shares);
@@ -105,7 +108,9 @@ impl Sweep<'_, '_> {
             (Product::of(&total(&shares).expect("there are some")), self.named(Mask::any_of(&masks)), None)
         } else {
             let Share { product, mask, support, shortcut } = shares.remove(0);
-            if reduces {
+            if matches!(uncast(&self.step.value), Value::Reduce(.., term) if varying_factors(term).len() == 1) {
+                (product, mask.and(&Mask { light: Vec::new(), ..support }), None)
+            } else if reduces {
                 let (outer, inner) = product.split(|part| part.indices().is_empty());
                 let inner = inner
                     .only_factor()
@@ -127,6 +132,8 @@ impl Sweep<'_, '_> {
             _ => inner.size() > 0 && (reduces || has_reduction || inner.size() > LARGEST_UNNAMED),
         };
         let product = if is_named {
+            let unit = (narrow == Some(Element::F16)).then(|| self.unit(&inner)).flatten();
+            let (outer, inner) = (unit.iter().fold(outer, Product::times), unit.iter().fold(inner, Product::over));
             let value = narrow.into_iter().fold(inner.with_cheap_divisions().value(), Value::cast);
             let left = self.step.left.iter().copied().filter(|index| value.free_indices().contains(index)).collect();
             outer.times(&self.draft.define(format!("d{}", self.step.tensor.name), left, value, StepKind::Whole))
@@ -134,6 +141,30 @@ impl Sweep<'_, '_> {
             product
         };
         Flow { product, mask, scope: self.step.left.iter().copied().collect(), shortcut }
+    }
+
+    /// The power of two, at most 1, in units of which `flow` is near 1. It is for one with scales of rows or columns,
+    /// which may take it below the range of `f16`.
+    ///
+    /// That takes a pass over `flow`, so it is only for one that is in memory anyway.
+    fn unit(&mut self, flow: &Product) -> Option<Value> {
+        let (size, number) = (flow.with_cheap_divisions().value().cast(Element::F32).unary(UnaryOp::Abs), |it| {
+            constant(Element::F32, it)
+        });
+        let all = size.free_indices();
+        let is_stored = |read: &&Access| {
+            read.subscripts.len() < all.len()
+                || self.draft.step_of(read.tensor.storage).is_none()
+                || self.draft.is_result(read.tensor.storage)
+        };
+        if flow.parts().all(|part| part.free_indices() == all) || !size.reads().iter().all(is_stored) {
+            return None;
+        }
+        let finite = only_if(size.clone(), [size.binary(BinaryOp::Less, number(f64::INFINITY))]);
+        let largest = Value::Reduce(ReduceOp::Max, all.into_iter().collect(), finite.into());
+        let largest = largest.binary(BinaryOp::Max, number(1e-15)).binary(BinaryOp::Min, number(1.0));
+        let power = number(-std::f64::consts::LOG2_E).binary(BinaryOp::Mul, largest.unary(UnaryOp::Log));
+        Some(self.name_part("unit", number(0.5).binary(BinaryOp::Pow, power.unary(UnaryOp::Floor))))
     }
 
     /// `mask`, with a `let` for each large condition, which would otherwise grow from statement to statement.

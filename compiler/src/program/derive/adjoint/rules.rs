@@ -7,6 +7,7 @@ use crate::program::check::lookups::as_padded;
 use crate::program::derive::flow::{Flow, Shortcut, real_part};
 use crate::program::derive::mask::{Mask, negated};
 use crate::program::derive::product::{Product, apply, common, conjugate, constant, only_if};
+use crate::program::derive::zeros::Outside;
 use einsmith_runtime::{Element, Kind, Number};
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
@@ -53,6 +54,8 @@ impl Sweep<'_, '_> {
         match node {
             Value::Read(read) => self.deliver(read, flow),
             Value::Scalar(_, position) => self.deliver(&self.scalar(*position), flow),
+            // A shortcut takes a cast as exact, and what 8 bits round away is the whole gradient of a learned scale.
+            Value::Cast(to, inner) if to.bytes() == 1 => self.back(inner, flow.with(|it| it)),
             Value::Cast(_, inner) | Value::Bracket(inner) | Value::UnlessZero(_, inner) => self.back(inner, flow),
             Value::Unary(op, operand) => self.unary(node, *op, operand, flow),
             Value::Binary(op, a, b) => self.binary(node, *op, [a, b], flow),
@@ -160,13 +163,20 @@ impl Sweep<'_, '_> {
             }
             Mul => {
                 for (part, other) in [(a, b), (b, a)] {
-                    self.back(part, Flow { shortcut: flow.shortcut(true), ..flow.with(|it| conjugated(it, other)) });
+                    let flow = Flow { shortcut: flow.shortcut(true), ..flow.with(|it| conjugated(it, other)) };
+                    let flow = self.where_unmasked(flow, other);
+                    // A kernel sees for itself where a condition on indices leaves no weight.
+                    let weighs = self.draft.conditions_of(other, Outside::NoWeight);
+                    let is_in_data = weighs.iter().any(|condition| !condition.accesses().is_empty());
+                    self.back(part, flow.masked(|it| weighs.iter().filter(|_| is_in_data).fold(it, Mask::and_light)));
                 }
             }
             Div => {
                 self.back(a, Flow { shortcut: flow.shortcut(true), ..flow.with(|it| it.over(&conjugate(b))) });
                 let weighted = flow.by_shortcut(flow.shortcut(true), b);
-                let weighted = weighted.unwrap_or_else(|| flow.with(|it| conjugated(it, &self.value_of(node, true))));
+                let weighted = weighted.unwrap_or_else(|| {
+                    self.where_unmasked(flow.with(|it| conjugated(it, &self.value_of(node, true))), a)
+                });
                 self.back(b, weighted.with(|it| it.scaled(-1.0).over(&conjugate(b))));
             }
             Pow => {
@@ -197,6 +207,11 @@ impl Sweep<'_, '_> {
             }
             _ => unreachable!("no other operation gives a float"),
         }
+    }
+
+    /// `flow`, which has the factor `scores`, where no mask has made that `-inf`. There it would be 0 times infinity.
+    fn where_unmasked(&self, flow: Flow, scores: &Value) -> Flow {
+        flow.masked(|mask| self.draft.conditions_of(scores, Outside::MinusInfinity).iter().fold(mask, Mask::and_firm))
     }
 
     fn sum(&mut self, node: &Value, indices: &[IndexId], term: &Value, flow: Flow) {

@@ -100,6 +100,12 @@ impl Changes<'_> {
             {
                 None
             }
+            // No scale changes a sign.
+            (Value::Binary(_, _, zero), [Scale(_), None]) | (Value::Binary(_, zero, _), [None, Scale(_)])
+                if value.element() == Element::Bool && is_constant(zero, |it| it == 0.0) =>
+            {
+                None
+            }
             _ if !is_float(value.element()) => Unknown,
             (Value::Cast(..) | Value::Bracket(_), [own]) | (Value::UnlessZero(..), [None, own]) => own.clone(),
             (Value::Unary(op, _), [own]) => match (op, own.clone()) {
