@@ -94,7 +94,7 @@ const ALLOWED: &[(&str, &[(&str, &str)])] = &[
             ("workspace", "host_expr manifest problem"),
             (
                 "executable",
-                "buffer device error fork host_expr interrupt manifest problem problem_builder signature strided view workspace",
+                "buffer device element error fork host_expr interrupt manifest problem problem_builder signature strided view workspace",
             ),
             ("library", "device error executable host_expr manifest replace signature"),
             ("c_header", "element host_expr library signature"),

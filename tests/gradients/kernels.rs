@@ -176,13 +176,13 @@ fn the_gradient_of_cross_entropy_takes_its_logits_in_slices() {
     assert!(backward.tile_ir().contains("added by tma"));
 
     let text = example("cross_entropy").text_without_sizes();
-    let call = Call::new(&text, &[("t", 300), ("d", 256), ("v", 1500)], &mut Rng::with_seed(0)).unwrap();
+    let call = Call::new(&text, &[("t", 300), ("d", 192), ("v", 1500)], &mut Rng::with_seed(0)).unwrap();
     let call = call.with("label", &[3.0; 300]);
     let case = call.trained(&call.results().unwrap()).unwrap().case().unwrap();
     for device in all_devices().iter().filter(|device| device.target.features.tma) {
         let mut trial = Trial::new(&case, device).unwrap();
         trial.cap = Some(Cap::Given(500_000));
-        let plan = trial.plan(&"for dH { instruction(wgmma) store(tma) }".parse().unwrap()).unwrap();
+        let plan = trial.plan(&"keep(dL) for dH { instruction(wgmma) store(tma) }".parse().unwrap()).unwrap();
         assert!(plan.tile_ir().contains("added by tma"), "{}", plan.explanation());
         trial.run(plan).unwrap();
     }

@@ -283,3 +283,14 @@ fn pairs_of_long_and_short_tiles_cover_a_triangle() {
         assert!(case.schedule(items).check(&device).plan.tile_kernels()[0].order.folded);
     }
 }
+
+#[test]
+fn two_loops_may_each_need_a_sum_of_the_other() {
+    let source = "contraction f(X: f32[i, j], Z: f32[i, k]) -> Y: f32[i] {
+        let A[i] = sum[j](X[i, j])
+        let B[i] = sum[k](Z[i, k])
+        Y[i] = sum[j](tanh(X[i, j] * B[i])) + sum[k](tanh(Z[i, k] * A[i]))
+    }";
+    let case = Case::new(source).sizes(&[("i", 3), ("j", 3000), ("k", 3000)]).approximate();
+    case.check(&TestDevice::named("sim:sm_80"));
+}

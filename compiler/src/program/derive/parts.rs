@@ -1,12 +1,11 @@
 //! Names the parts of statements that a gradient uses more than once, or whose own gradient is best summed first.
 
-use super::adjoint::narrow_product;
 use super::draft::{Draft, Indices, Step, StepKind, is_float, uncast};
 use super::product::Product;
-use super::rounding::is_activation;
 use crate::expression::{BinaryOp, IndexId, ReduceOp, UnaryOp, Value};
 use crate::program::check::lookups::as_padded;
 use einsmith_runtime::manifest::Storage;
+use einsmith_runtime::{Element, Kind};
 use itertools::Itertools;
 use std::collections::HashSet;
 
@@ -66,6 +65,19 @@ pub fn is_matrix_product(factors: &[&Value]) -> bool {
     };
     let spans: Vec<Indices> = factors.iter().flat_map(|factor| [factor.free_indices(), walked(factor)]).collect();
     spans.iter().any(|a| spans.iter().any(|b| !a.is_subset(b) && !b.is_subset(a)))
+}
+
+/// The type of all the factors of `value`, if it is a matrix product of 16-bit floats.
+pub fn narrow_product(value: &Value) -> Option<Element> {
+    let Value::Reduce(ReduceOp::Sum, _, term) = uncast(value) else { return None };
+    let factors = varying_factors(term);
+    let element = factors.iter().map(|factor| factor.element()).all_equal_value().ok()?;
+    (element.kind() == Kind::Float && element.bytes() == 2 && is_matrix_product(&factors)).then_some(element)
+}
+
+pub fn is_activation(op: UnaryOp) -> bool {
+    use UnaryOp::*;
+    matches!(op, Relu | Silu | Gelu | CoarseGelu | Tanh | Sigmoid)
 }
 
 /// `value`, if it sums a weighted product by a matrix that is looked up, with that product as a sum of its own.

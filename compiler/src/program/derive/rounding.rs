@@ -3,8 +3,8 @@
 //! The forward pass used the wide value. So the rounding must stay a small relative error in all that the gradient
 //! computes from it. That holds through factors and activations. It fails through a difference, `exp` or a maximum.
 
-use super::adjoint::narrow_product;
 use super::draft::{Draft, Step, StepKind};
+use super::parts::{is_activation, narrow_product};
 use crate::expression::{BinaryOp, ReduceOp, UnaryOp, Value};
 use einsmith_runtime::Element;
 use einsmith_runtime::manifest::Storage;
@@ -19,11 +19,6 @@ enum Error {
     /// Terms may cancel. That does no harm while the gradient has no use for the value.
     Any,
     Harmful,
-}
-
-pub fn is_activation(op: UnaryOp) -> bool {
-    use UnaryOp::*;
-    matches!(op, Relu | Silu | Gelu | CoarseGelu | Tanh | Sigmoid)
 }
 
 /// Whether the gradient may read `step` rounded. It reads the tensors that `are_read`, and computes the others again.

@@ -65,6 +65,8 @@ struct Writer<'a> {
     scratch: Vec<Scratch>,
     /// The stores that wait for the first outer loop of reductions.
     passing: Vec<&'a crate::contraction::Store>,
+    /// The reductions that are being written, one for the sake of another.
+    begun: Vec<LocalId>,
 }
 
 /// The statements that compute a chain with these `steps`.
@@ -74,7 +76,8 @@ pub fn write(steps: &Steps, repeated: &[Value], has_producers: bool) -> Result<B
     let (frame, graph) = (steps.frame, steps.frame.graph);
     let (passing, stores): (Vec<_>, Vec<_>) =
         graph.stores.iter().partition(|it| graph.is_made_in_passing(it, frame.looped));
-    let mut writer = Writer { steps, has_producers, repeated, body, scopes, reads, scratch, passing };
+    let mut writer =
+        Writer { steps, has_producers, repeated, body, scopes, reads, scratch, passing, begun: Vec::new() };
     let walked = |store: &&crate::contraction::Store| span_of(&store.to) & frame.looped;
     for over in stores.iter().map(walked).unique() {
         writer.in_loop(over, Condition::default(), |writer| {

@@ -3,11 +3,11 @@
 use super::Writer;
 use crate::expression::{BinaryOp, Condition, LocalId, ReduceOp, Value};
 use crate::layout::Dim::Partial;
-use crate::plan::PlanError;
 use crate::plan::chain::graph::Node;
 use crate::plan::chain::indices::IndexSet;
 use crate::plan::chain::reduction::Arithmetic;
 use crate::plan::chain::weights::is_identity;
+use crate::plan::{PlanError, require};
 use crate::tile::{TileId, TileStmt};
 use einsmith_runtime::Kind;
 use itertools::Itertools;
@@ -41,6 +41,8 @@ impl Writer<'_> {
     pub(super) fn reduce(&mut self, id: LocalId) -> Result<(), PlanError> {
         let (frame, graph) = (self.steps.frame, self.steps.frame.graph);
         let over = self.node(id).over & frame.looped;
+        require!(!self.begun.contains(&id), "tile", "two loops would each need a sum that the other takes");
+        self.begun.push(id);
         while !self.is_known(id) {
             let members = if over.is_empty() { vec![id] } else { self.loop_members(id) };
             let is_top = |top: LocalId| {
@@ -65,6 +67,7 @@ impl Writer<'_> {
             })?;
             accumulators.into_iter().for_each(|each| self.finish(each));
         }
+        self.begun.pop();
         Ok(())
     }
 

@@ -7,11 +7,11 @@ use super::draft::{Draft, Step, StepKind, uncast};
 use super::flow::{Flow, Share};
 use super::keep;
 use super::mask::Mask;
-use super::parts::{Active, is_matrix_product, name_parts, varying_factors};
+use super::parts::{Active, name_parts, narrow_product, varying_factors};
 use super::product::{Product, apply, constant, only_if};
 use crate::expression::{Access, BinaryOp, IndexId, ReduceOp, Tensor, UnaryOp, Value};
+use einsmith_runtime::Element;
 use einsmith_runtime::manifest::Storage;
-use einsmith_runtime::{Element, Kind};
 use itertools::Itertools;
 pub use rules::guarded;
 use std::collections::HashMap;
@@ -89,14 +89,6 @@ fn total(shares: &[Share]) -> Option<Value> {
         ),
         false => apply(sum, BinaryOp::Add, share.value()),
     }))
-}
-
-/// The type of all the factors of `value`, if it is a matrix product of 16-bit floats.
-pub fn narrow_product(value: &Value) -> Option<Element> {
-    let Value::Reduce(ReduceOp::Sum, _, term) = uncast(value) else { return None };
-    let factors = varying_factors(term);
-    let element = factors.iter().map(|factor| factor.element()).all_equal_value().ok()?;
-    (element.kind() == Kind::Float && element.bytes() == 2 && is_matrix_product(&factors)).then_some(element)
 }
 
 impl Sweep<'_, '_> {
