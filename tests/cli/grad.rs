@@ -9,7 +9,7 @@ const LOOKUP: &str =
 fn the_printed_gradient_runs_and_gives_what_numpy_does() {
     let sandbox = Sandbox::new();
     sandbox.write("f.contraction", LOOKUP);
-    sandbox.write("g.contraction", &sandbox.succeeds("grad f.contraction --wrt w,E"));
+    sandbox.write("g.contraction", sandbox.succeeds("grad f.contraction --wrt w,E"));
     sandbox.numpy(
         "draw = lambda *shape: np.random.default_rng(len(shape)).normal(size=shape).astype('f4')
          np.savez('in', E=draw(4, 3), ids=np.array([2, 0, 2, 2, 1]), w=draw(3), dY=draw(5))",

@@ -2,7 +2,7 @@
 
 use super::call::{Call, checked, derived};
 use super::source::example;
-use crate::support::{Trial, all_devices, in_parallel};
+use crate::support::{TestDevice, Trial, all_devices, in_parallel};
 use einsmith_compiler::program::Program;
 use einsmith_compiler::target::Target;
 use einsmith_compiler::{Cap, CompileRequest, ProgramPlan, facts::Facts, plan};
@@ -176,16 +176,16 @@ fn the_gradient_of_cross_entropy_takes_its_logits_in_slices() {
     assert!(backward.tile_ir().contains("added by tma"));
 
     let text = example("cross_entropy").text_without_sizes();
-    let call = Call::new(&text, &[("t", 300), ("d", 192), ("v", 1500)], &mut Rng::with_seed(0)).unwrap();
+    let call = Call::new(&text, &[("t", 300), ("d", 256), ("v", 1500)], &mut Rng::with_seed(0)).unwrap();
     let call = call.with("label", &[3.0; 300]);
     let case = call.trained(&call.results().unwrap()).unwrap().case().unwrap();
-    for device in all_devices().iter().filter(|device| device.target.features.tma) {
-        let mut trial = Trial::new(&case, device).unwrap();
-        trial.cap = Some(Cap::Given(500_000));
-        let plan = trial.plan(&"keep(dL) for dH { instruction(wgmma) store(tma) }".parse().unwrap()).unwrap();
-        assert!(plan.tile_ir().contains("added by tma"), "{}", plan.explanation());
-        trial.run(plan).unwrap();
-    }
+    // With the many units of a real GPU, so small a problem would need no workspace.
+    let device = TestDevice::named("sim:sm_90a");
+    let mut trial = Trial::new(&case, &device).unwrap();
+    trial.cap = Some(Cap::Given(500_000));
+    let plan = trial.plan(&"for dH { instruction(wgmma) store(tma) }".parse().unwrap()).unwrap();
+    assert!(plan.tile_ir().contains("added by tma"), "{}", plan.explanation());
+    trial.run(plan).unwrap();
 }
 
 #[test]

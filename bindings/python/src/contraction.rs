@@ -11,6 +11,9 @@ use pyo3::prelude::*;
 use pyo3::types::{PyComplex, PyComplexMethods};
 use std::sync::Arc;
 
+/// How an extent follows from others, as nested tuples, if it does.
+type Formula<'py> = Option<Bound<'py, PyAny>>;
+
 /// A parameter's name, its type, the extent of each axis, and whether it is column-major.
 type Described<'a> = (&'a str, String, Option<Vec<usize>>, bool);
 
@@ -69,7 +72,7 @@ impl Contraction {
 
     /// Each extent's name, and its formula if it has one.
     #[getter]
-    fn extents<'py>(&self, py: Python<'py>) -> PyResult<Vec<(&str, Option<Bound<'py, PyAny>>)>> {
+    fn extents<'py>(&self, py: Python<'py>) -> PyResult<Vec<(&str, Formula<'py>)>> {
         let extents = self.program.signature().extents.iter();
         extents.map(|it| Ok((&*it.name, it.formula.as_ref().map(|it| formula(py, it)).transpose()?))).collect()
     }
