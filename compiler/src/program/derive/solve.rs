@@ -407,7 +407,7 @@ impl<'a, 'd> System<'a, 'd> {
         }
         let (step, shift) = (divisor(&factor), sum.without(&Subscript::Index(index)));
         let least = place.times(&by).plus(&shift.negated()).subscript().plus(Subscript::Fixed(step.clone() - 1));
-        let count = (by + step.clone() - 1).apply(HostOp::Div, step.clone());
+        let count = turns(by, &step);
         let offset = self.new_unknown("r", count);
         self.conditions.push(compare(a, BinaryOp::Equal, b));
         self.bind(index, Subscript::Div(least.into(), step).plus(offset));
@@ -431,7 +431,7 @@ impl<'a, 'd> System<'a, 'd> {
             true => own,
             false => Subscript::Mod(place.plus(&shift.negated()).subscript().into(), by.clone()),
         };
-        let turns = (self.extent(index) + by.clone() - 1).apply(HostOp::Div, by.clone());
+        let turns = turns(self.extent(index), &by);
         let high =
             if self.is_below(index, &by) { Subscript::constant(0) } else { self.new_unknown("q", turns).times(by) };
         self.bind(index, high.plus(low));
@@ -445,12 +445,17 @@ impl<'a, 'd> System<'a, 'd> {
             _ => None,
         };
         let Some((index, by)) = a.parts().into_iter().find_map(divided).filter(|_| !a.looks_up()) else { return false };
-        let turns = (self.extent(index) + by.clone() - 1).apply(HostOp::Div, by.clone());
+        let turns = turns(self.extent(index), &by);
         let place = self.new_unknown("q", turns).times(by.clone()).plus(self.new_unknown("r", by));
         self.equations.push(equation.clone());
         self.bind(index, place);
         true
     }
+}
+
+/// The steps of `by` that cover `length`.
+fn turns(length: HostExpr, by: &HostExpr) -> HostExpr {
+    (length + by.clone() - 1).apply(HostOp::Div, by.clone())
 }
 
 /// An extent as a divisor, which may not be 0 even where there is no term.
