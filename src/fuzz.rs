@@ -48,7 +48,7 @@ fn split_and_evaluate(program: &Program) {
     }
     if terms <= MOST_TERMS {
         let input = |input: usize, offset: i64| {
-            signature.parameters[input].element.round(Number::Integer(i128::from(offset) - 1))
+            signature.parameters[input].element.stored().round(Number::Integer(i128::from(offset) - 1))
         };
         black_box(reference::evaluate(program, &problem, &input, Coverage::All)).ok();
     }

@@ -182,7 +182,7 @@ fn every_target_obeys_the_items_of_the_general_kernels() {
     let jobs = iproduct!(Target::all().iter().enumerate(), problems.iter().enumerate()).collect_vec();
     let compiler = compiler("cpu");
     in_parallel(&jobs, |&((turn, target), (number, (subscripts, shapes)))| {
-        let element = Element::ALL[(3 * turn + number) % Element::ALL.len()];
+        let element = Element::UNPACKED[(3 * turn + number) % Element::UNPACKED.len()];
         let (kernel, problem) = pose(&compiler, element, subscripts, shapes);
         let (units, network) = (target.speeds.units, Network::of(kernel.signature(), &problem).0);
         let general = General::new(target, units);

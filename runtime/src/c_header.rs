@@ -62,12 +62,16 @@ fn pass(signature: &Signature, parameter: &Parameter, is_result: bool) -> (Strin
         return (format!("{} in_{name}", c_type(element)), String::new(), fields);
     };
     let (qualifier, data) = if is_result { ("", format!("out_{name}")) } else { ("const ", format!("in_{name}")) };
-    let declaration = format!("{qualifier}{} *{data}", c_type(parameter.element));
+    let declaration = format!("{qualifier}{} *{data}", c_type(parameter.element.stored()));
     let head = format!("{}, {}, {data}", constant(parameter.element), shape.len());
     if shape.is_empty() {
         return (declaration, String::new(), format!("{head}, NULL, NULL"));
     }
-    let extents: Vec<_> = shape.iter().map(|&extent| size(signature, extent)).collect();
+    let mut extents: Vec<_> = shape.iter().map(|&extent| size(signature, extent)).collect();
+    if let Some(last) = extents.last_mut().filter(|_| parameter.element.is_packed()) {
+        // An odd extent must be refused, and not rounded down.
+        *last = format!("{last} % 2 ? -1 : {last} / 2");
+    }
     (
         format!("{declaration}, const int64_t *strides_{name}"),
         format!("    const int64_t shape_{name}[] = {{{}}};\n", extents.join(", ")),

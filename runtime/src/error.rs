@@ -31,6 +31,19 @@ pub enum CallError {
     #[diagnostic(code(call::argument))]
     Argument { declaration: String, given: String },
 
+    /// An array of integers wider than a byte has gaps along the axis that is packed.
+    #[error("`{declaration}` was given an array of {element} whose last axis has the stride {stride}")]
+    #[diagnostic(
+        code(call::packed_stride),
+        help("4-bit elements are packed along the last axis, so make that contiguous")
+    )]
+    PackedStride { declaration: String, element: Element, stride: i64 },
+
+    /// The last axis of a packed tensor ends inside a byte.
+    #[error("{extent}, but the last axis of `{declaration}` needs an even extent")]
+    #[diagnostic(code(call::packed_extent), help("each byte holds two elements of that axis"))]
+    PackedExtent { extent: String, declaration: String },
+
     /// A scalar's type cannot hold its value.
     #[error("the scalar `{name}` has type {element}, which cannot hold {value}")]
     #[diagnostic(code(call::scalar))]

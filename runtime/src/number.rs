@@ -6,7 +6,8 @@ use std::fmt;
 impl Element {
     /// The bits, in the low end, of `value` converted as a cast in the language converts it.
     ///
-    /// Floats round once, to nearest even. 8-bit floats saturate, but `f8e5m2` keeps an infinity. A float becomes an
+    /// Floats round once, to nearest even. 8-bit floats saturate, but `f8e5m2` keeps an infinity. `f8e8m0` takes the
+    /// nearest of its powers of two, and the greater at a tie. `f4e2m1` saturates, and has 0 for NaN. A float becomes an
     /// integer by truncating and saturating, with NaN as 0. Integers wrap. A real type drops an imaginary part; a
     /// complex one has its real part in the low half.
     ///
@@ -18,7 +19,7 @@ impl Element {
     #[inline]
     #[doc(hidden)]
     pub fn encode(self, value: Number) -> u128 {
-        let width = self.bytes() * 8;
+        let width = self.bits();
         match (self.kind(), value) {
             (Kind::Bool, _) => (!value.is_zero()).into(),
             (Kind::Complex, Number::Complex(_, imaginary)) => {
@@ -32,8 +33,9 @@ impl Element {
                 (value.real() as i128).clamp(least, magnitude - 1) as u128 & mask(width)
             }
             (Kind::Float, _) if self == Element::F64 => value.real().to_bits().into(),
+            (Kind::Float, _) if self == Element::F8E8M0 => nearest_power(value.rounded_to_odd()).into(),
             (Kind::Float, _) => match NarrowFloat::of(self) {
-                Some(format) => format.encode(value.rounded_to_odd()).into(),
+                Some(format) => u128::from(format.encode(value.rounded_to_odd())) & mask(width),
                 None => (value.rounded_to_odd() as f32).to_bits().into(),
             },
         }
@@ -43,7 +45,7 @@ impl Element {
     #[inline]
     #[doc(hidden)]
     pub fn decode(self, bits: u128) -> Number {
-        let width = self.bytes() * 8;
+        let width = self.bits();
         let bits = bits & mask(width);
         match self.kind() {
             Kind::Bool => Number::Integer((bits != 0).into()),
@@ -53,6 +55,9 @@ impl Element {
             Kind::Integer if self.is_unsigned() => Number::Integer(bits as i128),
             Kind::Integer => Number::Integer((bits as i128) << (128 - width) >> (128 - width)),
             Kind::Float if self == Element::F64 => Number::Float(f64::from_bits(bits as u64)),
+            Kind::Float if self == Element::F8E8M0 => {
+                Number::Float(if bits == 0xff { f64::NAN } else { power_of_two(bits as i32 - 127) })
+            }
             Kind::Float => Number::Float(match NarrowFloat::of(self) {
                 Some(format) => format.decode(bits as u32),
                 None => f32::from_bits(bits as u32).into(),
@@ -139,7 +144,17 @@ fn power_of_two(exponent: i32) -> f64 {
     f64::from_bits(((exponent + 1023) as u64) << 52)
 }
 
-/// A float of 16 bits or fewer. Magnitudes are bits without the sign.
+/// The `f8e8m0` code of `value`.
+fn nearest_power(value: f64) -> u8 {
+    if value.is_nan() {
+        return 0xff;
+    }
+    let half_a_step = 1 << 51;
+    let exponent = (value.clamp(power_of_two(-127), power_of_two(127)).to_bits() + half_a_step) >> 52;
+    (exponent + 127 - 1023) as u8
+}
+
+/// A signed float of 16 bits or fewer. Magnitudes are bits without the sign.
 #[derive(Clone, Copy)]
 pub struct NarrowFloat {
     /// The sign bit alone.
@@ -152,7 +167,8 @@ pub struct NarrowFloat {
     pub largest: u32,
     /// The magnitude of an infinity, in the formats that have one.
     pub infinity: Option<u32>,
-    /// The bits of a NaN. Equal to `sign` in the formats that spend their negative zero on it.
+    /// The bits of a NaN. Equal to `sign` in the formats that spend their negative zero on it, and past the
+    /// width in one that has none.
     pub nan: u32,
 }
 
@@ -167,6 +183,7 @@ impl NarrowFloat {
             Element::F8E5M2 => (0x80, 2, 15, 0x7b, Some(0x7c), 0x7e),
             Element::F8E4M3Fnuz => (0x80, 3, 8, 0x7f, None, 0x80),
             Element::F8E5M2Fnuz => (0x80, 2, 16, 0x7f, None, 0x80),
+            Element::F4E2M1 => (0x8, 1, 1, 0x7, None, 0x10),
             _ => return None,
         };
         Some(NarrowFloat { sign, fraction_bits, bias, largest, infinity, nan })

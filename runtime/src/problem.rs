@@ -20,7 +20,7 @@ pub struct Problem {
 pub enum ArgumentLayout {
     /// A tensor.
     Tensor {
-        /// The step along each axis, in elements.
+        /// The step along each axis, in elements. For a packed type, in bytes.
         strides: Vec<i64>,
         /// The largest power of two, up to 256, that divides the address of element 0.
         alignment: u32,
@@ -33,6 +33,15 @@ impl Problem {
     /// The extents of a parameter's axes; none for a scalar.
     pub fn shape(&self, signature: &Signature, parameter: usize) -> Vec<i64> {
         signature.parameters[parameter].shape.iter().flatten().map(|&extent| self.extents[extent]).collect()
+    }
+
+    /// The shape that a parameter's strides belong to. For a packed type, its last axis counts bytes.
+    pub fn stored_shape(&self, signature: &Signature, parameter: usize) -> Vec<i64> {
+        let mut shape = self.shape(signature, parameter);
+        if let Some(last) = shape.last_mut().filter(|_| signature.parameters[parameter].element.is_packed()) {
+            *last /= 2;
+        }
+        shape
     }
 
     /// The strides of a parameter's axes; none for a scalar.
@@ -52,10 +61,11 @@ impl Problem {
     }
 
     /// The offsets from element 0, in elements, of the memory that a tensor needs: `0..0` if it is empty.
+    /// For a packed type they are in bytes.
     ///
     /// Allocate `end - start` elements, and put element 0 at `-start`, which is 0 unless a stride is negative.
     pub fn span(&self, signature: &Signature, parameter: usize) -> Range<i64> {
-        strided::span(&self.shape(signature, parameter), self.strides(parameter))
+        strided::span(&self.stored_shape(signature, parameter), self.strides(parameter))
     }
 
     /// Whether no result has an element, so that a call has nothing to do.

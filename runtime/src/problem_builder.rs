@@ -1,8 +1,8 @@
 //! Works out a [`Problem`] from sizes, shapes or arguments, and checks it against the signature.
 
 use crate::strided::{self, LARGEST};
-use crate::{Argument, ArgumentLayout, CallError, Kind, Number, Problem, Signature};
-use crate::{HostExpr, LARGEST_SUBSCRIPT, SliceBounds, SubscriptRange};
+use crate::{Argument, ArgumentLayout, CallError, Kind, Number, Problem, Signature, View};
+use crate::{Element, HostExpr, LARGEST_SUBSCRIPT, SliceBounds, SubscriptRange};
 
 /// Gathers what is known of a call. A scalar that is left out has its declared value, or else 1. Tensors default to
 /// dense and fully aligned.
@@ -20,7 +20,15 @@ pub struct ProblemBuilder<'a> {
 enum Origin {
     Size,
     Formula,
-    Axis { parameter: usize, axis: usize },
+    Axis {
+        parameter: usize,
+        axis: usize,
+    },
+    /// The last axis of a packed parameter, which was given as an array of this type.
+    Packed {
+        parameter: usize,
+        element: Element,
+    },
 }
 
 impl Signature {
@@ -59,13 +67,13 @@ impl ProblemBuilder<'_> {
         Ok(self)
     }
 
-    /// Gives the extents of a tensor's axes.
+    /// Gives the extents of a tensor's axes. For a packed type too, they count elements.
     pub fn shape(&mut self, tensor: &str, shape: &[i64]) -> Result<&mut Self, CallError> {
         self.set_shape(self.find(tensor, true)?, shape)?;
         Ok(self)
     }
 
-    /// Gives a tensor's strides, in elements, in place of any earlier ones.
+    /// Gives a tensor's strides, in place of any earlier ones. They count elements, or bytes for a packed type.
     pub fn strides(&mut self, tensor: &str, strides: &[i64]) -> Result<&mut Self, CallError> {
         let position = self.find(tensor, true)?;
         if self.axes(position).len() != strides.len() {
@@ -113,7 +121,7 @@ impl ProblemBuilder<'_> {
         self.signature.subscript_ranges.iter().try_for_each(|range| self.check_range(range, &problem))?;
         for (position, parameter) in self.signature.parameters.iter().enumerate() {
             if parameter.shape.is_some() {
-                problem.arguments[position] = self.layout(position, problem.shape(self.signature, position))?;
+                problem.arguments[position] = self.layout(position, &problem)?;
             }
         }
         Ok(problem)
@@ -124,9 +132,13 @@ impl ProblemBuilder<'_> {
         match (argument, &parameter.shape) {
             (Argument::Scalar(value), None) => self.set_scalar(position, *value),
             (Argument::Scalar(value), Some(_)) => Err(self.misfit(position, format!("the scalar {value}"))),
-            (Argument::Tensor(view), Some(_)) if view.element() == parameter.element => {
-                self.set_shape(position, view.shape())?;
-                self.strides[position] = Some(view.strides().to_vec());
+            (Argument::Tensor(view), Some(_)) if parameter.element.is_passed_as(view.element()) => {
+                if parameter.element.is_packed() {
+                    self.set_packed(position, view)?;
+                } else {
+                    self.set_shape(position, view.shape())?;
+                    self.strides[position] = Some(view.strides().to_vec());
+                }
                 if !view.shape().contains(&0) {
                     let needed = parameter.element.real().bytes();
                     check_address(view.address(), needed, || format!("`{}`", parameter.name))?;
@@ -138,6 +150,31 @@ impl ProblemBuilder<'_> {
                 Err(self.misfit(position, format!("a tensor of type {}{:?}", view.element(), view.shape())))
             }
         }
+    }
+
+    /// Takes the bytes of `view` for pairs of elements along its last axis.
+    fn set_packed(&mut self, position: usize, view: &View) -> Result<(), CallError> {
+        self.check_rank(position, view.shape())?;
+        let (bytes, last) = (i64::from(view.element().bytes()), view.shape().len() - 1);
+        let mut strides: Vec<_> = view.strides().iter().map(|stride| stride.saturating_mul(bytes)).collect();
+        if bytes > 1 {
+            if view.strides()[last] != 1 && view.shape()[last] > 1 && !view.shape().contains(&0) {
+                return Err(CallError::PackedStride {
+                    declaration: self.signature.declaration(&self.signature.parameters[position]),
+                    element: view.element(),
+                    stride: view.strides()[last],
+                });
+            }
+            strides[last] = 1;
+        }
+        self.strides[position] = Some(strides);
+        view.shape().iter().enumerate().try_for_each(|(axis, &extent)| {
+            let (each, origin) = match axis == last {
+                true => (2 * bytes, Origin::Packed { parameter: position, element: view.element() }),
+                false => (1, Origin::Axis { parameter: position, axis }),
+            };
+            self.set_extent(self.axes(position)[axis], extent.saturating_mul(each), origin)
+        })
     }
 
     fn axes(&self, position: usize) -> &[usize] {
@@ -152,10 +189,15 @@ impl ProblemBuilder<'_> {
         found.ok_or_else(|| self.unknown(kind, name, alike.map(|parameter| parameter.name.as_str())))
     }
 
-    fn set_shape(&mut self, parameter: usize, shape: &[i64]) -> Result<(), CallError> {
+    fn check_rank(&self, parameter: usize, shape: &[i64]) -> Result<(), CallError> {
         if self.axes(parameter).len() != shape.len() {
             return Err(self.misfit(parameter, format!("a tensor of rank {}, with shape {shape:?}", shape.len())));
         }
+        Ok(())
+    }
+
+    fn set_shape(&mut self, parameter: usize, shape: &[i64]) -> Result<(), CallError> {
+        self.check_rank(parameter, shape)?;
         (0..shape.len()).try_for_each(|axis| {
             self.set_extent(self.axes(parameter)[axis], shape[axis], Origin::Axis { parameter, axis })
         })
@@ -261,8 +303,16 @@ impl ProblemBuilder<'_> {
         })
     }
 
-    fn layout(&self, position: usize, shape: Vec<i64>) -> Result<ArgumentLayout, CallError> {
-        let parameter = &self.signature.parameters[position];
+    fn layout(&self, position: usize, problem: &Problem) -> Result<ArgumentLayout, CallError> {
+        let (parameter, shape) = (&self.signature.parameters[position], problem.stored_shape(self.signature, position));
+        if let Some(&last) = self.axes(position).last()
+            && parameter.element.is_packed()
+            && problem.extents[last] % 2 != 0
+        {
+            let origin = self.extents[last].map_or(Origin::Formula, |(_, origin)| origin);
+            let extent = self.describe(last, problem.extents[last], origin);
+            return Err(CallError::PackedExtent { extent, declaration: self.signature.declaration(parameter) });
+        }
         let mut strides = self.strides[position].clone().unwrap_or_else(|| parameter.order.strides(&shape));
         let span = strided::span(&shape, &strides);
         let count = shape.iter().fold(1i64, |count, &extent| count.saturating_mul(extent));
@@ -281,6 +331,11 @@ impl ProblemBuilder<'_> {
             Origin::Formula => format!("the contraction makes `{name}` {value}"),
             Origin::Axis { parameter, axis } => {
                 format!("`{name}` is {value} on axis {axis} of `{}`", self.signature.parameters[parameter].name)
+            }
+            Origin::Packed { parameter, element } => {
+                let (tensor, each) = (&self.signature.parameters[parameter].name, 2 * element.bytes());
+                let word = if element.is_packed() { "byte".to_owned() } else { element.to_string() };
+                format!("`{name}` is {value} on the last axis of `{tensor}`, at {each} elements in each {word}")
             }
         }
     }

@@ -192,8 +192,13 @@ pub(crate) fn aligned(job: Job) -> Job {
 fn unaligned(job: Job) -> Job {
     let (signature, mut odd) = (job.program.signature(), job.problem.clone());
     odd.extents.iter_mut().for_each(|extent| *extent |= 3);
+    // A packed axis has an odd number of bytes instead.
+    let packed = signature.parameters.iter().filter(|parameter| parameter.element.is_packed());
+    for &extent in packed.filter_map(|parameter| parameter.shape.as_ref()?.last()) {
+        odd.extents[extent] = (odd.extents[extent] | 7) - 1;
+    }
     for (position, parameter) in signature.parameters.iter().enumerate().filter(|(_, it)| it.shape.is_some()) {
-        let strides = parameter.order.strides(&odd.shape(signature, position));
+        let strides = parameter.order.strides(&odd.stored_shape(signature, position));
         odd.arguments[position] = ArgumentLayout::Tensor { strides, alignment: parameter.element.real().bytes() };
     }
     let facts = any_size(&job, &odd);

@@ -48,6 +48,12 @@ enum RunError {
         help("floats convert to any float or complex type, and integers to one that holds them all")
     )]
     Element { path: PathBuf, name: String, found: Element, expected: Element },
+    #[error("{} holds {found} values, but `{name}` has type {expected}", path.display())]
+    #[diagnostic(
+        code(input::packed),
+        help("nothing converts to or from a 4-bit type: give its codes as integers, packed along the last axis")
+    )]
+    Packed { path: PathBuf, name: String, found: Element, expected: Element },
     #[error("{} holds {value}, which is outside the range of {expected}, the type of `{name}`", path.display())]
     #[diagnostic(code(input::range), help("scale the data, or declare a wider type"))]
     Range { path: PathBuf, name: String, value: Number, expected: Element },
@@ -79,8 +85,10 @@ pub(super) fn run(options: &Run, invocation: &Invocation) -> miette::Result<()> 
     Harness::check_room(device.info(), &data, 1)?;
     for input in inputs {
         let position = program.signature().parameter(input.name).expect("its shape was accepted");
-        input.check_type(program.signature().parameters[position].element)?;
-        if !data.set(position, input.tensor) {
+        let declared = program.signature().parameters[position].element;
+        input.check_type(declared)?;
+        let is_as_stored = declared.is_passed_as(input.tensor.element);
+        if !data.set(position, if is_as_stored { input.tensor.into_stored(declared) } else { input.tensor }) {
             return Err(RunError::Overlap { path: input.path.to_owned(), name: input.name.to_owned() }.into());
         }
     }
@@ -161,14 +169,19 @@ fn problem(options: &Run, program: &Program, inputs: &[Input]) -> miette::Result
         return Err(RunError::Name(name.to_owned()).into());
     }
     let mut builder = given.builder(signature)?;
-    for Input { name, path, tensor, .. } in inputs {
+    for input @ Input { name, path, tensor, .. } in inputs {
+        let declared = signature.parameter(name).map_or(tensor.element, |it| signature.parameters[it].element);
+        // What a packed shape means depends on the type.
+        if declared.is_packed() || tensor.element.is_packed() {
+            input.check_type(declared)?;
+        }
         let misfit = |cause: CallError| RunError::Shape {
             path: path.into(),
             name: (*name).into(),
             shape: tensor.shape.clone(),
             cause: cause.into(),
         };
-        builder.shape(name, &tensor.shape).map_err(misfit)?;
+        builder.shape(name, &tensor.extents_as(declared)).map_err(misfit)?;
     }
     Ok(complete(program, builder)?)
 }
@@ -178,10 +191,14 @@ impl Input<'_> {
         let (found, path) = (self.tensor.element, self.path.display());
         let values = || self.tensor.bytes.chunks(found.bytes() as usize).map(|bytes| found.read(bytes));
         match (found.kind(), expected.kind()) {
-            _ if found == expected => {}
+            _ if expected.is_passed_as(found) => {}
+            _ if expected.is_packed() || found.is_packed() => {
+                return Err(RunError::Packed { path: self.path.into(), name: self.name.into(), found, expected });
+            }
             (Kind::Float, Kind::Float | Kind::Complex) | (Kind::Complex, Kind::Complex) => {
-                if expected.real() != found.real() && expected.real().bytes() <= found.real().bytes() {
-                    if let Some(value) = values().find(|&value| overflows(value, expected)) {
+                if !expected.holds(found) {
+                    let is_below = |value: Number| !expected.has_zero() && value.real() <= 0.0;
+                    if let Some(value) = values().find(|&value| overflows(value, expected) || is_below(value)) {
                         return Err(RunError::Range {
                             path: self.path.into(),
                             name: self.name.into(),

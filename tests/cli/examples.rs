@@ -1,4 +1,4 @@
-//! The examples that are put together from calls and slices, against answers that share nothing with them.
+//! The examples that are put together from calls and slices or that read checkpoints, against answers that share nothing with them.
 
 use crate::sandbox::Sandbox;
 
@@ -94,4 +94,81 @@ for results in run(F=F, G=G, t1=t1, t2=t2):
 #[test]
 fn the_ccsd_amplitudes_agree_with_the_hamiltonian_over_all_determinants() {
     check_with_numpy("ccsd.contraction:amplitudes", "", CCSD);
+}
+
+/// What the decoders of the quantised formats share. Each works from the stored words, as its format defines them.
+const QUANTIZED: &str = "
+t, n, k = 5, 24, 256
+X = rng.integers(-4, 5, (t, k)).astype('f4')
+def words(*shape):
+    return rng.integers(-2**31, 2**31, shape).astype('i4')
+def pairs(*shape):
+    return rng.integers(0, 256, shape).astype('u1')
+def scales(*shape):
+    return (rng.integers(8, 16, shape) / 64).astype('f4')
+def nibble(word, place):
+    return (int(word) >> 4 * place) % 16
+def matrix(weight):
+    return np.array([[weight(row, column) for column in range(k)] for row in range(n)])
+def e2m1(code):
+    sign, exponent, fraction = code >> 3, code >> 1 & 3, code & 1
+    return (-1) ** sign * (2.0 ** (exponent - 1) * (1 + fraction / 2) if exponent else fraction / 2)
+def mxfp4(blocks, powers):
+    return matrix(lambda i, j: e2m1(nibble(blocks[i, j // 32, j % 32 // 2], j % 2)) * 2.0 ** (int(powers[i, j // 32]) - 127))
+def require(wanted, **inputs):
+    # Every weight is exact in 16 bits, so only the result is rounded.
+    for results in run(X=X, **inputs):
+        assert (np.abs(results['Y'] - wanted) <= np.abs(wanted) / 256).all()
+";
+
+const GPTQ: &str = "
+W, Z, S = words(k // 8, n), words(2, n // 8), scales(2, n)
+def gptq(groups):
+    zero = lambda i, j: nibble(Z[groups[j], i // 8], i % 8) + 1
+    return matrix(lambda i, j: (nibble(W[j // 8, i], j % 8) - zero(i, j)) * S[groups[j], i])
+";
+
+const DECODERS: [(&str, &str); 7] = [
+    (
+        "int4",
+        "W, S = words(n, k // 8), scales(n, 2)
+require(X @ matrix(lambda i, j: (nibble(W[i, j // 8], j % 8) - 8) * S[i, j // 128]).T, W=W, S=S)",
+    ),
+    ("gptq", "require(X @ gptq(np.arange(k) // 128).T, qweight=W, qzeros=Z, scales=S)"),
+    (
+        "gptq_act_order",
+        "groups = (rng.permutation(k) // 128).astype('i4')
+require(X @ gptq(groups).T, qweight=W, qzeros=Z, scales=S, g_idx=groups)",
+    ),
+    (
+        "awq",
+        "W, Z, S = words(k, n // 8), words(2, n // 8), scales(2, n)
+column = lambda row, i: nibble(row[i // 8], [0, 2, 4, 6, 1, 3, 5, 7].index(i % 8))
+weights = matrix(lambda i, j: (column(W[j], i) - column(Z[j // 128], i)) * S[j // 128, i])
+require(X @ weights.T, qweight=W, qzeros=Z, scales=S)",
+    ),
+    (
+        "mxfp4",
+        "blocks, powers = pairs(n, k // 32, 16), 124 + pairs(n, k // 32) % 5
+require(X @ mxfp4(blocks, powers).T, blocks=blocks, scales=powers)",
+    ),
+    (
+        "nvfp4",
+        "W, S = pairs(n, k // 2), scales(n, k // 16)
+weights = matrix(lambda i, j: e2m1(nibble(W[i, j // 2], j % 2)) * S[i, j // 16] * 0.375)
+require(X @ weights.T, weight=W, weight_scale=S, weight_scale_2=np.float32(0.375))",
+    ),
+    (
+        "mxfp4_experts",
+        "blocks, powers = pairs(3, n, k // 32, 16), 124 + pairs(3, n, k // 32) % 5
+wanted = np.vstack([X[:2] @ mxfp4(blocks[0], powers[0]).T, X[2:] @ mxfp4(blocks[2], powers[2]).T])
+require(wanted, blocks=blocks, scales=powers, ends=np.array([2, 2, t], 'i4'))",
+    ),
+];
+
+#[test]
+fn each_quantised_layer_agrees_with_a_decoder_of_its_checkpoints() {
+    for (layer, decoder) in DECODERS {
+        check_with_numpy(&format!("quantized.contraction:{layer}"), "", &[QUANTIZED, GPTQ, decoder].concat());
+    }
 }

@@ -31,18 +31,26 @@ fn a_parameter_is_a_tensor_of_any_rank_or_a_scalar() {
 
 #[test]
 fn every_type_is_read_as_a_tensor_and_as_a_scalar() {
-    let numbered = || Element::ALL.into_iter().enumerate();
+    let numbered = || Element::UNPACKED.into_iter().enumerate();
     let parameters = numbered().map(|(n, element)| format!("T{n}: {element}[i], s{n}: {element}")).join(", ");
     let sum = numbered().map(|(n, _)| format!("T{n}[i] + s{n}")).join(" + ");
     let case = case(&format!("({parameters}) -> Y: c128[i]"), &format!("Y[i] = {sum}"));
-    // Of the 19 types, only `bool` turns 6 into 1.
-    numbered().fold(case, |case, (n, _)| case.vector(&format!("T{n}"), &[0, 1, 6])).gives(&[19, 38, 19 + 18 * 6 + 1]);
+    // Of the 20 types, `bool` turns 6 into 1, and `f8e8m0` into 8.
+    numbered().fold(case, |case, (n, _)| case.vector(&format!("T{n}"), &[0, 1, 6])).gives(&[
+        20,
+        40,
+        20 + 18 * 6 + 1 + 8,
+    ]);
 }
 
 #[test]
 fn every_type_is_stored() {
-    for element in Element::ALL {
-        let expected = [0, 1, if element == Element::Bool { 1 } else { 6 }];
+    for element in Element::UNPACKED {
+        let expected = match element {
+            Element::Bool => [0.0, 1.0, 1.0],
+            Element::F8E8M0 => [0.5f64.powi(127), 1.0, 8.0],
+            _ => [0.0, 1.0, 6.0],
+        };
         map("f32", &[0, 1, 6], "X[i]", &element.to_string()).gives(&expected);
     }
 }

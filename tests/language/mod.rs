@@ -20,6 +20,7 @@ mod limits;
 mod long_sums;
 mod lookups;
 mod memory;
+mod packed;
 mod padding;
 mod reductions;
 mod reference;

@@ -51,7 +51,7 @@ impl Hardship {
         // The exponents of the least normal value and of the greatest.
         let (least, greatest) = match element {
             Element::F64 => (-1022, 1023),
-            Element::F32 | Element::BF16 => (-126, 127),
+            Element::F32 | Element::BF16 | Element::F8E8M0 => (-126, 127),
             Element::F8E4M3 | Element::F8E4M3Fnuz => (-6, 7),
             _ => (-14, 15),
         };

@@ -81,9 +81,12 @@ pub fn draw(rng: &mut Rng, target: &Target, matrix: bool, hardship: Option<Hards
 }
 
 fn any_inputs(rng: &mut Rng) -> [Element; 2] {
-    let first =
-        if one_in(rng, 3) { pick(rng, &[F32, F64, Element::F16, Element::BF16]) } else { pick(rng, &Element::ALL) };
-    [first, if one_in(rng, 4) { pick(rng, &Element::ALL) } else { first }]
+    let first = if one_in(rng, 3) {
+        pick(rng, &[F32, F64, Element::F16, Element::BF16])
+    } else {
+        pick(rng, &Element::UNPACKED)
+    };
+    [first, if one_in(rng, 4) { pick(rng, &Element::UNPACKED) } else { first }]
 }
 
 fn subscripted(name: &str, axes: &[&Index]) -> String {
@@ -308,10 +311,10 @@ impl<'a> Writer<'a> {
     fn result_type(&mut self, kind: Kind, input: Element) -> Element {
         // A wider result widens the whole statement, which a matrix instruction cannot follow.
         let fits = |element: &Element| element.real().bytes() <= input.real().bytes().max(4) || !self.matrix;
-        let alike = Element::ALL.into_iter().filter(|element| element.kind() == kind).filter(fits).collect_vec();
+        let alike = Element::UNPACKED.into_iter().filter(|element| element.kind() == kind).filter(fits).collect_vec();
         match self.rng.u8(..10) {
             0..4 if input.kind() == kind => input,
-            4 if kind != Kind::Complex && !self.matrix => pick(self.rng, &Element::ALL),
+            4 if kind != Kind::Complex && !self.matrix => pick(self.rng, &Element::UNPACKED),
             5 | 6 if kind != Kind::Complex => {
                 if kind == Kind::Integer && self.rng.bool() {
                     I32
@@ -323,11 +326,27 @@ impl<'a> Writer<'a> {
         }
     }
 
+    /// Sometimes gives a real operand a 4-bit type, which the body can take for its own.
+    fn pack(&mut self, Parameter { name, element, axes }: &mut Parameter) {
+        let is_even = axes.iter().flatten().last().is_some_and(|(_, extent)| extent % 2 == 0);
+        let types: &[Element] = match element.kind() {
+            Kind::Integer if element.is_unsigned() => &[Element::U4],
+            Kind::Integer => &[Element::I4],
+            Kind::Float => &[Element::F4E2M1, Element::F4E2M1, Element::I4, Element::U4],
+            Kind::Bool | Kind::Complex => return,
+        };
+        if ["A", "B"].contains(name) && is_even && one_in(self.rng, 6) {
+            *element = pick(self.rng, types);
+            self.update(|case| case.draw(name, |rng| rng.u8(..)).approximate());
+        }
+    }
+
     /// Gives a tensor a view, and returns its declaration.
     fn declare(&mut self, parameter: &Parameter, is_written: bool) -> String {
         let Parameter { name, element, axes } = parameter;
         let Some(axes) = axes else { return format!("{name}: {element}") };
-        let shape = axes.iter().map(|(_, extent)| *extent).collect_vec();
+        let mut shape = axes.iter().map(|(_, extent)| *extent).collect_vec();
+        shape.last_mut().into_iter().for_each(|last| *last /= if element.is_packed() { 2 } else { 1 });
         let strides = match self.orderly {
             true => Some(view::aligned(self.rng, *element, &shape)),
             false => self.rng.bool().then(|| view::arbitrary(self.rng, &shape, !is_written)),
@@ -351,6 +370,11 @@ impl<'a> Writer<'a> {
         let mut parameters = std::mem::take(&mut self.parameters);
         let body = self.statements.join("\n    ");
         parameters.retain(|parameter| parameter.axes.is_none() || body.contains(&format!("{}[", parameter.name)));
+        parameters.iter_mut().for_each(|parameter| self.pack(parameter));
+        if parameters.iter().any(|parameter| !parameter.element.has_zero()) {
+            // In place of 0 it has 2^-127, beside which no sum is exact.
+            self.update(Case::approximate);
+        }
         let in_place = parameters.iter().any(|parameter| parameter.name == "C") && self.rng.bool();
         let is_written = |parameter: &Parameter| parameter.name == "D" || (in_place && parameter.name == "C");
         let mut declared =

@@ -79,7 +79,7 @@ impl<'a> Trial<'a> {
                 &*device,
                 case.offsets.get(name).map_or(usual, |offset| Placement::After(*offset)),
             );
-            let usual = (position < inputs).then(|| small_integers(tensor.element));
+            let usual = (position < inputs).then(|| small_integers(signature.parameters[position].element));
             case.fillers.get(name).or(usual.as_ref()).inspect(|filler| memory::fill(tensor, filler, &mut rng));
         });
         let harness = Harness::with_memory(&device, &Arc::new(data), 1, |len| memory::allocate(&device, len));
@@ -223,9 +223,11 @@ fn pose(case: &Case, program: &Program) -> Result<Problem, einsmith_runtime::Cal
     problem.build()
 }
 
-/// Values that every type holds, and whose products and long sums are exact.
+/// Values that every type holds, and whose products and long sums are exact. A packed tensor has every code.
 fn small_integers(element: Element) -> Filler {
     Arc::new(move |_, rng| match element.kind() {
+        _ if element.is_packed() => Number::Integer(rng.u8(..).into()),
+        _ if !element.has_zero() => Number::Float(2f64.powi(rng.i32(-1..=2))),
         Kind::Bool => Number::Integer(rng.bool().into()),
         Kind::Complex => Number::Complex(rng.i8(-3..=3).into(), rng.i8(-3..=3).into()),
         _ if element.is_unsigned() => Number::Integer(rng.i128(0..=5)),

@@ -56,6 +56,10 @@ typedef enum einsmith_element {
     EINSMITH_I8 = 16,
     EINSMITH_U8 = 17,
     EINSMITH_BOOL = 18,
+    EINSMITH_F8E8M0 = 19,
+    EINSMITH_I4 = 20,
+    EINSMITH_U4 = 21,
+    EINSMITH_F4E2M1 = 22,
 } einsmith_element;
 
 // A kernel with its arguments, ready to be launched any number of times.
@@ -73,6 +77,8 @@ typedef struct einsmith_library einsmith_library;
 // What a call passes for one parameter. The results come last, in their declared order.
 typedef struct einsmith_argument {
     // An `einsmith_element`. A scalar is converted to its parameter's type; a tensor must have it.
+    // But `f8e8m0` may be passed as `u8`, and a 4-bit type as any wider integer type, packed along the last axis.
+    // The shape and the strides of a tensor whose `element` has 4 bits count bytes.
     int32_t element;
     // The number of axes, or `EINSMITH_SCALAR`.
     int32_t rank;

@@ -127,13 +127,21 @@ impl Contraction {
     }
 
     /// Refuses what a call would: each input is a number, or else an element type and a shape.
+    ///
+    /// The shape of a packed input counts 4-bit elements, whatever its array's type.
     fn check_call(&self, inputs: Vec<Bound<PyAny>>, sizes: Vec<(String, i64)>) -> Result<(), Failure> {
         let signature = self.program.signature();
         let mut builder = signature.problem();
         sizes.iter().try_for_each(|(extent, value)| builder.size(extent, *value).map(drop))?;
         for (parameter, input) in signature.inputs().iter().zip(inputs) {
             let argument = match input.extract::<(String, Vec<i64>)>() {
-                Ok((name, shape)) => outline(element_named(&name)?, 256, &shape, &parameter.order.strides(&shape)),
+                Ok((name, mut shape)) => {
+                    let element = element_named(&name)?;
+                    if let Some(last) = shape.last_mut().filter(|_| parameter.element.is_packed()) {
+                        *last /= 2 * i64::from(element.bytes());
+                    }
+                    outline(element, 256, &shape, &Order::RowMajor.strides(&shape))
+                }
                 Err(_) => Argument::Scalar(number(&input)?),
             };
             builder.argument(&parameter.name, &argument)?;

@@ -137,8 +137,8 @@ impl DlTensor {
     fn element(&self) -> PyResult<Element> {
         use Element::*;
         let family: &[Element] = match self.type_code {
-            0 => &[I64, I32, I16, I8],
-            1 => &[U64, U32, U16, U8],
+            0 => &[I64, I32, I16, I8, I4],
+            1 => &[U64, U32, U16, U8, U4],
             2 => &[F64, F32, F16],
             4 => &[BF16],
             5 => &[C128, C64],
@@ -147,11 +147,16 @@ impl DlTensor {
             11 => &[F8E4M3Fnuz],
             12 => &[F8E5M2],
             13 => &[F8E5M2Fnuz],
+            14 => &[F8E8M0],
+            17 => &[F4E2M1],
             _ => &[],
         };
         let Self { type_code, bits, lanes, .. } = *self;
-        let found = family.iter().find(|element| element.bytes() * 8 == u32::from(bits) && lanes == 1);
-        let unknown = || type_error(format!("einsmith has no element for DLPack's type {type_code} of {bits} bits"));
+        // A packed type comes in pairs, so that its shape counts bytes.
+        let is_whole = |element: &Element| lanes == 1 + u16::from(element.is_packed());
+        let found = family.iter().find(|element| element.bits() == u32::from(bits) && is_whole(element));
+        let unknown =
+            || type_error(format!("einsmith has no element for DLPack's type {type_code} of {lanes} x {bits} bits"));
         found.copied().ok_or_else(unknown)
     }
 }

@@ -109,7 +109,7 @@ pub fn check_out(operands: &[(Element, &[i64])], element: Option<Element>, out: 
 /// Each pair of element types whose second holds the first, by NumPy's rule, with the types that NumPy lacks.
 #[pyfunction]
 pub fn safe_casts() -> Vec<(String, String)> {
-    let pairs = Element::ALL.into_iter().flat_map(|narrow| Element::ALL.map(|wide| (narrow, wide)));
+    let pairs = Element::UNPACKED.into_iter().flat_map(|narrow| Element::UNPACKED.map(|wide| (narrow, wide)));
     let safe = pairs.filter(|&(narrow, wide)| result_type([narrow, wide].into_iter()) == wide);
     safe.map(|(narrow, wide)| (narrow.to_string(), wide.to_string())).collect()
 }

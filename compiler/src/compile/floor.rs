@@ -90,7 +90,7 @@ impl Work {
     pub fn seconds(&self, problem: &Problem) -> f64 {
         let size = |tensor: &Parameter| {
             let extents = tensor.shape.iter().flatten().map(|&extent| problem.extents[extent] as f64);
-            extents.product::<f64>() * f64::from(tensor.element.bytes())
+            extents.product::<f64>() * f64::from(tensor.element.bits()) / 8.0
         };
         let arithmetic: f64 = self.statements.iter().map(|(extents, each)| volume(extents, problem) * each).sum();
         arithmetic.max(self.signature.parameters.iter().map(size).sum::<f64>() / self.bandwidth)

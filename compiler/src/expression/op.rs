@@ -36,6 +36,9 @@ pub enum UnaryOp {
     Imag,
     /// A whole power; a negative one needs a float or complex value.
     Power(i32),
+    /// The value of this 4-bit type whose code is the low four bits of an `i32`. It is how a packed tensor is read, and
+    /// the checker puts it directly under a cast. No source has it.
+    Nibble(Element),
 }
 
 /// A function of two values of one type. Comparisons give `bool`; `Min` and `Max` pass NaN on.
@@ -91,7 +94,7 @@ pub enum ReduceOp {
 impl ReduceOp {
     /// The outcome, as `element`, of a reduction over nothing.
     pub fn identity(self, element: Element) -> Number {
-        let bits = if element == Element::Bool { 1 } else { 8 * element.bytes() };
+        let bits = if element == Element::Bool { 1 } else { element.bits() };
         match (self, element.kind()) {
             (ReduceOp::Sum | ReduceOp::Any, _) => Number::Integer(0),
             (ReduceOp::Prod | ReduceOp::All, _) => Number::Integer(1),

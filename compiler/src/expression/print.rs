@@ -110,7 +110,9 @@ impl Printer<'_> {
             Value::Binary(op, a, b) if let Some((sign, level, right)) = infix(*op) => {
                 (format!("{} {sign} {}", self.value(a, level), self.value(b, right)), level)
             }
-            Value::Cast(element, _) => (call(element.to_string()), Level::Operand),
+            Value::Cast(element, _) | Value::Unary(UnaryOp::Nibble(element), _) => {
+                (call(element.to_string()), Level::Operand)
+            }
             Value::Unary(UnaryOp::CoarseGelu, _) => (call("gelu".to_owned()), Level::Operand),
             Value::Unary(op, _) => (call(format!("{op:?}")), Level::Operand),
             Value::Binary(op, ..) => (call(format!("{op:?}")), Level::Operand),

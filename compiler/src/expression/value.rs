@@ -73,6 +73,7 @@ impl Value {
             | Value::Scalar(element, _)
             | Value::Integer(element, _)
             | Value::Cast(element, _)
+            | Value::Unary(UnaryOp::Nibble(element), _)
             | Value::Local(element, _) => *element,
             Value::Read(access) => access.tensor.element,
             Value::Unary(UnaryOp::Abs | UnaryOp::Real | UnaryOp::Imag, operand) => operand.element().real(),
@@ -254,6 +255,7 @@ impl Value {
             Value::Unary(UnaryOp::Exp2, _) => 4.0,
             Value::Unary(Sqrt, _) | Value::Binary(BinaryOp::Div, ..) => 12.0,
             Value::Unary(Power(exponent), _) => f64::from(exponent.unsigned_abs().max(2).ilog2()),
+            Value::Cast(_, from) if from.element() == Element::F8E8M0 => 4.0,
             Value::Cast(to, from) if is_eight_bit_float(*to) || is_eight_bit_float(from.element()) => 12.0,
             Value::Cast(Element::BF16, _) => 6.0,
             Value::Integer(..) | Value::Binary(BinaryOp::Min | BinaryOp::Max, ..) => 3.0,

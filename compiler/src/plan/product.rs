@@ -208,5 +208,5 @@ pub fn narrowest(value: &Value) -> Value {
     let Value::Cast(to, inner) = value else { return value.clone() };
     let inner = narrowest(inner);
     // A cast that stays keeps its operand's type, which decides whether it wraps or saturates.
-    if to.holds(inner.element()) { inner } else { value.clone() }
+    if to.holds(inner.element()) && inner.element().has_zero() { inner } else { value.clone() }
 }

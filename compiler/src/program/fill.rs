@@ -28,8 +28,9 @@ impl Program {
         let used = || {
             let windows = self.signature.windows.iter().positions(|window| window.parameter == position);
             let storages = windows.map(Storage::Window).chain([Storage::Parameter(position)]);
-            let uses =
-                storages.cartesian_product(&self.statements).flat_map(|(storage, statement)| uses(statement, storage));
+            let uses = storages
+                .cartesian_product(self.written_statements())
+                .flat_map(|(storage, statement)| uses(statement, storage));
             uses.reduce(|a, b| match (a, b) {
                 (Fill::Below(a), Fill::Below(b)) => Fill::Below(a.apply(HostOp::Min, b)),
                 (offsets @ Fill::Offsets(_), _) | (_, offsets) => offsets,

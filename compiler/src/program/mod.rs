@@ -35,6 +35,8 @@ pub struct Program {
     /// In the order written, with the calls written out, which ends with a result's.
     /// The nth `let` is stored in the workspace's nth entry.
     pub(crate) statements: Vec<Statement>,
+    /// If those read packed tensors as bytes: the same statements, with such tensors as the source has them.
+    pub(crate) unpacked: Option<Vec<Statement>>,
     /// The slice that each of the signature's windows is.
     pub(crate) slices: Vec<Slice>,
     pub(crate) precision: Precision,
@@ -96,6 +98,11 @@ impl Program {
     /// What it takes and gives.
     pub fn signature(&self) -> &Signature {
         &self.signature
+    }
+
+    /// Its statements as source could write them.
+    fn written_statements(&self) -> &[Statement] {
+        self.unpacked.as_ref().unwrap_or(&self.statements)
     }
 
     /// The whole text that it is part of.

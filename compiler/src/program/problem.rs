@@ -14,7 +14,7 @@ pub struct NamedProblem {
     /// The extents.
     #[serde(default, deserialize_with = "read_sizes")]
     pub sizes: BTreeMap<String, i64>,
-    /// In elements, by the name of the tensor.
+    /// By the name of the tensor. They count elements, or bytes for a packed type.
     #[serde(default, deserialize_with = "read_strides", skip_serializing_if = "BTreeMap::is_empty")]
     pub strides: BTreeMap<String, Vec<i64>>,
     /// The scalar parameters.
@@ -29,7 +29,7 @@ impl NamedProblem {
         let sizes = free.map(|(extent, &value)| (extent.name.clone(), value)).collect();
         let mut named = NamedProblem { sizes, ..NamedProblem::default() };
         for (position, parameter) in signature.parameters.iter().enumerate() {
-            let (shape, strides) = (problem.shape(signature, position), problem.strides(position));
+            let (shape, strides) = (problem.stored_shape(signature, position), problem.strides(position));
             let dense = parameter.order.strides(&shape);
             if (0..shape.len()).any(|axis| shape[axis] > 1 && strides[axis] != dense[axis]) {
                 named.strides.insert(parameter.name.clone(), strides.to_vec());
@@ -45,7 +45,7 @@ impl NamedProblem {
     pub fn typical(signature: &Signature) -> NamedProblem {
         let rank = signature.parameters.iter().flat_map(|parameter| &parameter.shape).map(Vec::len).fold(2, usize::max);
         let free = signature.extents.iter().filter(|extent| extent.formula.is_none());
-        let sizes = free.map(|extent| (extent.name.clone(), 1 << (24 / rank))).collect();
+        let sizes = free.map(|extent| (extent.name.clone(), 2.max(1 << (24 / rank)))).collect();
         NamedProblem { sizes, ..NamedProblem::default() }
     }
 

@@ -66,6 +66,7 @@ fn unless(number: f64, value: &Value, lets: &Lets, depth: usize) -> Vec<Value> {
         Value::Select(condition, a, b) if is_number(a) => {
             [vec![(**condition).clone().unary(UnaryOp::Not)], same(b)].concat()
         }
+        Value::Cast(to, _) if !to.has_zero() => Vec::new(),
         Value::Cast(_, condition) if is_zero && condition.element() == Element::Bool => parts(condition),
         Value::Cast(to, a) if is_zero || (to.kind() == Kind::Float && to.bytes() > 1) => same(a),
         Value::Bracket(a) | Value::Stored(a) => same(a),

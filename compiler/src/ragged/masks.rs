@@ -3,12 +3,14 @@
 use super::draft::{Draft, Indices};
 use crate::contraction::Reduction;
 use crate::expression::{BinaryOp, Value};
+use einsmith_runtime::Element;
 use itertools::Itertools;
 
 /// `operand`, and 0 where `condition` fails. The choice lies inside its casts, so that the operand stays narrow.
 fn masked(operand: &Value, condition: &Value) -> Value {
+    let can_be_masked = |element: Element| element.has_zero() && !element.is_packed();
     match operand {
-        Value::Cast(to, inner) if inner.element().kind() == to.kind() => {
+        Value::Cast(to, inner) if inner.element().kind() == to.kind() && can_be_masked(inner.element()) => {
             Value::Cast(*to, masked(inner, condition).into())
         }
         _ => Value::Select(condition.clone().into(), operand.clone().into(), Value::zero(operand.element()).into()),

@@ -16,6 +16,7 @@ pub fn unary(op: UnaryOp, x: Bounded, element: Element) -> Bounded {
     match (op, x.value) {
         (UnaryOp::Not, value) => keeping_error(Number::Integer(value.is_zero().into())),
         (UnaryOp::Power(exponent), _) => power(x, exponent, element),
+        (UnaryOp::Nibble(to), word) => Bounded::exact(to.decode(element.encode(word))).doubting(x),
         (UnaryOp::Relu, _) => x.binary(BinaryOp::Max, Bounded::exact(element.round(Number::Integer(0))), element),
         (UnaryOp::Neg, Number::Integer(value)) => keeping_error(element.round(Number::Integer(-value))),
         (UnaryOp::Abs, Number::Integer(value)) => keeping_error(element.round(Number::Integer(value.abs()))),

@@ -89,6 +89,7 @@ impl Masks {
                 let taken = |branch, side| same(branch).and_then(|it| both(self.when(condition, side), Some(it)));
                 either(taken(a, True), taken(b, Zero))
             }
+            (Value::Cast(to, _), _) if !to.has_zero() => None,
             (Value::Cast(_, a) | Value::Bracket(a) | Value::Stored(a) | Value::UnlessZero(_, a), _) => same(a),
             (Value::Binary(Mul | And, a, b), Zero) | (Value::Binary(Or, a, b), True) => either(same(a), same(b)),
             (Value::Binary(Or, a, b), Zero) | (Value::Binary(And, a, b), True) => both(same(a), same(b)),

@@ -38,7 +38,10 @@ impl Plan<'_> {
         let element = term.element();
         let Some(Term { varying, constant }) = Term::of(self, reduced, term) else { return known(0, element) };
         let leaves: Vec<_> = varying.iter().flat_map(|factor| leaves(factor, reduced)).collect();
-        let is_float8 = |leaf: &&&Value| leaf.element().kind() == Kind::Float && leaf.element().bytes() == 1;
+        let is_float8 = |leaf: &&&Value| match leaf {
+            Value::Cast(_, inner) if inner.element().is_packed() => true,
+            _ => leaf.element().kind() == Kind::Float && leaf.element().bytes() == 1 && leaf.element().has_zero(),
+        };
         let longest_short = if self.program.precision.fast { f64::INFINITY } else { Precision::SHORT_SUM.into() };
         let short_length = (leaves.iter().filter(is_float8).count() > 1).then_some(longest_short);
         let is_reordered = !term.is_spanned_by_a_read();

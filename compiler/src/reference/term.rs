@@ -133,9 +133,9 @@ impl Allowed {
             self.temporaries.filter(|_| self.has_partial_products || is_computed).map(Loss::Temporary),
         ];
         let types = factor.nodes().into_iter().map(Value::element).chain(self.temporaries);
-        let flushed = types
-            .filter(|element| element.kind() == Kind::Float && element.bytes() < 4)
-            .map(|element| if self.fast && element != Element::BF16 { LEAST_HALF } else { f32::MIN_POSITIVE.into() });
+        let flushed = types.filter(|element| element.kind() == Kind::Float && element.bytes() < 4).map(|element| {
+            if self.fast && Element::F16.holds(element) { LEAST_HALF } else { f32::MIN_POSITIVE.into() }
+        });
         let each = roundings.into_iter().flatten().collect::<Vec<_>>().repeat(leaves(factor, reduced).len());
         each.into_iter().chain(flushed.reduce(f64::max).map(Loss::Flush)).collect()
     }

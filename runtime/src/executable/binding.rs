@@ -213,7 +213,7 @@ fn least_aligned(signature: &Signature, variant: &Variant, problem: &Problem, un
 pub(super) fn tensors(signature: &Signature, problem: &Problem) -> Result<Vec<Option<(Footprint, u32)>>, CallError> {
     let tensor = |(position, argument): (usize, &ArgumentLayout)| {
         let ArgumentLayout::Tensor { strides, alignment } = argument else { return Ok(None) };
-        let (parameter, shape) = (&signature.parameters[position], problem.shape(signature, position));
+        let (parameter, shape) = (&signature.parameters[position], problem.stored_shape(signature, position));
         let footprint = Footprint::new(parameter.element.bytes(), &shape, strides);
         if signature.result_positions().contains(&position) && footprint.overlaps_itself() {
             return Err(CallError::SelfOverlap { name: parameter.name.clone(), shape, strides: strides.clone() });

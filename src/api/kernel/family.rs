@@ -100,7 +100,7 @@ impl SizeClass {
             guide = next;
         }
         for (position, parameter) in signature.parameters.iter().enumerate() {
-            let dense = |problem: &Problem| parameter.order.strides(&problem.shape(signature, position));
+            let dense = |problem: &Problem| parameter.order.strides(&problem.stored_shape(signature, position));
             let grown = dense(&guide);
             if let ArgumentLayout::Tensor { strides, .. } = &mut guide.arguments[position]
                 && *strides == dense(call)

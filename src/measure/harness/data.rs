@@ -45,7 +45,8 @@ impl Data {
         Data { program: program.clone(), problem: problem.clone(), tensors, in_place }
     }
 
-    /// Inputs of normal random floats, small integers, and booleans that are seldom true. A tensor that steers the
+    /// Inputs of normal random floats, small integers, booleans that are seldom true, scales near 1 and 4-bit codes
+    /// that are all equally likely. A tensor that steers the
     /// program has its [fill](Program::fill) instead.
     ///
     /// They repeat, so that a tensor of gigabytes is made in milliseconds. Each has its own prime period, so that no
@@ -56,9 +57,10 @@ impl Data {
         let inputs = data.tensors[..program.signature().inputs().len()].iter_mut();
         for (position, (input, period)) in inputs.zip(primes.cycle()).enumerate() {
             let (seed, Some(input)) = (seeds.u64(..), input) else { continue };
+            let element = program.signature().parameters[position].element;
             input.contents = Contents::Repeated(match program.fill(problem, position) {
-                Some(fill) => super::fill::bytes(input, &fill, problem, seed),
-                None => random_bytes(input.element, period.min(input.span_len()), seed),
+                Some(fill) => super::fill::bytes(input, element, &fill, problem, seed),
+                None => random_bytes(element, period.min(input.span_len()), seed),
             });
         }
         data
@@ -143,7 +145,7 @@ fn random_bytes(element: Element, count: usize, seed: u64) -> Vec<u8> {
     let mut bytes = vec![0; count * size];
     bytes.par_chunks_mut(CHUNK * size).enumerate().for_each(|(chunk, bytes)| {
         let mut generator = fastrand::Rng::with_seed(seed ^ chunk as u64).fork();
-        bytes.chunks_mut(size).for_each(|bytes| element.write(random_value(element, &mut generator), bytes));
+        bytes.chunks_mut(size).for_each(|bytes| element.stored().write(random_value(element, &mut generator), bytes));
     });
     bytes
 }
@@ -151,6 +153,8 @@ fn random_bytes(element: Element, count: usize, seed: u64) -> Vec<u8> {
 fn random_value(element: Element, generator: &mut fastrand::Rng) -> Number {
     let mut normal = || (-2.0 * (1.0 - generator.f64()).ln()).sqrt() * (std::f64::consts::TAU * generator.f64()).cos();
     match element.kind() {
+        _ if element.is_packed() => Number::Integer(generator.u8(..).into()),
+        _ if element == Element::F8E8M0 => Number::Float(normal().exp2()),
         Kind::Complex => Number::Complex(normal(), normal()),
         Kind::Float => Number::Float(normal()),
         Kind::Integer if element.is_unsigned() => Number::Integer((8.0 * normal()).abs().round() as i128),

@@ -10,6 +10,7 @@ use std::ops::Range;
 ///
 /// The span runs from the lowest element to the highest, with the gaps between them.
 pub struct HostTensor {
+    /// A packed tensor is its bytes, which its shape and its strides count.
     pub element: Element,
     pub shape: Vec<i64>,
     pub strides: Vec<i64>,
@@ -34,10 +35,10 @@ pub enum Contents {
 impl HostTensor {
     /// A tensor parameter that is all poison, with no guard bands, and with element 0 as aligned as an allocation.
     pub fn poisoned(signature: &Signature, problem: &Problem, position: usize) -> HostTensor {
-        let (element, span) = (signature.parameters[position].element, problem.span(signature, position));
+        let (element, span) = (signature.parameters[position].element.stored(), problem.span(signature, position));
         HostTensor {
             element,
-            shape: problem.shape(signature, position),
+            shape: problem.stored_shape(signature, position),
             strides: problem.strides(position).to_vec(),
             offset: (span.start * i64::from(element.bytes())).rem_euclid(ALIGNMENT as i64) as usize,
             span,

@@ -15,6 +15,8 @@ pub(super) enum Fault {
     TooLarge(Vec<u64>),
     #[error("it holds values of type {0}, but floats, complex numbers, integers or booleans are expected")]
     Type(String),
+    #[error("its 4-bit tensor of shape {0:?} has rows that end inside a byte")]
+    OddRows(Vec<u64>),
     #[error("it has no tensor `{wanted}`; name one as FILE:KEY from [{present}]")]
     Key { wanted: String, present: String },
     #[error("the format has no type for {0}; write a .npy file")]

@@ -33,7 +33,7 @@ const NUMPY_TYPES: [(Element, &str); 14] = {
     ]
 };
 
-const SAFETENSORS_TYPES: [(Element, Dtype); 18] = [
+const SAFETENSORS_TYPES: [(Element, Dtype); 20] = [
     (Element::F64, Dtype::F64),
     (Element::F32, Dtype::F32),
     (Element::F16, Dtype::F16),
@@ -42,6 +42,8 @@ const SAFETENSORS_TYPES: [(Element, Dtype); 18] = [
     (Element::F8E5M2, Dtype::F8_E5M2),
     (Element::F8E4M3Fnuz, Dtype::F8_E4M3FNUZ),
     (Element::F8E5M2Fnuz, Dtype::F8_E5M2FNUZ),
+    (Element::F8E8M0, Dtype::F8_E8M0),
+    (Element::F4E2M1, Dtype::F4),
     (Element::C64, Dtype::C64),
     (Element::I64, Dtype::I64),
     (Element::U64, Dtype::U64),
@@ -132,7 +134,12 @@ impl TensorFile {
         let element = SAFETENSORS_TYPES.iter().find(|(_, dtype)| *dtype == info.dtype);
         let element = element.ok_or_else(|| Fault::Type(info.dtype.to_string()))?.0;
         file.seek(SeekFrom::Current(i64::try_from(info.data_offsets.0).map_err(malformed(".safetensors"))?))?;
-        let shape = info.shape.iter().map(|&extent| extent as u64).collect_vec();
+        let mut shape = info.shape.iter().map(|&extent| extent as u64).collect_vec();
+        match shape.last_mut() {
+            _ if !element.is_packed() => {}
+            Some(last) if *last % 2 == 0 => *last /= 2,
+            _ => return Err(Fault::OddRows(shape).into()),
+        }
         Ok((read_elements(file, element, &shape, Order::RowMajor)?, Some(key)))
     }
 

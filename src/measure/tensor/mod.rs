@@ -7,7 +7,7 @@ mod file;
 use einsmith_runtime::{Element, Order};
 pub(crate) use file::TensorFile;
 
-/// A tensor with no gaps.
+/// A tensor with no gaps. The shape of a packed one counts bytes.
 #[derive(Debug)]
 pub(crate) struct Dense {
     pub(crate) element: Element,
@@ -27,6 +27,29 @@ pub(crate) struct Placement {
 impl Dense {
     pub(crate) fn placement(&self) -> Placement {
         Placement { element: self.element, origin: 0, strides: self.order.strides(&self.shape) }
+    }
+
+    /// The same bits as they are stored for a tensor of type `declared`, which [takes](Element::is_passed_as) them.
+    pub(crate) fn into_stored(mut self, declared: Element) -> Dense {
+        if declared.is_packed() && self.element.bytes() > 1 {
+            if self.order == Order::ColumnMajor {
+                let (from, mut bytes) = (self.placement(), vec![0; self.bytes.len()]);
+                self.order = Order::RowMajor;
+                copy(&self.shape, (&from, &self.bytes), (&self.placement(), &mut bytes));
+                self.bytes = bytes;
+            }
+            self.shape.last_mut().into_iter().for_each(|last| *last = last.saturating_mul(self.element.bytes().into()));
+        }
+        Dense { element: declared.stored(), ..self }
+    }
+
+    /// Its extents, as elements of a tensor of type `declared`.
+    pub(crate) fn extents_as(&self, declared: Element) -> Vec<i64> {
+        let (mut shape, is_packed) = (self.shape.clone(), declared.is_packed() || self.element.is_packed());
+        if let Some(last) = shape.last_mut().filter(|_| is_packed) {
+            *last = last.saturating_mul(2 * i64::from(self.element.bytes()));
+        }
+        shape
     }
 }
 

@@ -28,6 +28,10 @@ pub enum einsmith_element {
     EINSMITH_I8 = 16,
     EINSMITH_U8 = 17,
     EINSMITH_BOOL = 18,
+    EINSMITH_F8E8M0 = 19,
+    EINSMITH_I4 = 20,
+    EINSMITH_U4 = 21,
+    EINSMITH_F4E2M1 = 22,
 }
 
 /// An element of type `c64`.
@@ -53,6 +57,8 @@ pub const EINSMITH_SCALAR: i32 = -1;
 #[repr(C)]
 pub struct einsmith_argument {
     /// An `einsmith_element`. A scalar is converted to its parameter's type; a tensor must have it.
+    /// But `f8e8m0` may be passed as `u8`, and a 4-bit type as any wider integer type, packed along the last axis.
+    /// The shape and the strides of a tensor whose `element` has 4 bits count bytes.
     pub element: i32,
     /// The number of axes, or `EINSMITH_SCALAR`.
     pub rank: i32,

@@ -20,6 +20,7 @@ DTYPE_NAMES = {
     "f8e5m2": "float8_e5m2",
     "f8e4m3fnuz": "float8_e4m3fnuz",
     "f8e5m2fnuz": "float8_e5m2fnuz",
+    "f8e8m0": "float8_e8m0fnu",
     "c64": "complex64",
     "c128": "complex128",
     "i64": "int64",
@@ -33,6 +34,8 @@ DTYPE_NAMES = {
     "bool": "bool",
 }
 ELEMENTS = {name: element for element, name in DTYPE_NAMES.items()}
+# The 4-bit types, each with the name of a framework's type whose shape counts single elements.
+PACKED_NAMES = {"i4": "int4", "u4": "uint4", "f4e2m1": "float4_e2m1fn"}
 
 
 class Framework(ABC):
@@ -79,8 +82,14 @@ class Framework(ABC):
         """The element type of one of this library's types."""
         name = numpy.dtype(dtype).name
         if name not in ELEMENTS:
-            raise TypeError(f"einsmith has no element type for {name}")
+            raise no_element(name)
         return ELEMENTS[name]
+
+    def packed(self, array: Any, name: str, element: str) -> Any:
+        """`array`, which is given for the input `name` of the 4-bit type `element`, as integers if it has that type."""
+        if not is_unpacked(array, name, element):
+            return array
+        return joined(array.view("uint8"))
 
     def converted(self, array: Any, element: str) -> Any:
         """`array` with another type, or itself if it has that one."""
@@ -134,6 +143,29 @@ def workspace_cap(max_workspace: Any) -> int | None:
     if not float(max_workspace) >= 0:
         raise ValueError(f"`max_workspace` must be at least 0, not {max_workspace}")
     return int(min(float(max_workspace), 2**62))
+
+
+def is_unpacked(array: Any, name: str, element: str) -> bool:
+    """Whether `array` has a framework's 4-bit type. It must then suit the input `name`, of type `element`."""
+    dtype = str(getattr(array, "dtype", "")).removeprefix("torch.")
+    if dtype not in PACKED_NAMES.values():
+        return False
+    if dtype != PACKED_NAMES[element]:
+        raise TypeError(f"`{name}` has the type {element}, but was given an array of {dtype}")
+    if not array.ndim or array.shape[-1] % 2:
+        raise ValueError(f"the last axis of `{name}` needs an even extent, but its shape is {list(array.shape)}")
+    return True
+
+
+def joined(codes: Any) -> Any:
+    """Bytes that hold two of `codes` each, which are the low bits of bytes."""
+    return (codes[..., 0::2] & 15) | (codes[..., 1::2] << 4)
+
+
+def no_element(dtype: str) -> TypeError:
+    if dtype.removeprefix("torch.") in PACKED_NAMES.values():
+        return TypeError(f"an array of {dtype} can only be an input that a contraction declares with that type")
+    return TypeError(f"einsmith has no element type for {dtype}")
 
 
 def wrong_kind(array: Any, expected: str) -> TypeError:

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 from . import _jax_rules, _native  # noqa: F401 (importing the rules registers them)
-from ._framework import ELEMENTS
+from ._framework import ELEMENTS, is_unpacked
 from ._jax_arrays import Arrays
 from ._jax_contraction import contraction as call_contraction
 from ._jax_einsum import Einsum, einsum
@@ -30,6 +30,11 @@ class Jax(Arrays):
             return einsum(Einsum(subscripts, None, False, cap), arrays)
         arrays = [array.astype(dtype) if array.weak_type else array for array in arrays]
         return einsum(Einsum(subscripts, ELEMENTS.get(dtype.name), is_weak, cap), arrays)
+
+    def packed(self, array: Any, name: str, element: str) -> Any:
+        if not is_unpacked(array, name, element):
+            return array
+        return jax.lax.bitcast_convert_type(array.reshape(*array.shape[:-1], array.shape[-1] // 2, 2), "uint8")
 
     def is_symbolic(self, value: Any) -> bool:
         return isinstance(value, jax.core.Tracer)

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from . import _native
+from ._framework import PACKED_NAMES
 from ._jax_arrays import arrays_for, element_of, result_dtype, shape_of
 from ._jax_primitive import bind, define, result_type
 from ._jax_xla import custom_call
@@ -52,7 +53,10 @@ class Call:
         """The position of each tensor among the inputs."""
         return self.tensors(range(len(self.scalars)))
 
-    def extents(self, shapes: Sequence[Sequence[int]]) -> list[int]:
+    def extents(self, tensors: Sequence[Any]) -> list[int]:
+        """`tensors` need only shapes and types."""
+        pairs = zip(self.tensors(self.program.inputs), tensors, strict=True)
+        shapes = [own.shape_of(tensor.shape, tensor.dtype) for own, tensor in pairs]
         return self.program.extents(self.values(shapes), self.sizes)
 
     def derived(self, program: Program, values: Sequence[Any], extents: Sequence[int]) -> "Call":
@@ -79,7 +83,10 @@ def contraction(native: _native.Contraction, values: Sequence[Any], sizes: Sizes
     traced = tuple([at for at, it in enumerate(values) if not are_tensors[at] and isinstance(it, jax.core.Tracer)])
     general = _with_tensors(program, traced)
     # No check depends on a scalar that can be a tensor, so any value will do for one.
-    arguments = [shape_of(it) if are_tensors[at] else 1 if at in traced else it for at, it in enumerate(values)]
+    arguments = [
+        program.inputs[at].shape_of(shape_of(it), it.dtype) if are_tensors[at] else 1 if at in traced else it
+        for at, it in enumerate(values)
+    ]
     program.check(elements, arguments, sizes)
     for result in program.results:
         result_dtype(result.element)
@@ -118,7 +125,7 @@ def _generality(dtype: Any) -> int:
 
 
 def result_types(call: Call, operands: Sequence[Any]) -> list[Any]:
-    shapes = call.program.result_shapes(call.extents([operand.shape for operand in operands]))
+    shapes = call.program.result_shapes(call.extents(operands))
     return [result_type(operands, shape, dtype) for shape, dtype in zip(shapes, _result_dtypes(call), strict=True)]
 
 
@@ -133,7 +140,10 @@ def _as_declared(
 
     Without `jax_enable_x64`, a traced scalar, its gradient or a kept value may have a type that JAX holds in 32 bits.
     """
-    declared = [dtype_of(own.element) for own in (*call.tensors(call.program.inputs), *call.program.results)]
+    # An input that is passed as its bits must keep them.
+    pairs = zip(call.tensors(call.program.inputs), operands, strict=True)
+    declared = [it.dtype if own.element in (*PACKED_NAMES, "f8e8m0") else dtype_of(own.element) for own, it in pairs]
+    declared += [dtype_of(result.element) for result in call.program.results]
     if declared == [*[operand.dtype for operand in operands], *dtypes]:
         return run(operands)
     with jax.enable_x64(True):

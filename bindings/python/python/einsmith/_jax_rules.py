@@ -36,20 +36,19 @@ class Linearized(NamedTuple):
         tensors, _, tangents = self.split(operands)
         return [*tensors, *tangents]
 
-    def tangent(self, shapes: Sequence[Sequence[int]]) -> Call:
-        """The call that computes it from the operands `without_results`. `shapes` has those of all, for one example."""
-        tensors, _, tangents = self.split(shapes)
+    def tangent(self, operands: Sequence[Any]) -> Call:
+        """The call that computes it from those `without_results` of one example's `operands`, or of their types."""
+        tensors, _, tangents = self.split(operands)
         values = [*self.call.values(tensors), *tangents]
         return self.call.derived(self.call.program.tangent(self.wrt), values, self.call.extents(tensors))
 
 
-def _shapes(arrays: Sequence[Any]) -> list[tuple[int, ...]]:
-    return [array.shape for array in arrays]
-
-
-def _example_shapes(arrays: Sequence[Any], axes: Axes) -> list[tuple[int, ...]]:
-    pairs = zip(_shapes(arrays), axes, strict=True)
-    return [shape if axis is None else shape[:axis] + shape[axis + 1 :] for shape, axis in pairs]
+def _examples(arrays: Sequence[Any], axes: Axes) -> list[Any]:
+    """The shape and the type of one example of each array."""
+    return [
+        it if axis is None else jax.ShapeDtypeStruct(it.shape[:axis] + it.shape[axis + 1 :], it.dtype)
+        for it, axis in zip(arrays, axes, strict=True)
+    ]
 
 
 def _differentiable(call: Call) -> list[int]:
@@ -60,7 +59,7 @@ def _jvp(tensors: Sequence[Any], tangents: Sequence[Any], *, call: Call) -> tupl
     moving = {at: it for at, it in zip(call.positions(), tangents, strict=True) if not isinstance(it, ad.Zero)}
     values, differentiable = call.values(tensors), _differentiable(call)
     if moving and differentiable:
-        wrt, extents = tuple(moving), call.extents(_shapes(tensors))
+        wrt, extents = tuple(moving), call.extents(tensors)
         # Near shapes share one derivation.
         typical = tuple([1 << (extent - 1).bit_length() if extent else 0 for extent in extents])
         forward = call.derived(call.program.keeping(wrt, typical), values, extents)
@@ -87,7 +86,7 @@ def _gradients(
         *[results[position] for position in gradient.results],
         *map(_conjugate, given.values()),
     ]
-    gradients = call.derived(gradient.program, values, call.extents(_shapes(tensors)))(values)
+    gradients = call.derived(gradient.program, values, call.extents(tensors))(values)
     return dict(zip(wrt, map(_conjugate, gradients), strict=True))
 
 
@@ -110,13 +109,13 @@ def _batch(tensors: Sequence[Any], axes: Axes, *, call: Call) -> tuple[list[Any]
     if not batched:
         return call(call.values(tensors)), [None] * len(call.program.results)
     moved = [jax.numpy.moveaxis(it, axis, 0) if axis else it for it, axis in zip(tensors, axes, strict=True)]
-    values, extents = call.values(moved), call.extents(_example_shapes(tensors, axes))
+    values, extents = call.values(moved), call.extents(_examples(tensors, axes))
     results = call.derived(call.program.batched(batched), values, extents)(values)
     return sharded_as_batch(results, tensors, axes), [0] * len(results)
 
 
 def _tangent(*operands: Any, call: Linearized) -> list[Any]:
-    return CONTRACTION.bind(*call.without_results(operands), call=call.tangent(_shapes(operands)))
+    return CONTRACTION.bind(*call.without_results(operands), call=call.tangent(operands))
 
 
 def _tangent_types(*operands: Any, call: Linearized) -> list[Any]:
@@ -125,7 +124,7 @@ def _tangent_types(*operands: Any, call: Linearized) -> list[Any]:
 
 
 def _tangent_jvp(operands: Sequence[Any], tangents: Sequence[Any], *, call: Linearized) -> tuple[list[Any], list[Any]]:
-    return _jvp(call.without_results(operands), call.without_results(tangents), call=call.tangent(_shapes(operands)))
+    return _jvp(call.without_results(operands), call.without_results(tangents), call=call.tangent(operands))
 
 
 def _tangent_transpose(cotangents: Sequence[Any], *operands: Any, call: Linearized) -> list[Any]:
@@ -137,7 +136,7 @@ def _tangent_transpose(cotangents: Sequence[Any], *operands: Any, call: Lineariz
 
 
 def _tangent_batch(operands: Sequence[Any], axes: Axes, *, call: Linearized) -> tuple[list[Any], Axes]:
-    tangent = call.tangent(_example_shapes(operands, axes))
+    tangent = call.tangent(_examples(operands, axes))
     return _batch(call.without_results(operands), call.without_results(axes), call=tangent)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from . import _native
 from ._find import framework_of, framework_of_tracers
-from ._framework import workspace_cap
+from ._framework import PACKED_NAMES, workspace_cap
 from ._numpy import NUMPY
 
 
@@ -24,6 +24,7 @@ class Contraction:
         self._inputs = dict(native.inputs)
         self._defaults = dict(native.defaults)
         self._results = native.results
+        self._packed = [(at, it[0], it[1]) for at, it in enumerate(native.parameters) if it[1] in PACKED_NAMES]
         # The values of the last inputs, as far as they all declare one.
         last = takewhile(self._defaults.__contains__, reversed(self._inputs))
         self._last_defaults = tuple([self._defaults[name] for name in last][::-1])
@@ -50,6 +51,8 @@ class Contraction:
         if framework is NUMPY:
             framework = framework_of_tracers(arguments)
         values = [it if is_tensor or framework.is_symbolic(it) else _scalar(it) for it, is_tensor in pairs]
+        for position, name, element in self._packed:
+            values[position] = framework.packed(values[position], name, element)
         sizes = [
             (name, value if framework.is_symbolic(value) else operator.index(value))
             for name, value in named.items()

@@ -10,7 +10,7 @@ import numpy
 from numpy import asarray
 
 from . import _native
-from ._framework import DTYPE_NAMES, ELEMENTS, Framework
+from ._framework import DTYPE_NAMES, ELEMENTS, Framework, no_element
 from ._imports import NO_FORK
 
 DLPACK_VERSION = (1, 0)
@@ -53,7 +53,7 @@ class NumPy(Framework):
         except BufferError:
             pass
         if array.dtype.name not in ELEMENTS:
-            raise TypeError(f"einsmith has no element type for {array.dtype}")
+            raise no_element(str(array.dtype))
         if not is_plain(array):
             raise ValueError("`out` must be aligned, in the machine's byte order, with strides of whole elements")
         # NumPy exports only its own types.

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from . import _native
+from ._framework import PACKED_NAMES
 
 # The programs and the derivations that are remembered. Making one again compiles nothing.
 MOST_PROGRAMS = 4096
@@ -36,14 +37,22 @@ class Parameter(NamedTuple):
 
     @property
     def is_differentiable(self) -> bool:
-        return self.extents is not None and self.element.startswith(("f", "bf", "c"))
+        is_float = self.element.startswith(("f", "bf", "c"))
+        return self.extents is not None and is_float and self.element not in ("f4e2m1", "f8e8m0")
+
+    def shape_of(self, shape: tuple[Any, ...], dtype: Any) -> tuple[Any, ...]:
+        """The extents that an array of this shape and type gives it. A byte holds two elements of a 4-bit type."""
+        if self.element in PACKED_NAMES and shape:
+            return (*shape[:-1], shape[-1] * 2 * dtype.itemsize)
+        return shape
 
 
 class Program:
     """The last contraction of `text`, with its types and its ranks settled.
 
-    Its methods describe a call by its `arguments`, one for each input: a tensor's shape, or a scalar's value. `sizes`
-    pairs a name with a value for each extent that the call gives by name. Extents may be symbolic, except in `check`.
+    Its methods describe a call by its `arguments`, one for each input: a tensor's `shape_of`, or a scalar's value.
+    `sizes` pairs a name with a value for each extent that the call gives by name. Extents may be symbolic, except in
+    `check`.
     """
 
     def __init__(self, text: str) -> None:

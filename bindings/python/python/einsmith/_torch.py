@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from . import _native, _torch_contraction, _torch_einsum, _torch_types
+from ._framework import is_unpacked, joined
 from ._subscripts import with_summed_ellipsis
 from ._torch_arrays import ARRAYS, Arrays, require_tensors
 from ._torch_einsum import Einsum
@@ -38,6 +39,11 @@ class Torch(Arrays):
 
     def element_of(self, dtype: Any) -> str:
         return _torch_types.element_of(dtype) if isinstance(dtype, torch.dtype) else super().element_of(dtype)
+
+    def packed(self, array: Any, name: str, element: str) -> Any:
+        if isinstance(array, Tensor) and is_unpacked(array, name, element):
+            return joined(array.view(torch.uint8))
+        return array
 
     def converted(self, array: Any, element: str) -> Any:
         require_tensors([array])

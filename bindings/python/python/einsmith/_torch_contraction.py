@@ -38,9 +38,10 @@ def _usual_operation(
     contraction: _native.Contraction, outlines: tuple[Any, ...], sizes: Sizes, cap: int | None
 ) -> tuple[Call, int]:
     tensors = [(element_of(it[0]), len(it[1])) if isinstance(it, tuple) else None for it in outlines]
-    arguments = [it[1] if isinstance(it, tuple) else whole(it) for it in outlines]
     wrt = tuple([at for at, it in enumerate(outlines) if isinstance(it, tuple) and it[2]])
     program = instance_of(contraction, tuple(tensors))
+    pairs = zip(program.inputs, outlines, strict=True)
+    arguments = [own.shape_of(it[1], it[0]) if isinstance(it, tuple) else whole(it) for own, it in pairs]
     return _operation(program, tensors, arguments, (), sizes, wrt, cap), len(program.results)
 
 
@@ -74,7 +75,10 @@ def call(
         sizes += _sizes_of_results(program, like, sizes)
     values, held = _with_scalars(program, values, scalars, device, is_eager)
     # A scalar that stays a tensor decides no extent, so any value will do. Hashing a symbolic float would add a guard.
-    arguments = [(1 if at in held else whole(hint(it))) if at in scalars else it.shape for at, it in enumerate(values)]
+    arguments = [
+        (1 if at in held else whole(hint(it))) if at in scalars else program.inputs[at].shape_of(it.shape, it.dtype)
+        for at, it in enumerate(values)
+    ]
     wrt = tuple([at for at, it in enumerate(values) if _requires_grad(it)]) if torch.is_grad_enabled() else ()
     operation = _operation(program, inputs, arguments, held, sizes, wrt, cap)
     if not tensors and not held:

@@ -52,7 +52,8 @@ class Call(Operation):
             new = next(value for value in values if isinstance(value, Tensor)).new_empty
         else:
             new = partial(torch.empty, device=self.device)
-        shapes = self.program.result_shapes(self.program.extents(arguments_of(values), self.sizes, SYMBOLIC))
+        arguments = arguments_of(self.program, values)
+        shapes = self.program.result_shapes(self.program.extents(arguments, self.sizes, SYMBOLIC))
         results = []
         for result, shape in zip(self.program.results, shapes, strict=True):
             empty = partial(new, dtype=DTYPES[result.element])
@@ -74,18 +75,18 @@ class Call(Operation):
         if any([results[position] is None for position in gradient.results]):
             results = run(self, values)
         inputs = [values[at] for at in gradient.inputs] + [results[at] for at in gradient.results]
-        arguments = [whole(outline) if own.extents is None else outline[0] for own, outline in pairs]
+        arguments = [whole(outline) if own.extents is None else own.shape_of(*outline) for own, outline in pairs]
         return run(self._derived(gradient.program, arguments), inputs + [of_results[at] for at in given])
 
     def tangents(self, values: Values, of_values: dict[int, Tensor]) -> Sequence[Tensor | None]:
         if not any(result.is_differentiable for result in self.program.results):
             return [None] * len(self.program.results)
-        tangent = self._derived(self.program.tangent(tuple(of_values)), arguments_of(values))
+        tangent = self._derived(self.program.tangent(tuple(of_values)), arguments_of(self.program, values))
         tangents = iter(run(tangent, [*values, *of_values.values()]))
         return [next(tangents) if result.is_differentiable else None for result in self.program.results]
 
     def batched(self, values: Values, positions: tuple[int, ...]) -> Operation:
-        arguments = [it[1:] if at in positions else it for at, it in enumerate(arguments_of(values))]
+        arguments = [it[1:] if at in positions else it for at, it in enumerate(arguments_of(self.program, values))]
         call = self._derived(self.program.batched(positions), arguments)
         call.origin = self.origin and self.origin.batched(positions)
         return call
@@ -104,7 +105,7 @@ class _CheckedCall(Call):
 
     def launch(self, values: Values) -> Sequence[Tensor]:
         elements = tuple([element_of(value.dtype) if isinstance(value, Tensor) else "" for value in values])
-        check(self.origin or self.program, elements, arguments_of(values), tuple(self.sizes))
+        check(self.origin or self.program, elements, arguments_of(self.program, values), tuple(self.sizes))
         return super().launch(values)
 
 
@@ -114,8 +115,9 @@ def check(program: Program, elements: tuple[str, ...], arguments: tuple[Any, ...
     program.check(elements, arguments, sizes)
 
 
-def arguments_of(values: Values) -> tuple[Any, ...]:
-    return tuple([value.shape if isinstance(value, Tensor) else whole(value) for value in values])
+def arguments_of(program: Program, values: Values) -> tuple[Any, ...]:
+    pairs = zip(program.inputs, values, strict=True)
+    return tuple([own.shape_of(it.shape, it.dtype) if isinstance(it, Tensor) else whole(it) for own, it in pairs])
 
 
 def whole(number: Any) -> Any:

@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 from . import _native
-from ._framework import DTYPE_NAMES
+from ._framework import DTYPE_NAMES, no_element
 from ._program import MOST_PROGRAMS
 from ._subscripts import summed_operands
 
-DTYPES = {element: getattr(torch, name) for element, name in DTYPE_NAMES.items()}
+NAMES = {**DTYPE_NAMES, "f4e2m1": "float4_e2m1fn_x2"}
+# Older releases lack the narrowest floats.
+DTYPES = {element: getattr(torch, name) for element, name in NAMES.items() if hasattr(torch, name)}
 ELEMENTS = {dtype: element for element, dtype in DTYPES.items()}
 # The types that autocast converts.
 CASTABLE = (torch.float32, torch.float16, torch.bfloat16)
@@ -20,7 +22,7 @@ CASTABLE = (torch.float32, torch.float16, torch.bfloat16)
 
 def element_of(dtype: torch.dtype) -> str:
     if dtype not in ELEMENTS:
-        raise TypeError(f"einsmith has no element type for {dtype}")
+        raise no_element(str(dtype))
     return ELEMENTS[dtype]
 
 
@@ -93,7 +95,7 @@ def _of_one_type(contraction: _native.Contraction) -> list[tuple[list[int], torc
         (_, element, extents, _), parameter = contraction.parameters[position], contraction.type_parameters[position]
         if extents is not None and parameter is not None:
             generic.setdefault(parameter, []).append(position)
-        elif extents is not None and DTYPES[element] in CASTABLE:
+        elif extents is not None and DTYPES.get(element) in CASTABLE:
             declared.append(([position], DTYPES[element], False))
     factors = set(contraction.factors)
     return [*declared, *[(positions, None, not factors.isdisjoint(positions)) for positions in generic.values()]]

@@ -247,6 +247,7 @@ impl Buffer {
             20 => F8E4M3,
             24 => F8E5M2Fnuz,
             25 => F8E4M3Fnuz,
+            33 => F8E8M0,
             _ => return None,
         })
     }

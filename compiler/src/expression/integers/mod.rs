@@ -65,13 +65,10 @@ pub struct Extremes {
 /// The operands of an integer `value` that are arithmetic on the same numbers; none where it starts afresh.
 pub fn arithmetic_operands(value: &Value) -> Vec<&Value> {
     match value {
-        Value::Cast(to, inner) if inner.element().kind() == Kind::Integer && to.bytes() > inner.element().bytes() => {
-            if to.holds(inner.element()) {
-                vec![inner]
-            } else {
-                vec![]
-            }
+        Value::Cast(to, inner) if inner.element().kind() == Kind::Integer && to.bits() > inner.element().bits() => {
+            if to.holds(inner.element()) { vec![inner] } else { vec![] }
         }
+        Value::Unary(UnaryOp::Nibble(_), _) => vec![],
         Value::Unary(_, a) | Value::UnlessZero(_, a) | Value::Reduce(_, _, a) => vec![a],
         Value::Binary(_, a, b) | Value::Select(_, a, b) => vec![a, b],
         _ => vec![],

@@ -21,9 +21,21 @@ impl<'b> Arithmetic<'b> {
     }
 }
 
+/// The value of the 4-bit type `element` whose code is the low four bits of the `I32` `word`.
+pub(super) fn nibble(word: Lanes, element: Element) -> Lanes {
+    let value = if element == Element::I4 { (word << 28).apply(Op::Shr, 28) } else { word & 15 };
+    value.convert(register_type(element))
+}
+
 fn convert(x: Lanes, from: Element, to: Element) -> Lanes {
     if from == to {
         return x;
+    }
+    if from == Element::F8E8M0 {
+        return convert(power_of_code(x.convert_unsigned(ScalarType::I32)), Element::F32, to);
+    }
+    if to == Element::F8E8M0 {
+        return nearest_power(to_odd_single(x, from, to)).convert_unsigned(register_type(to));
     }
     if let Some(format) = Format::of(from) {
         return convert(format.widen(x), Element::F32, to);
@@ -39,13 +51,28 @@ fn convert(x: Lanes, from: Element, to: Element) -> Lanes {
     }
 }
 
+/// The `F32` of an `f8e8m0` code, which is its exponent. The first bit of the fraction makes 0 the subnormal 2^-127,
+/// and 255 a NaN.
+fn power_of_code(code: Lanes) -> Lanes {
+    let exponent = code << 23;
+    ((code + 1) & 0xfe).equals(0).select(exponent | (1 << 22), exponent).to_float()
+}
+
+/// The `f8e8m0` code of the `F32` `x`.
+fn nearest_power(x: Lanes) -> Lanes {
+    // As integers, the bits of negative numbers are below the midpoint of the two least powers too.
+    let (bits, first_midpoint, greatest) = (x.to_bits(), 3 << 21, 254 << 23);
+    let code = bits.lt(first_midpoint).select(0, (bits.at_most(greatest) + (1 << 22)) >> 23);
+    x.differs(x).select(255, code)
+}
+
 /// An `F32` that rounds to the narrow float `to` as `x` itself would: truncated, and odd if any bit was lost.
 fn to_odd_single(x: Lanes, from: Element, to: Element) -> Lanes {
-    // Of the narrow floats only `bf16` reaches the integers that `f32` cannot hold.
+    // Of the narrow floats only these reach the integers that `f32` cannot hold.
     let double = match (from, to) {
         (Element::F64, _) => x,
-        (Element::I32 | Element::U32, Element::BF16) => convert(x, from, Element::F64),
-        (Element::I64 | Element::U64, Element::BF16) => {
+        (Element::I32 | Element::U32, Element::BF16 | Element::F8E8M0) => convert(x, from, Element::F64),
+        (Element::I64 | Element::U64, Element::BF16 | Element::F8E8M0) => {
             let (nearest, odd) = (convert(x, from, Element::F64), (x | ((x & 0x7ff) + 0x7ff)) & !0x7ff);
             nearest.abs().lt(1i64 << 53).select(nearest, convert(odd, from, Element::F64))
         }
@@ -82,7 +109,7 @@ impl Format {
     }
 
     fn sign_bit(self) -> i64 {
-        8 * i64::from(self.element.bytes()) - 1
+        i64::from(self.element.bits()) - 1
     }
 
     /// How many more bits of fraction an `f32` has.
@@ -117,7 +144,9 @@ impl Format {
         let normal = ((size << self.shift()) + self.rebias()).to_float();
         let finite =
             size.lt(1 << self.fraction_bits).select(size.convert(ScalarType::F32) * self.least_subnormal(), normal);
-        let value = if self.nan == sign {
+        let value = if self.element == Element::F4E2M1 {
+            finite
+        } else if self.nan == sign {
             bits.equals(sign).select(f64::NAN, finite)
         } else if self.nan == self.largest + 1 {
             size.equals(self.nan).select(f64::NAN, finite)

@@ -19,7 +19,8 @@ use einsmith_runtime::manifest::Arg;
 use einsmith_runtime::{Element, Kind, Number};
 use lanes::{Lanes, Like};
 
-/// A value in registers. `bool` is [`ScalarType::Bool`]; `f16`, `bf16` and the 8-bit floats are their bits.
+/// A value in registers. `bool` is [`ScalarType::Bool`]; `f16`, `bf16` and the narrower floats are their bits.
+/// A 4-bit value takes a byte, through which an `i4` extends its sign.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Val {
     /// Its type in the language.
@@ -233,6 +234,7 @@ impl<'b> Arithmetic<'b> {
         let zero = || self.constant(element.real(), Number::Integer(0));
         match op {
             UnaryOp::Power(exponent) => self.power(value, exponent),
+            UnaryOp::Nibble(to) => Val::real(to, cast::nibble(x, to).operand),
             UnaryOp::Neg => each(|x| -x),
             UnaryOp::Not => Val::real(Element::Bool, self.is_zero(value)),
             UnaryOp::Conj => Val { im: value.im.map(|im| (-self.of(im)).operand), ..value },

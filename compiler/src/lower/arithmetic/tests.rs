@@ -338,10 +338,10 @@ fn samples(element: Element) -> Vec<Number> {
 
 #[test]
 fn every_cast_agrees_with_the_host() {
-    for (scalar, from) in itertools::iproduct!(machines(), Element::ALL) {
+    for (scalar, from) in itertools::iproduct!(machines(), Element::UNPACKED) {
         let inputs = samples(from);
-        let outputs = apply(scalar, from, &inputs, |a, x| Element::ALL.map(|to| a.cast(x, to)).to_vec());
-        for (to, outputs) in Element::ALL.into_iter().zip(outputs) {
+        let outputs = apply(scalar, from, &inputs, |a, x| Element::UNPACKED.map(|to| a.cast(x, to)).to_vec());
+        for (to, outputs) in Element::UNPACKED.into_iter().zip(outputs) {
             for (input, got) in inputs.iter().zip(outputs) {
                 let wanted = to.round(*input);
                 let same = |a: f64, b: f64| a.to_bits() == b.to_bits() || (a.is_nan() && b.is_nan());

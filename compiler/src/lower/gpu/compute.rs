@@ -80,6 +80,7 @@ impl<'b> Lowering<'b> {
             Value::Local(_, tile) => {
                 self.form.tiles.get(tile).is_some_and(|tile| indices.iter().all(|index| tile.zero_past.contains(index)))
             }
+            Value::Cast(to, _) if !to.has_zero() => false,
             Value::Cast(_, a) | Value::Unary(UnaryOp::Conj | UnaryOp::Abs | UnaryOp::Power(1..), a) => {
                 self.is_zero_past(a, indices)
             }

@@ -277,11 +277,17 @@ impl Program {
     }
 
     /// `instance`, changed to suit `tensors`: the type and the rank of each parameter that is given. The first decides.
+    ///
+    /// A type that the tensor may be passed for stays, as `u4` does for an array of `i32`.
     pub fn with_tensors(&self, mut instance: Instance, tensors: &[Option<(Element, usize)>]) -> Instance {
         let Some(template) = self.template() else { return instance };
         let given = template.written.parameters().zip(tensors).filter_map(|(parameter, it)| Some((parameter, (*it)?)));
+        let defaults = instance.types.clone();
         for (parameter, (element, rank)) in given.collect_vec().into_iter().rev() {
-            template.type_parameter(&parameter.element).inspect(|&position| instance.types[position] = element);
+            if let Some(position) = template.type_parameter(&parameter.element) {
+                let default = defaults[position];
+                instance.types[position] = if default.is_passed_as(element) { default } else { element };
+            }
             named_axes(parameter).inspect(|&named| instance.axes = Some(rank.saturating_sub(named)));
         }
         instance

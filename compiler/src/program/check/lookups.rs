@@ -1,7 +1,7 @@
 //! Integer tensors in subscripts, and what a read gives when such a subscript leaves its axis.
 
 use super::scope::Declared;
-use super::{Checked, count};
+use super::{Checked, count, packed};
 use crate::expression::{Access, BinaryOp, Subscript, Value};
 use einsmith_grammar::ast::{Expr, ExprKind, Name, Operator};
 use einsmith_grammar::{ErrorKind, SourceError, Span};
@@ -18,6 +18,12 @@ pub fn lookup(declared: &Declared, subscripts: Vec<Subscript>, span: Span) -> Ch
 pub fn segment(declared: &Declared, name: &Name, place: Subscript) -> Checked<Subscript> {
     require_integers(declared, name.span)
         .map_err(|error| error.advise(format!("count floats with `sum[e]({}[e] <= x)`", name.text)))?;
+    if declared.tensor.element.is_packed() {
+        let message = format!("`segment` cannot search `{}`, which is `{}`", name.text, declared.tensor.element);
+        return Err(SourceError::new(ErrorKind::Type, message)
+            .at(name.span, "packed")
+            .advise(format!("widen it first, as in `let wide[e] = {}[e]`", name.text)));
+    }
     if declared.extents.len() != 1 {
         let axes = count(declared.extents.len(), "axis", "axes");
         return Err(SourceError::new(
@@ -51,18 +57,30 @@ pub fn inside(access: &Access, counts: impl Fn(&Subscript) -> bool) -> Option<Va
 /// What `access` reads without `else`. A lookup that leaves its axis gives NaN, so that a bad index shows.
 pub fn read(access: Access) -> Value {
     match inside(&access, Subscript::looks_up) {
-        Some(inside) if access.tensor.element.kind() >= Kind::Float => Value::Read(access).or_nan(inside),
+        Some(inside) if access.tensor.element.kind() >= Kind::Float => choice(access).or_nan(inside),
         _ => or_zero(access),
     }
 }
 
 /// `access else 0`.
 pub fn or_zero(access: Access) -> Value {
-    let element = access.tensor.element;
     match Value::all_of(access.subscripts.iter().filter_map(Value::is_exact)) {
-        Some(exact) => Value::Select(exact.into(), Value::Read(access).into(), Value::zero(element).into()),
+        Some(exact) => {
+            let read = choice(access);
+            let zero = Value::zero(read.element());
+            Value::Select(exact.into(), read.into(), zero.into())
+        }
         None => Value::Read(access),
     }
+}
+
+/// The element of `access` as one side of a `select`, which cannot have a packed type.
+fn choice(access: Access) -> Value {
+    let element = match access.tensor.element {
+        Element::F4E2M1 => Element::F32,
+        other => packed::widened(other),
+    };
+    Value::Read(access).cast(element)
 }
 
 /// The read and the value outside its tensor, if `value` is what [`read`] or an `else` gives.

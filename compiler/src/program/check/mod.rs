@@ -8,6 +8,7 @@ mod functions;
 mod generic;
 pub(super) mod lookups;
 mod order;
+mod packed;
 mod padding;
 mod range;
 mod scope;
@@ -94,6 +95,7 @@ fn program(
         Ok((sizes::check(&scope, block)?, fills::check(&scope, block)?, block.span.of(&file.source.text).to_owned()))
     });
     let (sizes, fills, sizes_blocks) = blocks.filter(|block| is_default || block.is_ok()).collect::<Checked<_>>()?;
+    let unpacked = packed::as_bytes(&statements).map(|packed| std::mem::replace(&mut statements, packed));
     let mut signature = scope.signature;
     allow_aliases(&mut signature, &statements);
     signature.subscript_bounds = bounds::of(&statements);
@@ -112,6 +114,7 @@ fn program(
         generic: template.is_generic().then(generic),
         signature,
         statements,
+        unpacked,
         slices: scope.slices,
         sizes_blocks,
         precision,
@@ -153,7 +156,11 @@ fn allow(precision: &mut Precision, word: &Name) -> Checked<()> {
 
 /// Integer temporaries wrap, so they are allowed only where the order of products cannot show in the result.
 fn temporary_type(name: &Name, statements: &[Statement]) -> Checked<Element> {
-    let element = element(name)?;
+    let element = packed::refuse(element(name)?, name, "temporaries")?;
+    if !element.has_zero() {
+        return Err(SourceError::new(ErrorKind::Type, format!("temporaries cannot have the type `{element}`"))
+            .at(name.span, "it has no sign and no 0"));
+    }
     let wraps_alike = |node: &&Value| match node {
         Value::Cast(to, _) => to.kind() == Kind::Integer && to.bytes() >= element.bytes(),
         _ => matches!(node, Value::Read(_) | Value::Binary(BinaryOp::Mul, ..) | Value::Reduce(ReduceOp::Sum, ..)),
@@ -195,7 +202,7 @@ fn allow_aliases(signature: &mut Signature, statements: &[Statement]) {
     let inputs = signature.result_position();
     for input in &mut signature.parameters[..inputs] {
         input.may_be_result = input.shape.as_ref().is_some_and(|shape| shape.len() == own.len())
-            && input.element.bytes() == last.tensor.element.bytes();
+            && input.element.bits() == last.tensor.element.bits();
     }
     for window in &signature.windows {
         signature.parameters[window.parameter].may_be_result = false;
@@ -230,6 +237,8 @@ fn element(name: &Name) -> Checked<Element> {
             "complex" | "complex64" => "c64",
             "complex128" => "c128",
             "int" => "i32",
+            "fp4" | "float4" | "e2m1" | "float4_e2m1fn" => "f4e2m1",
+            "e8m0" | "float8_e8m0fnu" => "f8e8m0",
             other => &other.replace("uint", "u").replace("int", "i"),
         };
         unknown("type", name).suggest(familiar, "types", Element::ALL.map(|element| element.to_string()))

@@ -21,7 +21,7 @@ pub fn padded(rules: Rules, user: Option<ReduceOp>, access: Access, span: Span, 
     let (element, inside) = (access.tensor.element, lookups::inside(&access, |it| !matches!(it, Subscript::Index(_))));
     match outside.meaning {
         // A plain read gives 0 outside, and can feed a matrix instruction as it is.
-        Meaning::Literal(Number::Integer(0)) => return Ok(lookups::or_zero(access)),
+        Meaning::Literal(Number::Integer(0)) if element.has_zero() => return Ok(lookups::or_zero(access)),
         Meaning::Literal(one @ Number::Integer(1)) if element == Element::Bool => {
             outside.meaning = Meaning::Value(Value::Const(element, one));
         }

@@ -6,7 +6,7 @@
 use super::file::{Expansion, File};
 use super::subscript::{self, Names};
 use super::typing::{self, Rules};
-use super::{Checked, declare_once, element, functions, repeated, unknown};
+use super::{Checked, declare_once, element, functions, packed, repeated, unknown};
 use crate::expression::{Index, Subscript, Tensor, Value};
 use crate::program::{Role, Slice, Statement};
 use einsmith_grammar::ast::{self, Expr, ExprKind, Name};
@@ -79,14 +79,21 @@ pub struct Scalar {
 impl Frame {
     /// The frame of the contraction at `position`, before its parameters stand for anything.
     pub fn new(position: usize, contraction: &ast::Contraction) -> Checked<Frame> {
-        let result = |result: &ast::Parameter| Ok((result.name.text.clone(), element(&result.element)?));
+        let result = |ast::Parameter { name, element: written, .. }: &ast::Parameter| {
+            Ok((name.text.clone(), packed::refuse(element(written)?, written, "a result")?))
+        };
+        let input = |ast::Parameter { element: written, shape, .. }: &ast::Parameter| match shape.as_deref() {
+            None => packed::refuse(element(written)?, written, "a scalar"),
+            Some([]) => packed::refuse(element(written)?, written, "a tensor of rank 0"),
+            Some(_) => element(written),
+        };
         let mut names = HashMap::new();
         contraction.parameters().try_for_each(|parameter| declare_once(&mut names, &parameter.name))?;
         Ok(Frame {
             position,
             unassigned: contraction.results.iter().map(|result| result.name.text.clone()).collect(),
             names,
-            inputs: contraction.inputs.iter().map(|input| element(&input.element)).collect::<Checked<_>>()?,
+            inputs: contraction.inputs.iter().map(input).collect::<Checked<_>>()?,
             results: contraction.results.iter().map(result).collect::<Checked<_>>()?,
             ..Frame::default()
         })
@@ -133,7 +140,7 @@ impl<'a> Scope<'a> {
         }
         scope.define_extents(&contraction.definitions)?;
         for (position, written) in contraction.parameters().enumerate() {
-            scope.view(position, written.span);
+            scope.view(position, written.span)?;
         }
         Ok(scope)
     }
@@ -380,10 +387,21 @@ impl<'a> Scope<'a> {
     }
 
     /// Brings a parameter into scope, if it is a tensor.
-    fn view(&mut self, position: usize, span: Span) {
+    fn view(&mut self, position: usize, span: Span) -> Checked<()> {
         let Parameter { name, element, shape: Some(extents), .. } = self.signature.parameters[position].clone() else {
-            return;
+            return Ok(());
         };
+        if element.is_packed()
+            && let Some(HostExpr::Const(last)) = extents.last().map(|&last| self.value(last))
+            && last % 2 != 0
+        {
+            return Err(SourceError::new(
+                ErrorKind::Extent,
+                format!("the last axis of `{name}` has the odd extent {last}"),
+            )
+            .at(span, "declared here")
+            .advise(format!("each byte holds two `{element}` elements of that axis")));
+        }
         let tensor = Tensor {
             name: name.clone(),
             element,
@@ -392,6 +410,7 @@ impl<'a> Scope<'a> {
             strides: (0..extents.len()).map(|axis| HostExpr::Stride(position, axis)).collect(),
         };
         self.frame.tensors.insert(name, Declared { tensor: Arc::new(tensor), extents, span });
+        Ok(())
     }
 }
 

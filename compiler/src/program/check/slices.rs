@@ -2,11 +2,12 @@
 //!
 //! A slice of an input is a window: a tensor of its own that starts inside the input, and that no later stage can tell
 //! from a whole one. A slice of a computed tensor is a `let` that copies it, which fusion folds into its readers.
+//! So is one that may cut a byte of a packed input.
 
-use super::Checked;
 use super::scope::{Declared, ExtentId, Scope, within_limit};
 use super::statement::require_rank;
 use super::typing::Typed;
+use super::{Checked, packed};
 use crate::expression::{Access, Index, Subscript, Tensor, Value};
 use crate::program::{Cut, Role, Slice};
 use einsmith_grammar::ast::{Expr, ExprKind, Name};
@@ -33,13 +34,17 @@ pub fn slice(scope: &mut Scope, of: &Name, written: &[Expr], span: Span, name: S
     require_rank(&whole, written.len(), span)?;
     let part = |(axis, written)| part(scope, (axis, whole.extents[axis]), written, span);
     let parts: Vec<Part> = written.into_iter().enumerate().map(part).try_collect()?;
-    let own = scope.temporary(name, whole.tensor.element, parts.iter().filter_map(|part| part.extent).collect(), span);
+    let cuts_bytes = whole.tensor.element.is_packed() && !takes_whole_bytes(scope, &whole, &parts[parts.len() - 1].cut);
+    let element = if cuts_bytes { packed::widened(whole.tensor.element) } else { whole.tensor.element };
+    let own = scope.temporary(name, element, parts.iter().filter_map(|part| part.extent).collect(), span);
     match whole.tensor.storage {
-        Storage::Parameter(parameter) if parameter < scope.signature.inputs().len() => {
+        Storage::Parameter(parameter) if parameter < scope.signature.inputs().len() && !cuts_bytes => {
             let axes = whole.extents.iter().copied().enumerate().collect();
             window(scope, &whole, InputWindow { parameter, offset: 0.into(), axes }, &parts, own)
         }
-        Storage::Window(number) => window(scope, &whole, scope.signature.windows[number].clone(), &parts, own),
+        Storage::Window(number) if !cuts_bytes => {
+            window(scope, &whole, scope.signature.windows[number].clone(), &parts, own)
+        }
         _ => {
             let mut indices = 0..;
             let subscript = |part: &Part| {
@@ -58,6 +63,21 @@ pub fn slice(scope: &mut Scope, of: &Name, written: &[Expr], span: Span, name: S
     }
 }
 
+/// Whether `cut`, of the last axis of the packed tensor `whole`, starts and ends between bytes in every call.
+fn takes_whole_bytes(scope: &Scope, whole: &Declared, Cut { start, end, step }: &Cut) -> bool {
+    fn is_even(value: &HostExpr, length: &HostExpr) -> bool {
+        match value {
+            HostExpr::Const(value) => value % 2 == 0,
+            _ if value == length => true,
+            HostExpr::Binary(HostOp::Mul, a, b) => is_even(a, length) || is_even(b, length),
+            HostExpr::Binary(op, a, b) => *op != HostOp::Div && is_even(a, length) && is_even(b, length),
+            _ => false,
+        }
+    }
+    let length = scope.formula_of(whole.extents[whole.extents.len() - 1]);
+    *step == 1 && is_even(start, &length) && end.as_ref().is_some_and(|end| is_even(end, &length))
+}
+
 /// Adds the statement that converts each element of `from` into `to`, which has the same extents.
 pub fn copy(scope: &mut Scope, from: &Declared, to: Declared, role: Role) -> Checked<Declared> {
     define(scope, to, Access::plain(from.tensor.clone(), 0..from.extents.len()), role)
@@ -73,7 +93,10 @@ fn define(scope: &mut Scope, to: Declared, read: Access, role: Role) -> Checked<
 /// `own` as the `parts` of `whole`, which is the window `outer` or a whole input.
 fn window(scope: &mut Scope, whole: &Declared, outer: InputWindow, parts: &[Part], own: Declared) -> Checked<Declared> {
     let along = || parts.iter().zip(&whole.tensor.strides);
-    let start = along().fold(HostExpr::from(0), |sum, (part, stride)| sum + part.cut.start.clone() * stride.clone());
+    let start = along().enumerate().fold(HostExpr::from(0), |sum, (axis, (part, stride))| {
+        let per_step = if whole.tensor.element.is_packed() && axis + 1 == parts.len() { 2 } else { 1 };
+        sum + part.cut.start.clone().apply(HostOp::Div, per_step) * stride.clone()
+    });
     let offset = within_limit(outer.offset + start * i64::from(whole.tensor.element.bytes()), own.span)?;
     let kept = along().filter(|(part, _)| part.extent.is_some());
     let strides = kept.map(|(part, stride)| within_limit(stride.clone() * part.cut.step, own.span)).try_collect()?;

@@ -124,7 +124,7 @@ impl<'a> Draft<'a> {
             }
         }
         program.slices.iter().for_each(|slice| draft.add_slice(slice));
-        for statement in &program.statements {
+        for statement in program.written_statements() {
             let first = draft.indices.len();
             draft.indices.extend(statement.indices.iter().cloned());
             let left = (first..first + statement.tensor.shape.len()).collect();

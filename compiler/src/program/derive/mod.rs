@@ -21,7 +21,7 @@ use super::{Program, Source, SourceError, check};
 use crate::expression::{ReduceOp, Tensor, UnaryOp, Value};
 use draft::{Draft, Input, is_float};
 use einsmith_runtime::manifest::Storage;
-use einsmith_runtime::{Extent, HostExpr, Order, Parameter};
+use einsmith_runtime::{Element, Extent, HostExpr, Order, Parameter};
 use itertools::Itertools;
 use miette::Diagnostic;
 use std::collections::HashSet;
@@ -37,6 +37,9 @@ pub enum DeriveError {
     #[error("`{name}` is `{element}`, and only floats and complex values have a gradient")]
     #[diagnostic(code(grad::not_a_float))]
     NotAFloat { name: String, element: String },
+    #[error("`{name}` is `{element}`, which is too coarse to hold a gradient")]
+    #[diagnostic(code(grad::coarse), help("declare it with a wider float type"))]
+    Coarse { name: String, element: String },
     #[error("`{0}` is named twice")]
     #[diagnostic(code(grad::repeated))]
     Repeated(String),
@@ -81,9 +84,14 @@ fn finish(mut draft: Draft, blocks: &[String]) -> Result<(String, Program), Deri
     Ok((text, program))
 }
 
-/// The positions of the float and complex tensors among `parameters`.
+/// The positions of the tensors among `parameters` that have a gradient.
 fn float_tensors(parameters: &[Parameter]) -> Vec<usize> {
-    parameters.iter().positions(|it| it.shape.is_some() && is_float(it.element)).collect()
+    parameters.iter().positions(|it| it.shape.is_some() && has_gradient(it.element)).collect()
+}
+
+/// Whether a tensor of type `element` can hold its own gradient, which needs a sign and cannot be packed.
+pub fn has_gradient(element: Element) -> bool {
+    is_float(element) && element.has_zero() && !element.is_packed()
 }
 
 impl Program {
@@ -217,7 +225,7 @@ impl Program {
                 |a: &draft::Indices| spans.iter().any(|b| a != b && (a & b).iter().any(|index| summed.contains(index)));
             factors.iter().zip(&spans).filter(|(_, span)| meets(span)).filter_map(|(it, _)| input(self, it)).collect()
         };
-        let all = self.statements.iter().flat_map(|statement| statement.value.nodes()).flat_map(of_sum);
+        let all = self.written_statements().iter().flat_map(|statement| statement.value.nodes()).flat_map(of_sum);
         all.filter(|&position| position < self.signature.inputs().len()).sorted().dedup().collect()
     }
 
@@ -230,8 +238,13 @@ impl Program {
         }
         let asked =
             wrt.iter().map(|&it| &signature.inputs()[it]).chain(given.iter().map(|&it| &signature.results()[it]));
-        if let Some(Parameter { name, element, .. }) = asked.clone().find(|it| !is_float(it.element)) {
-            return Err(DeriveError::NotAFloat { name: name.clone(), element: element.to_string() });
+        if let Some(Parameter { name, element, .. }) = asked.clone().find(|it| !has_gradient(it.element)) {
+            let (is_coarse, name, element) = (is_float(*element), name.clone(), element.to_string());
+            return Err(if is_coarse {
+                DeriveError::Coarse { name, element }
+            } else {
+                DeriveError::NotAFloat { name, element }
+            });
         }
         if let Some(parameter) = asked.duplicates().next() {
             return Err(DeriveError::Repeated(parameter.name.clone()));

@@ -26,6 +26,7 @@ impl Draft<'_> {
         let of = |operand| self.conditions_within(operand, outside, depth);
         let number = if outside == MinusInfinity { f64::NEG_INFINITY } else { 0.0 };
         match (value, outside) {
+            (Value::Cast(to, _), _) if !to.has_zero() => Vec::new(),
             (Value::Cast(_, inner) | Value::Bracket(inner), _) => of(inner),
             (Value::Select(condition, _, other), Zero | MinusInfinity) if matches!(**other, Value::Const(_, it) if it.real() == number && it.imaginary() == 0.0) => {
                 condition.conjuncts().into_iter().cloned().collect()

@@ -134,6 +134,11 @@ impl Einsum {
         let signature = self.resolve(operands, result).map_err(|error| error.within(&self.source))?;
         // The checker costs more than a small product, and can refuse only a narrowing or a size past a limit.
         let is_widening = result == promoted || operands.iter().all(|operand| promote::holds(result, operand.element));
+        if let Some((operand, term)) = operands.iter().zip(&self.operands).find(|(it, _)| it.element.is_packed()) {
+            let message = format!("an einsum cannot take an operand of type `{}`", operand.element);
+            let error = SourceError::new(ErrorKind::Type, message).at(term.span, "this operand");
+            return Err(error.advise("declare it as an input of a contraction").within(&self.source));
+        }
         if !is_widening || signature.extents.len() > limits::EXTENTS {
             super::check(&Einsum::source(&signature))?;
         }

@@ -29,7 +29,7 @@ pub fn text(signature: &Signature) -> String {
 fn setting(operands: &[Parameter], result: Element) -> Option<String> {
     let all = |holds: fn(Element) -> bool| operands.iter().all(|operand| holds(operand.element));
     match result.kind() {
-        _ if result.bytes() >= 4 => None,
+        _ if result.bytes() >= 4 || !result.has_zero() => None,
         Kind::Integer if all(|element| element.kind() <= Kind::Integer) => Some(format!("temporaries {result}")),
         // Two operands have no partial product, and `bf16` has the range of `f32`.
         Kind::Float if operands.len() <= 2 || result == Element::BF16 => Some(format!("temporaries {result}")),

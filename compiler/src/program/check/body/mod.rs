@@ -5,7 +5,7 @@ mod call;
 
 use super::functions::{self, Function};
 use super::scope::{Declared, ExtentId, Scope};
-use super::{Checked, count, declare_once, element, order, slices, statement};
+use super::{Checked, count, declare_once, element, order, packed, slices, statement};
 use crate::program::Role;
 use einsmith_grammar::ast::{self, Expr, ExprKind, Name};
 use einsmith_grammar::{ErrorKind, SourceError, Span};
@@ -129,7 +129,7 @@ fn target(scope: &mut Scope, name: &Name, written: &ast::Statement) -> Checked<T
         return Ok(Target::open(scope.new_name("", "unused"), span));
     }
     declare_once(&mut scope.frame.names, name)?;
-    let element = written.element.as_ref().map(element).transpose()?;
+    let element = written.element.as_ref().map(|name| packed::refuse(element(name)?, name, "a `let`")).transpose()?;
     Ok(Target {
         element,
         extents: Some(named).filter(|it| !it.is_empty()),

@@ -6,7 +6,7 @@ use super::functions::{self, Function, Reduction};
 use super::scope::{Declared, ExtentId, Scalar, Scope};
 use super::subscript::{self, Names};
 use super::typing::{self, Meaning, Rules, Typed};
-use super::{Checked, count, declare_once, element, lookups, padding, repeated, unknown};
+use super::{Checked, count, declare_once, element, lookups, packed, padding, repeated, unknown};
 use crate::expression::{Access, BinaryOp, Index, IndexId, ReduceOp, Subscript, UnaryOp, Value};
 use crate::program::Role;
 use einsmith_grammar::ast::{self, Expr, ExprKind, Name, Operator};
@@ -127,11 +127,15 @@ impl<'a, 'text> Body<'a, 'text> {
     fn intermediate(&mut self, written: &ast::Statement, left: &[Name]) -> Checked<(Declared, Value)> {
         declare_once(&mut self.scope.frame.names, &written.name)?;
         if let Some(name) = &written.element {
-            self.rules = self.rules.storing(element(name)?);
+            self.rules = self.rules.storing(packed::refuse(element(name)?, name, "a `let`")?);
         }
         self.bind_all(left, &[&written.value], true)?;
         let typed = self.expression(&written.value)?;
-        let element = self.rules.result.or(typed.element()).unwrap_or(self.rules.promote(&[&typed], Kind::Integer));
+        let element = self
+            .rules
+            .result
+            .or(typed.element().map(packed::widened))
+            .unwrap_or(self.rules.promote(&[&typed], Kind::Integer));
         let extents = self.extents[..left.len()].to_vec();
         Ok((self.scope.temporary(self.name.clone(), element, extents, written.left), typed.convert(element)?))
     }
@@ -333,7 +337,7 @@ impl<'a, 'text> Body<'a, 'text> {
         })?;
         let (outer, user) = (self.rules, functions::reduction(name).ok().map(Reduction::op));
         if let Function::Cast(to) = function {
-            self.rules.ends_in_float = to.kind() >= Kind::Float;
+            self.rules.ends_in_float = packed::refuse(to, name, "a cast")?.kind() >= Kind::Float;
         }
         let typed: Vec<_> = arguments.iter().map(|argument| self.operand(argument, user)).collect::<Checked<_>>()?;
         self.rules = outer;

@@ -138,7 +138,7 @@ impl Sweep<'_, '_> {
                 let lower = if power == 2 { x.clone() } else { of(Power(power.saturating_sub(1))) };
                 flow.with(|it| it.scaled(power.into()).times(&conjugate(&lower)))
             }
-            Not | Exp2 | Sign | Round | Floor => unreachable!("these have no gradient"),
+            Not | Exp2 | Sign | Round | Floor | UnaryOp::Nibble(_) => unreachable!("these have no gradient"),
         };
         self.back(x, flow);
     }
