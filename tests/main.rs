@@ -10,6 +10,7 @@ mod imports;
 mod language;
 mod latency;
 mod mutation;
+mod narrow;
 mod property;
 mod runtime;
 mod sandbox;

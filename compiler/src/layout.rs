@@ -34,6 +34,8 @@ pub enum Dim {
     Partial,
     /// No place: threads for which this output is not 0 hold nothing.
     Unused,
+    /// A place in a run of positions that all have one element. No thread picks one: the first stands for all.
+    Run,
 }
 
 impl Dim {
@@ -96,6 +98,12 @@ impl Layout {
     /// This layout with a more significant digit of `from` whose `size` values all hold the same data.
     pub fn replicated(mut self, from: Dim, size: u32) -> Layout {
         self.digits.extend((size > 1).then_some(Digit { from, size, to: None, stride: 0 }));
+        self
+    }
+
+    /// This layout with the digits of `higher` as more significant ones.
+    pub fn below(mut self, higher: &Layout) -> Layout {
+        self.digits.extend(&higher.digits);
         self
     }
 

@@ -5,7 +5,7 @@ mod amd_emitted;
 mod amd_layouts;
 mod atomics;
 mod code_objects;
-mod example;
+pub mod example;
 mod machine_code;
 mod neutrality;
 mod pipelines;

@@ -215,6 +215,7 @@ impl Builder {
             atom,
             repeats: self.repeats(indices),
             promoted_after: None,
+            scales: Vec::new(),
             overwrites: false,
         }));
         body

@@ -216,7 +216,7 @@ impl Finder<'_, '_> {
         });
         [inlined.collect(), self.members(group)].iter().any(|members| {
             fusion::flat(self.setting, members)
-                .is_some_and(|kernel| classify(self.setting, &kernel.closed(), false).is_ok())
+                .is_some_and(|kernel| classify(self.setting, &kernel.closed()).is_ok())
         })
     }
 
@@ -283,7 +283,7 @@ impl Finder<'_, '_> {
         let (setting, own) = &crate::ragged::typical(self.setting, &self.statements[statement]);
         let accesses = own.reads().chain(own.writes()).unique_by(|access| access.tensor.storage);
         let bytes: f64 = accesses.map(|access| setting.reached(access, &own.indices)).sum();
-        let rate = classify(setting, own, false).map_or(1.0, |nest| peak_rate(&nest)) * f64::from(setting.units);
+        let rate = classify(setting, own).map_or(1.0, |nest| peak_rate(&nest)) * f64::from(setting.units);
         LAUNCH
             + (bytes / setting.target.speeds.bandwidth)
                 .max(setting.volume(&own.indices) / rate / setting.target.speeds.clock)

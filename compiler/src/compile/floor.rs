@@ -43,7 +43,7 @@ impl Floor {
                 Some(_) => (setting.clone(), contraction.clone()),
                 None => ragged::typical(setting, contraction),
             };
-            let nest = classify(setting, contraction, false).expect("one reduction is one product");
+            let nest = classify(setting, contraction).expect("one reduction is one product");
             let terms = share(position).unwrap_or(1.0)
                 * contraction.indices.iter().map(|index| setting.typical(&index.extent) as f64).product::<f64>();
             operations += terms * if nest.product().accumulator().kind() == Kind::Complex { 8.0 } else { 2.0 };
@@ -66,7 +66,7 @@ impl Work {
     pub fn of(request: &CompileRequest) -> Work {
         let (setting, speeds) = (request.setting(), request.target.speeds);
         let statement = |contraction: &Contraction| {
-            let nest = classify(&setting, contraction, false).expect("one reduction is one product");
+            let nest = classify(&setting, contraction).expect("one reduction is one product");
             let cycles = if contraction.reduces() { 1.0 / peak_rate(&nest) } else { 0.0 };
             let extents = contraction.indices.iter().map(|index| index.extent.clone()).collect();
             (extents, cycles / f64::from(setting.units) / speeds.clock)

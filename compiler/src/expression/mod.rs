@@ -1,6 +1,7 @@
 //! Tensors, indices and typed expressions: the words that programs, contractions and tile statements share.
 
 mod condition;
+mod digits;
 pub mod integers;
 mod local;
 mod lookup;
@@ -33,6 +34,10 @@ pub struct Precision {
     pub tf32: bool,
     /// Instructions may be used as they are built, with short sums and flushed subnormals.
     pub fast: bool,
+    /// An `f32` or `c64` product may be taken as several narrower ones.
+    pub split: bool,
+    /// A complex product may be taken as three real ones.
+    pub three: bool,
 }
 
 impl Precision {

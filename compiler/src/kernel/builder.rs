@@ -10,6 +10,7 @@ use einsmith_runtime::HostExpr;
 use einsmith_runtime::manifest::Arg;
 use indexmap::IndexMap;
 use std::cell::{Cell, Ref, RefCell};
+use std::collections::HashMap;
 
 /// A kernel that is being written. Its methods take `&self`, so that calls nest.
 pub struct Builder {
@@ -17,7 +18,11 @@ pub struct Builder {
     loop_depth: Cell<u32>,
     /// What [`Builder::once`] has made that is still in scope, by its key.
     made: RefCell<IndexMap<Key, Expr>>,
+    /// Inside [`Builder::sharing`], the temporary that holds each operation.
+    computed: RefCell<Option<HashMap<Operation, Operand>>>,
 }
+
+type Operation = (Op, Type, Vec<Operand>);
 
 /// Says which integer some statements make: a word for their kind, and all that they depend on.
 pub type Key = (&'static str, usize, Vec<Expr>);
@@ -53,7 +58,8 @@ impl Builder {
 
     /// Goes on writing at the end of `kernel`.
     pub fn resume(kernel: Kernel) -> Builder {
-        Builder { kernel: RefCell::new(kernel), loop_depth: Cell::new(0), made: RefCell::default() }
+        let (made, computed) = Default::default();
+        Builder { kernel: RefCell::new(kernel), loop_depth: Cell::new(0), made, computed }
     }
 
     /// The kernel.
@@ -172,9 +178,24 @@ impl Builder {
 
     /// Appends `op(args)` into a new temporary of type `ty`.
     pub fn compute(&self, op: Op, ty: impl Into<Type>, args: &[Operand]) -> Operand {
-        let to = self.reg("", ty, 1)[0];
-        self.assign(to, op, args);
-        to.into()
+        let ty = ty.into();
+        let append = || {
+            let to = self.reg("", ty, 1)[0];
+            self.assign(to, op, args);
+            to.into()
+        };
+        match &mut *self.computed.borrow_mut() {
+            Some(computed) => *computed.entry((op, ty, args.to_vec())).or_insert_with(append),
+            None => append(),
+        }
+    }
+
+    /// Runs `write`, in which equal operations share one temporary. It must not change a register that it reads.
+    pub fn sharing<T>(&self, write: impl FnOnce() -> T) -> T {
+        let outer = self.computed.replace(Some(HashMap::new()));
+        let outcome = write();
+        self.computed.replace(outer);
+        outcome
     }
 
     /// The operation that gave the temporary `operand`, if it is among the statements appended to the current list.
@@ -205,8 +226,9 @@ impl Builder {
     /// The statements that `write` appends, taken back out.
     pub fn capture(&self, write: impl FnOnce()) -> Vec<Stmt> {
         let outer = std::mem::take(&mut self.kernel.borrow_mut().body);
-        let in_scope = self.made.borrow().len();
+        let (in_scope, computed) = (self.made.borrow().len(), self.computed.take());
         write();
+        self.computed.replace(computed);
         self.made.borrow_mut().truncate(in_scope);
         std::mem::replace(&mut self.kernel.borrow_mut().body, outer)
     }

@@ -18,7 +18,7 @@ pub use builder::{Builder, Int};
 use einsmith_runtime::HostExpr;
 use einsmith_runtime::manifest::Arg;
 pub use expr::{Expr, ExprOp, Exprs, Node};
-pub use op::{Comparison, Half, Op, Operand, Permutation, Reg, RegId, Slot};
+pub use op::{Comparison, Half, Op, Operand, PairOp, Permutation, Reg, RegId, Slot};
 pub(crate) use print::Printer;
 use serde::{Deserialize, Serialize};
 pub use stmt::{Address, Buffer, Descriptor, MmaInput, Queue, Role, Stmt, SyncOp};

@@ -44,6 +44,15 @@ pub enum Half {
     BF16,
 }
 
+/// An operation on pairs of 16-bit floats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum PairOp {
+    Add,
+    Sub,
+    Mul,
+}
+
 /// A comparison. On floats only `NotEqual` holds for NaN; on integers `Less` and `LessEqual` are signed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[allow(missing_docs)]
@@ -110,6 +119,12 @@ pub enum Op {
     Widen(Half),
     /// `F32` to `I16` bits; or two `F32` to an `I32`, the first in its low half.
     Narrow(Half),
+    /// Two `I32` that each hold two 16-bit floats give a third: `add.bf16x2` and its like.
+    Pair(PairOp, Half),
+    /// An `I16` that holds two `f8e4m3` to an `I32` that holds them as `f16`.
+    WidenE4m3,
+    /// `(a & b) ^ c` in `I32`, as one instruction even where two of them are constants (`lop3`).
+    AndXor,
     /// Narrow integers that fill the result, the first in its low bits.
     Pack,
     /// Of the parts of a wide integer that have the result's size, this one, counted from the low bits.

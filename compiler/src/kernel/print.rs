@@ -267,6 +267,7 @@ impl<'k> Printer<'k> {
             Op::Compare(comparison) => snake_case(&format!("{comparison:?}")),
             Op::Widen(half) => format!("widen_{half:?}").to_lowercase(),
             Op::Narrow(half) => format!("narrow_{half:?}").to_lowercase(),
+            Op::Pair(op, half) => format!("{op:?}_{half:?}x2").to_lowercase(),
             Op::Lane(lane) => format!("lane_{lane}"),
             Op::Permute(Permutation::Zip(part)) => format!("zip_{part}"),
             Op::Permute(Permutation::Unzip(part)) => format!("unzip_{part}"),

@@ -197,6 +197,8 @@ impl Verifier<'_> {
                 features.roles && (features.role_registers || roles.iter().all(|role| role.registers.is_none()))
             }
             Stmt::Assign { op: Op::Exp2 | Op::Reciprocal, .. } => features.exp2,
+            Stmt::Assign { op: Op::Pair(..) | Op::AndXor, .. } => features.half_pairs,
+            Stmt::Assign { op: Op::WidenE4m3, .. } => features.widens_e4m3,
             Stmt::LoadLanes { .. } | Stmt::StoreLanes { .. } | Stmt::StorePastCaches { .. } | Stmt::Prefetch { .. } => {
                 self.is_host()
             }
@@ -428,6 +430,9 @@ fn is_well_typed(op: Op, to: Type, args: &[Type]) -> bool {
         (Op::Narrow(_), _) => {
             matches!((to.scalar, args.len()), (I16, 1) | (I32, 2)) && args.iter().all(|arg| *arg == like(F32))
         }
+        (Op::Pair(..), _) => to == I32.into() && alike(2),
+        (Op::AndXor, _) => to == I32.into() && alike(3),
+        (Op::WidenE4m3, _) => to == I32.into() && args == [I16.into()],
         (Op::Pack, _) => {
             let bytes: u32 = args.iter().map(|arg| arg.bytes()).sum();
             is_integer(to) && args.iter().all(|arg| is_integer(*arg)) && bytes == to.bytes()

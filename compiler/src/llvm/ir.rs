@@ -314,6 +314,17 @@ impl<'c> Ir<'c> {
         built(self.builder.build_indirect_call(signature, code, &as_arguments(args), ""))
     }
 
+    /// One instruction whose result depends on its operands alone.
+    pub fn pure_assembly(&self, text: &str, constraints: &str, result: Ty<'c>, args: &[Value<'c>]) -> Value<'c> {
+        let signature = self.signature(Some(result), &types_of(args));
+        let code = self.context.create_inline_asm(signature, text.into(), constraints.into(), false, false, None, false);
+        let call = built(self.builder.build_indirect_call(signature, code, &as_arguments(args), ""));
+        for flag in ["memory", "nounwind", "willreturn"] {
+            call.add_attribute(AttributeLoc::Function, self.flag(flag));
+        }
+        call.try_as_basic_value().basic().expect("the instruction has a result")
+    }
+
     fn signature(&self, result: Option<Ty<'c>>, params: &[Ty<'c>]) -> FunctionType<'c> {
         let params = params.iter().map(|&ty| ty.into()).collect_vec();
         result.map_or_else(|| self.context.void_type().fn_type(&params, false), |ty| ty.fn_type(&params, false))

@@ -1,7 +1,7 @@
 //! Each [`Op`] in LLVM's own instructions, on scalars or vectors.
 
 use super::ir::{Ir, Ty, Value, lane_bits, lane_of, lanes, shaped_like};
-use crate::kernel::{Comparison, Half, Op, ScalarType};
+use crate::kernel::{Comparison, Half, Op, PairOp, ScalarType};
 use inkwell::values::InstructionOpcode as Opcode;
 use inkwell::{FloatPredicate, IntPredicate};
 
@@ -38,7 +38,18 @@ pub fn general<'c>(ir: &Ir<'c>, op: Op, result: Ty<'c>, args: &[Value<'c>]) -> V
         Op::Sqrt => intrinsic("llvm.sqrt"),
         Op::Floor => intrinsic("llvm.floor"),
         Op::RoundEven => intrinsic("llvm.roundeven"),
-        Op::Exp2 | Op::Reciprocal => unreachable!("a target that has {op:?} spells it itself"),
+        Op::Exp2 | Op::Reciprocal | Op::AndXor | Op::WidenE4m3 => {
+            unreachable!("a target that has {op:?} spells it itself")
+        }
+        Op::Pair(op, half) => {
+            let [a, b] = [0, 1].map(|position| ir.bitcast(args[position], lanes(half_type(ir, half), 2)));
+            let opcode = match op {
+                PairOp::Add => Opcode::FAdd,
+                PairOp::Sub => Opcode::FSub,
+                PairOp::Mul => Opcode::FMul,
+            };
+            ir.bitcast(ir.binary(opcode, a, b), result)
+        }
         Op::Convert => convert(ir, args[0], result, true),
         Op::ConvertUnsigned => convert(ir, args[0], result, false),
         Op::Bitcast => ir.bitcast(args[0], result),
@@ -115,8 +126,12 @@ fn widen<'c>(ir: &Ir<'c>, half: Half, bits: Value<'c>, result: Ty<'c>) -> Value<
     }
 }
 
+fn half_type<'c>(ir: &Ir<'c>, half: Half) -> Ty<'c> {
+    Ty::from(if half == Half::F16 { ir.context.f16_type() } else { ir.context.bf16_type() })
+}
+
 fn narrow<'c>(ir: &Ir<'c>, half: Half, values: &[Value<'c>], result: Ty<'c>) -> Value<'c> {
-    let lane = Ty::from(if half == Half::F16 { ir.context.f16_type() } else { ir.context.bf16_type() });
+    let lane = half_type(ir, half);
     if !result.is_vector_type() {
         // As one vector, a pair is rounded and packed by one instruction.
         return ir.bitcast(ir.cast(Opcode::FPTrunc, ir.vector(values), lanes(lane, values.len() as u32)), result);

@@ -2,7 +2,7 @@
 
 use super::arithmetic::{Arithmetic, Val};
 use crate::expression::{BinaryOp, LocalId, UnaryOp, Value};
-use einsmith_runtime::{Number, Signature};
+use einsmith_runtime::{Element, Kind, Number, Signature};
 
 /// The value of each local that an expression may use.
 pub type Locals = [(LocalId, Val)];
@@ -27,6 +27,10 @@ impl Evaluation<'_, '_> {
             Value::Const(element, number) => math.constant(*element, *number),
             Value::Scalar(element, position) => {
                 math.scalar(&self.signature.parameters[*position].name, *element, *position)
+            }
+            // A large integer must be rounded once, which takes an `f64`.
+            Value::Cast(Element::BF16, a) if a.element().kind() == Kind::Integer && a.is_exact_in(Element::BF16) => {
+                math.cast(math.cast(inner(a), Element::F32), Element::BF16)
             }
             Value::Cast(element, a) => math.cast(inner(a), *element),
             Value::Bracket(a) | Value::Stored(a) => inner(a),

@@ -3,7 +3,7 @@
 use super::error::{PlanError, require};
 use super::nest::{Loop, Nest, Norm};
 use super::product::{Product, Runs};
-use super::runs;
+use super::{narrow, runs};
 use crate::contraction::{Contraction, Reduction, Store};
 use crate::expression::{BinaryOp, IndexId, LocalId, ReduceOp, Value};
 use crate::layout::Dim;
@@ -13,12 +13,27 @@ use itertools::Itertools;
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-/// The nest of `contraction`. With `swapped`, each second factor has the rows, if all operands can change places.
-pub fn classify(setting: &Setting, contraction: &Contraction, swapped: bool) -> Result<Nest, PlanError> {
+/// Choices that change how the operands of a product are found.
+#[derive(Clone, Copy)]
+pub struct Reading {
+    /// Each second factor has the rows, if all operands can change places.
+    pub swapped: bool,
+    /// Operands are [narrowed](narrow) for a matrix instruction, where they can be.
+    pub narrowed: bool,
+}
+
+/// The nest of `contraction`, with operands for the target's fastest instruction.
+pub fn classify(setting: &Setting, contraction: &Contraction) -> Result<Nest, PlanError> {
+    classify_as(setting, contraction, Reading { swapped: false, narrowed: !setting.target.mma.is_empty() })
+}
+
+/// The nest of `contraction` in one `reading`.
+pub fn classify_as(setting: &Setting, contraction: &Contraction, reading: Reading) -> Result<Nest, PlanError> {
+    let Reading { swapped, narrowed } = reading;
     let Contraction { indices, precision, .. } = contraction;
     let (mut stores, mut locals) = (contraction.stores(), contraction.locals.clone());
     stores.sort_by_key(|store| Reverse((store.to.subscripts.len(), store.to.tensor.element.bytes())));
-    let mut loops = loops(setting, contraction)?;
+    let mut loops = loops(setting, contraction, narrowed)?;
     if loops.is_empty() {
         // Each whole result is an operand, so that all loads come before the first store.
         let rank = stores[0].to.subscripts.len();
@@ -51,8 +66,8 @@ pub fn classify(setting: &Setting, contraction: &Contraction, swapped: bool) -> 
     for store in &mut stores {
         store.value = with_totals(&store.value.without_brackets(), &loops);
     }
-    let mut nest =
-        Nest { setting: setting.clone(), indices: indices.clone(), locals, loops, stores, precision: *precision };
+    let (setting, indices) = (setting.clone(), indices.clone());
+    let mut nest = Nest { setting, indices, locals, loops, stores, precision: *precision, assembled: None };
     share_accumulators(&mut nest);
     Ok(nest)
 }
@@ -61,8 +76,11 @@ pub fn classify(setting: &Setting, contraction: &Contraction, swapped: bool) -> 
 type Loops = Vec<(Vec<IndexId>, Loop)>;
 
 /// The loops of `contraction`. If its products do not suit one tile and gain nothing by their factors, each is one operand.
-fn loops(setting: &Setting, contraction: &Contraction) -> Result<Loops, PlanError> {
-    let factor = |reduction: Reduction| (runs::narrowed(&reduction, &contraction.indices, &setting.facts), reduction);
+fn loops(setting: &Setting, contraction: &Contraction, narrowed: bool) -> Result<Loops, PlanError> {
+    let factor = |reduction: Reduction| {
+        let written = runs::narrowed(&reduction, &contraction.indices, &setting.facts);
+        (if narrowed { narrow::narrowed(written, &reduction, &setting.facts) } else { written }, reduction)
+    };
     let factored = contraction.reductions().into_iter().map(factor).collect_vec();
     let can_be_whole = factored.len() > 1 && factored.iter().all(|(product, _)| !product.is_outer());
     arrange(setting, contraction, factored).or_else(|refusal| {

@@ -4,7 +4,7 @@ use super::error::{PlanError, require};
 use super::nest::Nest;
 use super::product::{Product, Runs};
 use crate::contraction::{Contraction, Reduction, Store};
-use crate::expression::{Access, Index, IndexId, Precision, Subscript, Tensor, Value};
+use crate::expression::{Access, IndexId, Precision, Subscript, Tensor, Value};
 use crate::layout::{Dim, OPERAND_DIMS};
 use crate::target::VECTOR_BYTES;
 use einsmith_runtime::manifest::Storage;
@@ -42,6 +42,13 @@ impl Helpers {
         Access { tensor, subscripts: order.iter().map(|&index| Subscript::Index(index)).collect() }
     }
 
+    /// Has an earlier launch store `value` in a temporary over `order`.
+    pub fn store_first(&mut self, nest: &Nest, name: String, value: Value, order: &[IndexId]) -> Access {
+        let to = self.temporary(nest, name, value.element(), order);
+        self.before.push(launch(nest, &[], vec![Store { to: to.clone(), value }]));
+        to
+    }
+
     /// Makes the operand called `name` read a copy of itself, of type `element`, that is contiguous along `inner`.
     pub fn repack(&mut self, nest: &mut Nest, name: &str, inner: IndexId, element: Element) -> Result<(), PlanError> {
         let (each, _, operand) = nest.operand("repack", name)?;
@@ -53,8 +60,7 @@ impl Helpers {
         require!(!value.indices().into_iter().any(is_ragged), "repack", "the extents of `{name}` depend on the data");
         let mut order = nest.setting.memory_order(nest.source(operand), value.indices());
         order.sort_by_key(|&index| (index != inner, groups[index] != groups[inner]));
-        let packed = self.temporary(nest, format!("{name}_packed"), element, &order);
-        self.before.push(launch(nest, &[], vec![Store { to: packed.clone(), value: value.cast(element) }]));
+        let packed = self.store_first(nest, format!("{name}_packed"), value.cast(element), &order);
         let operands =
             nest.loops.iter_mut().flat_map(|each| each.reductions_mut()).flat_map(|product| &mut product.operands);
         operands.filter(|operand| operand.name == name).for_each(|operand| operand.value = Value::Read(packed.clone()));
@@ -66,10 +72,8 @@ impl Helpers {
     ///
     /// With `shared`, all parts add to one sum. With `shared` or `sparse`, launches clear the sums first.
     pub fn split(&mut self, nest: &mut Nest, ways: HostExpr, shared: bool, sparse: bool) -> IndexId {
-        let (part, order) = (nest.indices.len(), nest.setting.memory_order(nest.result(), nest.free()));
-        let name =
-            (1..).map(|count| "part".to_owned() + &"_".repeat(count - 1)).find(|name| nest.index("", name).is_err());
-        nest.indices.push(Index { name: name.unwrap_or_default(), extent: ways });
+        let order = nest.setting.memory_order(nest.result(), nest.free());
+        let part = nest.add_index("part", ways);
         nest.loops
             .iter_mut()
             .flat_map(|each| each.reductions_mut())

@@ -4,10 +4,14 @@ use super::nest::Nest;
 use super::product::Product;
 use crate::expression::Precision;
 use crate::layout::OPERAND_DIMS;
+use crate::schedule::Method;
 use crate::target::MmaAtom;
 use einsmith_runtime::{Element, Kind};
 use itertools::Itertools;
 use std::collections::BTreeMap;
+
+/// So many products of bytes sum to a number that an `f32` holds exactly.
+const LONGEST_SCALED_SUM: u32 = 256;
 
 /// The matrix instructions that compute every product of `nest` with no loss of precision, or why there is none.
 pub fn eligible(nest: &Nest) -> Result<Vec<&'static MmaAtom>, String> {
@@ -18,19 +22,26 @@ pub fn eligible(nest: &Nest) -> Result<Vec<&'static MmaAtom>, String> {
     if let Some(position) = (0..2).find(|&position| first.group(OPERAND_DIMS[position]).next().is_none()) {
         return Err(format!("`{}` has no index of its own in the result", first.operands[position].name));
     }
-    let mut atoms = target.mma.iter().collect_vec();
+    let is_decoded = |position: usize| nest.products().any(|product| product.operands[position].is_decoded);
+    let mut atoms = target.mma.iter().filter(|atom| !(atom.b.is_shared() && is_decoded(1))).collect_vec();
+    if is_decoded(0) {
+        atoms.retain(|atom| !atom.a.is_shared());
+        atoms.splice(..0, target.mma_from_registers.iter().filter(|_| !is_decoded(1)));
+    }
     for product in nest.products() {
         let (sum, inputs) = (product.accumulator(), [0, 1].map(|position| product.operands[position].value.element()));
         atoms.retain(|atom| {
             let sums_alike =
                 matches!((atom.acc.element, sum.real()), (Element::I32, Element::U32) | (Element::F64, Element::F32));
+            // A scale turns a run's sum into an `f32`.
+            let sums_alike = if product.scales.is_empty() { sums_alike } else { atom.acc.element == Element::I32 };
             (atom.acc.element == sum.real() || sums_alike)
                 && atom.a.element.holds(inputs[0].real())
                 && atom.b.element.holds(inputs[1].real())
-                && (nest.precision.tf32 || !atom.tf32)
+                && (!atom.tf32 || (nest.precision.tf32 && nest.assembled.is_none()))
                 && (nest.precision.fast || !inputs.iter().any(|&input| would_flush(atom, input)))
                 // Only in registers are the real and imaginary parts apart.
-                && !(atom.has_shared_operand() && sum.kind() == Kind::Complex)
+                && !(atom.has_shared_operand() && (sum.kind() == Kind::Complex || product.operands[0].part.is_some()))
         });
         if atoms.is_empty() {
             return Err(format!(
@@ -66,8 +77,17 @@ pub fn would_flush(atom: &MmaAtom, input: Element) -> bool {
     atom.flushes && atom.a.element == Element::F16 && has_less
 }
 
-/// How many of its instructions may add to one short sum, if `atom` has them and the source does not allow them.
-/// That sum starts from 0, in registers of its own, and is then promoted: added to the accumulators.
-pub fn promoted_after(nest: &Nest, atom: &MmaAtom) -> Option<u32> {
-    atom.short_sum.filter(|_| !nest.precision.fast).map(|_| (Precision::SHORT_SUM / atom.shape[2]).max(1))
+/// How many of its instructions may add to one short sum of `product`, if that needs such sums. Each starts from 0, in
+/// registers of its own, and is then promoted: scaled, and added to the accumulators.
+///
+/// An instruction on 8-bit floats sums with few bits. All of them truncate, which the pieces of an `f32` cannot afford.
+pub fn promoted_after(nest: &Nest, product: &Product, atom: &MmaAtom) -> Option<u32> {
+    let is_short = (atom.short_sum.is_some() && !nest.precision.fast) || nest.method() == Some(Method::Split);
+    let terms = if is_short { Precision::SHORT_SUM } else { LONGEST_SCALED_SUM };
+    (is_short || !product.scales.is_empty()).then_some((terms / atom.shape[2]).max(1))
+}
+
+/// Whether any product of `nest` is promoted on `atom`.
+pub fn promotes(nest: &Nest, atom: &MmaAtom) -> bool {
+    nest.products().any(|product| promoted_after(nest, product, atom).is_some())
 }

@@ -3,11 +3,15 @@
 pub(crate) mod chain;
 mod classify;
 pub(crate) mod cpu;
+pub(crate) mod decode;
 mod error;
 pub(crate) mod flatten;
 pub(crate) mod gpu;
+pub(crate) mod grain;
 pub(crate) mod helpers;
 pub(crate) mod instruction;
+pub(crate) mod method;
+mod narrow;
 pub(crate) mod nest;
 mod prepare;
 pub(crate) mod product;

@@ -5,9 +5,9 @@ use super::product::{Operand, Product};
 use crate::contraction::Store;
 use crate::expression::{Access, Index, IndexId, LocalId, Precision, Value, tile_count};
 use crate::layout::Dim;
-use crate::schedule::Named;
+use crate::schedule::{Method, Named};
 use crate::setting::Setting;
-use einsmith_runtime::HostExpr;
+use einsmith_runtime::{Element, HostExpr};
 use itertools::Itertools;
 
 /// A contraction whose products all have the same rows, columns and batch, so that one tile serves them.
@@ -25,6 +25,25 @@ pub struct Nest {
     pub stores: Vec<Store>,
     /// What it may lose for speed.
     pub precision: Precision,
+    /// The product that the source has, if those of the loop stand for it.
+    pub assembled: Option<Assembled>,
+}
+
+/// A sum that is put together from the accumulators of other products.
+#[derive(Clone, Debug)]
+pub struct Assembled {
+    /// How it was taken apart.
+    pub method: Method,
+    /// The local by which the stores know it.
+    pub into: LocalId,
+    /// Its type.
+    pub element: Element,
+    /// Its real part, and its imaginary part if it has one.
+    pub parts: Vec<Value>,
+    /// The indices that it sums over.
+    pub over: Vec<IndexId>,
+    /// Its term.
+    pub term: Value,
 }
 
 /// The reductions over the same indices.
@@ -109,6 +128,25 @@ impl Nest {
     /// The name of an index.
     pub fn name(&self, index: IndexId) -> &str {
         &self.indices[index].name
+    }
+
+    /// A further index, whose name starts with `name`. The caller gives it a group.
+    pub fn add_index(&mut self, name: &str, extent: HostExpr) -> IndexId {
+        let mut names = (0..).map(|count| name.to_owned() + &"_".repeat(count));
+        let name = names.find(|name| self.indices.iter().all(|index| index.name != *name)).unwrap_or_default();
+        self.indices.push(Index { name, extent });
+        self.indices.len() - 1
+    }
+
+    /// The way in which its product was taken apart, if it was.
+    pub fn method(&self) -> Option<Method> {
+        self.assembled.as_ref().map(|sum| sum.method)
+    }
+
+    /// The index that walks the pairs of pieces of a split product. Its tile is 1.
+    pub fn pairs(&self) -> Option<IndexId> {
+        let sum = self.assembled.as_ref()?;
+        self.product().group(Dim::K).find(|index| !sum.over.contains(index))
     }
 
     /// The name of a local.

@@ -48,6 +48,30 @@ pub struct Operand {
     pub value: Value,
     /// Whether the term takes its conjugate.
     pub conjugated: bool,
+    /// The real number that the term then takes of it, if not the whole.
+    pub part: Option<Part>,
+    /// Whether the threads that multiply compute it, from tiles of its tensors as they are stored.
+    pub is_decoded: bool,
+}
+
+/// A real number that is made from a complex one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Part {
+    Real,
+    Imag,
+    /// The sum of those two.
+    Sum,
+}
+
+impl Part {
+    /// This part of `value`.
+    pub fn of(self, value: Value) -> Value {
+        match self {
+            Part::Real => value.unary(UnaryOp::Real),
+            Part::Imag => value.unary(UnaryOp::Imag),
+            Part::Sum => Part::Real.of(value.clone()).binary(BinaryOp::Add, Part::Imag.of(value)),
+        }
+    }
 }
 
 /// `into = reduce[K](term(pair(a[Batch, M, K], b[Batch, N, K])))`.
@@ -67,6 +91,8 @@ pub struct Product {
     pub reduce: Option<ReduceOp>,
     /// How a long sum is cut up, if it is.
     pub runs: Option<Runs>,
+    /// Further `f32` factors of the term, which are constant over runs of K and multiply the sum of each run.
+    pub scales: Vec<Value>,
     /// `M`, `N`, `K` or `Batch` for each index, or `Unused` for one of another loop.
     pub groups: Vec<Dim>,
 }
@@ -79,7 +105,18 @@ impl Operand {
             (value, conjugated) = (narrowest(inner), !conjugated);
         }
         let name = value.reads().first().map_or(unnamed, |access| &access.tensor.name).to_owned();
-        Operand { name, value: value.without_brackets(), conjugated }
+        Operand { conjugated, ..Operand::named(name, value.without_brackets()) }
+    }
+
+    /// `value` as it is.
+    pub fn named(name: String, value: Value) -> Operand {
+        Operand { name, value, conjugated: false, part: None, is_decoded: false }
+    }
+
+    /// The factor of type `element` that it gives the term, where `value` is its own.
+    pub fn factor(&self, value: Value, element: Element) -> Value {
+        let factor = if self.conjugated { value.cast(element).unary(UnaryOp::Conj) } else { value.cast(element) };
+        self.part.into_iter().fold(factor, |factor, part| part.of(factor))
     }
 
     /// The element that it reads, if it does nothing else.
@@ -109,7 +146,8 @@ impl Product {
     pub fn unfactored(into: LocalId, reduce: Option<ReduceOp>, term: &Value) -> Product {
         let (operands, pair_type) = (vec![Operand::new(term, "left")], term.element());
         let term = Value::Local(pair_type, into);
-        Product { into, operands, pair: BinaryOp::Mul, pair_type, term, reduce, runs: None, groups: Vec::new() }
+        let (scales, groups) = Default::default();
+        Product { into, operands, pair: BinaryOp::Mul, pair_type, term, reduce, runs: None, scales, groups }
     }
 
     /// The product whose only operand is `part`, if nothing else in the term of `reduction` varies.

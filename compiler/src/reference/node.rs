@@ -39,6 +39,8 @@ pub enum Loss {
     Tf32Product,
     /// A product that it is part of may be rounded to this type.
     Temporary(Element),
+    /// It may be three `bf16` pieces, of which the least may be taken as 0, and whose least products are left out.
+    Pieces,
     /// It may be taken as 0 if it is smaller than this.
     Flush(f64),
     /// Its factors may be applied in another order, in which an infinity or a NaN need not arise.
@@ -247,6 +249,7 @@ impl Loss {
             _ if x.magnitude() + x.error == 0.0 || !x.magnitude().is_finite() => 0.0,
             Loss::Tf32 if x.error == 0.0 && is_tf32(x.value.real()) && is_tf32(x.value.imaginary()) => 0.0,
             Loss::Tf32 | Loss::Tf32Product => (x.magnitude() + x.error) / 1024.0 + underflow(Element::F32),
+            Loss::Pieces => 2.0 * unit(Element::F32) * (x.magnitude() + x.error) + 4.0 * f64::from(f32::MIN_POSITIVE),
             Loss::Temporary(element) => unit(element) * (x.magnitude() + x.error) + underflow(element),
             Loss::Reciprocal(_) if x.error == 0.0 && x.magnitude().to_bits().trailing_zeros() >= 52 => 0.0,
             Loss::Reciprocal(element) => unit(element) * (x.magnitude() + x.error),

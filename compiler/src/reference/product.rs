@@ -142,6 +142,7 @@ impl Network {
             factors: [a.node, b.node],
             masks: [&a.mask, &b.mask].map(|mask| mask.as_ref().map(|mask| plan.node(mask))),
             is_rescaled: self.is_rescaled,
+            is_in_three: plan.program.precision.three && self.element.kind() == Kind::Complex,
             own_indices: [first.len(), second.len()],
             element: self.element,
             length: self.longest.max(plan.volume(over)),

@@ -101,6 +101,7 @@ pub struct Allowed {
     has_partial_products: bool,
     tf32: bool,
     fast: bool,
+    split: bool,
     temporaries: Option<Element>,
 }
 
@@ -116,6 +117,7 @@ impl Allowed {
             has_partial_products,
             tf32: program.precision.tf32 && element.real() == Element::F32,
             fast: program.precision.fast,
+            split: program.precision.split && element.real() == Element::F32,
             temporaries: program.temporaries.filter(|narrow| narrow.kind() == element.kind()),
         }
     }
@@ -129,6 +131,7 @@ impl Allowed {
         let roundings = [
             self.tf32.then_some(Loss::Tf32),
             (self.tf32 && self.has_partial_products).then_some(Loss::Tf32Product),
+            self.split.then_some(Loss::Pieces),
             (self.leaves > 2).then_some(Loss::Temporary(self.element)),
             self.temporaries.filter(|_| self.has_partial_products || is_computed).map(Loss::Temporary),
         ];

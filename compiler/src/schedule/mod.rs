@@ -41,6 +41,10 @@ pub struct Schedule {
     pub load: Named<Transport>,
     /// `repack(A=k)`: operands that an earlier launch copies to the workspace, contiguous along that index.
     pub repack: Named<String>,
+    /// `decode(W)`: operands whose tensors pass through shared memory as they are stored, and are computed in registers.
+    pub decode: Vec<String>,
+    /// `method(split)`, `method(three)`: the word of `precision` that the product makes use of.
+    pub method: Option<Method>,
     /// `store(staged)`: how results reach memory.
     pub store: Option<StorePath>,
     /// `vector(A=4, C=2)`: the most elements of a tensor that one instruction moves to or from global memory.
@@ -67,6 +71,13 @@ pub struct Instruction {
     pub shape: Option<[u32; 3]>,
 }
 
+impl Instruction {
+    /// Whether `atom` is of its family, and of its shape if it has one.
+    pub fn admits(self, atom: &crate::target::MmaAtom) -> bool {
+        atom.family == self.family && self.shape.is_none_or(|shape| shape == atom.shape)
+    }
+}
+
 /// Work-groups that share one tile's reduction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct SplitK {
@@ -91,6 +102,15 @@ pub enum Transport {
     Registers,
     /// `direct`: each thread loads its own operands, with no shared memory.
     Direct,
+}
+
+/// A way to take a product as several others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Method {
+    /// `split`: each `f32` is three `bf16` pieces, and six products of those stand for one.
+    Split,
+    /// `three`: a complex product is three real ones.
+    Three,
 }
 
 /// How results reach memory.

@@ -42,6 +42,8 @@ items! {
     stream_k: PartialEq::eq,
     load: contains,
     repack: contains,
+    decode: contains,
+    method: PartialEq::eq,
     store: PartialEq::eq,
     vector: contains,
     producers: PartialEq::eq,

@@ -1,6 +1,6 @@
 //! The one spelling of a schedule, for source files, the command line, logs and tuning files.
 
-use super::{Instruction, Named, Schedule, Schedules, SplitK, StorePath, Transport};
+use super::{Instruction, Method, Named, Schedule, Schedules, SplitK, StorePath, Transport};
 use crate::target::Family;
 use einsmith_grammar::ast::{Argument, Item, ItemGroup, Name};
 use einsmith_grammar::{ErrorKind, Source, SourceError, Span};
@@ -57,6 +57,8 @@ items! {
     stream_k: "on",
     load: "A=tma, B=async",
     repack: "A=k",
+    decode: "W",
+    method: "split",
     store: "staged",
     vector: "A=4, C=2",
     producers: "128",
@@ -227,6 +229,7 @@ macro_rules! choices {
 const ON: bool = true;
 const OFF: bool = false;
 choices!(bool, "on" => ON, "off" => OFF);
+choices!(Method, "split" => Method::Split, "three" => Method::Three);
 choices!(StorePath, "direct" => StorePath::Direct, "staged" => StorePath::Staged, "tma" => StorePath::Tma);
 choices!(Transport, "tma" => Transport::Tma, "async" => Transport::Async, "registers" => Transport::Registers,
     "direct" => Transport::Direct);

@@ -52,6 +52,14 @@ impl Target {
         self.mma.contains(atom) || self.mma_from_registers.contains(atom)
     }
 
+    /// The form of `atom` that takes its first operand from registers, if it has one.
+    pub fn with_rows_in_registers(&'static self, atom: &'static MmaAtom) -> Option<&'static MmaAtom> {
+        if !atom.a.is_shared() {
+            return Some(atom);
+        }
+        self.mma_from_registers.iter().find(|twin| twin.shape == atom.shape && twin.spelling == atom.spelling)
+    }
+
     /// Every target.
     pub fn all() -> &'static [Target] {
         static ALL: LazyLock<Vec<Target>> = LazyLock::new(|| {
@@ -72,6 +80,7 @@ impl Target {
             let narrow = |mut target: Target| {
                 let Backend::Nvptx(version) = target.backend else { return None };
                 target.mma.retain(|atom| oldest_ptx(atom) <= version);
+                target.mma_from_registers.retain(|atom| oldest_ptx(atom) <= version);
                 Some(target)
             };
             Target::all().iter().cloned().filter_map(narrow).collect()
@@ -134,6 +143,10 @@ pub struct Features {
     pub overlapped_launch: bool,
     /// `Op::Exp2` and `Op::Reciprocal`.
     pub exp2: bool,
+    /// `Op::Pair` and `Op::AndXor`.
+    pub half_pairs: bool,
+    /// `Op::WidenE4m3`.
+    pub widens_e4m3: bool,
     /// Its code generator may read several slices of operands before it multiplies one, even if they then spill.
     pub hoists_reads: bool,
     /// It lacks `Floor`, `RoundEven` and `f16` conversions, and its `MulAdd` rounds twice.

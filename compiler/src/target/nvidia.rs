@@ -68,8 +68,8 @@ fn sm_90a() -> Target {
         overlapped_launch: true,
         ..base.features
     };
-    let halves = base.mma.iter().filter(|atom| atom.is_async() && atom.a.element.bytes() == 2);
-    Target { features, mma_from_registers: halves.map(|atom| from_registers(atom, 1528)).collect(), ..base }
+    let narrow = base.mma.iter().filter(|atom| atom.is_async() && atom.a.element.bytes() <= 2);
+    Target { features, mma_from_registers: narrow.map(|atom| from_registers(atom, 1528)).collect(), ..base }
 }
 
 /// Speeds of a B200 on `mma.sync`.
@@ -110,7 +110,10 @@ pub fn oldest_ptx(atom: &MmaAtom) -> u32 {
 }
 
 fn target(name: &'static str, ptx: u32, limits: Limits, mma: Vec<MmaAtom>, speeds: Speeds) -> Target {
-    let features = Features { async_copy: true, matrix_load: true, exp2: true, ..Features::default() };
+    // The conversion came with the instructions that multiply 8-bit floats.
+    let widens_e4m3 = mma.iter().any(|atom| atom.a.element == F8E4M3);
+    let features =
+        Features { async_copy: true, matrix_load: true, exp2: true, half_pairs: true, widens_e4m3, ..Features::default() };
     Target {
         name,
         backend: Backend::Nvptx(ptx),
@@ -220,9 +223,12 @@ fn wgmma(n: u32, [a, b]: [Element; 2], rate: u32) -> MmaAtom {
     .checked()
 }
 
-/// The 16-bit `wgmma` `atom` with its rows in registers. Each warp holds 16 of them, as it would for `mma.sync`.
-fn from_registers(atom: &MmaAtom, rate: u32) -> MmaAtom {
-    let a = mma_sync([16, 8, 16], [atom.a.element; 2], rate).a;
+/// The `wgmma` `atom` with its rows in registers. Each warp holds 16 of them, as it would for `mma.sync`.
+fn from_registers(atom: &MmaAtom, half_rate: u32) -> MmaAtom {
+    let [_, n, k] = atom.shape;
+    // No instruction is quicker than one of 32 columns.
+    let rate = half_rate * 2 / atom.a.element.bytes() * n / n.max(32);
+    let a = mma_sync([16, 8, k], [atom.a.element; 2], rate).a;
     MmaAtom { a: Fragment { layout: a.layout.with(Thread, [(4, M, 16)]), ..a }, rate, ..atom.clone() }.checked()
 }
 

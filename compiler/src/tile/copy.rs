@@ -29,7 +29,7 @@ pub enum Transfer {
 /// A box that threads copy: neighbours take neighbouring vectors, in the order of global memory.
 #[derive(Clone, Debug)]
 pub struct ThreadCopy {
-    /// Its extents, contiguous first.
+    /// Its extents in elements, contiguous first. An element may have a [grain](SharedLayout::grain) of coordinates.
     pub extents: Extents,
     /// The elements along the first of those that a thread copies at once.
     pub vector: u32,

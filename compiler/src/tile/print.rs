@@ -163,7 +163,7 @@ impl Printer<'_> {
         format!("{} <- {} by {by}", self.name(*to), self.value(value))
     }
 
-    fn mma(self, Mma { acc, operands, atom, repeats, promoted_after, overwrites }: &Mma) -> String {
+    fn mma(self, Mma { acc, operands, atom, repeats, promoted_after, scales, overwrites }: &Mma) -> String {
         let mut starts = Vec::new();
         let names = operands.each_ref().map(|operand| match operand {
             MmaOperand::Registers { tile, conjugated: true } => format!("conj({})", self.name(*tile)),
@@ -174,6 +174,7 @@ impl Printer<'_> {
             }
         });
         let promoted = promoted_after.map(|count| format!(", promoted after {count}")).unwrap_or_default();
+        let promoted = scales.iter().fold(promoted, |text, &scale| format!("{text} times {}", self.name(scale)));
         let (acc, [m, n, k, batch]) = (self.name(*acc), repeats.0);
         let repeats = format!("{m} x {n} x {k}{}", when(batch > 1, format!(" x {batch}")));
         let sign = if *overwrites { "=" } else { "+=" };
@@ -253,6 +254,10 @@ impl Printer<'_> {
             TileStmt::Mma(mma) => self.mma(mma),
             TileStmt::Reduce { to, from, op } => format!("{} = reduce {op}({})", self.name(*to), self.name(*from)),
             TileStmt::Carry { run, total } => format!("carry {} into {}", self.name(*run), self.name(*total)),
+            TileStmt::SumAgain { tile, over, term } => {
+                let over = over.iter().map(|&index| &self.0.indices[index].name).format(", ");
+                format!("{} = sum[{over}]({}) where it is not finite", self.name(*tile), self.value(term))
+            }
             TileStmt::Store(store) => self.store(store),
         }
     }

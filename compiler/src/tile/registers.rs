@@ -215,15 +215,24 @@ impl RegisterLayout {
         joining
     }
 
-    /// This layout as `count` slices, which were the most significant digit of its registers.
+    /// This layout as `count` slices, which were the most significant part of its registers.
     pub fn in_slices(&self, count: u32) -> RegisterLayout {
-        let first = self.registers() / count;
-        let mut weights = self.fragment.digits().map(|(_, weight)| weight);
-        let fragment = self.fragment.map_digits(|digit| {
-            let is_sliced = weights.next() >= Some(first) && digit.from == Reg;
-            Some(if is_sliced { Digit { from: Slice, ..digit } } else { digit })
-        });
+        let (first, mut fragment) = (self.registers() / count, Layout::default());
+        for (Digit { from, size, to, stride }, weight) in self.fragment.digits() {
+            let kept = if from == Reg { (first / weight).clamp(1, size) } else { size };
+            fragment = match to {
+                Some(to) => fragment.with(from, [(kept, to, stride)]).with(Slice, [(size / kept, to, stride * kept)]),
+                None => fragment.replicated(from, kept).replicated(Slice, size / kept),
+            };
+        }
         RegisterLayout { fragment, groups: self.groups.clone() }
+    }
+
+    /// For accumulators: the layout of a factor that has one element for each of them in each of `count` slices of
+    /// `depth` positions along K. `groups` leads from those to the indices.
+    pub fn for_each_slice(&self, count: u32, depth: u32, groups: &Layout) -> RegisterLayout {
+        let own = self.reduced(&[], None).fragment;
+        RegisterLayout::new(own.with(Dim::Run, [(depth, Dim::K, 1)]).with(Slice, [(count, Dim::K, depth)]), groups)
     }
 }
 

@@ -52,7 +52,20 @@ impl BankAccess {
 impl SharedLayout {
     /// The bytes of its elements, without padding.
     pub fn filled_bytes(&self) -> u32 {
-        self.layout.digits().map(|(digit, _)| digit.size).product::<u32>() * self.element.bytes()
+        self.layout.digits().filter_map(|(digit, _)| digit.to.map(|_| digit.size)).product::<u32>()
+            * self.element.bytes()
+    }
+
+    /// How many consecutive coordinates along `index` have one element, as two 4-bit weights have one byte.
+    pub fn grain(&self, index: IndexId) -> u32 {
+        let digits = self.layout.digits().map(|(digit, _)| digit);
+        digits.filter(|digit| digit.from == Index(index) && digit.to.is_none()).map(|digit| digit.size).product()
+    }
+
+    /// This layout with each element standing for the `grains` of coordinates.
+    pub fn with_grains(self, grains: &[(IndexId, u32)]) -> SharedLayout {
+        let runs = grains.iter().fold(Layout::default(), |runs, &(index, grain)| runs.replicated(Index(index), grain));
+        SharedLayout { layout: runs.below(&self.layout), ..self }
     }
 
     /// The alignment that it needs.

@@ -56,6 +56,13 @@ pub enum TileStmt {
         run: TileId,
         total: TileId,
     },
+    /// Where an element of a tile in registers is infinite or NaN, its thread sums `term` over all of `over` instead,
+    /// straight from global memory. That undoes what a product that was taken in parts has made of an infinity.
+    SumAgain {
+        tile: TileId,
+        over: Vec<IndexId>,
+        term: Value,
+    },
     Store(Store),
 }
 
@@ -160,6 +167,8 @@ pub struct Mma {
     pub repeats: PerDim<u32>,
     /// If given, at most so many instructions add to a sum that starts from 0, which is then added to `acc` in `f32`.
     pub promoted_after: Option<u32>,
+    /// Tiles that multiply each such sum as it is added. They are laid out [as `acc` is](RegisterLayout::for_each_slice).
+    pub scales: Vec<TileId>,
     /// Whether it starts from 0, whatever `acc` holds. Only an instruction that completes later can.
     pub overwrites: bool,
 }
@@ -256,12 +265,13 @@ impl TileStmt {
     /// The tiles that it reads itself. An accumulator is both read and written.
     pub fn inputs(&self) -> Vec<TileId> {
         match self {
-            TileStmt::Move { from, .. } | TileStmt::Reduce { from, .. } | TileStmt::Mask(Mask { tile: from, .. }) => {
-                vec![*from]
-            }
+            TileStmt::Move { from, .. }
+            | TileStmt::Reduce { from, .. }
+            | TileStmt::Mask(Mask { tile: from, .. })
+            | TileStmt::SumAgain { tile: from, .. } => vec![*from],
             TileStmt::Map { value, .. } | TileStmt::Store(Store { value, .. }) => value.locals(),
             TileStmt::Fold { into, term, .. } => [term.locals(), vec![*into]].concat(),
-            TileStmt::Mma(Mma { acc, operands: [a, b], .. }) => vec![a.tile(), b.tile(), *acc],
+            TileStmt::Mma(Mma { acc, operands: [a, b], scales, .. }) => [&[a.tile(), b.tile(), *acc], &scales[..]].concat(),
             TileStmt::Carry { run, total } => vec![*run, *total],
             _ => Vec::new(),
         }
@@ -274,6 +284,7 @@ impl TileStmt {
             TileStmt::Move { to, .. } | TileStmt::Map { to, .. } | TileStmt::Reduce { to, .. } => vec![*to],
             TileStmt::Fold { into: acc, .. }
             | TileStmt::Mma(Mma { acc, .. })
+            | TileStmt::SumAgain { tile: acc, .. }
             | TileStmt::Mask(Mask { tile: acc, .. }) => vec![*acc],
             TileStmt::Carry { run, total } => vec![*run, *total],
             _ => Vec::new(),

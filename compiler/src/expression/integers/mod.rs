@@ -3,10 +3,12 @@
 //! The checker uses that to move arithmetic to 64 bits only where it must, and the planner to move it back.
 
 mod bits;
+mod whole;
 
 use super::{BinaryOp, IndexId, ReduceOp, UnaryOp, Value};
 use einsmith_runtime::{Element, Kind, Number};
 use itertools::iproduct;
+pub use whole::whole_numbers;
 
 /// The values that an integer expression could take if nothing wrapped. Its ends saturate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

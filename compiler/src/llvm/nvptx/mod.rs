@@ -97,6 +97,8 @@ impl Dialect for Nvptx<'_> {
         match op {
             Op::Exp2 => Some(ir.intrinsic("llvm.nvvm.ex2.approx.ftz", &[result], args)),
             Op::Reciprocal => Some(ir.call("llvm.nvvm.rcp.approx.ftz.f", result, args)),
+            Op::AndXor => Some(ir.pure_assembly("lop3.b32 $0, $1, $2, $3, 0x6a;", "=r,r,r,r", result, args)),
+            Op::WidenE4m3 => Some(ir.pure_assembly("cvt.rn.f16x2.e4m3x2 $0, $1;", "=r,h", result, args)),
             _ => None,
         }
     }

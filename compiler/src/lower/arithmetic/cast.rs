@@ -134,6 +134,10 @@ impl Format {
             Element::F8E5M2 if native => {
                 (x.convert_unsigned(ScalarType::I16) << 8).emit(Op::Widen(Half::F16), ScalarType::F32, &[])
             }
+            Element::F8E4M3 if x.arithmetic.features.widens_e4m3 => {
+                let pair = x.convert_unsigned(ScalarType::I16).emit(Op::WidenE4m3, ScalarType::I32, &[]);
+                pair.emit(Op::Extract(0), ScalarType::I16, &[]).emit(Op::Widen(Half::F16), ScalarType::F32, &[])
+            }
             _ => self.decode(x.convert_unsigned(ScalarType::I32)),
         }
     }

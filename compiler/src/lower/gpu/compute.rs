@@ -69,9 +69,16 @@ impl<'b> Lowering<'b> {
         };
         let points = (0..layout.registers()).map(point).collect_vec();
         let (fetched, broadcast) = (self.evaluator.fetch(value, &points), self.broadcast(value, layout));
+        if self.is_paired(to, value) {
+            let pair = |reg: usize| {
+                let locals = [reg, reg + 1].map(|reg| self.locals(&broadcast, reg));
+                self.pair(value, [0, 1].map(|half| (&points[reg + half], &locals[half][..])), zero_past)
+            };
+            return self.registers.define_words(to, self.b.sharing(|| (0..points.len()).step_by(2).map(pair).collect()));
+        }
         let element =
             |(reg, point)| self.padded_value(value, &fetched, (reg, point), zero_past, &self.locals(&broadcast, reg));
-        self.registers.define(to, &points.iter().enumerate().map(element).collect_vec());
+        self.registers.define(to, &self.b.sharing(|| points.iter().enumerate().map(element).collect_vec()));
     }
 
     /// Whether `value` is zero past the extents of `indices` because its tiles are.
@@ -81,10 +88,11 @@ impl<'b> Lowering<'b> {
                 self.form.tiles.get(tile).is_some_and(|tile| indices.iter().all(|index| tile.zero_past.contains(index)))
             }
             Value::Cast(to, _) if !to.has_zero() => false,
-            Value::Cast(_, a) | Value::Unary(UnaryOp::Conj | UnaryOp::Abs | UnaryOp::Power(1..), a) => {
+            Value::Cast(_, a)
+            | Value::Unary(UnaryOp::Conj | UnaryOp::Real | UnaryOp::Imag | UnaryOp::Abs | UnaryOp::Power(1..), a) => {
                 self.is_zero_past(a, indices)
             }
-            Value::Binary(BinaryOp::Mul, a, b) => self.is_zero_past(a, indices) && self.is_zero_past(b, indices),
+            Value::Binary(BinaryOp::Mul | BinaryOp::Add, a, b) => self.is_zero_past(a, indices) && self.is_zero_past(b, indices),
             _ => false,
         }
     }

@@ -60,7 +60,9 @@ impl<'b> Lowering<'b> {
 
     /// The coordinates of this thread's element `reg` of a copy.
     fn copied(&self, spread: &Spread, reg: Int<'b>) -> Vec<Int<'b>> {
-        self.ungrouped(&spread.layout, Holder { thread: self.thread, reg, slice: self.b.int(0) })
+        let elements = self.ungrouped(&spread.layout, Holder { thread: self.thread, reg, slice: self.b.int(0) });
+        let grain = |index| self.tile(spread.load.to).shared().map_or(1, |layout| layout.grain(index));
+        elements.into_iter().enumerate().map(|(index, element)| element * grain(index)).collect()
     }
 
     /// Makes the lookups of the loads of `steps` that no step changes, such as the rows of a gather.
@@ -94,7 +96,7 @@ impl<'b> Lowering<'b> {
             let from = self.evaluator.cell(access, &self.padded_point(at, &local, &self.tile(load.to).zero_past, live));
             let (to, bytes) = (self.shared_address(tile, &local), copy.vector * access.tensor.element.bytes());
             let stmt = Stmt::CopyAsync { from: from.address, to, bytes, mask: from.mask.expr };
-            b.when(self.within(copy.extents.iter().copied(), &local), || b.push(stmt));
+            b.when(self.within_tile(&local), || b.push(stmt));
         };
         // A copy is ordered with the loads around it, so all lookups start before the first.
         let look_up = |&vector: &Int<'b>| {
@@ -159,7 +161,7 @@ impl<'b> Lowering<'b> {
         let active = self.thread.lt(spread.layout.size(Thread));
         let cell = |local: &Vec<_>| Cell {
             address: self.shared_address(tile, local),
-            mask: active & self.within(spread.copy.extents.iter().copied(), local),
+            mask: active & self.within_tile(local),
         };
         Memory::shared(self.b, tile.layout.element).store(&locals.iter().map(cell).collect_vec(), &values);
     }

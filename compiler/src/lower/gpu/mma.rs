@@ -4,7 +4,9 @@ use super::layouts::Holder;
 use super::{At, Lowering};
 use crate::kernel::{Descriptor, MmaInput, Op, Operand, Queue, ScalarType, Slot, Stmt, SyncOp};
 use crate::layout::Dim::{Batch, K, M, N, Reg};
+use crate::lower::arithmetic::{Val, register_type};
 use crate::tile::{Mma, MmaOperand, RegisterLayout, SWIZZLE_ROWS, TileId, TileStmt};
+use einsmith_runtime::Element;
 use itertools::{Itertools, iproduct};
 
 /// One instruction of a thread, by which accumulators and fragments it takes.
@@ -80,7 +82,7 @@ impl<'b> Lowering<'b> {
     }
 
     /// The registers of those of `tiles` that live in some.
-    fn slots_of(&self, tiles: impl IntoIterator<Item = TileId>) -> Vec<Slot> {
+    pub(super) fn slots_of(&self, tiles: impl IntoIterator<Item = TileId>) -> Vec<Slot> {
         let held = tiles.into_iter().unique().filter(|&tile| self.tile(tile).registers().is_some());
         held.flat_map(|tile| self.registers.slots(tile)).collect()
     }
@@ -139,23 +141,36 @@ impl<'b> Lowering<'b> {
     /// Takes each chain of instructions in a short sum, and adds that to the accumulators with all the bits of `f32`.
     fn promote(&self, mma: &Mma, product: &RealProduct, most: u32, at: &At<'b>) {
         let (b, acc, size) = (self.b, self.registers.slots(mma.acc), mma.atom.acc.layout.size(Reg));
-        let (short, mut promoted) = (b.reg("short", ScalarType::F32, size), &acc[..0]);
+        let ty = register_type(mma.atom.acc.element);
+        let (short, mut promoted) = (b.reg("short", ty, size), &acc[..0]);
         for chain in chains(mma, most) {
             if mma.atom.is_async() {
+                let used = [short.clone(), self.slots_of(mma.operands.iter().map(MmaOperand::tile))].concat();
                 // The fence holds the additions before it in place, so that only one short sum needs registers at a time.
-                b.sync(SyncOp::MmaFence { regs: [&short, promoted].concat() });
+                b.sync(SyncOp::MmaFence { regs: [&used, promoted].concat() });
                 chain
                     .iter()
                     .enumerate()
                     .for_each(|(place, issue)| self.issue(mma, product, issue, &short, place == 0, at));
                 b.sync(SyncOp::Commit(Queue::Mma));
-                b.sync(SyncOp::WaitGroups { queue: Queue::Mma, pending: 0, regs: short.clone() });
+                b.sync(SyncOp::WaitGroups { queue: Queue::Mma, pending: 0, regs: used });
             } else {
-                short.iter().for_each(|&slot| b.assign(slot, Op::Move, &[Operand::Const(ScalarType::F32.into(), 0)]));
+                short.iter().for_each(|&slot| b.assign(slot, Op::Move, &[Operand::Const(ty.into(), 0)]));
                 chain.iter().for_each(|issue| self.issue(mma, product, issue, &short, false, at));
             }
-            promoted = &acc[chain[0].acc * size as usize..][..size as usize];
-            promoted.iter().zip(&short).for_each(|(&to, &from)| b.assign(to, Op::Add, &[to.into(), from.into()]));
+            let first = chain[0].acc as u32 * size;
+            promoted = &acc[first as usize..][..size as usize];
+            b.sharing(|| (first..).zip(promoted).zip(&short).for_each(|((reg, &to), &from)| self.add_scaled(mma, reg, to, from)));
+        }
+    }
+
+    /// Adds the short sum `from` to `to`, which is register `reg` of the accumulators.
+    fn add_scaled(&self, mma: &Mma, reg: u32, to: Slot, from: Slot) {
+        let (b, scales) = (self.b, mma.scales.iter().map(|&scale| self.registers.get(scale, reg).re));
+        let from = self.math.cast(Val::from_parts(mma.atom.acc.element, &[from.into()]), Element::F32).re;
+        match scales.reduce(|x, y| b.compute(Op::Mul, ScalarType::F32, &[x, y])) {
+            Some(scale) => b.assign(to, Op::MulAdd, &[from, scale, to.into()]),
+            None => b.assign(to, Op::Add, &[to.into(), from]),
         }
     }
 

@@ -5,9 +5,12 @@
 //! | `order` | The loop over a work-group's tiles, and its place along each index at each step |
 //! | `multistage`, `specialised` | The rings' protocol in barriers and waits, without producers and with them |
 //! | `turns` | Loops whose warpgroups take turns at the matrix unit |
-//! | `load`, `moves`, `compute`, `mask`, `mma`, `reduce`, `store` | One kind of statement each |
+//! | `overlap` | Loops that compute one slice of an operand while the last is multiplied |
+//! | `load`, `moves`, `compute`, `mask`, `mma`, `reduce`, `again`, `store` | One kind of statement each |
+//! | `pairs` | Operands that are computed two 16-bit floats at a time |
 //! | `layouts`, `registers` | Where each element of a tile is |
 
+mod again;
 mod compute;
 mod cursor;
 mod evaluate;
@@ -19,6 +22,8 @@ mod mma;
 mod moves;
 mod multistage;
 mod order;
+mod overlap;
+mod pairs;
 mod prune;
 mod reduce;
 mod registers;
@@ -206,6 +211,7 @@ impl<'b> Lowering<'b> {
             TileStmt::Mma(mma) => self.multiply(mma, at),
             TileStmt::Reduce { to, from, op } => self.reduce(*to, *from, *op, at),
             TileStmt::Carry { run, total } => self.carry(*run, *total),
+            TileStmt::SumAgain { tile, over, term } => self.sum_again(*tile, over, term, at),
             TileStmt::Store(store) => self.store(store, at),
         }
     }

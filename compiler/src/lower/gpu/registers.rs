@@ -120,6 +120,18 @@ impl<'b> Registers<'b> {
         }
     }
 
+    /// Gives such a tile further registers, which it has from now on, and returns them.
+    pub fn renew(&self, tile: TileId) -> Vec<Operand> {
+        self.words.borrow_mut().remove(&tile);
+        self.reserve(tile);
+        self.words(tile)
+    }
+
+    /// Lets it have those registers again.
+    pub fn bind(&self, tile: TileId, words: &[Operand]) {
+        self.words.borrow_mut().insert(tile, words.to_vec());
+    }
+
     /// New registers for `tile`, one for each of `words`.
     pub fn own_registers(&self, tile: TileId, words: &[Operand]) -> Vec<Operand> {
         let slots = self.b.reg(&self.form.tiles[&tile].name, self.b.type_of(words[0]), words.len() as u32);

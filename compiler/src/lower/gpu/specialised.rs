@@ -171,7 +171,9 @@ impl<'b> Lowering<'b> {
         (at.slots[position], at.laps[position]) = (cursor.slot(), cursor.lap());
         self.b
             .sync(SyncOp::Wait { at: self.barrier(Owner::Full(ring), at.slot(ring)), parity: at.laps[position].expr });
-        if self.readers(ring)[0] && Kinds::of(self.form.loads(ring)).by_threads() {
+        let products = self.form.statements().into_iter().filter(|stmt| matches!(stmt, TileStmt::Mma(_)));
+        let in_place = products.flat_map(TileStmt::inputs).collect_vec();
+        if Kinds::of(self.form.loads(ring).into_iter().filter(|load| in_place.contains(&load.to))).by_threads() {
             self.b.sync(SyncOp::ProxyFence);
         }
     }
@@ -200,6 +202,9 @@ impl<'b> Lowering<'b> {
     }
 
     pub(super) fn specialised_loop(&self, this: &Loop, steps: &Steps<'_, 'b>) {
+        if let Some((ring, slices)) = self.overlapping(&this.body).filter(|_| self.role == Role::Consumer && !steps.is_sparse()) {
+            return self.overlapped_loop(ring, slices, steps);
+        }
         let Some((ring, step)) = self.released_late(&this.body).filter(|_| !steps.is_sparse()) else {
             return steps.repeat(|step| steps.take(&this.body, steps.place(step)));
         };

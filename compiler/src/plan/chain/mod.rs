@@ -211,6 +211,8 @@ impl Chain {
             ("split_k", given.split_k.is_some_and(|split| split.atomic)),
             ("stream_k", given.stream_k == Some(true)),
             ("repack", !given.repack.is_empty()),
+            ("decode", !given.decode.is_empty()),
+            ("method", given.method.is_some()),
             ("stagger", given.stagger.is_some_and(|steps| steps > 1)),
             ("multiple_of", !given.multiple_of.is_empty()),
         ];

@@ -33,6 +33,8 @@ pub fn refuse_foreign_items(schedule: &Schedule) -> Result<(), PlanError> {
         ("cluster", has_several(&schedule.cluster), "tasks on a CPU share no loads"),
         ("instruction", is_matrix, "a CPU has only `fma`"),
         ("stages", schedule.stages.is_some_and(|count| count != 1), "a CPU packs one block at a time"),
+        ("decode", !schedule.decode.is_empty(), "on a CPU an operand is computed as it is packed"),
+        ("method", schedule.method.is_some(), "a CPU takes every product as it is written"),
         ("repack", !schedule.repack.is_empty(), "on a CPU each task packs its own operands, as `load` says"),
         ("store", schedule.store.is_some(), "on a CPU the epilogue decides how results are stored"),
         ("vector", !schedule.vector.is_empty(), "on a CPU `micro` sets the width of vectors"),

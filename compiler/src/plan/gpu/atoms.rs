@@ -3,9 +3,9 @@
 use super::registers::{ROLE_GRAIN, least_launch_registers, most_sum_registers, sum_registers};
 use crate::layout::Dim::{self, Batch, K, M, N};
 use crate::layout::PerDim;
-use crate::plan::instruction::{eligible, promoted_after};
+use crate::plan::instruction::{eligible, promotes};
 use crate::plan::nest::Nest;
-use crate::plan::{PlanError, require};
+use crate::plan::{PlanError, decode, require};
 use crate::schedule::Instruction;
 use crate::target::MmaAtom;
 use itertools::{Itertools, iproduct};
@@ -23,7 +23,7 @@ pub fn arrange(
     let refuse = |reason| PlanError::refused("instruction", reason).help("`instruction(fma)` computes anything");
     let mut atoms = eligible(nest).map_err(refuse)?;
     let offered = atoms.iter().map(|atom| atom.family).dedup().collect_vec();
-    atoms.retain(|atom| atom.family == instruction.family && instruction.shape.is_none_or(|shape| shape == atom.shape));
+    atoms.retain(|atom| instruction.admits(atom));
     let Some(&first) = atoms.first() else {
         let (target, offered) = (nest.setting.target.name, offered.iter().unique().format(", "));
         return Err(refuse(format!("for these types {target} has no such instruction, only shapes of {offered}")));
@@ -93,6 +93,9 @@ fn burden(nest: &Nest, atom: &MmaAtom, sizes: PerDim<u32>, grid: PerDim<u32>) ->
         rows + columns
     };
     let reading = count * batch * reads * parts * f64::from(atom.a.element.bytes()) / 128.0;
+    let decoded = nest.loops[0].operands().into_iter().filter(|(_, operand)| operand.is_decoded);
+    let each = |(position, operand): (usize, _)| [rows, columns][position] * decode::instructions(nest, nest.product(), operand);
+    let reading = reading + count * batch * decoded.map(each).sum::<f64>() / 128.0;
     let crowding = (accumulators / f64::from(COMFORTABLE_ACCUMULATORS)).max(1.0).powi(2);
     // An instruction that is too wide for so many threads is a last resort, which `Resources` refuses with the reason.
     let threads = (count as u32).saturating_mul(atom.threads).min(1 << 16) + ROLE_GRAIN;
@@ -100,7 +103,7 @@ fn burden(nest: &Nest, atom: &MmaAtom, sizes: PerDim<u32>, grid: PerDim<u32>) ->
     let is_misfit = is_overfull || least_launch_registers(atom) > nest.setting.target.launch_registers(threads, 1);
     let misfit = if is_misfit { 1e3 } else { 1.0 };
     // A warpgroup waits while it promotes, so the tensor cores idle unless there is another.
-    let is_alone = atom.is_async() && promoted_after(nest, atom).is_some() && count < 2.0;
+    let is_alone = atom.is_async() && promotes(nest, atom) && count < 2.0;
     let multiplying = multiplying * if is_alone { 1.5 } else { 1.0 };
     // Among equals: a small shape, which vendors advise, and a depth of about 64 bytes, past which operands spill.
     let depth = f64::from(k * atom.a.element.bytes()) * parts;

@@ -7,6 +7,7 @@ use crate::layout::Dim::K;
 use crate::layout::{DIMS, OPERAND_DIMS};
 use crate::plan::instruction;
 use crate::plan::product::Operand;
+use crate::schedule::Method;
 use crate::target::MmaAtom;
 use crate::tile::Staging;
 use einsmith_runtime::manifest::Storage;
@@ -30,6 +31,11 @@ impl Plan {
             lines.extend(
                 each.operands().map(|planned| (format!("load {}", planned.operand.name), explain_load(each, planned))),
             );
+            lines.extend(each.plan.lesser.iter().map(|tile| {
+                let (tensor, transport) = (&tile.read.tensor, tile.transport);
+                let bytes = tile.copy.vector * tensor.element.bytes();
+                (format!("load {}", tensor.name), format!("{transport}, {bytes} bytes at a time"))
+            }));
         }
         let mut refusal = self.store_refusal.as_deref();
         for (store, staging) in nest.stores.iter().zip(&self.stagings) {
@@ -67,9 +73,23 @@ impl Plan {
             .then(|| format!("not {faster}: the schedule or the estimate for this size rules it out"));
         let refusal = atoms.err().filter(|_| nest.product().reduce.is_some());
         let refusal = refusal.map(|reason| format!("no matrix instruction: {reason}"));
-        let promoted = self.promoted_after().zip(chosen).map(|(count, atom)| {
+        let promoted = self.promoted_after(nest.product()).zip(chosen).map(|(count, atom)| {
             let terms = count.min(self.tiling().repeats[K]) * atom.shape[2];
-            format!("its short sums are added into f32 every {terms} terms or sooner; `precision fast` would keep them")
+            let scales = nest.product().scales.iter().flat_map(|scale| scale.reads()).map(|read| &read.tensor.name);
+            match nest.method() {
+                Some(_) => format!("its sums are added into f32 every {terms} terms or sooner"),
+                None if nest.product().scales.is_empty() => {
+                    format!("its short sums are added into f32 every {terms} terms or sooner; `precision fast` would keep them")
+                }
+                None => {
+                    let terms = count.min(self.loops[0].together) * atom.shape[2];
+                    format!("the scales ({}) multiply the sum of every {terms} terms", scales.unique().format(", "))
+                }
+            }
+        });
+        let method = nest.method().map(|method| match method {
+            Method::Split => "each f32 is split into three bf16, and six products of those stand for one".to_owned(),
+            Method::Three => "three real products stand for a complex one".to_owned(),
         });
         let inputs = || nest.product().operands.iter().map(|operand| operand.value.element());
         let flushing = |atom: &&MmaAtom| inputs().any(|input| instruction::would_flush(atom, input));
@@ -79,7 +99,7 @@ impl Plan {
         let flushing = flushing.map(|atom| {
             format!("not {} on f16, which takes subnormals for 0: `precision fast` would allow it", atom.family)
         });
-        let notes = promoted.into_iter().chain(flushing).chain(nest.product().runs.map(|runs| runs.to_string()));
+        let notes = method.into_iter().chain(promoted).chain(flushing).chain(nest.product().runs.map(|runs| runs.to_string()));
         [name].into_iter().chain(notes).chain(slower).chain(refusal).chain(self.explain_wide_operands()).join("\n")
     }
 
@@ -120,6 +140,7 @@ fn explain_load(each: PlannedLoop, PlannedOperand { position, operand, plan }: P
         (_, None) => "straight into registers".to_owned(),
         (Feed::Descriptor, _) => "read in place by the instruction".to_owned(),
         (Feed::Matrices { .. }, _) => "read as 8 x 8 matrices".to_owned(),
+        (Feed::Decoded, _) => "decoded in registers".to_owned(),
         (Feed::Loads, _) => format!("read {} bytes at a time", plan.fragment_bytes),
     };
     let (role, size) = (["rows", "columns"][position], each.tiling().size(OPERAND_DIMS[position]));

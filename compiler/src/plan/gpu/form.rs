@@ -9,19 +9,20 @@
 
 use super::Plan;
 use super::loops::{PlannedLoop, PlannedOperand};
+use super::stored::StoredTile;
 use super::tiling::Feed;
-use crate::expression::{Condition, IndexId, LocalId, UnaryOp, Value};
+use crate::expression::{Access, BinaryOp, Condition, IndexId, LocalId, Value};
 use crate::layout::Dim::{K, Partial, Unused};
 use crate::layout::OPERAND_DIMS;
 use crate::plan::instruction::held_as;
-use crate::plan::nest::Norm;
-use crate::plan::product::{Operand, Product};
+use crate::plan::nest::{Assembled, Norm};
+use crate::plan::product::{Operand, Part, Product};
 use crate::schedule::Transport;
 use crate::tile::{
     Home, Load, Loop, Mma, MmaOperand, MoveWith, RegisterLayout, Ring, RingId, Run, SharedLayout, Slices, Staging,
-    Store, StorePath, Threads, Tile, TileId, TileKernel, TileStmt, Transfer,
+    Store, StorePath, TensorCopy, ThreadCopy, Threads, Tile, TileId, TileKernel, TileStmt, Transfer,
 };
-use einsmith_runtime::{Element, Kind};
+use einsmith_runtime::{Element, Kind, Number};
 use itertools::Itertools;
 use std::collections::{BTreeMap, HashMap};
 
@@ -32,8 +33,8 @@ impl Plan {
     /// This plan as the kernel `name`.
     pub fn tile_form(&self, name: &str) -> TileKernel {
         let (nest, setting) = (&self.nest, &self.nest.setting);
-        let mut writer =
-            Writer { plan: self, tiles: BTreeMap::new(), next: nest.locals.len() as u32, body: Vec::new() };
+        let (tiles, body, stored) = Default::default();
+        let mut writer = Writer { plan: self, tiles, next: nest.locals.len() as u32, body, stored };
         writer.kernel();
         TileKernel {
             name: name.to_owned(),
@@ -65,10 +66,15 @@ struct Writer<'a> {
     next: u32,
     /// The list of statements that is being written.
     body: Vec<TileStmt>,
+    /// In a loop, the tiles of the ring that hold a read as it is stored.
+    stored: HashMap<&'a Access, TileId>,
 }
 
 /// The tile of each operand of a loop, by its name: in registers if threads feed the instruction, and else in the ring.
 type Operands<'a> = HashMap<&'a str, TileId>;
+
+/// The tiles that have been made from an operand's, by that and by what they hold of it.
+type Converted = HashMap<(TileId, Element, bool, Option<Part>), TileId>;
 
 impl<'a> Writer<'a> {
     fn declare(&mut self, id: TileId, tile: Tile) -> TileId {
@@ -131,6 +137,7 @@ impl<'a> Writer<'a> {
                 self.spread(whole, layout.reduced(&[OPERAND_DIMS[1 - norm.position]], None)),
             );
         }
+        results.extend(nest.assembled.as_ref().map(|sum| (sum.into, self.assemble(sum, &results))));
         for (store, staging) in nest.stores.iter().zip(&plan.stagings) {
             let addend = super::staging::addend(nest, store, staging.as_ref());
             let value = addend.unwrap_or(&store.value).rewrite(&mut |node| match node {
@@ -143,6 +150,24 @@ impl<'a> Writer<'a> {
             });
             self.body.push(TileStmt::Store(Store { to: store.to.clone(), value, layout: finished.clone(), path }));
         }
+    }
+
+    /// The tile of `sum`, which is put together from the finished `results` of the products that stand for it.
+    fn assemble(&mut self, sum: &Assembled, results: &HashMap<LocalId, TileId>) -> TileId {
+        let (nest, first) = (&self.plan.nest, results[&self.plan.nest.product().into]);
+        let (element, real) = (held_as(self.plan.tiling().atom, sum.element), self.tiles[&first].element);
+        let held = |part: &Value| {
+            let held = &mut |node: &Value| if let Value::Local(_, id) = node { Some(Value::Local(real, results[id])) } else { None };
+            part.rewrite(held).cast(element)
+        };
+        let unit = Value::Const(element, Number::Complex(0.0, 1.0));
+        let join = |real: Value, imaginary: Value| real.binary(BinaryOp::Add, imaginary.binary(BinaryOp::Mul, unit.clone()));
+        let value = sum.parts.iter().map(held).reduce(join).expect("a sum has a real part");
+        let tile = Tile { name: nest.local_name(sum.into).to_owned(), element, ..self.tiles[&first].clone() };
+        let tile = self.declare(sum.into, tile);
+        let (over, term) = (sum.over.clone(), sum.term.clone());
+        self.body.extend([TileStmt::Map { to: tile, value }, TileStmt::SumAgain { tile, over, term }]);
+        tile
     }
 
     fn clear(&mut self, tile: TileId, product: &Product) {
@@ -196,13 +221,17 @@ impl<'a> Writer<'a> {
             self.declare(into, Tile::in_registers(nest.local_name(into), norm.product.accumulator(), indices, layout));
             self.clear(into, &norm.product);
         }
+        self.stored.clear();
         let body = self.capture(|writer| {
             let loads = each
                 .operands()
                 .filter_map(|planned| Some((&*planned.operand.name, writer.load(each, planned)?)))
                 .collect_vec();
             let in_ring = loads.iter().map(|(name, load)| (*name, load.to)).collect();
-            let loads = loads.into_iter().map(|(_, load)| load).collect();
+            let lesser = each.plan.lesser.iter().map(|StoredTile { read, shared, transport, copy, .. }| {
+                writer.load_as_stored(read, shared.clone(), transfer(*transport, copy, &None))
+            });
+            let loads = loads.into_iter().map(|(_, load)| load).chain(lesser).collect();
             each.has_ring().then(|| writer.body.extend([TileStmt::Fill { ring: RING, loads }, TileStmt::Await(RING)]));
             writer.step(each, &sums, &in_ring);
             writer.body.extend(each.has_ring().then_some(TileStmt::Release(RING)));
@@ -235,15 +264,51 @@ impl<'a> Writer<'a> {
         self.add(Tile { zero_past, ..Tile::new(&format!("{}_{suffix}", operand.name), element, indices, home) })
     }
 
-    fn load(&mut self, each: PlannedLoop, PlannedOperand { position, operand, plan }: PlannedOperand) -> Option<Load> {
-        let layout = plan.shared.clone()?;
+    fn load(&mut self, each: PlannedLoop<'a>, PlannedOperand { position, operand, plan }: PlannedOperand<'a>) -> Option<Load> {
+        let (layout, by) = (plan.shared.clone()?, transfer(plan.transport, &plan.copy, &plan.tma));
+        if operand.is_decoded {
+            return Some(self.load_as_stored(each.nest.source(operand), layout, by));
+        }
         let to = self.operand_tile(each, position, operand, layout.element, Home::Shared { layout, ring: Some(RING) });
-        let by = match (&plan.tma, plan.transport) {
-            (Some(boxes), _) => Transfer::Tma(boxes.clone()),
-            (_, Transport::Async) => Transfer::Async(plan.copy.clone()),
-            _ => Transfer::Registers(plan.copy.clone()),
-        };
         Some(Load { to, value: operand.value.clone(), by })
+    }
+
+    fn load_as_stored(&mut self, read: &'a Access, layout: SharedLayout, by: Transfer) -> Load {
+        let (value, name) = (Value::Read(read.clone()), format!("{}_tile", read.tensor.name));
+        let home = Home::Shared { layout, ring: Some(RING) };
+        let to = self.add(Tile::new(&name, value.element(), value.indices().into_iter().collect(), home));
+        self.stored.insert(read, to);
+        Load { to, value, by }
+    }
+
+    /// Computes `value` into the tile `to`, after moving there what the ring has of its reads.
+    fn compute(&mut self, to: TileId, value: &Value) {
+        let mut moved: HashMap<TileId, TileId> = HashMap::new();
+        let value = value.rewrite(&mut |node| {
+            let Value::Read(read) = node else { return None };
+            let from = *self.stored.get(read)?;
+            let held = *moved.entry(from).or_insert_with(|| {
+                let (name, Tile { indices, home, .. }) = (format!("{}_read", read.tensor.name), self.tiles[&to].clone());
+                let to = self.add(Tile::new(&name, node.element(), indices, home));
+                self.body.push(TileStmt::Move { to, from, with: MoveWith::Vectors });
+                to
+            });
+            Some(self.element(held))
+        });
+        self.body.push(TileStmt::Map { to, value });
+    }
+
+    /// The tiles of the scales of `product` for one slice.
+    fn scales(&mut self, each: PlannedLoop, product: &Product) -> Vec<TileId> {
+        let scale = |value: Value| {
+            // Past the end a short sum is 0, and must not meet an infinity.
+            let (name, zero_past) = (format!("{}_scale", each.nest.local_name(product.into)), product.group(K).collect());
+            let indices = each.nest.free().chain(product.group(K)).collect();
+            let to = self.add(Tile { zero_past, ..Tile::in_registers(&name, Element::F32, indices, each.scale_layout()) });
+            self.compute(to, &value);
+            to
+        };
+        each.scales(product).into_iter().map(scale).collect()
     }
 
     /// Brings `operand` into registers in `layout`: out of the ring if it is there, and else from global memory.
@@ -270,14 +335,22 @@ impl<'a> Writer<'a> {
         let (count, mut operands) = (each.slices(), in_ring.clone());
         let body = self.capture(|writer| {
             for PlannedOperand { position, operand, plan } in each.operands() {
+                let layout = || each.tiling().operand_layout(position).in_slices(count);
                 let with = match plan.feed {
                     Feed::Descriptor => continue,
+                    Feed::Decoded => {
+                        let (element, home) = (operand.value.element(), Home::Registers(layout()));
+                        let element = each.tiling().atom.map(|atom| atom.operand(position).element).filter(|_| element.bytes() < 4).unwrap_or(element);
+                        let to = writer.operand_tile(each, position, operand, element, home);
+                        writer.compute(to, &operand.value.clone().cast(element));
+                        operands.insert(&operand.name, to);
+                        continue;
+                    }
                     Feed::Matrices { transposed } => MoveWith::Matrices { transposed },
                     Feed::Loads if plan.fragment_bytes < operand.value.element().bytes() => MoveWith::Parts,
                     Feed::Loads => MoveWith::Vectors,
                 };
-                let layout = each.tiling().operand_layout(position).in_slices(count);
-                operands.insert(&operand.name, writer.read(each, (position, operand), layout, with, in_ring));
+                operands.insert(&operand.name, writer.read(each, (position, operand), layout(), with, in_ring));
             }
             let mut converted = HashMap::new();
             let products = each.source.products.iter().zip(sums);
@@ -302,7 +375,7 @@ impl<'a> Writer<'a> {
 
     fn norm(&mut self, norm: &Norm, tile: TileId) {
         let Product { into, pair_type, ref term, reduce, .. } = norm.product;
-        let operand = conjugate(self.element(tile).cast(pair_type), norm.operand().conjugated);
+        let operand = norm.operand().factor(self.element(tile), pair_type);
         self.body.extend(reduce.map(|op| TileStmt::Fold { into, op, term: term.replace(into, &operand) }));
     }
 
@@ -313,19 +386,18 @@ impl<'a> Writer<'a> {
         product: &Product,
         sum: TileId,
         operands: &Operands,
-        converted: &mut HashMap<(TileId, Element, bool), TileId>,
+        converted: &mut Converted,
     ) -> TileStmt {
-        let mut convert = |writer: &mut Self, operand: &Operand, element: Element, conjugated: bool| {
+        let mut convert = |writer: &mut Self, operand: &Operand, element: Element| {
             let from = operands[&*operand.name];
-            if writer.tiles[&from].element == element && !conjugated {
+            let value = operand.factor(writer.element(from), element);
+            if matches!(value, Value::Local(..)) {
                 return from;
             }
-            *converted.entry((from, element, conjugated)).or_insert_with(|| {
-                let tile = &writer.tiles[&from];
+            *converted.entry((from, element, operand.conjugated, operand.part)).or_insert_with(|| {
+                let (tile, element) = (&writer.tiles[&from], value.element());
                 let to = writer.add(Tile { name: format!("{}_{element}", operand.name), element, ..tile.clone() });
-                writer
-                    .body
-                    .push(TileStmt::Map { to, value: conjugate(writer.element(from).cast(element), conjugated) });
+                writer.body.push(TileStmt::Map { to, value });
                 to
             })
         };
@@ -334,7 +406,7 @@ impl<'a> Writer<'a> {
             let tiles = product
                 .operands
                 .iter()
-                .map(|operand| convert(self, operand, product.pair_type, operand.conjugated))
+                .map(|operand| convert(self, operand, product.pair_type))
                 .collect_vec();
             let pair = tiles.into_iter().map(|tile| self.element(tile)).reduce(|a, b| a.binary(product.pair, b));
             let term = product.term.replace(product.into, &pair.expect("a product has an operand"));
@@ -351,7 +423,7 @@ impl<'a> Writer<'a> {
                     each.operands().any(|planned| planned.operand.name == operand.name && planned.plan.transposed);
                 return MmaOperand::Shared {
                     tile: operands[&*operand.name],
-                    starts: tiling.operand_layout(position),
+                    starts: tiling.operand_layout(position).in_slices(each.slices()),
                     transposed,
                 };
             }
@@ -360,7 +432,10 @@ impl<'a> Writer<'a> {
                 (Kind::Complex, _) => Element::C64,
                 (_, real) => real,
             };
-            MmaOperand::Registers { tile: convert(self, operand, element, false), conjugated: operand.conjugated }
+            // The signs of four real products make up for a conjugate.
+            let conjugated = operand.conjugated && operand.part.is_none();
+            let left = Operand { conjugated: operand.conjugated && !conjugated, ..operand.clone() };
+            MmaOperand::Registers { tile: convert(self, &left, element), conjugated }
         });
         let mut repeats = tiling.repeats;
         repeats[K] = each.repeats_loaded_together();
@@ -369,12 +444,17 @@ impl<'a> Writer<'a> {
             operands,
             atom,
             repeats,
-            promoted_after: self.plan.promoted_after(),
+            promoted_after: self.plan.promoted_after(product),
+            scales: self.scales(each, product),
             overwrites: false,
         })
     }
 }
 
-fn conjugate(value: Value, conjugated: bool) -> Value {
-    if conjugated { value.unary(UnaryOp::Conj) } else { value }
+fn transfer(transport: Transport, copy: &ThreadCopy, boxes: &Option<TensorCopy>) -> Transfer {
+    match (boxes, transport) {
+        (Some(boxes), _) => Transfer::Tma(boxes.clone()),
+        (_, Transport::Async) => Transfer::Async(copy.clone()),
+        _ => Transfer::Registers(copy.clone()),
+    }
 }

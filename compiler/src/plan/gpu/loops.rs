@@ -1,15 +1,19 @@
 //! The plan of one loop: its operands' paths, and how a step is taken.
 
 use super::operand::{OperandPlan, thread_copy};
+use super::stored::StoredTile;
 use super::tiling::{Feed, Tiling};
 use crate::layout::Dim::{self, Batch, K, M, N};
-use crate::layout::Layout;
+use crate::expression::{BinaryOp, Value};
+use crate::layout::{DIMS, Layout};
+use crate::plan::grain::grain_in_tile;
 use crate::plan::instruction::held_as;
 use crate::plan::nest::{Loop, Nest, Norm};
-use crate::plan::product::Operand;
+use crate::plan::product::{Operand, Product};
 use crate::schedule::Transport;
 use crate::tile::{Pipeline, RegisterLayout, TileOrder};
 use einsmith_runtime::HostExpr;
+use itertools::Itertools;
 
 /// The most instructions of one step that are written out without a loop; compile time grows faster than they do.
 const MOST_UNROLLED: u32 = 1024;
@@ -21,6 +25,10 @@ pub struct LoopPlan {
     pub tiling: Tiling,
     /// How each distinct operand is loaded.
     pub operands: Vec<OperandPlan>,
+    /// The other tiles of the ring: those of scales, and of the lesser tensors of decoded operands.
+    pub lesser: Vec<StoredTile>,
+    /// The repeats along K in one slice.
+    pub together: u32,
     /// How the loads run ahead, where there are no producers.
     pub pipeline: Pipeline,
 }
@@ -57,9 +65,10 @@ impl<'a> PlannedLoop<'a> {
         both.map(|((position, operand), plan)| PlannedOperand { position, operand, plan })
     }
 
-    /// Whether some operand takes this path.
+    /// Whether some tensor takes this path.
     pub fn uses(self, transport: Transport) -> bool {
         self.plan.operands.iter().any(|operand| operand.transport == transport)
+            || self.plan.lesser.iter().any(|tile| tile.transport == transport)
     }
 
     /// Whether some operand goes through the ring.
@@ -87,10 +96,29 @@ impl<'a> PlannedLoop<'a> {
 
     /// The repeats along K whose operands a thread loads together.
     pub fn repeats_loaded_together(self) -> u32 {
-        // Loads from global memory are all started before the first is needed, and descriptors load nothing.
-        let is_whole =
-            self.uses(Transport::Direct) || self.plan.operands.iter().all(|operand| operand.feed == Feed::Descriptor);
-        if is_whole { self.tiling().repeats[K] } else { self.tiling().interleave[K] }
+        self.plan.together
+    }
+
+    /// Who holds which element of a scale in each slice.
+    pub fn scale_layout(self) -> RegisterLayout {
+        let tiling = self.tiling();
+        tiling.accumulator_layout().for_each_slice(self.slices(), tiling.size(K) / self.slices(), &tiling.groups)
+    }
+
+    /// The scales of `product` as at most two. Those that differ from column to column are apart from the others, so
+    /// that no thread holds one for each of its accumulators.
+    pub fn scales(self, product: &Product) -> Vec<Value> {
+        let (rows, columns): (Vec<_>, Vec<_>) = product.scales.iter().partition(|scale| self.elements_along(scale, N) <= 4);
+        let joined = |scales: Vec<&Value>| scales.into_iter().cloned().reduce(|a, b| a.binary(BinaryOp::Mul, b));
+        [rows, columns].into_iter().filter_map(joined).collect()
+    }
+
+    /// About how many different elements of `scale` a thread needs along `dim`.
+    pub fn elements_along(self, scale: &Value, dim: Dim) -> u32 {
+        let (tiling, others) = (self.tiling(), DIMS.into_iter().filter(|&other| other != dim).collect_vec());
+        let runs = |index| tiling.tile[index] / grain_in_tile(&self.nest.setting.facts, scale, index, tiling.tile[index]);
+        let in_tile: u32 = self.source.product().group(dim).map(runs).product();
+        in_tile.min(tiling.accumulator_layout().reduced(&others, None).registers())
     }
 
     /// The slices of a step, each of which has the repeats that are loaded together.

@@ -10,17 +10,19 @@ mod order;
 mod ragged_map;
 pub mod registers;
 pub mod resources;
+mod slices;
 pub mod staging;
+pub mod stored;
 pub mod tensor_map;
 mod threads;
 pub mod tiling;
 
 use super::helpers::Helpers;
 use super::nest::Nest;
-use super::product::{Operand, Runs};
+use super::product::{Operand, Product, Runs};
 use super::{PlanError, find, instruction, prepare, require};
 use crate::contraction::Contraction;
-use crate::expression::IndexId;
+use crate::expression::{Access, IndexId};
 use crate::layout::Dim::{self, K, M, N};
 use crate::layout::{DIMS, OPERAND_DIMS};
 use crate::schedule::{Instruction, Named, Schedule, StorePath, Transport};
@@ -32,7 +34,11 @@ use loops::{LoopPlan, PlannedLoop};
 use operand::{OperandPlan, OperandRequest};
 use resources::Resources;
 use std::collections::HashMap;
+use stored::{StoredRequest, StoredTile};
 use tiling::Tiling;
+
+/// The instruction of a schedule that names none.
+const FMA: Instruction = Instruction { family: Family::Fma, shape: None };
 
 /// Every choice for one GPU kernel. [`Plan::tile_form`] spells it out.
 #[derive(Clone, Debug)]
@@ -67,6 +73,8 @@ impl Plan {
         given: &Schedule,
         first_temporary: usize,
     ) -> Result<Plan, PlanError> {
+        let scalar = given.instruction.is_none().then(|| Schedule { instruction: Some(FMA), ..given.clone() });
+        let given = scalar.as_ref().unwrap_or(given);
         let (mut nest, mut helpers) = prepare(setting, contraction, given, first_temporary)?;
         let mut tile = nest.per_index("tile", &given.tile)?.into_iter().map(|extent| extent.unwrap_or(1)).collect_vec();
         check_vectors(&nest, given)?;
@@ -138,9 +146,9 @@ impl Plan {
         matches!(self.order.split, Split::Even { .. }) && self.schedule.split_k.is_some_and(|split| split.atomic)
     }
 
-    /// How many instructions add to a short sum before it is promoted, where that is needed.
-    pub fn promoted_after(&self) -> Option<u32> {
-        instruction::promoted_after(&self.nest, self.tiling().atom?)
+    /// How many instructions add to a short sum of `product` before it is promoted, where that is needed.
+    pub fn promoted_after(&self, product: &Product) -> Option<u32> {
+        instruction::promoted_after(&self.nest, product, self.tiling().atom?)
     }
 
     fn count_producers(&self) -> Result<u32, PlanError> {
@@ -265,7 +273,9 @@ fn plan_loops(
         "cluster",
         "its work-groups would share no operand"
     );
-    let plan_loop = |(each, tiling): (&super::nest::Loop, Tiling)| {
+    let plan_loop = |(each, mut tiling): (&super::nest::Loop, Tiling)| {
+        let is_direct = |(_, operand): &(_, &Operand)| transports.get(&operand.name) == Some(&Transport::Direct);
+        let together = slices::repeats_in_slice(nest, each, &mut tiling, each.operands().iter().any(is_direct))?;
         let plan_operand = |((position, operand), &feed): ((usize, &Operand), _)| {
             let sharers =
                 order.cluster.filter(|cluster| each.product().groups[cluster.index] != OPERAND_DIMS[position]);
@@ -293,9 +303,29 @@ fn plan_loops(
             Ok(plan)
         };
         let operands = each.operands().into_iter().zip(&tiling.feeds).map(plan_operand).try_collect()?;
-        Ok(LoopPlan { tiling, operands, pipeline: Pipeline::None })
+        let mut plan = LoopPlan { tiling, operands, lesser: Vec::new(), together, pipeline: Pipeline::None };
+        plan.lesser = lesser_tiles(PlannedLoop { nest, order, source: each, plan: &plan }, given);
+        Ok(plan)
     };
     nest.loops.iter().zip(tilings).map(plan_loop).collect()
+}
+
+/// The tiles of what the scales and the decoded operands of a loop read, but for each operand's largest tensor.
+fn lesser_tiles(each: PlannedLoop, given: &Schedule) -> Vec<StoredTile> {
+    let (nest, tiling) = (each.nest, each.tiling());
+    let decoded = each.operands().filter(|planned| planned.operand.is_decoded).collect_vec();
+    let of_operands = decoded.iter().map(|planned| (&planned.operand.value, tiling.operand_layout(planned.position)));
+    let scales = each.source.products.iter().flat_map(|product| &product.scales).filter(|_| each.has_ring());
+    let values = of_operands.chain(scales.map(|scale| (scale, each.scale_layout()))).collect_vec();
+    let reads = values.iter().flat_map(|(value, readers)| value.reads().into_iter().map(move |read| (read, readers)));
+    let reads = reads.filter(|(read, _)| decoded.iter().all(|planned| nest.source(planned.operand) != *read));
+    let tile = |(read, readers): (&Access, _)| {
+        // Their rows are too short for TMA.
+        let (transports, vector) = (&operand::LADDER[1..], vector_limit(given, &read.tensor.name));
+        let request = StoredRequest { nest, read, tile: &tiling.tile, readers, transports, vector, has_producers: false, peers: 1 };
+        StoredTile::new(request).expect("a copy through registers takes anything")
+    };
+    reads.unique_by(|(read, _)| *read).map(tile).collect()
 }
 
 /// The most elements of `tensor` that `schedule` lets one instruction move.

@@ -1,11 +1,12 @@
 //! How each operand reaches the instruction: its layout in shared memory, and the best copy that can fill it.
 
+use super::stored::{StoredRequest, StoredTile};
 use super::tensor_map;
 use super::tiling::{Feed, Tiling};
 use crate::expression::Access;
 use crate::layout::Dim::{self, Batch, Index, K, Thread};
 use crate::layout::OPERAND_DIMS;
-use crate::plan::PlanError;
+use crate::plan::{PlanError, require};
 use crate::plan::nest::Nest;
 use crate::plan::product::{Operand, Product};
 use crate::schedule::Transport;
@@ -19,7 +20,10 @@ use num_integer::gcd;
 /// The narrowest asynchronous copy, in bytes.
 pub const NARROWEST_ASYNC: u32 = 4;
 
-/// The path of one operand.
+/// The copies into shared memory, the best first.
+pub const LADDER: [Transport; 3] = [Transport::Tma, Transport::Async, Transport::Registers];
+
+/// The path of one operand. If it is decoded, this is the path of the largest tensor that it reads.
 #[derive(Clone, Debug)]
 pub struct OperandPlan {
     /// The copy that is used.
@@ -85,6 +89,9 @@ impl OperandPlan {
     /// Takes the copy that is asked for, or else the best that works.
     pub fn new(request: OperandRequest) -> Result<OperandPlan, PlanError> {
         let OperandRequest { nest, product, tiling, operand, position, feed, .. } = request;
+        if feed == Feed::Decoded {
+            return OperandPlan::decoded(request);
+        }
         let source = nest.source(operand);
         let mut plan = OperandPlan {
             transport: Transport::Direct,
@@ -121,9 +128,8 @@ impl OperandPlan {
                 .then(|| format!("only {aligned} bytes of `{}` are known to be aligned and contiguous", operand.name)),
         };
         let mut refusals = Vec::new();
-        let ladder = [Transport::Tma, Transport::Async, Transport::Registers];
         for transport in
-            ladder.into_iter().filter(|&transport| request.transport.is_none_or(|given| given == transport))
+            LADDER.into_iter().filter(|&transport| request.transport.is_none_or(|given| given == transport))
         {
             let Some(reason) = obstacle(transport) else {
                 let tma = boxes.ok().filter(|_| transport == Transport::Tma);
@@ -133,6 +139,18 @@ impl OperandPlan {
         }
         let (_, reason) = refusals.swap_remove(0);
         Err(PlanError::refused("load", reason).help(format!("`load({}=registers)` can copy anything", operand.name)))
+    }
+
+    fn decoded(request: OperandRequest) -> Result<OperandPlan, PlanError> {
+        let OperandRequest { nest, tiling, operand, position, feed, vector, has_producers, peers, .. } = request;
+        require!(!operand.value.reads().is_empty(), "decode", "`{}` reads no tensor", operand.name);
+        let (read, readers) = (nest.source(operand), &tiling.operand_layout(position));
+        let transports = request.transport.as_ref().map_or(&LADDER[..], std::slice::from_ref);
+        let request = StoredRequest { nest, read, tile: &tiling.tile, readers, transports, vector, has_producers, peers };
+        let StoredTile { shared, transport, refusals, copy, tma, conflicts, .. } =
+            StoredTile::new(request).map_err(|reason| PlanError::refused("load", reason))?;
+        let (shared, fragment_bytes) = (Some(shared), read.tensor.element.bytes());
+        Ok(OperandPlan { transport, refusals, shared, copy, tma, feed, transposed: false, fragment_bytes, conflicts })
     }
 
     /// Lays the tile out as the instruction's descriptors need it, and returns the boxes that would fill it.

@@ -58,6 +58,8 @@ pub fn split(
     require!(given.stream_k != Some(true) || ragged.is_empty(), "stream_k", "the steps of a tile depend on the data");
     let is_fixed = ragged.groups.is_none() && (ragged.is_empty() || !has_norms);
     require!(ways == 1 || is_fixed, "split_k", "where its parts would go depends on the data");
+    let is_whole = ways == 1 && given.stream_k != Some(true);
+    require!(is_whole || nest.assembled.is_none(), "method", "one work-group must have the whole of each sum");
     if given.stream_k == Some(true) {
         require!(nest.product().reduce.is_some(), "stream_k", "this statement has no reduction");
         require!(

@@ -1,7 +1,7 @@
 //! What a matrix instruction asks of a thread's registers, before there is a plan.
 
 use crate::layout::Dim::Reg;
-use crate::plan::instruction::{held_as, promoted_after};
+use crate::plan::instruction::{held_as, promotes};
 use crate::plan::nest::Nest;
 use crate::target::{Backend, MmaAtom, Target};
 use einsmith_runtime::Element;
@@ -33,7 +33,7 @@ pub fn words(element: Element) -> u32 {
 pub fn sum_registers(nest: &Nest, atom: Option<&MmaAtom>, sums: u32) -> u32 {
     let totals = nest.accumulators().map(|product| words(held_as(atom, product.total())));
     let runs = nest.products().filter(|product| product.runs.is_some()).map(|product| words(product.accumulator()));
-    let short = atom.filter(|atom| promoted_after(nest, atom).is_some()).map_or(0, |atom| atom.acc.layout.size(Reg));
+    let short = atom.filter(|atom| promotes(nest, atom)).map_or(0, |atom| atom.acc.layout.size(Reg));
     sums.saturating_mul(totals.chain(runs).sum()).saturating_add(short)
 }
 

@@ -10,7 +10,7 @@ use super::tiling::{Feed, Tiling};
 use crate::expression::{Access, Value};
 use crate::layout::Dim::{Batch, K, M, N};
 use crate::layout::OPERAND_DIMS;
-use crate::plan::instruction::held_as;
+use crate::plan::instruction::{held_as, promotes};
 use crate::plan::nest::{Nest, Norm};
 use crate::plan::{PlanError, require};
 use crate::schedule::Transport;
@@ -64,7 +64,9 @@ impl Resources {
             "tile",
             "a thread would load {operands} registers of operands at once"
         );
-        let in_loop = |each: PlannedLoop| held + operand_registers(each) + copy_registers(plan, each) + BOOKKEEPING;
+        let in_loop = |each: PlannedLoop| {
+            held + operand_registers(each) + scale_registers(each) + copy_registers(plan, each) + BOOKKEEPING
+        };
         let registers = plan.loops().map(in_loop).max().unwrap_or(0);
 
         let by_shared = limits.shared_per_unit / (shared_bytes + limits.shared_overhead).max(1);
@@ -111,7 +113,7 @@ impl Resources {
             |each| in_loop(each) + if pipeline(each) == Pipeline::SlotsAndSlices { operand_registers(each) } else { 0 };
         let in_steps = plan.loops().map(with_read_ahead).max().unwrap_or(0) + coordinate_registers(plan);
         // A kernel that promotes has no products in flight between steps, and so less to remember.
-        let saved = plan.promoted_after().filter(|_| role_registers.is_some()).map_or(0, |_| ROLE_MARGIN / 2);
+        let saved = plan.promoted_after(plan.nest.product()).filter(|_| role_registers.is_some()).map_or(0, |_| ROLE_MARGIN / 2);
         let registers = (in_steps - saved).max(sums_at_the_end(plan) + epilogue_registers(plan) + BOOKKEEPING);
         let hoisted = plan.loops().map(|each| hoisted_registers(each, pipeline(each))).max().unwrap_or(0);
         // Where work-groups could be fewer, the code generator takes more registers instead of spilling.
@@ -192,12 +194,22 @@ fn operand_registers(each: PlannedLoop) -> u32 {
         // Scalar operands from shared memory are widened together, and the narrowest fills a register.
         let scalar = if each.uses(Transport::Direct) { 1 } else { each.source.product().pair_type.bytes().max(4) };
         let bytes = stored.bytes().max(tiling.atom.map_or(scalar, |atom| atom.a.element.bytes() * stored.parts()));
-        elements.saturating_mul(each.repeats_loaded_together() * bytes) / 4
+        let registers = elements.saturating_mul(each.repeats_loaded_together() * bytes) / 4;
+        match tiling.atom {
+            Some(atom) if atom.is_async() && !promotes(each.nest, atom) => 2 * registers,
+            _ if operand.part.is_some() => registers * 3 / 2,
+            _ => registers,
+        }
     });
     let own = |norm: &Norm| {
         Some(each.own_layout(norm)?.registers().saturating_mul(norm.operand().value.element().bytes()) / 4)
     };
     registers.chain(each.source.norms.iter().filter_map(own)).fold(0, u32::saturating_add)
+}
+
+fn scale_registers(each: PlannedLoop) -> u32 {
+    let scales = each.source.products.iter().flat_map(|product| each.scales(product));
+    scales.map(|scale| [M, N, Batch].map(|dim| each.elements_along(&scale, dim)).iter().product::<u32>()).sum()
 }
 
 /// The registers for tensors as large as the result that an epilogue reads, two batches at a time.
@@ -230,14 +242,17 @@ fn copy_registers(plan: &Plan, each: PlannedLoop) -> u32 {
         6 + u32::from(is_held) * vectors * words
             + u32::from(looks_up) * vectors.min(MOST_UNROLLED_VECTORS) * looked_up_vector(plan.nest.setting.target)
     });
-    let registers: u32 = registers.sum();
+    let lesser = each.plan.lesser.iter().filter(|_| plan.producers == 0);
+    let lesser = lesser.map(|tile| 4 + tile.vectors().div_ceil(each.tiling().consumers()).min(MOST_UNROLLED_VECTORS));
+    let registers: u32 = registers.chain(lesser).sum();
     registers + if registers > 0 && !plan.nest.setting.ragged.is_empty() { RAGGED_COPIES } else { 0 }
 }
 
 /// The vectors of one step of an operand that each of `threads` copies.
 fn vectors(each: PlannedLoop, planned: PlannedOperand, threads: u32) -> u32 {
     let elements: u32 = [OPERAND_DIMS[planned.position], K, Batch].iter().map(|&dim| each.tiling().size(dim)).product();
-    (elements / planned.plan.copy.vector).div_ceil(threads)
+    let stored = planned.plan.copy.extents.iter().map(|(_, extent)| extent).product();
+    (if planned.operand.is_decoded { stored } else { elements } / planned.plan.copy.vector).div_ceil(threads)
 }
 
 fn role_registers(plan: &Plan, launched: u32) -> Option<RoleRegisters> {
@@ -252,9 +267,12 @@ fn role_registers(plan: &Plan, launched: u32) -> Option<RoleRegisters> {
     };
     // The assembler works out the address of each asynchronous copy while the slot is still awaited.
     let addresses = 2 * plan.loops().map(started).max().unwrap_or(0).min(MOST_UNROLLED_VECTORS);
-    let producer = match (plan.uses(Transport::Registers), plan.uses(Transport::Async)) {
-        (true, _) => 104,
-        (_, true) => (24 + addresses).next_multiple_of(8).max(56),
+    let copies = |transport| plan.loops().flat_map(PlannedLoop::operands).any(|it| it.plan.transport == transport);
+    let lesser = plan.loops().flat_map(|each| &each.plan.lesser).map(|tile| tile.vectors().div_ceil(producers.max(1)));
+    let producer = match (copies(Transport::Registers), copies(Transport::Async), lesser.sum::<u32>()) {
+        (true, ..) | (.., 9..) => 104,
+        (_, true, lesser) => (24 + addresses + 4 * lesser).next_multiple_of(8).max(56),
+        (.., 3..) => 56,
         _ => LEAN_PRODUCER,
     };
     let spare = launched.checked_sub(producer).filter(|_| is_possible)? * producers;

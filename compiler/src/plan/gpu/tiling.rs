@@ -11,7 +11,7 @@ use crate::layout::{DIMS, Layout, OPERAND_DIMS, PerDim};
 use crate::plan::nest::{Loop, Nest};
 use crate::plan::product::{Operand, Product};
 use crate::plan::{PlanError, require};
-use crate::schedule::{Instruction, Schedule};
+use crate::schedule::Schedule;
 use crate::target::{Family, MmaAtom, VECTOR_BYTES};
 use crate::tile::RegisterLayout;
 use einsmith_runtime::Element;
@@ -33,6 +33,8 @@ pub enum Feed {
     Matrices { transposed: bool },
     /// The instruction reads shared memory itself.
     Descriptor,
+    /// Each thread loads what its elements are computed from.
+    Decoded,
 }
 
 /// A tile, and its division among the consumers in one loop.
@@ -65,7 +67,7 @@ pub type IsDirect<'a> = &'a dyn Fn(&Operand) -> bool;
 
 /// The division of `tile` that `schedule` asks for, in each loop of `nest`. The loops differ only along K.
 pub fn tilings(nest: &Nest, schedule: &Schedule, tile: &[u32], is_direct: IsDirect) -> Result<Vec<Tiling>, PlanError> {
-    let instruction = schedule.instruction.unwrap_or(Instruction { family: Family::Fma, shape: None });
+    let instruction = schedule.instruction.unwrap_or(super::FMA);
     let size = |of: &Product, dim| product(&of.group(dim).map(|index| tile[index]).collect_vec());
     let largest = nest.products().flat_map(|of| DIMS.map(|dim| size(of, dim))).max().unwrap_or(1);
     require!(
@@ -76,6 +78,8 @@ pub fn tilings(nest: &Nest, schedule: &Schedule, tile: &[u32], is_direct: IsDire
     let mut tilings: Vec<Tiling> = Vec::new();
     if instruction.family == Family::Fma {
         require!(instruction.shape.is_none_or(|shape| shape == [1; 3]), "instruction", "fma has no shape");
+        require!(schedule.decode.is_empty(), "decode", "it feeds a matrix instruction");
+        require!(schedule.method.is_none(), "method", "it is for a matrix instruction");
         require!(schedule.waves.is_empty(), "waves", "fma is issued by single threads, which `threads` arranges");
         let given = counts(nest, "threads", schedule)?;
         for each in &nest.loops {
@@ -84,6 +88,9 @@ pub fn tilings(nest: &Nest, schedule: &Schedule, tile: &[u32], is_direct: IsDire
         return Ok(tilings);
     }
     let family = instruction.family;
+    if let Some(pairs) = nest.pairs() {
+        require!(tile[pairs] == 1, "tile", "`{}` walks the pairs of pieces, one at a time", nest.name(pairs));
+    }
     require!(schedule.threads.is_empty(), "threads", "{family} is issued by groups of threads, which `waves` arranges");
     let waves = counts(nest, "waves", schedule)?;
     let given =
@@ -266,6 +273,7 @@ impl Tiling {
             let is_ready = element == wanted.element && element.bytes() <= 4;
             match tiling.leading_dim(nest, nest.source(operand), element) {
                 _ if wanted.is_shared() => Feed::Descriptor,
+                _ if operand.is_decoded => Feed::Decoded,
                 _ if is_direct(operand) || !is_ready || !nest.setting.target.features.matrix_load => Feed::Loads,
                 Some(K) => Feed::Matrices { transposed: false },
                 Some(M | N) if element.bytes() == 2 => Feed::Matrices { transposed: true },

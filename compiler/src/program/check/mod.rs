@@ -146,8 +146,10 @@ fn allow(precision: &mut Precision, word: &Name) -> Checked<()> {
     match word.text.as_str() {
         "tf32" => precision.tf32 = true,
         "fast" => precision.fast = true,
+        "split" => precision.split = true,
+        "three" => precision.three = true,
         _ => {
-            let help = "the words are `tf32` and `fast`; narrow other values with a cast";
+            let help = "the words are `tf32`, `fast`, `split` and `three`; narrow other values with a cast";
             return Err(unknown("precision", word).advise(help));
         }
     }

@@ -24,6 +24,8 @@ pub struct Sum {
     pub masks: [Option<Node>; 2],
     /// Whether a kernel may multiply the running sum by an exponential at each step.
     pub is_rescaled: bool,
+    /// Whether a kernel may take three real sums for a complex one.
+    pub is_in_three: bool,
     /// The step's kept indices are those of both factors, then this many of the first alone and of the second alone.
     pub own_indices: [usize; 2],
     /// The accumulator's type; `bool` for an `any`.
@@ -109,6 +111,8 @@ impl Sum {
     /// data or hardware that truncates, grow with the length, but in proportion to the running sum.
     fn rounding(&self, partial: Partial) -> f64 {
         let (Partial { magnitude, peak, has_fraction, .. }, error) = (partial, partial.worst_inherited());
+        // The third sum has terms of up to twice the size, and none of the three need cancel as the whole does.
+        let (magnitude, peak) = if self.is_in_three { (4.0 * magnitude, magnitude) } else { (magnitude, peak) };
         let length = self.length * if self.element.kind() == Kind::Complex { 2.0 } else { 1.0 };
         let (unit, least) = (unit(self.element), underflow(self.element));
         let coarsest = if self.short_length.is_some() { SHORT_UNIT } else { unit };

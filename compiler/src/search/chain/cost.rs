@@ -285,6 +285,7 @@ impl Model<'_> {
                 work.near += times * self.waves() * held(to) * (rounds + parts);
                 work.waits += 25.0 * rounds + if parts > 0.0 { 2.0 * BARRIER } else { 0.0 };
             }
+            TileStmt::SumAgain { tile, .. } => work.issue += each * held(tile),
             TileStmt::Carry { run, .. } => work.issue += 5.0 * each * held(run),
             TileStmt::Store(store) => {
                 let count = f64::from(store.layout.registers());

@@ -86,6 +86,7 @@ impl Profile {
             + issues * step.math_instructions
             + step.promotion_instructions
             + step.norm_instructions
+            + w.decode_instruction * step.decode_instructions
             + w.read_instruction * step.read_instructions
             + w.direct_load * step.direct_loads
             + w.direct_instruction * step.direct_instructions;
@@ -113,12 +114,14 @@ impl Profile {
             } else {
                 w.step
             };
+        let decoding = w.serial_decode * step.decode_instructions / self.waves + w.decoded_slice * step.decoded_slices;
+        let serial = serial + decoding;
         // A scheduler with one sub-group has nothing to issue while that one waits.
         let gaps = if has_fragments && self.waves <= SCHEDULERS { w.lone_wave * math } else { 0.0 };
         let copies = step.async_copies + step.narrow_copies + step.register_copies;
         let interruptions = if has_roles { 0.0 } else { w.own_copy * copies * SCHEDULERS / self.waves };
         // A warpgroup that promotes short sums does not multiply meanwhile; only the others can.
-        let promoting = step.promotions * w.drain + step.promotion_instructions / self.waves;
+        let promoting = step.promotions * w.drain + step.promotion_instructions / self.waves + decoding;
         let alternating = math * SCHEDULERS / self.waves + promoting;
         let drains = self.multiplier == Multiplier::Async && step.promotions > 0.0;
         let (serial, restart) = if drains { (serial.max(alternating), w.restart) } else { (serial, 0.0) };
@@ -172,7 +175,7 @@ impl Profile {
         let Some(stages) = each.stages else { return LoopCycles { trip: 0.0, steps: each.steps * step, ring: 0.0 } };
         // Many copies leave a producer too few registers, and in the end need a loop.
         let pace = w.producer + w.crowded_producer * counts.copy_load.min(1.5).powi(2);
-        let producing = w.producer_step + copy_instructions(w, counts) / self.producer_waves * pace;
+        let producing = w.producer_step + w.lesser_tile * counts.lesser_tiles + copy_instructions(w, counts) / self.producer_waves * pace;
         let filling = if has_roles { producing + tma_cycles(w, counts) } else { 0.0 };
         let latency = latency + w.cluster_latency * f64::from(self.is_clustered);
         let trip = latency + filling + cache_cycles(w, counts.received);

@@ -1,8 +1,9 @@
 //! A quick estimate for a tile that has not been planned, as if its pipeline were ideal.
 
 use super::traffic::{Footprint, moved_bytes, size};
-use super::{SECTOR, Traffic, rate};
+use super::{LANES, SCHEDULERS, SECTOR, Traffic, rate};
 use crate::layout::Dim::{Batch, K, M, N};
+use crate::plan::decode;
 use crate::plan::helpers::Helpers;
 use crate::plan::nest::Loop;
 use crate::setting::Setting;
@@ -39,6 +40,10 @@ pub fn rough_seconds(traffic: &Traffic, tile: &[u32], padded: [f64; 2], atom: Op
     let count = |(each, operands): (&Loop, &Vec<Footprint>)| {
         let (loaded, terms) = (operands.iter().map(fetched).sum::<f64>(), results * size(each.product(), tile, K));
         let math = each.products.iter().map(|product| terms / rate(nest, product, atom)).sum();
+        let decoded = each.operands().into_iter().filter(|(_, operand)| operand.is_decoded).map(|(position, operand)| {
+            terms / padded[1 - position] * decode::instructions(nest, each.product(), operand) / (LANES * SCHEDULERS)
+        });
+        let math = decoded.fold(math, overlap);
         (traffic.count(tile, each.product().group(K)), loaded, overlap(math, loaded / CACHE_BYTES) + STEP_OVERHEAD)
     };
     let mut loops = nest.loops.iter().zip(&traffic.operands).map(count);

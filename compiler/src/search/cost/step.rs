@@ -2,10 +2,12 @@
 
 use super::reuse::Reuse;
 use super::traffic::{Footprint, Touched};
-use super::{LANES, LINE, SCHEDULERS, edges, rate};
+use super::{LANES, LINE, SCHEDULERS, SECTOR, edges, rate};
 use crate::expression::IndexId;
 use crate::layout::Dim::{Batch, K, M, N, Thread};
+use crate::plan::decode;
 use crate::plan::gpu::Plan;
+use crate::plan::gpu::stored::StoredTile;
 use crate::plan::gpu::loops::{PlannedLoop, PlannedOperand};
 use crate::plan::gpu::tiling::Feed;
 use crate::plan::nest::Norm;
@@ -34,6 +36,11 @@ pub(super) struct Step {
     /// The norms beside the products, and their instructions.
     pub norms: f64,
     pub norm_instructions: f64,
+    /// The instructions that compute decoded operands, and the slices in which they do so.
+    pub decode_instructions: f64,
+    pub decoded_slices: f64,
+    /// The tiles of scales and the like that threads copy.
+    pub lesser_tiles: f64,
     /// Cycles for widening operands.
     pub conversions: f64,
     /// The slices that each wait for their reads.
@@ -86,6 +93,7 @@ impl Step {
             let touched = counter.count_fetch(planned, source);
             counter.count_reads(planned, source, touched);
         }
+        each.plan.lesser.iter().for_each(|tile| counter.count_lesser(tile));
         each.source.norms.iter().for_each(|norm| counter.count_norm(norm));
         counter.step
     }
@@ -113,12 +121,22 @@ impl Counter<'_> {
                     self.terms / f64::from(atom.shape.iter().product::<u32>()) * f64::from(atom.threads) / LANES;
                 issues * f64::from(product.total().parts().pow(2))
             });
-            if let Some(count) = self.plan.promoted_after() {
+            if let Some(count) = self.plan.promoted_after(product) {
                 let sums = f64::from(tiling.repeats[K].div_ceil(self.each.repeats_loaded_together().min(count)));
                 step.promotions += sums * f64::from(tiling.repeats[M] * tiling.repeats[N] * tiling.repeats[Batch]);
                 step.promotion_instructions += sums * f64::from(tiling.accumulators() * tiling.consumers()) / LANES;
             }
         }
+    }
+
+    fn count_lesser(&mut self, tile: &StoredTile) {
+        let (step, bytes) = (&mut self.step, f64::from(tile.shared.filled_bytes()));
+        let row = f64::from(tile.copy.extents.first().map_or(1, |(_, extent)| *extent) * tile.shared.element.bytes());
+        let row = if tile.copy.vector > 1 { row } else { tile.shared.element.bytes().into() };
+        let touched = Touched { sectors: bytes / row.min(SECTOR), lines: bytes / row.min(LINE) };
+        step.lesser_tiles += 1.0;
+        step.narrow_copies += f64::from(tile.vectors()) / LANES;
+        step.received.add(touched, 1.0);
     }
 
     fn count_norm(&mut self, norm: &Norm) {
@@ -213,6 +231,14 @@ impl Counter<'_> {
                 self.each.source.products.iter().filter(|product| product.operands[position].name == operand.name);
             let once = self.terms / f64::from(atom.shape[1 - position]) * f64::from(atom.a.element.bytes()) / LINE;
             self.step.descriptor_wavefronts += once * users.count() as f64;
+            return;
+        }
+        if path.feed == Feed::Decoded {
+            let each = decode::instructions(&self.plan.nest, self.each.source.product(), operand);
+            self.step.decode_instructions += elements / LANES * each;
+            self.step.decoded_slices = self.each.slices().into();
+            // Each read serves two elements.
+            self.step.read_wavefronts += elements / LANES / 2.0 * f64::from(path.conflicts);
             return;
         }
         if tiling.atom.is_some_and(|atom| atom.a.element.bytes() > element.real().bytes()) {

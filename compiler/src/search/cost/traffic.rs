@@ -2,7 +2,8 @@
 
 use super::{LINE, SECTOR};
 use crate::contraction::Contraction;
-use crate::expression::{Access, IndexId};
+use crate::expression::{Access, IndexId, Value};
+use crate::plan::grain::grain;
 use crate::plan::nest::Nest;
 use crate::plan::product::Product;
 use crate::setting::Setting;
@@ -25,6 +26,8 @@ pub struct Footprint<'a> {
     pub bytes: f64,
     /// The indices that its tile spans.
     spanned: Vec<IndexId>,
+    /// For each index, the positions of a tile that have one element.
+    grains: Vec<u64>,
 }
 
 /// The pieces of global memory that some accesses touch.
@@ -45,18 +48,21 @@ impl Touched {
 impl<'a> Traffic<'a> {
     /// The traffic of `nest`.
     pub fn of(nest: &'a Nest) -> Traffic<'a> {
-        let footprint = |access: &'a Access, spanned| {
+        let footprint = |access: &'a Access, spanned, is_decoded: bool| {
+            let read = is_decoded.then(|| Value::Read(access.clone()));
+            let grain = |index| read.as_ref().map_or(1, |read| grain(&nest.setting.facts, read, index));
+            let grains = (0..nest.indices.len()).map(grain).collect();
             let (order, bytes) =
                 (nest.setting.memory_order(access, 0..nest.indices.len()), nest.setting.reached(access, &nest.indices));
-            Footprint { nest, access, order, bytes, spanned }
+            Footprint { nest, access, order, bytes, spanned, grains }
         };
         let operands = nest.loops.iter().map(|each| {
             let operands = each.operands().into_iter();
             operands
-                .map(|(position, operand)| footprint(nest.source(operand), each.product().spanned(position).collect()))
+                .map(|(position, operand)| footprint(nest.source(operand), each.product().spanned(position).collect(), operand.is_decoded))
                 .collect()
         });
-        let results = nest.stores.iter().map(|store| footprint(&store.to, nest.free().collect())).collect();
+        let results = nest.stores.iter().map(|store| footprint(&store.to, nest.free().collect(), false)).collect();
         Traffic { nest, operands: operands.collect(), results }
     }
 
@@ -77,6 +83,11 @@ impl<'a> Traffic<'a> {
 }
 
 impl Footprint<'_> {
+    /// The elements that so many `positions` along `index` have.
+    fn elements(&self, index: IndexId, positions: u64) -> u64 {
+        if self.grains[index] == 0 { 1 } else { positions.div_ceil(self.grains[index]) }
+    }
+
     /// Its bytes that are contiguous in a tile.
     pub fn run(&self, tile: impl Fn(IndexId) -> u32) -> f64 {
         let mut run = 1;
@@ -84,14 +95,14 @@ impl Footprint<'_> {
             if self.nest.setting.step(self.access, index) != Some(run) {
                 break;
             }
-            run *= self.nest.extent(index).min(tile(index).into());
+            run *= self.elements(index, self.nest.extent(index).min(tile(index).into()));
         }
         (run * u64::from(self.access.tensor.element.bytes())) as f64
     }
 
     /// The bytes of one tile of it.
     pub fn tile_bytes(&self, tile: &[u32]) -> f64 {
-        self.spanned.iter().map(|&index| f64::from(tile[index])).product::<f64>()
+        self.spanned.iter().map(|&index| self.elements(index, tile[index].into()) as f64).product::<f64>()
             * f64::from(self.access.tensor.element.bytes())
     }
 
@@ -112,7 +123,7 @@ impl Footprint<'_> {
             if step >= whole {
                 Some(step)
             } else {
-                (nest.extent(index) > tile[index].into()).then(|| step * u64::from(tile[index]))
+                (nest.extent(index) > tile[index].into()).then(|| step * self.elements(index, tile[index].into()))
             }
         });
         let alignment = strides.fold(LINE as u64, gcd) as f64;

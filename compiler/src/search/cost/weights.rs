@@ -93,6 +93,7 @@ weights! {
     register_copy = 2.83,
     direct_load = 0.977,
     direct_instruction = 0.528,
+    decode_instruction = 1.1,
     result_operation = 0.301,
     join_instruction = 4.79,
     direct_store = 23.9,
@@ -117,6 +118,11 @@ weights! {
     async_slice = 7.43,
     /// What a norm adds to the step of an asynchronous product, in reading the slot before it can be freed.
     async_norm = 200.0,
+    /// What one sub-group's time gains from each instruction that decodes, and from each slice that is decoded.
+    serial_decode = 1.5,
+    decoded_slice = 60.0,
+    /// A producer's time for a tile of scales.
+    lesser_tile = 30.0,
     /// From the end of a queue's products until a thread that promotes them can issue more, apart from its additions,
     /// and what each step adds for starting with an empty queue.
     drain = 200.0,

@@ -1,19 +1,21 @@
-//! The choices that decide a kernel's nest: fusion, the instruction's family, the rows and repacking.
+//! The choices that decide a kernel's nest: fusion, the instruction's family, the method, the rows, decoding and repacking.
 
 use super::Search;
 use super::sketches::Kind;
 use crate::expression::IndexId;
-use crate::layout::Dim::K;
+use crate::layout::Dim::{K, M, N};
 use crate::layout::OPERAND_DIMS;
 use crate::plan::flatten::fusions;
-use crate::plan::instruction;
-use crate::plan::nest::Nest;
-use crate::plan::product::Product;
-use crate::plan::{PlanError, prepare};
-use crate::schedule::{Instruction, Named, Schedule};
+use crate::plan::nest::{Loop, Nest};
+use crate::plan::product::{Operand, Product};
+use crate::plan::{PlanError, decode, instruction, method, prepare};
+use crate::schedule::{Instruction, Method, Named, Schedule};
 use crate::target::VECTOR_BYTES;
 use crate::target::{Family, MmaAtom};
 use itertools::{Itertools, iproduct};
+
+/// The times that each element must be used for a launch that prepares it to pay.
+const REUSED: f64 = 128.0;
 
 impl Search<'_> {
     /// The given items with each such choice, and the kind of kernel that it makes.
@@ -25,8 +27,16 @@ impl Search<'_> {
         let (nest, _) = prepare(self.setting, self.contraction, &given, self.first_temporary)?;
         nest.per_index("tile", &given.tile)?;
         let names = nest.product().operands.iter().map(|side| side.name.clone()).collect_vec();
+        let open = [Method::Split, Method::Three].into_iter().filter(|_| given.method.is_none());
+        let open = open.filter(|&it| method::obstacle(&nest, it).is_none() && (it != Method::Split || self.may_add_launches));
+        let mut ways = self.families(&nest).into_iter().map(|family| (given.clone(), family)).collect_vec();
+        for method in open.filter(|_| nest.volume(M).min(nest.volume(N)) >= REUSED) {
+            let given = Schedule { method: Some(method), ..given.clone() };
+            let Ok((nest, _)) = prepare(self.setting, self.contraction, &given, self.first_temporary) else { continue };
+            ways.extend(self.families(&nest).into_iter().filter(|&it| it != Family::Fma).map(|it| (given.clone(), it)));
+        }
         let mut bases = Vec::new();
-        for (family, swapped) in iproduct!(self.families(&nest), [false, true]) {
+        for ((given, family), swapped) in iproduct!(ways, [false, true]) {
             let is_open = family != Family::Fma && given.rows.is_none() && names.len() == 2;
             let mut base = given.clone();
             base.instruction.get_or_insert(Instruction { family, shape: None });
@@ -36,16 +46,16 @@ impl Search<'_> {
                 (false, _) => {}
             }
             let Ok((nest, _)) = prepare(self.setting, self.contraction, &base, self.first_temporary) else { continue };
-            let atoms =
-                instruction::eligible(&nest).unwrap_or_default().into_iter().filter(|atom| atom.family == family);
-            let shape = base.instruction.and_then(|instruction| instruction.shape);
-            let atom = atoms
-                .filter(|atom| shape.is_none_or(|shape| shape == atom.shape))
-                .max_by_key(|atom| (atom.rate, std::cmp::Reverse(atom.shape)));
-            match atom {
+            match fastest(&nest, &base) {
                 Some(atom) => {
-                    let repacks = self.repacks(&nest, atom).into_iter();
-                    bases.extend(repacks.map(|repack| (Kind::Matrix(atom), Schedule { repack, ..base.clone() })));
+                    let decoding = Schedule { decode: self.decodable(&nest, atom), ..base.clone() };
+                    let is_new = !decoding.decode.is_empty();
+                    let decoded = is_new.then(|| prepare(self.setting, self.contraction, &decoding, self.first_temporary).ok());
+                    for (nest, base) in decoded.flatten().map(|(nest, _)| (nest, decoding)).into_iter().chain([(nest, base)]) {
+                        let Some(atom) = fastest(&nest, &base) else { continue };
+                        let repacks = self.repacks(&nest, atom).into_iter();
+                        bases.extend(repacks.map(|repack| (Kind::Matrix(atom), Schedule { repack, ..base.clone() })));
+                    }
                 }
                 None if names.len() == 2 => bases.extend([(Kind::Blocked, base.clone()), (Kind::Streaming, base)]),
                 None => bases.push((Kind::Streaming, base)),
@@ -60,8 +70,24 @@ impl Search<'_> {
         }
         let matrix = instruction::eligible(nest).unwrap_or_default().into_iter().map(|atom| atom.family).unique();
         let matrix = matrix.filter(|_| self.given.threads.is_empty()).collect_vec();
-        let is_scalar_allowed = self.given.waves.is_empty() || matrix.is_empty();
+        let needs_matrix = !self.given.waves.is_empty() || !self.given.decode.is_empty() || self.given.method.is_some();
+        let is_scalar_allowed = !needs_matrix || matrix.is_empty();
         matrix.into_iter().chain(is_scalar_allowed.then_some(Family::Fma)).collect()
+    }
+
+    /// The operands that are stored in fewer bytes than `atom` takes, and that no other way brings to its registers so.
+    fn decodable(self, nest: &Nest, atom: &MmaAtom) -> Vec<String> {
+        let is_open = |&(position, operand): &(usize, &Operand)| {
+            let wanted = atom.operand(position);
+            self.given.decode.is_empty()
+                && self.given.repack.iter().all(|(name, _)| *name != operand.name)
+                && (position == 0 || !wanted.is_shared())
+                && (operand.plain().is_none() || wanted.is_shared())
+                && wanted.element.bytes() <= 2
+                && !operand.value.reads().is_empty()
+                && decode::stored_bytes(nest, operand) < wanted.element.bytes().into()
+        };
+        nest.loops.iter().flat_map(Loop::operands).filter(is_open).map(|(_, operand)| operand.name.clone()).collect()
     }
 
     /// No repacking, and each set of operands that are reused enough and that the fastest copy cannot take as they are.
@@ -70,7 +96,9 @@ impl Search<'_> {
             return vec![self.given.repack.clone()];
         }
         let operands = nest.products().flat_map(|product| [(product, 0), (product, 1)]);
-        let reused = operands.filter(|&(_, position)| nest.volume(OPERAND_DIMS[1 - position]) >= 128.0);
+        let reused = operands.filter(|&(product, position)| {
+            nest.volume(OPERAND_DIMS[1 - position]) >= REUSED && !product.operands[position].is_decoded
+        });
         let needed = reused.filter_map(|(product, position)| {
             let inner = better_inner(nest, product, position, atom)?;
             Some((product.operands[position].name.clone(), nest.name(inner).to_owned()))
@@ -80,6 +108,13 @@ impl Search<'_> {
             needed => needed.into_iter().powerset().collect(),
         }
     }
+}
+
+/// The fastest instruction for `nest` among those that `base` asks for.
+fn fastest(nest: &Nest, base: &Schedule) -> Option<&'static MmaAtom> {
+    let atoms = instruction::eligible(nest).unwrap_or_default().into_iter();
+    let asked = atoms.filter(|atom| base.instruction.is_some_and(|asked| asked.admits(atom)));
+    asked.max_by_key(|atom| (atom.rate, std::cmp::Reverse(atom.shape)))
 }
 
 /// The index along which an operand of `product` should be repacked for `atom`, unless it is good as it is.

@@ -240,6 +240,8 @@ fn traits(plan: &Plan) -> Vec<f64> {
         plan.stagings[0].is_some(),
         !schedule.repack.is_empty(),
         schedule.repack.len() > 1,
+        !schedule.decode.is_empty(),
+        schedule.method.is_some(),
     ];
     sizes.map(|size| f64::from(size).log2()).chain(choices.map(f64::from)).collect()
 }

@@ -5,8 +5,8 @@ use super::boxes::{Fixed, Shape, SizeRule, shapes};
 use super::variety::varied;
 use crate::layout::Dim::{Batch, K, M, N};
 use crate::plan::nest::Nest;
-use crate::plan::prepare;
-use crate::plan::product::Product;
+use crate::plan::product::{Operand, Product};
+use crate::plan::{decode, prepare};
 use crate::schedule::{Named, Schedule, SplitK};
 use crate::search::cost::{self, Traffic};
 use crate::target::MmaAtom;
@@ -100,6 +100,7 @@ impl Search<'_> {
         };
         let fixed = |index| {
             given(&self.given.tile, index)
+                .or((nest.pairs() == Some(index)).then_some(1))
                 .map_or(Fixed::MultipleOf(given(&self.given.threads, index).unwrap_or(1)), Fixed::Exactly)
         };
         (0..nest.indices.len()).map(fixed).collect()
@@ -111,7 +112,7 @@ impl Search<'_> {
             return vec![split.ways.max(1)];
         }
         let units = f64::from(self.setting.units);
-        let is_open = self.may_add_launches && self.given.stream_k != Some(true) && nest.product().reduce.is_some();
+        let is_open = self.may_add_launches && self.given.stream_k != Some(true) && nest.product().reduce.is_some() && nest.assembled.is_none();
         let filling = [1.0, 2.0, 3.0, 4.0, 8.0].map(|times| (times * units / tiles).floor());
         let useful =
             filling.into_iter().filter(|&ways| is_open && ways >= 2.0 && steps >= 2.0 * ways && tiles < 2.0 * units);
@@ -128,7 +129,9 @@ impl Kind {
         match self {
             Kind::Matrix(atom) if atom.has_shared_operand() => {
                 let [m, _, k] = atom.shape;
-                [exact(256, m, 4, 1), exact(256, 8, 12, 1), exact(8 * k, k, 1, k), loose(1, 1, 1)]
+                // A decoded operand needs a deep step for long rows.
+                let depth = if atom.a.is_shared() { 8 * k } else { 512 };
+                [exact(256, m, 4, 1), exact(256, 8, 12, 1), exact(depth, k, 1, k), loose(1, 1, 1)]
             }
             Kind::Matrix(atom) => {
                 let ([m, n, k], depth) = (atom.shape, 512 / bytes.max(atom.a.element.bytes()));
@@ -143,8 +146,11 @@ impl Kind {
     fn suits(self, nest: &Nest, [rows, columns]: [f64; 2], depth: f64, batch: f64) -> bool {
         let limits = nest.setting.target.limits;
         let operands = nest.loops[0].operands().into_iter();
-        let across =
-            operands.map(|(position, operand)| [rows, columns][position] * f64::from(operand.value.element().bytes()));
+        let bytes = |operand: &Operand| match operand.is_decoded {
+            true => decode::stored_bytes(nest, operand),
+            false => operand.value.element().bytes().into(),
+        };
+        let across = operands.map(|(position, operand)| [rows, columns][position] * bytes(operand));
         let (loaded, results) = (across.sum::<f64>() * depth * batch, rows * columns * batch);
         let held = |product: &Product| {
             let accumulator = product.accumulator();

@@ -1,11 +1,12 @@
 //! The operations on registers. A `Bool` is a byte that is 0 or 1.
 
 use super::Translator;
-use crate::kernel::{Comparison, Half, Op, Operand, ScalarType, Slot};
+use crate::kernel::{Comparison, Half, Op, Operand, PairOp, ScalarType, Slot};
 use crate::sim::effect::fixed;
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::immediates::{Ieee32, Ieee64};
 use cranelift_codegen::ir::{self, AbiParam, InstBuilder, MemFlagsData, Signature, Value, types};
+use einsmith_runtime::Element;
 use half::{bf16, f16};
 
 /// A function of 32 bits that Cranelift has no instruction for.
@@ -21,6 +22,11 @@ extern "C" fn narrow_f16(bits: u32) -> u32 {
 
 extern "C" fn narrow_bf16(bits: u32) -> u32 {
     bf16::from_f32(f32::from_bits(bits)).to_bits().into()
+}
+
+extern "C" fn widen_e4m3(bits: u32) -> u32 {
+    let half = |code: u32| u32::from(f16::from_f64(Element::F8E4M3.decode((code & 0xff).into()).real()).to_bits());
+    half(bits) | half(bits >> 8) << 16
 }
 
 /// Takes the freedom that [`Op::Exp2`] has with subnormal results, as the hardware does.
@@ -143,6 +149,27 @@ impl Translator<'_> {
                 let narrow = if half == Half::F16 { narrow_f16 as Helper } else { narrow_bf16 };
                 let halves: Vec<_> = args.iter().map(|arg| self.call(narrow, *arg, types::I16)).collect();
                 self.pack(&halves, ty)
+            }
+            Op::Pair(op, half) => {
+                // An `f32` has over twice their digits, so rounding to it first changes nothing.
+                let op = match op {
+                    PairOp::Add => Op::Add,
+                    PairOp::Sub => Op::Sub,
+                    PairOp::Mul => Op::Mul,
+                };
+                let singles = [0, 1].map(|part| {
+                    let wide = [a, b].map(|word| {
+                        let bits = self.operate(Op::Extract(part), &[word], from, ScalarType::I16);
+                        self.operate(Op::Widen(half), &[bits], ScalarType::I16, ScalarType::F32)
+                    });
+                    self.operate(op, &wide, ScalarType::F32, ScalarType::F32)
+                });
+                self.operate(Op::Narrow(half), &singles, ScalarType::F32, to)
+            }
+            Op::WidenE4m3 => self.call(widen_e4m3, a, ty),
+            Op::AndXor => {
+                let masked = code.ins().band(a, b);
+                code.ins().bxor(masked, c)
             }
             Op::Pack => self.pack(args, ty),
             Op::Extract(part) => {

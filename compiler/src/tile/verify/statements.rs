@@ -2,7 +2,7 @@
 
 use super::{Check, Scope, Verifier, require};
 use crate::expression::{IndexId, ReduceOp, Value};
-use crate::layout::Dim::{Slice, Unused};
+use crate::layout::Dim::{K, Slice, Unused};
 use crate::tile::{Home, Load, Mask, Mma, MmaOperand, MoveWith, RingId, Store, StorePath, TileId, TileStmt, Transfer};
 use einsmith_runtime::{Element, Kind};
 use itertools::Itertools;
@@ -38,6 +38,11 @@ impl Verifier<'_> {
             TileStmt::Carry { run, total } => {
                 require!(self.in_registers(*run)? == self.in_registers(*total)?, "the layouts differ");
                 Ok(())
+            }
+            TileStmt::SumAgain { tile, over, term } => {
+                self.finished(*tile)?;
+                require!(term.locals().is_empty(), "the terms come from global memory");
+                self.expression(term, term.element(), &[&self.tile(*tile)?.indices[..], over].concat())
             }
             TileStmt::Store(store) => self.store(store, scope),
         }
@@ -87,8 +92,8 @@ impl Verifier<'_> {
             require!(tile.zero_past.iter().all(stops), "a box of `{}` runs past a ragged end", tile.name);
         }
         if let Transfer::Async(copy) | Transfer::Registers(copy) = by {
-            let spread =
-                tile.indices.iter().map(|&index| (index, self.kernel.tile[index])).filter(|(_, extent)| *extent > 1);
+            let elements = |index| self.kernel.tile[index] / tile.shared().map_or(1, |layout| layout.grain(index));
+            let spread = tile.indices.iter().map(|&index| (index, elements(index))).filter(|(_, extent)| *extent > 1);
             require!(
                 copy.extents.iter().copied().sorted().eq(spread.sorted()),
                 "the copy does not cover `{}`",
@@ -163,7 +168,15 @@ impl Verifier<'_> {
         require!(!atom.is_async() || self.kernel.threads.producers > 0, "an asynchronous instruction needs producers");
         require!(!mma.overwrites || (atom.is_async() && mma.promoted_after.is_none()), "this instruction can only add");
         let sum = if acc.element == Element::U32 { Element::I32 } else { acc.element.real() };
-        require!(sum == atom.acc.element, "the instruction sums in {}, not {sum}", atom.acc.element);
+        let is_converted = !mma.scales.is_empty() && atom.acc.element == Element::I32;
+        require!(sum == atom.acc.element || is_converted, "the instruction sums in {}, not {sum}", atom.acc.element);
+        for &scale in &mma.scales {
+            require!(mma.promoted_after.is_some(), "only a promoted sum is scaled");
+            require!([acc, self.tile(scale)?].iter().all(|it| it.element == Element::F32), "scales are f32");
+            let [sums, own] = [mma.acc, scale].map(|tile| self.in_registers(tile));
+            let own = own?.fragment.map_digits(|digit| (digit.to != Some(K)).then_some(digit));
+            require!(own == sums?.reduced(&[], None).fragment, "a scale is not laid out as the sums are");
+        }
         for (position, operand) in mma.operands.iter().enumerate() {
             let (tile, wanted) = (self.tile(operand.tile())?, atom.operand(position));
             require!(tile.element.real() == wanted.element, "`{}` is not of {}", tile.name, wanted.element);

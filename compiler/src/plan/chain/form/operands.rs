@@ -58,9 +58,10 @@ impl Writer<'_> {
                 });
                 let (atom, mut repeats) = (matrix.atom, matrix.tiling.repeats);
                 repeats[K] /= step.slices;
-                let promoted_after = instruction::promoted_after(&matrix.nest, atom);
+                let promoted_after = instruction::promoted_after(&matrix.nest, matrix.nest.product(), atom);
                 let instructions = 4 * repeats.0.iter().product::<u32>();
-                (TileStmt::Mma(Mma { acc: sums, operands, atom, repeats, promoted_after, overwrites }), instructions)
+                let mma = Mma { acc: sums, operands, atom, repeats, promoted_after, scales: Vec::new(), overwrites };
+                (TileStmt::Mma(mma), instructions)
             }
         };
         self.emit(stmt);

@@ -60,7 +60,7 @@ impl Graph {
                     indices,
                 ));
             }
-            product::Operand { name, value, conjugated: false }
+            product::Operand::named(name, value)
         };
         let (into, pair_type) = (LocalId(0), node.term.element());
         let product = Product {
@@ -71,6 +71,7 @@ impl Graph {
             term: Value::Local(pair_type, into),
             reduce: Some(ReduceOp::Sum),
             runs: None,
+            scales: Vec::new(),
             groups: (0..self.indices.len()).map(group).collect(),
         };
         Some(Nest {
@@ -80,6 +81,7 @@ impl Graph {
             loops: vec![Loop { products: vec![product], norms: Vec::new() }],
             stores: self.stores[..1].to_vec(),
             precision: self.precision,
+            assembled: None,
         })
     }
 
@@ -144,8 +146,9 @@ impl MatrixChoice {
         let is_held = |position: usize| is_direct[position] || !values[position].locals().is_empty();
         let mut atoms = self.fitting(&nest, sizes, waves);
         if is_held(0) {
-            let twin = |atom: &&MmaAtom| {
-                graph.setting.target.mma_from_registers.iter().find(|twin| twin.spelling == atom.spelling)
+            let twin = |atom: &&'static MmaAtom| {
+                // Only 16-bit operands are laid out as accumulators are.
+                graph.setting.target.with_rows_in_registers(atom).filter(|twin| twin.a.element.bytes() == 2)
             };
             atoms.splice(..0, atoms.first().and_then(twin));
         }
@@ -227,11 +230,8 @@ impl MatrixChoice {
         let (product, feed, atom) =
             (nest.product(), tiling.feeds[position], tiling.atom.expect("the tiling has an instruction"));
         let own = &product.operands[position];
-        let operand = &product::Operand {
-            name: name.unwrap_or(&nest.locals[0]).clone(),
-            value: own.value.clone().cast(atom.operand(position).element),
-            conjugated: false,
-        };
+        let value = own.value.clone().cast(atom.operand(position).element);
+        let operand = &product::Operand::named(name.unwrap_or(&nest.locals[0]).clone(), value);
         let plan = OperandPlan::new(OperandRequest {
             nest,
             product,
@@ -247,7 +247,7 @@ impl MatrixChoice {
         let read = match feed {
             Feed::Descriptor => Read::InPlace { transposed: plan.transposed },
             Feed::Matrices { transposed } => Read::Threads(MoveWith::Matrices { transposed }),
-            Feed::Loads => Read::Threads(MoveWith::Vectors),
+            Feed::Loads | Feed::Decoded => Read::Threads(MoveWith::Vectors),
         };
         let by = match (plan.tma, plan.transport) {
             (Some(boxes), _) => Transfer::Tma(boxes),
