@@ -98,6 +98,20 @@ fn a_large_layer_decodes_its_weights_unasked_and_stores_nothing() {
 }
 
 #[test]
+fn blocks_may_have_an_index_of_their_own_and_the_activations_may_be_a_vector() {
+    let forms = [
+        ("X: bf16[t, k], W: f4e2m1[n, b, j], S: f8e8m0[n, b]) -> Y: f32[t, n] where k = b * j", "Y[t, n] = sum[b, j](X[t, 32 * b + j] * W[n, b, j] * S[n, b])"),
+        ("X: bf16[t, b, j], W: u4[n, b, j], S: f32[n, b]) -> Y: f32[t, n]", "Y[t, n] = sum[b, j](X[t, b, j] * (W[n, b, j] - 8) * S[n, b])"),
+        ("X: f16[b, j], W: i4[n, b, j], S: f16[n, b], R: f32[t]) -> Y: f32[n]", "Y[n] = R[0] + sum[b, j](X[b, j] * f16(W[n, b, j] * S[n, b]))"),
+    ];
+    in_parallel(&iproduct!(devices(), forms).collect_vec(), |(device, (signature, body))| {
+        let case = Case::new(format!("contraction f({signature} {{ {body} }}")).schedule(decoding(device));
+        let plans = check_some_candidates(&case.sizes(&[("t", 3), ("n", 72), ("b", 6), ("j", 32)]), device, 0);
+        assert!(plans[0].schedules().to_string().contains("fuse(b, j)"), "{}", plans[0].schedules());
+    });
+}
+
+#[test]
 fn experts_and_gated_layers_decode_their_weights() {
     let experts = "contraction f(X: bf16[t, k], W: u4[e, n, k], S: bf16[e, n, g], ends: i32[e]) -> Y: f32[t, n] {
         Y[t, n] = sum[k](X[t, k] * bf16((W[segment(ends, t), n, k] - 8) * S[segment(ends, t), n, k / 64]))

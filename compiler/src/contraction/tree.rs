@@ -218,7 +218,7 @@ impl Contraction {
     }
 
     /// Gives it an index like `index`, under a name that it does not have yet.
-    pub(super) fn add_index(&mut self, index: &Index) -> IndexId {
+    pub fn add_index(&mut self, index: &Index) -> IndexId {
         let mut names = std::iter::once(index.name.clone()).chain((2..).map(|count| format!("{}_{count}", index.name)));
         let name = names.find(|name| self.indices.iter().all(|known| known.name != *name)).unwrap_or_default();
         self.indices.push(Index { name, extent: index.extent.clone() });

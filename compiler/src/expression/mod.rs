@@ -133,6 +133,16 @@ impl Access {
         self.map_subscripts(|subscript| subscript.substitute(with))
     }
 
+    /// This access with one axis, at `subscript`, for the axis `low` and the axis `high` that continues it in memory.
+    pub fn with_axes_joined(&self, high: usize, low: usize, subscript: Subscript) -> Access {
+        let (mut tensor, mut subscripts) = (Tensor::clone(&self.tensor), self.subscripts.clone());
+        (tensor.shape[low], subscripts[low]) = (tensor.shape[high].clone() * tensor.shape[low].clone(), subscript);
+        tensor.shape.remove(high);
+        tensor.strides.remove(high);
+        subscripts.remove(high);
+        Access { tensor: tensor.into(), subscripts }
+    }
+
     /// This access with what `change` makes of each subscript.
     pub fn map_subscripts(&self, change: impl FnMut(&Subscript) -> Subscript) -> Access {
         Access { tensor: self.tensor.clone(), subscripts: self.subscripts.iter().map(change).collect() }

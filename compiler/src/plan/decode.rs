@@ -5,13 +5,49 @@ use super::error::PlanError;
 use super::grain::{grain, merged};
 use super::nest::Nest;
 use super::product::{Operand, Product};
-use crate::expression::{Access, BinaryOp, Subscript, Tensor, UnaryOp, Value};
+use crate::contraction::Contraction;
+use crate::expression::{Access, BinaryOp, Index, Subscript, Tensor, UnaryOp, Value};
 use crate::facts::Facts;
 use crate::layout::Dim::K;
+use crate::setting::Setting;
 use einsmith_runtime::{Element, HostExpr, HostOp};
+use itertools::Itertools;
+use std::sync::Arc;
 
 /// The instructions for each element of the simplest operand: a load, a move into place, and a subtraction.
 const FEWEST_INSTRUCTIONS: f64 = 2.5;
+
+/// `contraction` with a further parallel index of one place, if it multiplies a matrix by a vector. That makes the
+/// vector a matrix, which a matrix instruction can take.
+pub fn with_vector_as_matrix(setting: &Setting, contraction: &Contraction) -> Option<Contraction> {
+    let (parallel, facts) = (contraction.parallel, &setting.facts);
+    let terms = contraction.reductions().into_iter().map(|reduction| reduction.term).collect_vec();
+    let reads = terms.iter().flat_map(Value::reads).collect_vec();
+    let matrix = reads.iter().max_by_key(|read| setting.bytes(&read.tensor) as u64)?;
+    let is_spanned = terms.iter().flat_map(Value::indices).all(|index| matrix.uses(index));
+    let is_vector = |read: &Access| {
+        let is_dense = |index| grain(facts, &Value::Read(read.clone()), index) == 1;
+        (parallel..contraction.indices.len()).any(is_dense) && (0..parallel).any(|index| matrix.uses(index) && !read.uses(index))
+    };
+    let vectors = reads.iter().copied().filter(|read| is_vector(read)).collect_vec();
+    (is_spanned && !vectors.is_empty() && setting.ragged.is_empty()).then_some(())?;
+    let unit = contraction.indices.len();
+    let mut widened = contraction.map_accesses(&|access| {
+        let mut access = access.clone();
+        if vectors.contains(&&access) || contraction.writes().contains(&access) {
+            let tensor = Arc::make_mut(&mut access.tensor);
+            tensor.shape.insert(0, 1.into());
+            tensor.strides.insert(0, 0.into());
+            access.subscripts.insert(0, Subscript::Index(unit));
+        }
+        access
+    });
+    widened.add_index(&Index { name: "one".to_owned(), extent: 1.into() });
+    widened.indices[parallel..].rotate_right(1);
+    let place = |index| if index == unit { parallel } else { index + usize::from(index >= parallel) };
+    widened.body = widened.body.iter().map(|item| item.renumber(&place, &|local| local)).collect();
+    Some(Contraction { parallel: parallel + 1, ..widened })
+}
 
 /// Marks the operand called `name`.
 pub fn mark(nest: &mut Nest, name: &str) -> Result<(), PlanError> {

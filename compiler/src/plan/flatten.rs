@@ -1,13 +1,13 @@
 //! The schedule item `fuse`: indices that continue each other in every tensor act as one.
 
 use super::error::{PlanError, find};
+use super::grain::merged;
 use crate::contraction::{Contraction, Item};
 use crate::expression::{Access, IndexId, Subscript, Value};
 use crate::schedule::Schedule;
 use crate::setting::Setting;
 use itertools::{Itertools, iproduct};
 use std::collections::HashSet;
-use std::sync::Arc;
 
 /// `contraction` with the index `outer` folded into `inner`, if that leaves every tensor a strided view.
 fn fuse_pair(setting: &Setting, contraction: &Contraction, outer: IndexId, inner: IndexId) -> Option<Contraction> {
@@ -23,25 +23,20 @@ fn fuse_pair(setting: &Setting, contraction: &Contraction, outer: IndexId, inner
     };
     let is_counted =
         |node: &Value| matches!(node, Value::Integer(_, subscript) if subscript.uses(outer) || subscript.uses(inner));
-    let is_possible = outer != inner
+    let is_alike = outer != inner && loop_of(outer) == loop_of(inner);
+    let is_plain = is_alike
         && setting.ragged.is_empty()
-        && loop_of(outer) == loop_of(inner)
         && contraction.writes().chain(contraction.reads()).all(is_mergeable)
         && !contraction.values().flat_map(Value::nodes).any(is_counted);
-    if !is_possible {
-        return None;
-    }
-    let mut fused = contraction.map_accesses(&|access| {
-        let mut merged = access.clone();
-        if let (&[high], &[low]) = (&axes(access, outer)[..], &axes(access, inner)[..]) {
-            let tensor = Arc::make_mut(&mut merged.tensor);
-            tensor.shape[low] = tensor.shape[high].clone() * tensor.shape[low].clone();
-            tensor.shape.remove(high);
-            tensor.strides.remove(high);
-            merged.subscripts.remove(high);
-        }
-        merged
-    });
+    let merge = |access: &Access| match (&axes(access, outer)[..], &axes(access, inner)[..]) {
+        (&[high], &[low]) => access.with_axes_joined(high, low, Subscript::Index(inner)),
+        _ => access.clone(),
+    };
+    let mut fused = match is_plain {
+        true => contraction.map_accesses(&merge),
+        false if is_alike && loop_of(inner).is_some() => in_blocks(setting, contraction, outer, inner)?,
+        false => return None,
+    };
     for item in &mut fused.body {
         if let Item::Loop { over, .. } = item {
             over.retain(|&index| index != outer);
@@ -52,6 +47,43 @@ fn fuse_pair(setting: &Setting, contraction: &Contraction, outer: IndexId, inner
     fused.indices.remove(outer);
     fused.parallel -= usize::from(outer < fused.parallel);
     Some(fused)
+}
+
+/// `contraction` with a quotient of `inner` for `outer` and the remainder for itself, if the two are the blocks and
+/// the places in each of narrow weights, as in `sum[b, j](X[t, 32 * b + j] * W[n, b, j] * S[n, b])`.
+fn in_blocks(setting: &Setting, contraction: &Contraction, outer: IndexId, inner: IndexId) -> Option<Contraction> {
+    let (facts, [blocks, block]) = (&setting.facts, [outer, inner].map(|index| &contraction.indices[index].extent));
+    let is_fixed = [outer, inner].iter().all(|&index| setting.ragged.range(index).is_none());
+    let has_bytes = contraction.reads().any(|read| read.tensor.element.bytes() == 1 && read.uses(inner));
+    let length = facts.value(block).filter(|length| *length > 0 && length % 16 == 0 && is_fixed && has_bytes)?;
+    setting.target.mma.first()?;
+    let [quotient, remainder] = [Subscript::Div, Subscript::Mod].map(|op| op(Subscript::Index(inner).into(), length.into()));
+    let divided = |index| match index {
+        _ if index == outer => quotient.clone(),
+        _ if index == inner => remainder.clone(),
+        _ => Subscript::Index(index),
+    };
+    let is_whole = |a: &Subscript, b: &Subscript| {
+        matches!(a, Subscript::Scale(own, by) if **own == quotient && facts.value(by) == Some(length)) && *b == remainder
+    };
+    let joined = |part: &Subscript| {
+        matches!(part, Subscript::Add(a, b) if is_whole(a, b) || is_whole(b, a)).then(|| Subscript::loose(inner))
+    };
+    let total = facts.value(blocks).map(|blocks| blocks * length);
+    let plainer = |access: &Access| {
+        let mut access = merged(facts, access);
+        for (subscript, extent) in access.subscripts.iter_mut().zip(&access.tensor.shape) {
+            let is_own = [Subscript::loose(inner), Subscript::Div(Subscript::Index(inner).into(), 1.into())].contains(subscript);
+            if is_own && total.is_some() && facts.value(extent) == total {
+                *subscript = Subscript::Index(inner);
+            }
+        }
+        access
+    };
+    let fused = contraction.map_subscripts(&|subscript| subscript.substitute(&divided).rewrite(&joined)).map_accesses(&plainer);
+    let is_split = |read: &Access| read.subscripts.iter().flat_map(Subscript::parts).any(|part| *part == remainder);
+    let is_gain = !fused.reads().any(is_split);
+    is_gain.then_some(fused)
 }
 
 fn is_one_run(setting: &Setting, access: &Access, high: usize, low: usize) -> bool {

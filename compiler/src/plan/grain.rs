@@ -4,7 +4,6 @@ use crate::expression::{Access, IndexId, Subscript, Value};
 use crate::facts::Facts;
 use einsmith_runtime::HostExpr;
 use num_integer::gcd;
-use std::sync::Arc;
 
 /// A subscript that counts up by one every `grain` places, from a multiple of `period` until the next. With a period of
 /// 0 it starts from 0 and never stops.
@@ -76,12 +75,5 @@ pub fn merged(facts: &Facts, access: &Access) -> Access {
         is_one_run.then(|| (high, low, Subscript::Div(place.clone(), (grain as i64).into())))
     };
     let found = axes.clone().find_map(|high| axes.clone().find_map(|low| joined(high, low)));
-    let Some((high, low, subscript)) = found else { return access.clone() };
-    let mut access = access.clone();
-    let tensor = Arc::make_mut(&mut access.tensor);
-    (tensor.shape[low], access.subscripts[low]) = (tensor.shape[high].clone() * tensor.shape[low].clone(), subscript);
-    tensor.shape.remove(high);
-    tensor.strides.remove(high);
-    access.subscripts.remove(high);
-    access
+    found.map_or_else(|| access.clone(), |(high, low, subscript)| access.with_axes_joined(high, low, subscript))
 }

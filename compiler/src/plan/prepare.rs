@@ -20,6 +20,8 @@ pub fn prepare(
     first_temporary: usize,
 ) -> Result<(Nest, Helpers), PlanError> {
     let contraction = flatten::fuse(setting, contraction, &given.fuse)?;
+    let widened = (!given.decode.is_empty()).then(|| decode::with_vector_as_matrix(setting, &contraction));
+    let contraction = widened.flatten().unwrap_or(contraction);
     let is_asked = |atom: &&MmaAtom| given.instruction.is_none_or(|asked| asked.admits(atom));
     let may_narrow = given.method.is_none() && setting.target.mma.iter().any(|atom| is_asked(&atom));
     let mut reading = Reading { swapped: false, narrowed: may_narrow };

@@ -148,13 +148,17 @@ impl Draft {
     fn picked_matrices(&self, reduction: &Reduction) -> Vec<Key> {
         let (factors, mut keys) = (Draft::factors(reduction), Vec::new());
         for (position, factor) in factors.iter().enumerate() {
-            let others = factors.iter().enumerate().filter(|(other, _)| *other != position);
-            let others: Indices = others.flat_map(|(_, other)| self.span(other)).collect();
             for access in factor.reads() {
                 let walked: Indices = (0..self.indices.len()).filter(|&index| access.walks(index)).collect();
                 for (subscript, extent) in
                     access.subscripts.iter().zip(&access.tensor.shape).filter(|(it, _)| it.looks_up())
                 {
+                    // A factor that the same subscript picks, such as the matrix's scales, is part of the matrix.
+                    let is_apart = |(other, value): &(usize, &&Value)| {
+                        *other != position && !value.reads().iter().any(|read| read.subscripts.contains(subscript))
+                    };
+                    let others = factors.iter().enumerate().filter(is_apart);
+                    let others: Indices = others.flat_map(|(_, other)| self.span(other)).collect();
                     let rows: Indices = subscript.indices().into_iter().collect();
                     let matrices = self.setting.typical(extent) as f64;
                     let is_product = rows.is_disjoint(&walked)

@@ -222,6 +222,7 @@ impl Printer<'_> {
                     Pipeline::Registers => ", loading ahead into registers",
                     Pipeline::Slots => ", loading ahead",
                     Pipeline::SlotsAndSlices => ", loading and reading ahead",
+                    Pipeline::Slices => ", reading ahead",
                     Pipeline::Turns => ", in turns",
                 };
                 let run = run.as_ref().map(|Run { steps, then }| self.block(format!(" every {steps} steps"), then));

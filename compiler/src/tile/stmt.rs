@@ -112,9 +112,18 @@ pub enum Pipeline {
     Slots,
     /// As `Slots`, for a step that is one `Slices`. Each slice is also read while the one before it is multiplied.
     SlotsAndSlices,
+    /// With producers: each slice is read while the one before it is multiplied, also across the end of a step.
+    Slices,
     /// With producers: the products that end a step are issued with those that start the next, and warpgroups take
     /// turns at that, so that one multiplies while the others compute. See [`Loop::ends`].
     Turns,
+}
+
+impl Pipeline {
+    /// Whether each slice is read while the one before it is multiplied.
+    pub fn reads_ahead(self) -> bool {
+        matches!(self, Pipeline::SlotsAndSlices | Pipeline::Slices)
+    }
 }
 
 /// Takes a step in parts, so that a thread holds only one part of each operand. Layouts number them by `Dim::Slice`.
@@ -227,6 +236,11 @@ impl Slices {
     /// How many of its statements come before the first product.
     pub fn reads(&self) -> usize {
         self.body.iter().take_while(|stmt| matches!(stmt, TileStmt::Move { .. } | TileStmt::Map { .. })).count()
+    }
+
+    /// Whether all its products are asynchronous, and are left in flight.
+    pub fn is_async(&self) -> bool {
+        self.body[self.reads()..].iter().all(TileStmt::is_plain_async)
     }
 }
 

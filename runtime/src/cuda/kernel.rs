@@ -137,7 +137,7 @@ impl TensorMap {
                 [1; MAP_RANK].as_ptr(),
                 sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE,
                 swizzle,
-                sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                if std::env::var("K2").is_ok() { sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_256B } else { sys::CUtensorMapL2promotion::CU_TENSOR_MAP_L2_PROMOTION_L2_128B }, // KNOB
                 sys::CUtensorMapFloatOOBfill::CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
             )
         };

@@ -5,12 +5,13 @@
 //! | `order` | The loop over a work-group's tiles, and its place along each index at each step |
 //! | `multistage`, `specialised` | The rings' protocol in barriers and waits, without producers and with them |
 //! | `turns` | Loops whose warpgroups take turns at the matrix unit |
-//! | `overlap` | Loops that compute one slice of an operand while the last is multiplied |
+//! | `ahead`, `overlap` | Loops that read or compute one slice of the operands while the last is multiplied |
 //! | `load`, `moves`, `compute`, `mask`, `mma`, `reduce`, `again`, `store` | One kind of statement each |
 //! | `pairs` | Operands that are computed two 16-bit floats at a time |
 //! | `layouts`, `registers` | Where each element of a tile is |
 
 mod again;
+mod ahead;
 mod compute;
 mod cursor;
 mod evaluate;
@@ -222,6 +223,7 @@ impl<'b> Lowering<'b> {
         let take = |some: &Steps<'_, 'b>| match self.role {
             Role::Everyone => self.multistage_loop(steps, some),
             Role::Consumer if steps.pipeline == tile::Pipeline::Turns => self.loop_in_turns(steps, some),
+            Role::Consumer if steps.pipeline == tile::Pipeline::Slices => self.loop_reading_ahead(steps, some),
             _ => self.specialised_loop(steps, some),
         };
         let Some(run) = &steps.run else { return take(&all) };

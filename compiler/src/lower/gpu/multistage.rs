@@ -1,11 +1,11 @@
 //! Rings without producers: all threads both copy and compute, with barriers between.
 
+use super::ahead::ReadAhead;
 use super::cursor::Cursor;
 use super::order::Steps;
-use super::registers::slot as register;
 use super::{At, Lowering};
-use crate::kernel::{Int, Op, Operand, Queue, SyncOp};
-use crate::tile::{Load, Loop, Pipeline, RingId, Slices, TileId, TileStmt, Transfer};
+use crate::kernel::{Int, Queue, SyncOp};
+use crate::tile::{Load, Loop, Pipeline, RingId, Slices, TileStmt, Transfer};
 use itertools::Itertools;
 
 /// Whether all threads have just met after `stmt`, or have done nothing in it.
@@ -96,9 +96,6 @@ fn filled(body: &[TileStmt]) -> Option<RingId> {
         .find_map(|stmt| if let TileStmt::Fill { ring, .. } = stmt { Some(*ring) } else { None })
 }
 
-/// The registers of the tiles that one slice has read.
-type Read = Vec<(TileId, Vec<Operand>)>;
-
 impl<'b> Pipelined<'_, 'b> {
     fn place(&self, step: Int<'b>, slot: Int<'b>) -> At<'b> {
         self.steps.place(step).in_slot(self.ring, slot)
@@ -161,17 +158,7 @@ impl<'b> Pipelined<'_, 'b> {
         let (lowering, b, steps, slots) =
             (self.lowering, self.lowering.b, self.steps, self.lowering.form.slots(self.ring));
         let (ahead, last) = (slots - 1, slices.count - 1);
-        let (reads, products) = slices.body.split_at(slices.reads());
-        let used = products.iter().flat_map(TileStmt::inputs).collect_vec();
-        let held = reads.iter().flat_map(TileStmt::outputs).filter(|tile| used.contains(tile)).collect_vec();
-        let read = |at: At<'b>, slice: u32| -> Read {
-            lowering.statements(reads, &mut At { slice: b.int(slice), ..at });
-            held.iter().map(|&tile| (tile, lowering.registers.words(tile))).collect()
-        };
-        let multiply = |at: &At<'b>, slice: u32, read: &Read| {
-            read.iter().for_each(|(tile, words)| lowering.registers.define_words(*tile, words.clone()));
-            lowering.statements(products, &mut At { slice: b.int(slice), ..at.clone() });
-        };
+        let slicing = ReadAhead::new(lowering, slices);
         for step in (0..ahead).map(|step| b.int(step)) {
             let (at, live) = (self.place(step, step), step.lt(steps.count));
             for load in self.loads.chunks(1) {
@@ -181,16 +168,9 @@ impl<'b> Pipelined<'_, 'b> {
             lowering.commit_copies(self.loads);
         }
         self.arrive(ahead - 1);
-        // The first slice crosses from one step to the next, so it has registers of its own.
-        let opening = read(self.place(b.int(0), b.int(0)), 0);
-        let first: Read =
-            opening.iter().map(|(tile, words)| (*tile, lowering.registers.own_registers(*tile, words))).collect();
-        let keep = |read: Read| {
-            for ((_, own), (_, words)) in first.iter().zip(read) {
-                own.iter().zip(words).for_each(|(&to, from)| b.assign(register(to), Op::Move, &[from]));
-            }
-        };
-        keep(opening);
+        let opening = slicing.read(&self.place(b.int(0), b.int(0)), 0);
+        let first = slicing.registers_for(&opening);
+        slicing.keep(&first, opening);
         let cursor = Cursor::new(b, slots);
         // Asynchronous copies share a queue with the reads, so the loads start in different slices if there is time.
         let slice_of = |position: usize| (position as u32).min(last - 1).min(ahead - 1);
@@ -201,17 +181,17 @@ impl<'b> Pipelined<'_, 'b> {
             let (at, pending, mut current) =
                 (self.place(step, slot), lowering.fetch(self.loads, &later, live), first.clone());
             for slice in 0..last {
-                let next = read(at.clone(), slice + 1);
+                let next = slicing.read(&at, slice + 1);
                 let due = self.loads.iter().enumerate().filter(|(position, _)| slice_of(*position) == slice);
                 due.for_each(|(_, load)| lowering.copy_async(load, &later, live));
-                multiply(&at, slice, &std::mem::replace(&mut current, next));
+                slicing.multiply(&at, slice, &std::mem::replace(&mut current, next));
             }
             lowering.commit_copies(self.loads);
             lowering.deposit(pending);
             self.arrive(ahead - 1);
             cursor.advance(slot);
-            keep(read(self.place(step + 1, cursor.slot()), 0));
-            multiply(&at, last, &current);
+            slicing.keep(&first, slicing.read(&self.place(step + 1, cursor.slot()), 0));
+            slicing.multiply(&at, last, &current);
         });
         lowering.wait_for_copies(self.loads, 0);
     }

@@ -11,17 +11,6 @@ use crate::tile::{MmaOperand, RingId, Slices, TileStmt};
 use itertools::Itertools;
 
 impl<'b> Lowering<'b> {
-    /// The ring and the slices of a step, if they can overlap so.
-    pub(super) fn overlapping<'a>(&self, body: &'a [TileStmt]) -> Option<(RingId, &'a Slices)> {
-        let [TileStmt::Fill { .. }, TileStmt::Await(_), TileStmt::Slices(slices), TileStmt::Release(ring)] = body else {
-            return None;
-        };
-        let products = &slices.body[slices.reads()..];
-        let is_even = slices.count.is_multiple_of(2) && slices.count <= slices.unrolled;
-        (is_even && self.form.slots(*ring) > 1 && !products.is_empty() && products.iter().all(TileStmt::is_plain_async))
-            .then_some((*ring, slices))
-    }
-
     pub(super) fn overlapped_loop(&self, ring: RingId, slices: &Slices, steps: &Steps<'_, 'b>) {
         let (b, cursor, (reads, products)) = (self.b, &self.cursors[ring.0 as usize], slices.body.split_at(slices.reads()));
         let operands = products.iter().flat_map(|stmt| if let TileStmt::Mma(mma) = stmt { &mma.operands[..] } else { &[] });

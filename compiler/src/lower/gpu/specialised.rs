@@ -166,9 +166,16 @@ impl<'b> Lowering<'b> {
         cursor.advance_with_lap(slot, lap);
     }
 
-    pub(super) fn await_full(&self, ring: RingId, at: &mut At<'b>) {
+    /// `at`, in the slot of `ring` that this role has come to.
+    pub(super) fn at_cursor(&self, ring: RingId, mut at: At<'b>) -> At<'b> {
         let (position, cursor) = (ring.0 as usize, &self.cursors[ring.0 as usize]);
         (at.slots[position], at.laps[position]) = (cursor.slot(), cursor.lap());
+        at
+    }
+
+    pub(super) fn await_full(&self, ring: RingId, at: &mut At<'b>) {
+        let position = ring.0 as usize;
+        *at = self.at_cursor(ring, at.clone());
         self.b
             .sync(SyncOp::Wait { at: self.barrier(Owner::Full(ring), at.slot(ring)), parity: at.laps[position].expr });
         let products = self.form.statements().into_iter().filter(|stmt| matches!(stmt, TileStmt::Mma(_)));
@@ -202,9 +209,6 @@ impl<'b> Lowering<'b> {
     }
 
     pub(super) fn specialised_loop(&self, this: &Loop, steps: &Steps<'_, 'b>) {
-        if let Some((ring, slices)) = self.overlapping(&this.body).filter(|_| self.role == Role::Consumer && !steps.is_sparse()) {
-            return self.overlapped_loop(ring, slices, steps);
-        }
         let Some((ring, step)) = self.released_late(&this.body).filter(|_| !steps.is_sparse()) else {
             return steps.repeat(|step| steps.take(&this.body, steps.place(step)));
         };

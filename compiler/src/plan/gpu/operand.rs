@@ -203,7 +203,7 @@ impl OperandPlan {
         };
         let (layout, boxes) = if request.transport == Some(Transport::Tma) {
             // TMA cannot pad.
-            let rows = extents.split_first().filter(|(_, outer)| !outer.is_empty() && element.bytes() < VECTOR_BYTES);
+            let rows = extents.split_first().filter(|(_, outer)| !outer.is_empty());
             let layout = rows.and_then(panels);
             let boxes = layout.as_ref().map(|layout| {
                 tensor_map::boxes(
@@ -231,7 +231,7 @@ impl OperandPlan {
         };
         // A fragment takes neighbouring registers, so parts that were read together would be moved for each instruction.
         let has_runs = tiling.atom.is_some_and(|atom| atom.operand(position).layout.size(Dim::Reg) > 1);
-        let parts = if has_runs && element == Element::C128 { element.parts() } else { 1 };
+        let parts = if has_runs && element == Element::C128 && crate::knob("K1", 0) == 0 { element.parts() } else { 1 };
         (self.fragment_bytes, self.conflicts) = (access.bytes / parts, layout.conflicts(&access, banks) * parts);
         self.shared = Some(layout);
         boxes

@@ -98,19 +98,27 @@ impl Resources {
             return Err(PlanError::refused("tile", reason).help("make the tile smaller, or give it more threads"));
         }
         let pipeline = |each: PlannedLoop| {
-            let has_room = held >= FEWEST_TO_READ_AHEAD && in_loop(each) + operand_registers(each) <= register_limit;
+            let has_room = in_loop(each) + operand_registers(each) <= register_limit;
+            let is_worth = match tiling.atom.filter(|atom| atom.is_async()) {
+                Some(atom) => !promotes(&plan.nest, atom) && each.slices().is_multiple_of(2) && each.source.norms.is_empty(),
+                None => held >= FEWEST_TO_READ_AHEAD && (plan.producers == 0 || crate::knob("AHEAD", 0) == 1),
+            };
+            let has_room = has_room && is_worth && crate::knob("PENDING", 1) == 1;
             let is_one_run_of_slices = (2..=each.slices_unrolled()).contains(&each.slices())
                 && each.source.norms.iter().all(|norm| each.shared_with(norm).is_some());
             match plan.stages {
-                _ if plan.producers > 0 || !each.has_ring() => Pipeline::None,
+                _ if !each.has_ring() => Pipeline::None,
+                2.. if plan.producers > 0 && has_room && is_one_run_of_slices => Pipeline::Slices,
+                _ if plan.producers > 0 => Pipeline::None,
                 1 if each.can_prefetch_in_registers() => Pipeline::Registers,
                 1 => Pipeline::None,
                 _ if has_room && is_one_run_of_slices => Pipeline::SlotsAndSlices,
                 _ => Pipeline::Slots,
             }
         };
+        let is_async = u32::from(tiling.atom.is_some_and(|atom| atom.is_async()));
         let with_read_ahead =
-            |each| in_loop(each) + if pipeline(each) == Pipeline::SlotsAndSlices { operand_registers(each) } else { 0 };
+            |each| in_loop(each) + if pipeline(each).reads_ahead() { operand_registers(each) / (1 + is_async) } else { 0 };
         let in_steps = plan.loops().map(with_read_ahead).max().unwrap_or(0) + coordinate_registers(plan);
         // A kernel that promotes has no products in flight between steps, and so less to remember.
         let saved = plan.promoted_after(plan.nest.product()).filter(|_| role_registers.is_some()).map_or(0, |_| ROLE_MARGIN / 2);
@@ -176,7 +184,7 @@ fn norm_registers(each: PlannedLoop) -> u32 {
 
 /// The registers for reads that are moved ahead in a loop of many slices, or of several reductions.
 fn hoisted_registers(each: PlannedLoop, pipeline: Pipeline) -> u32 {
-    let is_in_order = pipeline == Pipeline::SlotsAndSlices && each.source.norms.is_empty();
+    let is_in_order = pipeline.reads_ahead() && each.source.norms.is_empty();
     let slices = match each.slices().min(each.slices_unrolled()) {
         _ if !each.nest.setting.target.features.hoists_reads || is_in_order => 0,
         many @ 5.. if each.tiling().atom.is_some() => many,

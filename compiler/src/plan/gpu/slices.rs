@@ -33,7 +33,7 @@ pub fn repeats_in_slice(nest: &Nest, each: &Loop, tiling: &mut Tiling, is_direct
     let is_scaled = each.products.iter().any(|product| !product.scales.is_empty());
     let chosen = match tiling.atom {
         Some(atom) if atom.is_async() => {
-            let room = OVERLAPPED_FRAGMENTS / (held.count() as u32 * tiling.repeats[M] * tiling.repeats[Batch]).max(1);
+            let room = crate::knob("FRAGS", OVERLAPPED_FRAGMENTS) / (held.count() as u32 * tiling.repeats[M] * tiling.repeats[Batch]).max(1);
             let is_even = |count: &u32| (tiling.repeats[K] / count).is_multiple_of(2);
             if promotes(nest, atom) { divisors(2 * room).next() } else { divisors(room).find(is_even) }
         }

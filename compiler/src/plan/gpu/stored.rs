@@ -10,7 +10,6 @@ use crate::layout::Dim::Thread;
 use crate::plan::grain::grain_in_tile;
 use crate::plan::nest::Nest;
 use crate::schedule::Transport;
-use crate::target::VECTOR_BYTES;
 use crate::tile::{BankAccess, Extents, RegisterLayout, SharedLayout, TensorCopy, ThreadCopy};
 use itertools::Itertools;
 
@@ -83,7 +82,7 @@ impl StoredTile {
         let by_tma = || {
             let is_whole = |&(index, _): &(IndexId, u32)| grain(index) == 1 || counted.contains(&(index, grain(index)));
             let rows = copy.extents.split_first().filter(|(_, outer)| !outer.is_empty() && copy.extents.iter().all(is_whole));
-            let span = rows.and_then(|(inner, _)| swizzle_span(inner.1, element)).filter(|_| element.bytes() < VECTOR_BYTES);
+            let span = rows.and_then(|(inner, _)| swizzle_span(inner.1, element));
             let span = span.ok_or_else(|| format!("the tile of `{name}` does not have rows of a multiple of 32 bytes"))?;
             let (inner, outer) = copy.extents.split_at(1);
             let layout = SharedLayout::panels(element, inner, outer, span);

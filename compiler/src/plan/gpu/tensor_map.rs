@@ -5,6 +5,7 @@ use crate::expression::{Access, IndexId, Subscript};
 use crate::plan::nest::Nest;
 use crate::target::VECTOR_BYTES;
 use crate::tile::{Extents, SharedLayout, TensorCopy};
+use einsmith_runtime::Element;
 use einsmith_runtime::manifest::TensorMapSpec;
 use itertools::Itertools;
 use num_integer::gcd;
@@ -17,7 +18,7 @@ const BOX_ROWS: f64 = 4.0;
 const LARGEST_STRIDE: i64 = (1 << 40) - 1;
 
 /// Whether TMA keeps to a limit of `vector` elements in an access, or why not.
-pub fn obeys(vector: u32, element: einsmith_runtime::Element) -> Result<(), String> {
+pub fn obeys(vector: u32, element: Element) -> Result<(), String> {
     if vector >= VECTOR_BYTES / element.bytes() {
         return Ok(());
     }
@@ -136,6 +137,12 @@ pub fn boxes(
                 )
             },
         )?;
+    }
+    // TMA has no element of 16 bytes, so it takes the two parts.
+    if spec.element == Element::C128 {
+        (spec.element, spec.sides[0]) = (Element::F64, 2 * spec.sides[0]);
+        (spec.extents[0], subscripts[0]) = (spec.extents[0].clone() * 2, subscripts[0].clone().times(2));
+        check_ranges(nest, &tensor.name, &spec)?;
     }
     let (boxes, stops_at) = (starts.multi_cartesian_product().collect(), ragged.map(|dimension| sides[dimension].0));
     Ok(TensorCopy { spec, subscripts, extents: sides, boxes, slice, stops_at })

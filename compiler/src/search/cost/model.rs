@@ -98,7 +98,7 @@ impl Profile {
 
         let own_copies = copying * (1.0 + w.crowded_copier * step.copy_load.min(1.5).powi(2));
         let serial = (own + if has_roles { 0.0 } else { own_copies }) / self.waves * w.serial_instruction;
-        let is_exposed = each.pipeline != Pipeline::SlotsAndSlices && self.multiplier != Multiplier::Async;
+        let is_exposed = !each.pipeline.reads_ahead() && self.multiplier != Multiplier::Async;
         // With one slot, the stores of what was prefetched come between two barriers, and nothing hides them.
         let deposit = f64::from(each.pipeline == Pipeline::Registers) * (w.barrier + step.copy_wavefronts);
         let barrier = if has_roles {

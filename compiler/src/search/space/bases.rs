@@ -30,8 +30,9 @@ impl Search<'_> {
         let open = [Method::Split, Method::Three].into_iter().filter(|_| given.method.is_none());
         let open = open.filter(|&it| method::obstacle(&nest, it).is_none() && (it != Method::Split || self.may_add_launches));
         let mut ways = self.families(&nest).into_iter().map(|family| (given.clone(), family)).collect_vec();
-        for method in open.filter(|_| nest.volume(M).min(nest.volume(N)) >= REUSED) {
-            let given = Schedule { method: Some(method), ..given.clone() };
+        let open = open.filter(|_| nest.volume(M).min(nest.volume(N)) >= REUSED);
+        let methods = open.map(|method| Schedule { method: Some(method), ..given.clone() });
+        for given in methods.chain(decoding_for_vector(&nest, &given)) {
             let Ok((nest, _)) = prepare(self.setting, self.contraction, &given, self.first_temporary) else { continue };
             ways.extend(self.families(&nest).into_iter().filter(|&it| it != Family::Fma).map(|it| (given.clone(), it)));
         }
@@ -57,6 +58,7 @@ impl Search<'_> {
                         bases.extend(repacks.map(|repack| (Kind::Matrix(atom), Schedule { repack, ..base.clone() })));
                     }
                 }
+                None if family != Family::Fma && self.given.instruction.is_none() => {}
                 None if names.len() == 2 => bases.extend([(Kind::Blocked, base.clone()), (Kind::Streaming, base)]),
                 None => bases.push((Kind::Streaming, base)),
             }
@@ -68,7 +70,11 @@ impl Search<'_> {
         if let Some(instruction) = self.given.instruction {
             return vec![instruction.family];
         }
-        let matrix = instruction::eligible(nest).unwrap_or_default().into_iter().map(|atom| atom.family).unique();
+        // Whether a family can take a decoded operand depends on which operand has the rows.
+        let every = || self.setting.target.mma.iter().collect();
+        let is_decoded = nest.operands().iter().any(|operand| operand.is_decoded);
+        let atoms = if is_decoded { every() } else { instruction::eligible(nest).unwrap_or_default() };
+        let matrix = atoms.into_iter().map(|atom| atom.family).unique();
         let matrix = matrix.filter(|_| self.given.threads.is_empty()).collect_vec();
         let needs_matrix = !self.given.waves.is_empty() || !self.given.decode.is_empty() || self.given.method.is_some();
         let is_scalar_allowed = !needs_matrix || matrix.is_empty();
@@ -108,6 +114,16 @@ impl Search<'_> {
             needed => needed.into_iter().powerset().collect(),
         }
     }
+}
+
+/// `given` with the matrix decoded, if `nest` multiplies a vector by one whose elements share their bytes. Scalar
+/// arithmetic is too slow to keep up with memory there.
+fn decoding_for_vector(nest: &Nest, given: &Schedule) -> Option<Schedule> {
+    let product = nest.product();
+    let matrix = &product.operands[nest.larger_operand(product)];
+    let is_open = given.decode.is_empty() && given.rows.is_none() && product.reduce.is_some() && !product.is_outer();
+    let name = (is_open && decode::stored_bytes(nest, matrix) < 1.0).then(|| nest.source(matrix).tensor.name.clone())?;
+    Some(Schedule { rows: Some(name.clone()), decode: vec![name], ..given.clone() })
 }
 
 /// The fastest instruction for `nest` among those that `base` asks for.

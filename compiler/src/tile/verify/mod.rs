@@ -132,14 +132,17 @@ impl<'k> Verifier<'k> {
         Ok(())
     }
 
-    /// Whether a slice's reads change nothing that outlives it, and its products do not touch shared memory.
+    /// Whether a slice's reads change nothing that outlives it, and its products can be told from them.
     fn can_read_ahead(self, slices: &Slices) -> bool {
         let (reads, products) = slices.body.split_at(slices.reads());
         let layout = |id: &TileId| self.kernel.tiles.get(id).and_then(Tile::registers);
         let is_sliced = |id: &TileId| layout(id).is_some_and(|layout| layout.fragment.size(Slice) > 1);
-        slices.count > 1
-            && reads.iter().flat_map(TileStmt::outputs).all(|id| is_sliced(&id))
-            && products.iter().flat_map(TileStmt::tiles).all(|id| layout(&id).is_some())
+        let is_apart = match slices.is_async() {
+            // Two sets of registers take turns.
+            true => slices.count.is_multiple_of(2),
+            false => products.iter().flat_map(TileStmt::tiles).all(|id| layout(&id).is_some()),
+        };
+        slices.count > 1 && is_apart && reads.iter().flat_map(TileStmt::outputs).all(|id| is_sliced(&id))
     }
 
     fn pipeline(self, steps: &Loop, scope: &Scope) -> Check {
@@ -162,7 +165,9 @@ impl<'k> Verifier<'k> {
             );
             return Ok(());
         }
-        require!(self.kernel.threads.producers == 0, "producers run ahead by themselves");
+        let is_specialised = self.kernel.threads.producers > 0;
+        require!(is_specialised || *pipeline != Pipeline::Slices, "this pipeline needs producers");
+        require!(!is_specialised || *pipeline == Pipeline::Slices, "producers run ahead by themselves");
         let [TileStmt::Fill { ring, loads }, TileStmt::Await(_), step @ .., TileStmt::Release(_)] = &body[..] else {
             return Err("a pipelined loop starts with `fill` and `await`, and ends with `release`".to_owned());
         };
@@ -173,7 +178,7 @@ impl<'k> Verifier<'k> {
             Pipeline::Registers => {
                 slots == 1 && loads.iter().all(|load| matches!(load.by, super::Transfer::Registers(_)))
             }
-            Pipeline::SlotsAndSlices => {
+            Pipeline::SlotsAndSlices | Pipeline::Slices => {
                 slots > 1 && matches!(step, [TileStmt::Slices(slices)] if self.can_read_ahead(slices))
             }
             _ => slots > 1,
