@@ -1,7 +1,10 @@
 """PyTorch's side of compare.py: each workload as a PyTorch user would write it, timed as `einsmith bench` times."""
 
+import json
 import math
 import statistics
+import subprocess
+import sys
 import time
 import timeit
 from collections.abc import Callable
@@ -101,6 +104,13 @@ def copies_to_rotate(inputs: list[Tensor]) -> int:
     """How many copies of the inputs leave nothing in the caches. On the CPU, the caches stay warm."""
     wanted = ROTATED_BYTES if inputs[0].is_cuda else 1
     return min(math.ceil(wanted / sum(tensor.nbytes for tensor in inputs)), MOST_LAUNCHES)
+
+
+def floor_bandwidth(device: str = "cuda") -> float:
+    """The bytes a second of einsmith's floor on `device`, as it explains a large copy."""
+    command = f"-m einsmith explain --einsum i->i --size i=100000000 --device {device} --json"
+    report = json.loads(subprocess.run([sys.executable, *command.split()], check=True, stdout=subprocess.PIPE).stdout)
+    return float(report["bytes"] / report["floor_seconds"])
 
 
 class Timer:
