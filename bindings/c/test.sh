@@ -21,7 +21,7 @@ done
 "$c/install.sh" prefix "$built"
 export PKG_CONFIG_PATH=prefix/lib/pkgconfig LD_LIBRARY_PATH=prefix/lib EINSMITH_CACHE=$work/cache
 # Valgrind hides the newest instructions, so the kernels are for the oldest level.
-for source in "$c/examples/affine.contraction" "$c/../../examples/moments.contraction"; do
+for source in "$c/examples/affine.contraction" "$c/../../examples/moments.contraction" "$c/tests/packed.contraction"; do
     name=$(basename "$source" .contraction)
     "$built/einsmith" compile "$source" --target "$(uname -m | tr _ -)" --emit library \
         -o "$name.kernels" --header "$name.h"
@@ -36,6 +36,7 @@ build examples/launch einsmith
 build examples/einsum einsmith-compile
 build tests/interface einsmith-compile
 build tests/results einsmith
+build tests/packed einsmith
 build tests/generic einsmith-compile
 build tests/forking einsmith-compile
 for library in libeinsmith_{launch,compile}.so; do
@@ -47,6 +48,7 @@ valgrind --quiet --error-exitcode=1 --leak-check=full ./launch affine.kernels cp
 [[ $(./einsum) == "321 654" ]]
 ./interface affine.kernels
 ./results moments.kernels
+./packed packed.kernels
 ./generic
 ./forking
 echo "the C libraries pass"

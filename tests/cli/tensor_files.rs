@@ -39,6 +39,34 @@ fn every_format_order_and_byte_order_gives_numpys_product() {
 }
 
 #[test]
+fn packed_inputs_come_from_integers_or_from_the_types_of_safetensors() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "p.contraction",
+        "contraction p(W: f4e2m1[n, k], S: f8e8m0[n]) -> Y: f32[n, k] { Y[n, k] = W[n, k] * S[n] }",
+    );
+    sandbox.numpy(
+        "import json
+         pairs, powers = np.array([[0x10, 0x32, 0x54, 0x76], [0x98, 0xba, 0xdc, 0xfe]], 'u1'), np.array([128, 126], 'u1')
+         np.savez('a', W=np.asfortranarray(pairs.view('i2')).astype('>i2'), S=powers, floats=[2., .5], negative=[2., -1.])
+         entry = lambda dtype, shape, *offsets: dict(dtype=dtype, shape=shape, data_offsets=offsets)
+         header = json.dumps(dict(W=entry('F4', [2, 8], 0, 8), S=entry('F8_E8M0', [2], 8, 10), odd=entry('F4', [2, 3], 10, 13))).encode()
+         open('a.safetensors', 'wb').write(len(header).to_bytes(8, 'little') + header + pairs.tobytes() + powers.tobytes() + bytes(3))",
+    );
+    let run = |w: &str, s: &str| format!("run p.contraction --in W=a.{w} --in S=a.{s} --out y.npz:{w}{s}");
+    for (w, s) in [("npz", "npz"), ("npz", "npz:floats"), ("safetensors", "safetensors")] {
+        sandbox.ends_with(0, &run(w, s));
+    }
+    sandbox.numpy(
+        "results, sizes = np.load('y.npz'), np.array([0, .5, 1, 1.5, 2, 3, 4, 6])
+         assert len(results) == 3 and all(np.array_equal(y, [2 * sizes, -sizes / 2]) for y in results.values())",
+    );
+    assert_mentions(&sandbox.fails(&run("npz:floats", "npz")), &["holds f64 values", "give its codes as integers"]);
+    assert_mentions(&sandbox.fails(&run("npz", "npz:negative")), &["holds -1.0", "outside the range of f8e8m0"]);
+    assert_mentions(&sandbox.fails(&run("safetensors:odd", "npz")), &["rows that end inside a byte"]);
+}
+
+#[test]
 fn results_are_written_in_each_format_and_narrowing_is_noted() {
     let sandbox = Sandbox::new();
     sandbox.numpy(&format!("{INPUTS}\nnp.save('a', a)"));

@@ -1,7 +1,7 @@
 //! The 4-bit types, and the scale type `f8e8m0`.
 
 use super::{INF, Literal, NAN, case, devices, map, planned, program, refusal, source};
-use crate::support::Case;
+use crate::support::{Case, TestDevice};
 use einsmith::Compiler;
 use einsmith_compiler::program::ErrorKind;
 use einsmith_runtime::{Argument, Element, Kind, Number, View};
@@ -217,6 +217,14 @@ fn quantised_products_match_the_reference() {
         let case = case.sizes(&[("t", 9), ("n", 35), ("k", 102), ("g", 4)]);
         devices().iter().for_each(|device| _ = case.check(device));
     }
+}
+
+#[test]
+fn a_product_of_two_4_bit_types_is_never_a_short_sum() {
+    let case = case("(A: u4[m, k], B: u4[n, k]) -> Y: f32[m, n]", "Y[m, n] = sum[k](f32(A[m, k]) * B[n, k])");
+    let case =
+        case.sizes(&[("m", 64), ("n", 8), ("k", 256)]).draw("A", |rng| rng.u8(0xe0..)).draw("B", |rng| rng.u8(0xe0..));
+    case.schedule("instruction(wgmma)").check(&TestDevice::named("sim:sm_90a"));
 }
 
 #[test]

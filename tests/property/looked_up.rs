@@ -60,6 +60,12 @@ impl Writer<'_> {
 
     fn tensor(&mut self, element: &str, axes: &[&str]) -> String {
         let name = format!("T{}", self.parameters.len());
+        let is_even = self.extents.iter().any(|(axis, size)| axes.last() == Some(&axis.as_str()) && size % 2 == 0);
+        let element = match self.rng.u8(..16) {
+            0 | 1 if element == self.element && is_even => pick(self.rng, &["f4e2m1", "f4e2m1", "i4"]),
+            2 if element == self.element => "f8e8m0",
+            _ => element,
+        };
         self.parameters.push(format!("{name}: {element}[{}]", axes.join(", ")));
         name
     }

@@ -71,7 +71,9 @@ def test_pytorch_passes_its_own_types():
 @pytest.mark.parametrize("types", [("int32", "uint8"), ("float4_e2m1fn_x2", "float8_e8m0fnu")])
 def test_pytorch_differentiates_around_packed_weights(types, is_compiled):
     torch = pytest.importorskip("torch")
-    weights, scales = (torch.from_numpy(it).view(getattr(torch, name)) for it, name in zip((PAIRS, SCALES), types, strict=True))
+    weights, scales = (
+        torch.from_numpy(it).view(getattr(torch, name)) for it, name in zip((PAIRS, SCALES), types, strict=True)
+    )
     x, gain = (torch.tensor(it, requires_grad=True) for it in (X, GAIN))
 
     def layer(x, gain):

@@ -28,6 +28,8 @@ pub fn eligible(nest: &Nest) -> Result<Vec<&'static MmaAtom>, String> {
                 && atom.a.element.holds(inputs[0].real())
                 && atom.b.element.holds(inputs[1].real())
                 && (nest.precision.tf32 || !atom.tf32)
+                // Only a source with an 8-bit float has asked for short sums.
+                && !(atom.short_sum.is_some() && inputs.iter().all(|input| input.is_packed()))
                 && (nest.precision.fast || !inputs.iter().any(|&input| would_flush(atom, input)))
                 // Only in registers are the real and imaginary parts apart.
                 && !(atom.has_shared_operand() && sum.kind() == Kind::Complex)

@@ -38,12 +38,15 @@ impl Plan<'_> {
         let element = term.element();
         let Some(Term { varying, constant }) = Term::of(self, reduced, term) else { return known(0, element) };
         let leaves: Vec<_> = varying.iter().flat_map(|factor| leaves(factor, reduced)).collect();
-        let is_float8 = |leaf: &&&Value| match leaf {
-            Value::Cast(_, inner) if inner.element().is_packed() => true,
-            _ => leaf.element().kind() == Kind::Float && leaf.element().bytes() == 1 && leaf.element().has_zero(),
+        let is_float8 = |it: Element| it.kind() == Kind::Float && it.bits() == 8 && it.has_zero();
+        let is_packed = |leaf: &&&Value| match leaf {
+            Value::Cast(_, inner) => inner.element().is_packed(),
+            _ => leaf.element().is_packed(),
         };
+        let float8s = leaves.iter().filter(|leaf| is_float8(leaf.element())).count();
         let longest_short = if self.program.precision.fast { f64::INFINITY } else { Precision::SHORT_SUM.into() };
-        let short_length = (leaves.iter().filter(is_float8).count() > 1).then_some(longest_short);
+        let short_length =
+            (float8s > 0 && float8s + leaves.iter().filter(is_packed).count() > 1).then_some(longest_short);
         let is_reordered = !term.is_spanned_by_a_read();
         let allowed = Allowed::of(self.program, element, &leaves, reduced);
 

@@ -43,7 +43,7 @@ pub enum DeriveError {
     #[error("`{0}` is named twice")]
     #[diagnostic(code(grad::repeated))]
     Repeated(String),
-    #[error("`{program}` has no gradient, since it has no {what} of a float or complex type")]
+    #[error("`{program}` has no gradient, since it has no {what} of a float or complex type that can hold one")]
     #[diagnostic(code(grad::nothing))]
     Nothing { program: String, what: &'static str },
     #[error("the scalar `{0}` decides an extent, a step or a divisor, so its value must be known before the call")]
