@@ -103,12 +103,12 @@ def benchmarks(command: list[str], workloads: list[Workload], timeout: float) ->
             bench.stop()
 
 
-def measure(workload: Workload, benchmark: Benchmark, timer: Any) -> Case:
+def measure(workload: Workload, benchmark: Benchmark, timer: Any, is_h100: bool) -> Case:
     case = Case(workload["name"], workload.get("suite", ""), error=benchmark.get("error_message"))
     if case.error:
         return case
     case.einsmith, case.spread, case.schedule = benchmark["real_time"], benchmark["spread"], benchmark["label"]
-    case.floor = workload.get("h100_us", {}).get("floor", benchmark["floor_time"])
+    case.floor = (workload.get("h100_us", {}) if is_h100 else {}).get("floor", benchmark["floor_time"])
     if timer:
         try:
             case.torch = timer.microseconds(workload, benchmark["copies"], benchmark["launches"], benchmark["replays"])
@@ -186,6 +186,13 @@ def selected(path: Path, options: argparse.Namespace) -> list[Workload]:
     ]
 
 
+def has_recorded_floors(options: argparse.Namespace) -> bool:
+    """Whether the device is the card whose floors the workloads files hold."""
+    listed = subprocess.run([options.einsmith, "devices"], check=True, stdout=subprocess.PIPE, text=True).stdout
+    own = next((line for line in listed.splitlines() if line.startswith(options.device)), "")
+    return "H100 80GB HBM3" in own
+
+
 def main() -> int:
     options, passed_on = parse_arguments()
     paths = options.workloads or [FOLDER / "workloads.json", FOLDER / "features.json"]
@@ -194,14 +201,14 @@ def main() -> int:
         sys.exit("no workload matches --suite and --filter")
     # PyTorch takes seconds to import, which pass while einsmith compiles.
     peer = None if options.no_torch else ThreadPoolExecutor().submit(importlib.import_module, "torch_peer")
-    timer = None
+    timer, is_h100 = None, has_recorded_floors(options)
     print(f"{'workload':<44}{'ours, us':>10}{'torch, us':>10}{'x PyTorch':>10}{'of floor':>10}", flush=True)
     cases: list[Case] = []
     for path, workloads in files.items():
         command = [options.einsmith, "bench", "--workloads", str(path), "--device", options.device, *passed_on]
         for workload, benchmark in benchmarks(command, workloads, options.timeout):
             timer = timer or (peer.result().Timer() if peer else None)
-            cases.append(measure(workload, benchmark, timer))
+            cases.append(measure(workload, benchmark, timer, is_h100))
             print_case(cases[-1])
             if options.json:
                 write_json(options.json, timer.description if timer else None, cases)

@@ -23,7 +23,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch_peer import Operation, Tensor, Timer
+from torch_peer import Operation, Tensor, Timer, floor_bandwidth
 
 import einsmith
 
@@ -251,17 +251,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--filter", default="", help="only the cases that this expression matches")
     parser.add_argument("--schedule", action="append", help="items for sm_90a; give it several times to compare them")
-    parser.add_argument("--bandwidth", type=float, default=3.0, help="the TB/s of a floor; default: an H100's")
+    parser.add_argument("--bandwidth", type=float, help="the TB/s of a floor; default: the card's")
     options = parser.parse_args()
     einsmith.configure(specialize="always")
-    timer, wrong = Timer(), []
+    timer, bandwidth, wrong = Timer(), options.bandwidth or floor_bandwidth() / 1e12, []
     print(f"{timer.description}\n\n| Case | Held against | Its time, us | einsmith, us | Ratio | Error |")
     print("|---" * 6 + "|")
     for name in filter(re.compile(options.filter).search, CASES):
         torch.manual_seed(0)
         case = CASES[name]()
         schedules = options.schedule or [""]
-        wrong += [name for schedule in schedules if not measure(name, case, schedule, timer, options.bandwidth)]
+        wrong += [name for schedule in schedules if not measure(name, case, schedule, timer, bandwidth)]
     if wrong:
         sys.exit(f"wrong: {', '.join(wrong)}")
 

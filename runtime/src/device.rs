@@ -170,6 +170,31 @@ pub struct DeviceInfo {
     pub memory: u64,
     /// The driver's version, where there is a driver.
     pub driver: Option<String>,
+    /// What its driver says of its speed.
+    #[doc(hidden)]
+    pub rating: Rating,
+}
+
+/// The figures of a GPU that its driver reports. Each is 0 where that gives none.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Rating {
+    /// The highest clock of its units.
+    pub clock_kilohertz: u32,
+    /// The highest clock of its memory. How many bits a wire moves in one cycle depends on the kind of memory.
+    pub memory_kilohertz: u32,
+    /// The width of its memory's bus.
+    pub bus_bits: u32,
+    /// The size of its L2 cache.
+    pub cache_bytes: u32,
+}
+
+impl Rating {
+    /// The rating that `ask` gives for these four attributes, which are in the order of the fields.
+    pub(crate) fn of<A>(attributes: [A; 4], ask: impl Fn(A) -> Result<i32, DeviceError>) -> Rating {
+        let [clock_kilohertz, memory_kilohertz, bus_bits, cache_bytes] =
+            attributes.map(|attribute| ask(attribute).map_or(0, |value| value.max(0) as u32));
+        Rating { clock_kilohertz, memory_kilohertz, bus_bits, cache_bytes }
+    }
 }
 
 impl DeviceInfo {

@@ -51,7 +51,7 @@ pub use view::{Argument, View};
 pub use {
     c_header::c_header,
     cpu::POLL_SYMBOL,
-    device::{LaunchArg, Module, Prepared, Recording, ResolvedLaunch, ResolvedTensorMap},
+    device::{LaunchArg, Module, Prepared, Rating, Recording, ResolvedLaunch, ResolvedTensorMap},
     executable::{Composition, Timer},
     host_expr::{HostExpr, HostOp},
     number::NarrowFloat,

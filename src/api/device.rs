@@ -79,6 +79,7 @@ impl Destination {
             return Err(Error::TargetNotRun { device: device.id.clone(), target, runs });
         }
         let target = if device.ptx_limit().is_some() { target.for_oldest_driver() } else { target };
+        let target = target.on_card(device.units, device.rating);
         let (code, model) =
             if is_simulator(device) { (Code::Simulated, Self::SIMULATOR) } else { (Code::Native, &*device.model) };
         Ok(Destination { target, code, units: device.units, model: Some(model.to_owned()) })

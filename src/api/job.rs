@@ -10,6 +10,7 @@ use einsmith_compiler::facts::Facts;
 use einsmith_compiler::program::{Program, Source, check};
 use einsmith_compiler::schedule::Schedules;
 use einsmith_compiler::schedule::syntax::{self, WrittenSchedules};
+use einsmith_compiler::target::Speeds;
 use einsmith_compiler::{Candidate, Cap, Code, CompileRequest, Floor, ProgramPlan, Work};
 use einsmith_runtime::manifest::{Manifest, Variant};
 use einsmith_runtime::{Device, DeviceInfo, Executable, Problem};
@@ -263,8 +264,9 @@ impl Job {
     /// plan would not fit without it.
     pub(crate) fn compile(&self, cache: &Cache) -> Result<Compiled, Error> {
         let Destination { target, code, units, .. } = self.destination;
-        // An old driver leaves a target fewer instructions.
-        let target = (target.name, target.mma.len());
+        // An old driver leaves a target fewer instructions, and each card gives it its own speeds.
+        let Speeds { clock, bandwidth, cache: cache_bytes, .. } = target.speeds;
+        let target = (target.name, target.mma.len(), clock, bandwidth, cache_bytes);
         let common = (self.program.definition(), target, code == Code::Simulated, self.facts.guard());
         let written: Vec<_> = self.written.iter().map(|written| written.schedules.to_string()).collect();
         let tuned: Vec<_> = self.tuned.iter().map(|tuned| (tuned.schedules.to_string(), tuned.is_own)).collect();

@@ -1,5 +1,6 @@
 //! The CUDA device, against stand-ins for the driver.
 
+use super::{EXPLAIN_A_COPY, floor_rate};
 use crate::sandbox::{Sandbox, assert_mentions, field, repository, texts};
 use einsmith::runtime::{Buffer, Element, Stream, Timer};
 use std::process::Command;
@@ -90,6 +91,26 @@ fn a_driver_for_cuda_12_0_keeps_wgmma_and_gets_no_newer_instruction() {
     );
     cuda.ends_with(0, "compile mixed.contraction --target sm_90a sm_80 --emit library -o mixed.library");
     assert_mentions(&cuda.ends_with(0, "run mixed.contraction --library mixed.library").0, &["target sm_80"]);
+}
+
+#[test]
+fn an_h200_has_its_own_floor_and_kernels_and_takes_the_tunings_of_an_h100() {
+    let cuda = StandIn::new(&[("libcuda.so.1", ""), ("h200.so", "-DH200")]);
+    std::fs::copy(repository("bench/h100.tunings"), cuda.0.path("h100.tunings")).unwrap();
+    let explain = |arguments: &str| cuda.ends_with(0, &format!("{EXPLAIN_A_COPY} {arguments}")).0;
+    let tuned = || {
+        let product = "explain --einsum 'mk,kn->mn' --dtype bf16 --size m=2048,n=2048,k=2048";
+        cuda.ends_with(0, &format!("{product} --device cuda --tunings h100.tunings")).0
+    };
+    let kernels = || (cuda.ends_with(0, RUN), field(&cuda.ends_with(0, "cache").0, "kernels:").to_owned()).1;
+    assert_eq!([floor_rate(&explain("--device cuda")), floor_rate(&explain("--target sm_90a"))], [3000.0; 2]);
+    let (on_h100, cached) = (tuned(), kernels());
+    assert_eq!(kernels(), cached);
+
+    cuda.0.shell("mv h200.so libcuda.so.1");
+    assert_eq!([floor_rate(&explain("--device cuda")), floor_rate(&explain("--target sm_90a"))], [4308.0, 3000.0]);
+    assert_mentions(&tuned(), &["the tuning file", field(&on_h100, "  schedule")]);
+    assert_ne!(kernels(), cached);
 }
 
 /// Starts this test again beside the stand-in, since the driver is loaded once for a process, and gives what that said.

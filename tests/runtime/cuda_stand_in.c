@@ -3,6 +3,7 @@
 //
 //   -DINIT_STATUS=N       what cuInit gives; 34 makes it the toolkit's stub
 //   -DVERSION=N           the driver's version, as 1000 * major + 10 * minor
+//   -DH200                it has that card's memory and cache
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -31,7 +32,15 @@ int cuDeviceGet(int *device) { return *device = 0, 0; }
 int cuDeviceGetName(char *name, int bytes) { return snprintf(name, bytes, "Stand-in H100"), 0; }
 int cuDeviceTotalMem_v2(size_t *bytes) { return *bytes = 1ull << 32, 0; }
 int cuDeviceGetAttribute(int *value, int which) {
-    return *value = which == 75 ? 9 : which == 97 ? 227 << 10 : which == 16 ? 132 : 0, 0;
+#ifdef H200
+    const int memory_clock = 3201000, bus = 6016, cache = 60 << 20;
+#else
+    const int memory_clock = 2619000, bus = 5120, cache = 50 << 20;
+#endif
+    const int values[256] = {
+        [13] = 1980000, [16] = 132, [36] = memory_clock, [37] = bus, [38] = cache, [75] = 9, [97] = 227 << 10,
+    };
+    return *value = values[which], 0;
 }
 
 int cuDevicePrimaryCtxRetain(void **handle) { return *handle = &context, 0; }

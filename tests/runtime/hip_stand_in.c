@@ -194,7 +194,11 @@ int hipGetDeviceCount(int *count) { MAY_FAIL(999); return *count = 2, 0; }
 int hipGetDevice(int *gpu) { return *gpu = selected, 0; }
 int hipSetDevice(int gpu) { return REQUIRE(gpu == 0 || gpu == 1), selected = gpu, 0; }
 int hipDeviceGetName(char *name, int bytes, int gpu) { return snprintf(name, bytes, "Stand-in %d", gpu), 0; }
-int hipDeviceGetAttribute(int *value, int attribute, int gpu) { return REQUIRE(attribute == 63), *value = 104 + gpu, 0; }
+// The second GPU has half the memory clock of an MI300X.
+int hipDeviceGetAttribute(int *value, int attribute, int gpu) {
+    const int values[256] = {[5] = 2100000, [19] = 4 << 20, [59] = 8192, [60] = 1300000 >> gpu, [63] = 104 + gpu};
+    return *value = values[attribute], REQUIRE(*value), 0;
+}
 
 static int describe(char *properties, size_t bytes, size_t name_at, const char *target) {
     memset(properties, 0xff, bytes);

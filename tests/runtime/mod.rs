@@ -45,6 +45,22 @@ fn both_layouts_of_the_properties_give_the_target() {
     }
 }
 
+/// Explains a copy, whose floor is that of its bytes.
+const EXPLAIN_A_COPY: &str = "explain --einsum 'i->i' --size i=100000000 --json";
+
+/// The GB/s of the floor in what [`EXPLAIN_A_COPY`] prints.
+fn floor_rate(printed: &str) -> f64 {
+    let report: serde_json::Value = serde_json::from_str(printed).unwrap();
+    (report["bytes"].as_f64().unwrap() / report["floor_seconds"].as_f64().unwrap() / 1e9).round()
+}
+
+#[test]
+fn the_floor_follows_the_memory_of_the_card() {
+    let hip = StandIn::new("-DHIP_6");
+    let rate = |device: &str| floor_rate(&hip.ends_with(0, &format!("{EXPLAIN_A_COPY} --device {device}")).0);
+    assert_eq!([rate("hip:0"), rate("hip:1")], [4300.0, 2150.0]);
+}
+
 #[test]
 fn each_launch_agrees_with_the_metadata_of_its_code_object() {
     // Scalars, a workspace between two launches, an odd number of threads, and several statements.

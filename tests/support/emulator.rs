@@ -31,7 +31,15 @@ impl Emulator {
     pub fn start() -> Emulator {
         let (memory, id) = (tempfile::tempfile().unwrap(), Emulator::NAME.to_owned());
         let targets = vec![Emulator::TARGET.to_owned()];
-        let info = DeviceInfo { id, model: QEMU.to_owned(), targets, units: 4, memory: 1 << 32, driver: None };
+        let info = DeviceInfo {
+            id,
+            model: QEMU.to_owned(),
+            targets,
+            units: 4,
+            memory: 1 << 32,
+            driver: None,
+            rating: Default::default(),
+        };
         Emulator { info, memory, end: Mutex::new(256) }
     }
 }

@@ -56,6 +56,7 @@ impl Simulator {
             units: UNITS,
             memory: MEMORY,
             driver: None,
+            rating: Default::default(),
         };
         Simulator { target, info, heap: Arc::default() }
     }

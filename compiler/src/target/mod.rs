@@ -2,6 +2,7 @@
 
 mod amd;
 mod atom;
+mod cards;
 mod cpu;
 mod nvidia;
 mod simt;
@@ -35,7 +36,7 @@ pub struct Target {
     pub mma: Vec<MmaAtom>,
     /// Forms of those that read shared memory, which take their first operand from registers instead.
     pub mma_from_registers: Vec<MmaAtom>,
-    /// A typical product with this target, for the cost model.
+    /// For the floor and the cost model: a typical product with this target, or [the card at hand](Target::on_card).
     pub speeds: Speeds,
 }
 
@@ -140,8 +141,8 @@ pub struct Features {
     pub basic_floats: bool,
 }
 
-/// The speeds of a typical product.
-#[derive(Clone, Copy, Debug)]
+/// The speeds of one product.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Speeds {
     /// Multiprocessors, compute units or cores.
     pub units: u32,

@@ -71,6 +71,7 @@ impl Cpu {
             units: threads as u32,
             memory: system_bytes("MemTotal"),
             driver: None,
+            rating: Default::default(),
         };
         Ok(Cpu { info, pool: Arc::new(Pool::new(threads)), allocations: Mutex::default() })
     }

@@ -6,7 +6,7 @@ mod graph;
 mod kernel;
 
 use crate::vendor::NoGpu;
-use crate::{Device, DeviceError, DeviceInfo, Module, Prepared, Recording, ResolvedLaunch, Stream};
+use crate::{Device, DeviceError, DeviceInfo, Module, Prepared, Rating, Recording, ResolvedLaunch, Stream};
 use api::cuda;
 use context::Context;
 use cudarc::driver::sys::{self, CUdevice_attribute};
@@ -114,7 +114,14 @@ impl Cuda {
             return Err(unavailable(format!("the {model} has compute capability {major}.{minor}, and 8.0 is needed")));
         }
         let units = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u32;
-        let info = DeviceInfo { id, model, targets, units, memory: memory as u64, driver: Some(release(version)) };
+        let figures = [
+            CU_DEVICE_ATTRIBUTE_CLOCK_RATE,
+            CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE,
+            CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH,
+            CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE,
+        ];
+        let (driver, rating) = (Some(release(version)), Rating::of(figures, attribute));
+        let info = DeviceInfo { id, model, targets, units, memory: memory as u64, driver, rating };
         Ok(Cuda { device, context: OnceLock::new(), info })
     }
 

@@ -13,6 +13,10 @@ const NAMES: [&str; 5] =
 
 pub const OUT_OF_MEMORY: c_int = 2;
 pub const NO_DEVICE: c_int = 100;
+pub const CLOCK_RATE: c_int = 5;
+pub const L2_CACHE_SIZE: c_int = 19;
+pub const MEMORY_BUS_WIDTH: c_int = 59;
+pub const MEMORY_CLOCK_RATE: c_int = 60;
 pub const MULTIPROCESSOR_COUNT: c_int = 63;
 
 /// A module, function, stream or event, or an address on the device.

@@ -4,7 +4,7 @@ mod api;
 
 use crate::device::Keeper;
 use crate::vendor::NoGpu;
-use crate::{Device, DeviceError, DeviceInfo, LaunchArg, Module, Prepared, Recording, ResolvedLaunch, Stream};
+use crate::{Device, DeviceError, DeviceInfo, LaunchArg, Module, Prepared, Rating, Recording, ResolvedLaunch, Stream};
 use api::{Api, Handle, hip};
 use std::ffi::{CStr, CString, c_int};
 use std::{ptr, sync::Arc, time::Duration};
@@ -96,6 +96,12 @@ impl Hip {
         if !TARGETS.contains(&target.as_str()) {
             return Err(unavailable(format!("the {model} is a {target}, and the targets are {}", TARGETS.join(", "))));
         }
+        let attribute = |attribute| {
+            let mut value = 0;
+            // SAFETY: HIP only writes the value.
+            unsafe { hip!(api, hipDeviceGetAttribute(&mut value, attribute, gpu.ordinal)) }.map(|()| value)
+        };
+        let figures = [api::CLOCK_RATE, api::MEMORY_CLOCK_RATE, api::MEMORY_BUS_WIDTH, api::L2_CACHE_SIZE];
         let info = DeviceInfo {
             id,
             model,
@@ -103,6 +109,7 @@ impl Hip {
             units: units as u32,
             memory: memory as u64,
             driver: Some(format!("HIP {}.{}", version / 10_000_000, version / 100_000 % 100)),
+            rating: Rating::of(figures, attribute),
         };
         Ok(Hip { gpu, info })
     }

@@ -66,7 +66,15 @@ struct Recorder {
 impl Recorder {
     fn new() -> Arc<Recorder> {
         let (id, targets) = ("recorder:0".to_owned(), vec!["better".to_owned(), "recorder".to_owned()]);
-        let info = DeviceInfo { id, model: String::new(), targets, units: 4, memory: 1 << 30, driver: None };
+        let info = DeviceInfo {
+            id,
+            model: String::new(),
+            targets,
+            units: 4,
+            memory: 1 << 30,
+            driver: None,
+            rating: Default::default(),
+        };
         Arc::new(Recorder { info, next_address: (1 << 60).into(), launched: Arc::default() })
     }
 
