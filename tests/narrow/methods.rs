@@ -24,7 +24,7 @@ fn uses() -> Vec<(TestDevice, String, Case, bool)> {
         (device, items, product(element, "split", term), element == "c64")
     });
     let three = [("c128", "A[m, k] * conj(B[k, n])"), ("c64", "A[m, k] * B[k, n]")];
-    let three = iproduct!(devices_or(&["sim:sm_90a", "sim:gfx942"]), three)
+    let three = iproduct!(devices_or(&["sim:sm_90a", "sim:gfx1100"]), three)
         .map(|(device, (element, term))| (device, "method(three)".to_owned(), product(element, "three", term), true));
     split.chain(three).collect()
 }

@@ -21,6 +21,9 @@ pub struct Contraction {
     /// Whether it is a *chain*. Each local is then a tensor over the indices that its value has: a term may use the
     /// outcome of an earlier loop, a `let` may use an index that a later loop reduces, and a store may have one too.
     pub chained: bool,
+    /// A cheaper way to the outcome of its one sum, which is right wherever it is finite. Only a launch that serves
+    /// another has one, and that is planned as it is.
+    pub shortcut: Option<Value>,
 }
 
 /// A node of the tree.
@@ -118,7 +121,7 @@ impl Contraction {
             .map(|together| Item::Loop { over: together[0].over.clone(), body: together.iter().map(fold).collect() });
         let name = stores.last().expect("a contraction stores something").to.tensor.name.clone();
         let body = loops.chain(stores.into_iter().map(Item::Store)).collect();
-        Contraction { name, indices, parallel, locals, body, precision, chained: false }
+        Contraction { name, indices, parallel, locals, body, precision, chained: false, shortcut: None }
     }
 
     /// Every value in it.

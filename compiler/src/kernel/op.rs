@@ -125,6 +125,8 @@ pub enum Op {
     WidenE4m3,
     /// `(a & b) ^ c` in `I32`, as one instruction even where two of them are constants (`lop3`).
     AndXor,
+    /// Of the eight bytes of two `I32`, those whose numbers are the four low hexadecimal digits of a third (`prmt`).
+    PickBytes,
     /// Narrow integers that fill the result, the first in its low bits.
     Pack,
     /// Of the parts of a wide integer that have the result's size, this one, counted from the low bits.

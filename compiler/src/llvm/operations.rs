@@ -38,7 +38,7 @@ pub fn general<'c>(ir: &Ir<'c>, op: Op, result: Ty<'c>, args: &[Value<'c>]) -> V
         Op::Sqrt => intrinsic("llvm.sqrt"),
         Op::Floor => intrinsic("llvm.floor"),
         Op::RoundEven => intrinsic("llvm.roundeven"),
-        Op::Exp2 | Op::Reciprocal | Op::AndXor | Op::WidenE4m3 => {
+        Op::Exp2 | Op::Reciprocal | Op::AndXor | Op::PickBytes | Op::WidenE4m3 => {
             unreachable!("a target that has {op:?} spells it itself")
         }
         Op::Pair(op, half) => {

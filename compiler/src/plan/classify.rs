@@ -1,7 +1,7 @@
 //! Reads a contraction's loop tree as a [`Nest`], or says why one tile cannot serve all its reductions.
 
 use super::error::{PlanError, require};
-use super::nest::{Loop, Nest, Norm};
+use super::nest::{Assembled, Loop, Nest, Norm};
 use super::product::{Product, Runs};
 use super::{narrow, runs};
 use crate::contraction::{Contraction, Reduction, Store};
@@ -33,8 +33,13 @@ pub fn classify_as(setting: &Setting, contraction: &Contraction, reading: Readin
     let Contraction { indices, precision, .. } = contraction;
     let (mut stores, mut locals) = (contraction.stores(), contraction.locals.clone());
     stores.sort_by_key(|store| Reverse((store.to.subscripts.len(), store.to.tensor.element.bytes())));
-    let mut loops = loops(setting, contraction, narrowed)?;
-    if loops.is_empty() {
+    let (mut loops, mut assembled) = (loops(setting, contraction, narrowed)?, None);
+    if let Some((shortcut, Reduction { into, over, term, .. })) = contraction.shortcut.as_ref().and_then(|it| Some((it, contraction.reductions().pop()?))) {
+        let (own, element) = (LocalId(locals.len() as u32), term.element());
+        locals.push(format!("{}_parts", locals[into.0 as usize]));
+        assembled = Some(Assembled { into, element, parts: vec![Value::Local(element, own)], over, term });
+        loops = vec![(Vec::new(), Loop { products: vec![Product::unfactored(own, None, shortcut)], norms: Vec::new() })];
+    } else if loops.is_empty() {
         // Each whole result is an operand, so that all loads come before the first store.
         let rank = stores[0].to.subscripts.len();
         let product = |store: &mut Store| {
@@ -67,7 +72,7 @@ pub fn classify_as(setting: &Setting, contraction: &Contraction, reading: Readin
         store.value = with_totals(&store.value.without_brackets(), &loops);
     }
     let (setting, indices) = (setting.clone(), indices.clone());
-    let mut nest = Nest { setting, indices, locals, loops, stores, precision: *precision, assembled: None };
+    let mut nest = Nest { setting, indices, locals, loops, stores, precision: *precision, method: None, assembled };
     share_accumulators(&mut nest);
     Ok(nest)
 }

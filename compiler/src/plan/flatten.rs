@@ -23,7 +23,7 @@ fn fuse_pair(setting: &Setting, contraction: &Contraction, outer: IndexId, inner
     };
     let is_counted =
         |node: &Value| matches!(node, Value::Integer(_, subscript) if subscript.uses(outer) || subscript.uses(inner));
-    let is_alike = outer != inner && loop_of(outer) == loop_of(inner);
+    let is_alike = outer != inner && loop_of(outer) == loop_of(inner) && contraction.shortcut.is_none();
     let is_plain = is_alike
         && setting.ragged.is_empty()
         && contraction.writes().chain(contraction.reads()).all(is_mergeable)

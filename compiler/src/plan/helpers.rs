@@ -49,6 +49,22 @@ impl Helpers {
         to
     }
 
+    /// Has the kernel store `value` in a temporary over `order`. A later launch then runs the epilogue, and takes for
+    /// `sum` the `shortcut` that it makes of the temporary.
+    pub fn finish_later(
+        &mut self,
+        nest: &mut Nest,
+        (value, order): (Value, &[IndexId]),
+        sum: Reduction,
+        shortcut: impl Fn(&Access) -> Value,
+    ) {
+        let to = self.temporary(nest, format!("{}_planes", nest.result().tensor.name), value.element(), order);
+        let stores = std::mem::replace(&mut nest.stores, vec![Store { to: to.clone(), value }]);
+        let kept = kept_indices(std::slice::from_ref(&sum), &stores);
+        let place = |index| Subscript::Index(kept.iter().position(|&kept| kept == index).expect("every index is kept"));
+        self.after.push(Contraction { shortcut: Some(shortcut(&to).substitute(&place)), ..launch(nest, &[sum], stores) });
+    }
+
     /// Makes the operand called `name` read a copy of itself, of type `element`, that is contiguous along `inner`.
     pub fn repack(&mut self, nest: &mut Nest, name: &str, inner: IndexId, element: Element) -> Result<(), PlanError> {
         let (each, _, operand) = nest.operand("repack", name)?;
@@ -108,7 +124,7 @@ impl Helpers {
             joins.extend((!shared).then_some(Reduction { into, op, over: vec![part], term }));
             parts.push(Store { to: sums, value: Value::Local(total, into) });
         }
-        self.after.push(launch(nest, &joins, stores));
+        self.after.insert(0, launch(nest, &joins, stores));
         nest.stores = parts;
         part
     }
@@ -123,11 +139,15 @@ fn joined_type(product: &Product) -> Element {
     }
 }
 
+/// The indices of the first of `stores`, and then those of `reductions`.
+fn kept_indices(reductions: &[Reduction], stores: &[Store]) -> Vec<IndexId> {
+    let parallel = stores[0].to.subscripts.iter().flat_map(Subscript::indices);
+    parallel.chain(reductions.iter().flat_map(|reduction| reduction.over.iter().copied())).unique().collect()
+}
+
 /// The contraction of `reductions` and `stores`, which use some of the indices of `nest`.
 fn launch(nest: &Nest, reductions: &[Reduction], stores: Vec<Store>) -> Contraction {
-    let parallel = stores[0].to.subscripts.iter().flat_map(Subscript::indices).collect_vec();
-    let kept =
-        parallel.iter().chain(reductions.iter().flat_map(|reduction| &reduction.over)).copied().unique().collect_vec();
+    let (parallel, kept) = (kept_indices(&[], &stores), kept_indices(reductions, &stores));
     let indices = kept.iter().map(|&index| nest.indices[index].clone()).collect();
     let mut launch =
         Contraction::new(indices, parallel.len(), nest.locals.clone(), reductions, stores, Precision::default());

@@ -38,10 +38,12 @@ pub fn eligible(nest: &Nest) -> Result<Vec<&'static MmaAtom>, String> {
             (atom.acc.element == sum.real() || sums_alike)
                 && atom.a.element.holds(inputs[0].real())
                 && atom.b.element.holds(inputs[1].real())
-                && (!atom.tf32 || (nest.precision.tf32 && nest.assembled.is_none()))
+                && (nest.precision.tf32 || !atom.tf32)
+                // Only a source with an 8-bit float has asked for short sums.
+                && !(atom.short_sum.is_some() && inputs.iter().all(|input| input.is_packed()))
                 && (nest.precision.fast || !inputs.iter().any(|&input| would_flush(atom, input)))
                 // Only in registers are the real and imaginary parts apart.
-                && !(atom.has_shared_operand() && (sum.kind() == Kind::Complex || product.operands[0].part.is_some()))
+                && !(atom.has_shared_operand() && sum.kind() == Kind::Complex)
         });
         if atoms.is_empty() {
             return Err(format!(
@@ -82,7 +84,7 @@ pub fn would_flush(atom: &MmaAtom, input: Element) -> bool {
 ///
 /// An instruction on 8-bit floats sums with few bits. All of them truncate, which the pieces of an `f32` cannot afford.
 pub fn promoted_after(nest: &Nest, product: &Product, atom: &MmaAtom) -> Option<u32> {
-    let is_short = (atom.short_sum.is_some() && !nest.precision.fast) || nest.method() == Some(Method::Split);
+    let is_short = (atom.short_sum.is_some() && !nest.precision.fast) || nest.method == Some(Method::Split);
     let terms = if is_short { Precision::SHORT_SUM } else { LONGEST_SCALED_SUM };
     (is_short || !product.scales.is_empty()).then_some((terms / atom.shape[2]).max(1))
 }

@@ -5,9 +5,12 @@
 use super::error::PlanError;
 use super::helpers::Helpers;
 use super::nest::{Assembled, Nest};
-use super::product::{Operand, Part, Product};
-use crate::expression::{Access, BinaryOp, LocalId, Subscript, UnaryOp, Value};
-use crate::layout::Dim::K;
+use super::product::{Operand, Product};
+use crate::contraction::Reduction;
+use crate::expression::BinaryOp::{Add, Equal, Mul, Sub};
+use crate::expression::UnaryOp::{Imag, Neg, Real};
+use crate::expression::{Access, LocalId, ReduceOp, Subscript, Value};
+use crate::layout::Dim::{self, Batch, K};
 use crate::layout::OPERAND_DIMS;
 use crate::schedule::Method;
 use einsmith_runtime::{Element, HostOp, Kind, Number};
@@ -41,100 +44,150 @@ pub fn obstacle(nest: &Nest, method: Method) -> Option<&'static str> {
 pub fn apply(nest: &mut Nest, helpers: &mut Helpers, method: Method) -> Result<(), PlanError> {
     obstacle(nest, method).map_or(Ok(()), |reason| Err(PlanError::refused("method", reason.to_owned())))?;
     let whole = nest.product().clone();
-    let (element, factor) = (whole.accumulator(), |operand: &Operand| operand.factor(operand.value.clone(), whole.pair_type));
-    let (term, over) = (factor(&whole.operands[0]).binary(BinaryOp::Mul, factor(&whole.operands[1])), whole.group(K).collect());
-    let products = if method == Method::Split { in_pieces(nest, helpers, &whole) } else { in_three(nest, &whole) };
-    let sums = products.iter().map(|product| product.term.clone()).collect_vec();
-    let less = |a: &Value, b: &Value| a.clone().binary(BinaryOp::Sub, b.clone());
-    let parts = match &sums[..] {
-        [reals, imaginaries, both] => vec![less(reals, imaginaries), less(&less(both, reals), imaginaries)],
-        parts => parts.to_vec(),
-    };
-    nest.loops[0].products = products;
-    nest.assembled = Some(Assembled { method, into: whole.into, element, parts, over, term });
+    let [a, b] = [0, 1].map(|position| factor(&whole, position));
+    let sum = Reduction { into: whole.into, op: ReduceOp::Sum, over: whole.group(K).collect(), term: a.binary(Mul, b) };
+    let take_apart = if method == Method::Split { in_pieces } else { in_three };
+    nest.loops[0].products = take_apart(nest, helpers, &whole, sum);
+    // The bounds on the error do not allow both.
+    (nest.method, nest.precision.tf32) = (Some(method), false);
     Ok(())
 }
 
-/// A real product like `whole`, with an accumulator of its own.
-fn real_product(nest: &mut Nest, whole: &Product, suffix: &str, operands: Vec<Operand>) -> Product {
-    let (into, real) = (LocalId(nest.locals.len() as u32), whole.accumulator().real());
-    nest.locals.push(format!("{}_{suffix}", nest.local_name(whole.into)));
-    Product { into, operands, pair_type: real, term: Value::Local(real, into), runs: None, ..whole.clone() }
+/// The complex number with these parts, which have its type and are finite.
+pub fn complex(real: Value, imaginary: Value) -> Value {
+    let unit = Value::Const(real.element(), Number::Complex(0.0, 1.0));
+    real.binary(Add, imaginary.binary(Mul, unit))
 }
 
-fn in_three(nest: &mut Nest, whole: &Product) -> Vec<Product> {
-    let mut product = |(part, suffix)| {
-        let operands = whole.operands.iter().map(|operand| Operand { part: Some(part), ..operand.clone() });
-        real_product(nest, whole, suffix, operands.collect())
+fn factor(whole: &Product, position: usize) -> Value {
+    whole.operands[position].factor(whole.operands[position].value.clone(), whole.pair_type)
+}
+
+fn new_local(nest: &mut Nest, name: String, element: Element) -> (LocalId, Value) {
+    nest.locals.push(name);
+    let local = LocalId(nest.locals.len() as u32 - 1);
+    (local, Value::Local(element, local))
+}
+
+/// A real product with an accumulator of its own. It has the groups of `whole`, and `group` for one more index.
+fn real_product(nest: &mut Nest, whole: &Product, suffix: &str, operands: [Operand; 2], group: Dim) -> Product {
+    let (pair_type, groups) = (whole.accumulator().real(), [&whole.groups[..], &[group]].concat());
+    let (into, term) = new_local(nest, format!("{}_{suffix}", nest.local_name(whole.into)), pair_type);
+    Product { into, operands: operands.into(), pair_type, term, runs: None, groups, ..whole.clone() }
+}
+
+fn in_plane(planes: &Access, plane: Subscript) -> Value {
+    let mut read = planes.clone();
+    *read.subscripts.last_mut().expect("the planes are the last axis") = plane;
+    Value::Read(read)
+}
+
+/// Earlier launches store the real parts of each operand, its imaginary parts and their sums as three planes. The
+/// kernel is a batch of three real products, and a later launch puts those together.
+///
+/// Within one kernel, three sets of accumulators leave too small a tile, and each addition stalls the matrix unit.
+fn in_three(nest: &mut Nest, helpers: &mut Helpers, whole: &Product, sum: Reduction) -> Vec<Product> {
+    let planes = [0, 1].map(|position| {
+        store_planes(nest, helpers, whole, position, 3, |_, read, plane| {
+            let [real, imaginary] = [Real, Imag].map(|op| read.clone().unary(op));
+            pick(plane, vec![real.clone(), imaginary.clone(), real.binary(Add, imaginary)])
+        })
+    });
+    let mut order = nest.setting.memory_order(nest.result(), nest.free());
+    let plane = nest.add_index("plane", 3.into());
+    order.push(plane);
+    let operand = |position: usize| {
+        Operand::named(whole.operands[position].name.clone(), in_plane(&planes[position], Subscript::Index(plane)))
     };
-    [(Part::Real, "reals"), (Part::Imag, "imaginaries"), (Part::Sum, "both")].map(&mut product).to_vec()
+    let product = real_product(nest, whole, "real", [0, 1].map(operand), Batch);
+    helpers.finish_later(nest, (product.term.clone(), &order), sum, |sums| {
+        let [reals, imaginaries, both] = [0, 1, 2].map(|plane| in_plane(sums, Subscript::constant(plane)));
+        let real = reals.clone().binary(Sub, imaginaries.clone());
+        complex(real.cast(whole.accumulator()), both.binary(Sub, reals).binary(Sub, imaginaries).cast(whole.accumulator()))
+    });
+    vec![product]
 }
 
 /// Earlier launches store the pieces of each operand as planes, and a further reduced index walks their pairs.
 ///
-/// For complex numbers it does so twice. The first operand's real parts meet the second's, and then its imaginary parts
-/// meet the second's negated imaginary ones. That is the real part; the imaginary part takes each of those one later.
-fn in_pieces(nest: &mut Nest, helpers: &mut Helpers, whole: &Product) -> Vec<Product> {
+/// For complex numbers it does so twice: the first operand has planes for its real and then its imaginary parts, and
+/// the second for its negated imaginary, its real and its imaginary parts. Each part of the sum takes two of those.
+fn in_pieces(nest: &mut Nest, helpers: &mut Helpers, whole: &Product, sum: Reduction) -> Vec<Product> {
     let parts = i64::from(whole.accumulator().parts());
-    let planes = [0, 1].map(|position| store_pieces(nest, helpers, whole, position));
-    let index = nest.add_index("pair", (PAIRS * parts).into());
-    let over = |a: Subscript, b: i64| Subscript::Div(a.into(), b.into());
-    let within = |a: Subscript, b: i64| Subscript::Mod(a.into(), b.into());
-    let (pair, part) = (within(Subscript::Index(index), PAIRS), over(Subscript::Index(index), PAIRS));
+    let planes = [0, 1].map(|position| {
+        let count = if position == 0 { parts } else { 2 * parts - 1 };
+        store_planes(nest, helpers, whole, position, PIECES * count, |nest, read, plane| {
+            let [real, imaginary] = [Real, Imag].map(|op| read.clone().unary(op));
+            let parts = match count {
+                1 => vec![read],
+                2 => vec![real, imaginary],
+                _ => vec![imaginary.clone().unary(Neg), real, imaginary],
+            };
+            piece(nest, pick(over(plane.clone(), PIECES), parts), within(plane, PIECES))
+        })
+    });
+    let index = Subscript::Index(nest.add_index("pair", (PAIRS * parts).into()));
+    let (pair, part) = (within(index.clone(), PAIRS), over(index, PAIRS));
     // The pairs are (0, 0), (0, 1), (0, 2), (1, 0), (1, 1) and (2, 0).
     let first = over(pair.clone().times(2).plus(Subscript::constant(-3)).extreme(HostOp::Max, Subscript::constant(0)), 3);
     let second = within(within(pair, 5), 3);
-    let operand = |position: usize, name: String, piece: &Subscript, part: Subscript| {
-        let mut read = planes[position].clone();
-        *read.subscripts.last_mut().expect("the planes are the last axis") = piece.clone().plus(part.times(PIECES));
-        Operand::named(name, Value::Read(read))
-    };
-    let [rows, columns] = [0, 1].map(|position| whole.operands[position].name.clone());
-    let whole = &Product { groups: [&whole.groups[..], &[K]].concat(), ..whole.clone() };
+    let [rows, columns] = [0, 1].map(|position| &whole.operands[position].name);
     let mut product = |(number, suffix): (i64, &str)| {
         let name = if number == 0 { columns.clone() } else { format!("{columns}_{suffix}") };
         let met = part.clone().times(-1).plus(Subscript::constant(number + parts - 1));
-        real_product(nest, whole, suffix, vec![operand(0, rows.clone(), &first, part.clone()), operand(1, name, &second, met)])
+        let operands = [
+            Operand::named(rows.clone(), in_plane(&planes[0], first.clone().plus(part.clone().times(PIECES)))),
+            Operand::named(name, in_plane(&planes[1], second.clone().plus(met.times(PIECES)))),
+        ];
+        real_product(nest, whole, suffix, operands, K)
     };
-    (0..parts).zip(["real", "imaginary"]).map(&mut product).collect()
+    let products = (0..parts).zip(["real", "imaginary"]).map(&mut product).collect_vec();
+    let (Reduction { into, over, term, .. }, parts) = (sum, products.iter().map(|it| it.term.clone()).collect());
+    nest.assembled = Some(Assembled { into, element: whole.accumulator(), parts, over, term });
+    products
 }
 
-/// The planes of the operand at `position`, along the last axis of a new temporary.
-fn store_pieces(nest: &Nest, helpers: &mut Helpers, whole: &Product, position: usize) -> Access {
-    let (mut nest, operand) = (nest.clone(), &whole.operands[position]);
+fn over(subscript: Subscript, divisor: i64) -> Subscript {
+    Subscript::Div(subscript.into(), divisor.into())
+}
+
+fn within(subscript: Subscript, modulus: i64) -> Subscript {
+    Subscript::Mod(subscript.into(), modulus.into())
+}
+
+/// The one of `values` whose place is `which`.
+fn pick(which: Subscript, values: Vec<Value>) -> Value {
+    let or_else = |(_, other): (i128, Value), (place, value): (i128, Value)| {
+        let is_it = Value::Integer(Element::I32, which.clone()).binary(Equal, Value::Const(Element::I32, Number::Integer(place)));
+        (place, Value::Select(is_it.into(), value.into(), other.into()))
+    };
+    (0..).zip(values).reduce(or_else).expect("there are values").1
+}
+
+/// The piece of `number` whose place is `which`. Each is what the ones before it leave, rounded.
+fn piece(nest: &mut Nest, number: Value, which: Subscript) -> Value {
+    let [(whole_id, whole), (rest_id, rest)] = ["whole", "rest"].map(|name| new_local(nest, name.to_owned(), Element::F32));
+    let left = |x: &Value| x.clone().binary(Sub, x.clone().cast(Element::BF16).cast(Element::F32));
+    let piece = Value::Let(rest_id, left(&whole).into(), pick(which, vec![whole, rest.clone(), left(&rest)]).into());
+    Value::Let(whole_id, number.into(), piece.into()).cast(Element::BF16)
+}
+
+/// Has an earlier launch store `count` planes of the operand at `position`, along the last axis of a temporary.
+/// `value` takes an element of the operand and the number of the plane.
+fn store_planes(
+    nest: &Nest,
+    helpers: &mut Helpers,
+    whole: &Product,
+    position: usize,
+    count: i64,
+    value: impl FnOnce(&mut Nest, Value, Subscript) -> Value,
+) -> Access {
+    let (nest, operand) = (&mut nest.clone(), &whole.operands[position]);
     let mut order = nest.setting.memory_order(nest.source(operand), operand.value.indices());
     let inner = order.iter().copied().find(|&index| [K, OPERAND_DIMS[position]].contains(&whole.groups[index]));
     order.sort_by_key(|&index| Some(index) != inner);
-    let mut local = |name: &str, element| {
-        nest.locals.push(name.to_owned());
-        let id = LocalId(nest.locals.len() as u32 - 1);
-        (id, Value::Local(element, id))
-    };
-    let [(read_id, read), (number_id, number), (rest_id, rest)] =
-        [("read", whole.pair_type), ("number", Element::F32), ("rest", Element::F32)].map(|(name, of)| local(name, of));
-    let [real, imaginary] = [UnaryOp::Real, UnaryOp::Imag].map(|op| read.clone().unary(op));
-    let parts = match (whole.pair_type.kind(), position) {
-        (Kind::Complex, 0) => vec![real, imaginary],
-        (Kind::Complex, _) => vec![imaginary.clone().unary(UnaryOp::Neg), real, imaginary],
-        _ => vec![read],
-    };
-    order.push(nest.add_index("piece", (PIECES * parts.len() as i64).into()));
-    let plane = Box::new(Subscript::Index(nest.indices.len() - 1));
-    let pick = |which: Subscript, values: Vec<Value>| {
-        let is = |place: usize| {
-            let place = Value::Const(Element::I32, Number::Integer(place as i128));
-            Value::Integer(Element::I32, which.clone()).binary(BinaryOp::Equal, place)
-        };
-        let cases = values.into_iter().enumerate();
-        cases.reduce(|(_, other), (place, value)| (0, Value::Select(is(place).into(), value.into(), other.into())))
-    };
-    let left = |x: &Value| x.clone().binary(BinaryOp::Sub, x.clone().cast(Element::BF16).cast(Element::F32));
-    let [part, piece] = [
-        pick(Subscript::Div(plane.clone(), PIECES.into()), parts),
-        pick(Subscript::Mod(plane, PIECES.into()), vec![number.clone(), rest.clone(), left(&rest)]),
-    ]
-    .map(|picked| picked.expect("there are cases").1);
-    let named = [(read_id, operand.factor(operand.value.clone(), whole.pair_type)), (number_id, part), (rest_id, left(&number))];
-    let value = named.into_iter().rfold(piece, |body, (id, value)| Value::Let(id, value.into(), body.into()));
-    helpers.store_first(&nest, format!("{}_pieces", operand.name), value.cast(Element::BF16), &order)
+    let (plane, (local, read)) = (nest.add_index("plane", count.into()), new_local(nest, "read".to_owned(), whole.pair_type));
+    order.push(plane);
+    let value = Value::Let(local, factor(whole, position).into(), value(nest, read, Subscript::Index(plane)).into());
+    helpers.store_first(nest, format!("{}_planes", operand.name), value, &order)
 }

@@ -25,20 +25,20 @@ pub struct Nest {
     pub stores: Vec<Store>,
     /// What it may lose for speed.
     pub precision: Precision,
-    /// The product that the source has, if those of the loop stand for it.
+    /// The way in which the source's product was taken apart, if it was.
+    pub method: Option<Method>,
+    /// The sum that the stores take, if the accumulators only stand for it.
     pub assembled: Option<Assembled>,
 }
 
-/// A sum that is put together from the accumulators of other products.
+/// A sum that is put together from other accumulators, and is summed again from its terms where that is not finite.
 #[derive(Clone, Debug)]
 pub struct Assembled {
-    /// How it was taken apart.
-    pub method: Method,
     /// The local by which the stores know it.
     pub into: LocalId,
     /// Its type.
     pub element: Element,
-    /// Its real part, and its imaginary part if it has one.
+    /// Its value, or its real and its imaginary part.
     pub parts: Vec<Value>,
     /// The indices that it sums over.
     pub over: Vec<IndexId>,
@@ -136,11 +136,6 @@ impl Nest {
         let name = names.find(|name| self.indices.iter().all(|index| index.name != *name)).unwrap_or_default();
         self.indices.push(Index { name, extent });
         self.indices.len() - 1
-    }
-
-    /// The way in which its product was taken apart, if it was.
-    pub fn method(&self) -> Option<Method> {
-        self.assembled.as_ref().map(|sum| sum.method)
     }
 
     /// The index that walks the pairs of pieces of a split product. Its tile is 1.

@@ -48,30 +48,8 @@ pub struct Operand {
     pub value: Value,
     /// Whether the term takes its conjugate.
     pub conjugated: bool,
-    /// The real number that the term then takes of it, if not the whole.
-    pub part: Option<Part>,
     /// Whether the threads that multiply compute it, from tiles of its tensors as they are stored.
     pub is_decoded: bool,
-}
-
-/// A real number that is made from a complex one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Part {
-    Real,
-    Imag,
-    /// The sum of those two.
-    Sum,
-}
-
-impl Part {
-    /// This part of `value`.
-    pub fn of(self, value: Value) -> Value {
-        match self {
-            Part::Real => value.unary(UnaryOp::Real),
-            Part::Imag => value.unary(UnaryOp::Imag),
-            Part::Sum => Part::Real.of(value.clone()).binary(BinaryOp::Add, Part::Imag.of(value)),
-        }
-    }
 }
 
 /// `into = reduce[K](term(pair(a[Batch, M, K], b[Batch, N, K])))`.
@@ -110,13 +88,12 @@ impl Operand {
 
     /// `value` as it is.
     pub fn named(name: String, value: Value) -> Operand {
-        Operand { name, value, conjugated: false, part: None, is_decoded: false }
+        Operand { name, value, conjugated: false, is_decoded: false }
     }
 
     /// The factor of type `element` that it gives the term, where `value` is its own.
     pub fn factor(&self, value: Value, element: Element) -> Value {
-        let factor = if self.conjugated { value.cast(element).unary(UnaryOp::Conj) } else { value.cast(element) };
-        self.part.into_iter().fold(factor, |factor, part| part.of(factor))
+        if self.conjugated { value.cast(element).unary(UnaryOp::Conj) } else { value.cast(element) }
     }
 
     /// The element that it reads, if it does nothing else.

@@ -10,6 +10,7 @@ pub enum Kind {
     Atomic,
     /// By TMA or `wgmma`, which see ordinary writes only through a proxy fence.
     AsyncRead,
+    /// By TMA, which follows ordinary reads only through a proxy fence, or to the accumulators of `wgmma`.
     AsyncWrite,
     BarrierInit,
     /// An arrival on, or a wait for, a barrier.

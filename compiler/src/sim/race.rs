@@ -31,6 +31,17 @@ impl Actor<'_> {
         };
         Err(Fault::between(problem, *write))
     }
+
+    fn check_after_read(&self, read: &Access) -> Outcome {
+        let problem = match (read.kind, self.access.kind) {
+            _ if !self.follows(read) => "a race: nothing orders this write after an earlier read",
+            (Kind::Read, Kind::AsyncWrite) if !self.knowledge.fenced.knows(read.event) => {
+                "no proxy fence lies between a read and this asynchronous write"
+            }
+            _ => return Ok(()),
+        };
+        Err(Fault::between(problem, *read))
+    }
 }
 
 /// The history of bytes that have always been accessed together.
@@ -45,9 +56,8 @@ impl Cell {
         self.write.iter().try_for_each(|write| actor.check_after_write(write))?;
         if actor.access.kind.is_read() {
             self.remember_read(actor.access);
-        } else if let Some(read) = self.reads.iter().find(|read| !actor.follows(read)) {
-            return Err(Fault::between("a race: nothing orders this write after an earlier read", *read));
         } else {
+            self.reads.iter().try_for_each(|read| actor.check_after_read(read))?;
             self.reads.clear();
             self.write = Some(actor.access);
         }

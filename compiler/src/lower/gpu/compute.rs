@@ -88,11 +88,10 @@ impl<'b> Lowering<'b> {
                 self.form.tiles.get(tile).is_some_and(|tile| indices.iter().all(|index| tile.zero_past.contains(index)))
             }
             Value::Cast(to, _) if !to.has_zero() => false,
-            Value::Cast(_, a)
-            | Value::Unary(UnaryOp::Conj | UnaryOp::Real | UnaryOp::Imag | UnaryOp::Abs | UnaryOp::Power(1..), a) => {
+            Value::Cast(_, a) | Value::Unary(UnaryOp::Conj | UnaryOp::Abs | UnaryOp::Power(1..), a) => {
                 self.is_zero_past(a, indices)
             }
-            Value::Binary(BinaryOp::Mul | BinaryOp::Add, a, b) => self.is_zero_past(a, indices) && self.is_zero_past(b, indices),
+            Value::Binary(BinaryOp::Mul, a, b) => self.is_zero_past(a, indices) && self.is_zero_past(b, indices),
             _ => false,
         }
     }

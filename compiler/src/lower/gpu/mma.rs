@@ -101,7 +101,7 @@ impl<'b> Lowering<'b> {
         }
     }
 
-    /// The sign of each real product goes onto its second operand.
+    /// The sign of each real product goes onto the operand that has fewer registers.
     fn real_products(&self, mma: &Mma) -> Vec<RealProduct> {
         let [left, right] = mma.operands.each_ref().map(|operand| match *operand {
             MmaOperand::Registers { tile, conjugated } => {
@@ -114,13 +114,12 @@ impl<'b> Lowering<'b> {
         let product = |(first, second): (usize, usize)| {
             let flips = [first * second == 1, first == 1 && left.1, second == 1 && right.1];
             let is_negative = flips.into_iter().filter(|&flips| flips).count() % 2 == 1;
-            let sign = |&word: &Operand| {
-                if is_negative { self.b.compute(Op::Neg, self.b.type_of(word), &[word]) } else { word }
-            };
-            RealProduct {
-                planes: [left.0[first].clone(), right.0[second].iter().map(sign).collect()],
-                part: (first + second) % 2,
+            let mut planes = [left.0[first].clone(), right.0[second].clone()];
+            let shorter = usize::from(planes[1].len() <= planes[0].len());
+            for word in planes[shorter].iter_mut().filter(|_| is_negative) {
+                *word = self.b.compute(Op::Neg, self.b.type_of(*word), &[*word]);
             }
+            RealProduct { planes, part: (first + second) % 2 }
         };
         iproduct!(0..left.0.len(), 0..right.0.len()).map(product).collect()
     }

@@ -254,19 +254,28 @@ impl<'b> Pairs<'_, 'b> {
             return self.word(Op::Pack, &[0, 1].map(|half| low_half(as_word(value, half))));
         };
         let words = [0, 1].map(|half| as_word(source, half));
-        let shifted = |half: usize| match shifts[half].value() {
-            Some(0) => words[half],
-            _ => self.word(Op::ShrUnsigned, &[words[half], shifts[half].operand(ScalarType::I32)]),
+        let right = |word, count: Int| match count.value() {
+            Some(0) => word,
+            _ => self.word(Op::ShrUnsigned, &[word, count.operand(ScalarType::I32)]),
         };
+        let shifted = |half: usize| right(words[half], shifts[half]);
+        let pick = |other, digits: Int| self.word(Op::PickBytes, &[words[0], other, digits.operand(ScalarType::I32)]);
+        let (byte, bit) = (shifts[0] / 8, shifts[0] % 8);
+        let is_in_byte = |length: u32| bit.range().max + i64::from(length) <= 8;
         let apart = (shifts[1] - shifts[0]).value().and_then(|apart| u32::try_from(apart).ok());
         match apart.filter(|&apart| words[0] == words[1] && apart < 8 && 2 * apart + width <= 16) {
             // Both lie in one byte or so, and a multiplication copies that to where the second starts the high half.
             Some(apart) => {
                 let is_clean = whole_numbers(source).is_some_and(|it| it.min >= 0 && it.max < 1 << (16 - apart));
                 let mask = word_of((1 << (apart + width)) - 1);
-                let both = if is_clean { shifted(0) } else { self.word(Op::And, &[shifted(0), mask]) };
+                let both = match bit.value() {
+                    _ if is_clean => shifted(0),
+                    Some(0) if is_in_byte(apart + width) => pick(word_of(0), byte + 0x4440),
+                    _ => self.word(Op::And, &[shifted(0), mask]),
+                };
                 self.word(Op::Mul, &[both, word_of(1 + (1 << (16 - apart)))])
             }
+            None if apart == Some(0) && is_in_byte(width) => right(pick(words[1], byte * 0x1111 + 0x4400), bit),
             None => self.word(Op::Pack, &[0, 1].map(|half| low_half(shifted(half)))),
         }
     }

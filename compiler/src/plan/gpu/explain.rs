@@ -76,7 +76,7 @@ impl Plan {
         let promoted = self.promoted_after(nest.product()).zip(chosen).map(|(count, atom)| {
             let terms = count.min(self.tiling().repeats[K]) * atom.shape[2];
             let scales = nest.product().scales.iter().flat_map(|scale| scale.reads()).map(|read| &read.tensor.name);
-            match nest.method() {
+            match nest.method {
                 Some(_) => format!("its sums are added into f32 every {terms} terms or sooner"),
                 None if nest.product().scales.is_empty() => {
                     format!("its short sums are added into f32 every {terms} terms or sooner; `precision fast` would keep them")
@@ -87,7 +87,7 @@ impl Plan {
                 }
             }
         });
-        let method = nest.method().map(|method| match method {
+        let method = nest.method.map(|method| match method {
             Method::Split => "each f32 is split into three bf16, and six products of those stand for one".to_owned(),
             Method::Three => "three real products stand for a complex one".to_owned(),
         });

@@ -11,18 +11,19 @@ use super::Plan;
 use super::loops::{PlannedLoop, PlannedOperand};
 use super::stored::StoredTile;
 use super::tiling::Feed;
-use crate::expression::{Access, BinaryOp, Condition, IndexId, LocalId, Value};
+use crate::expression::{Access, Condition, IndexId, LocalId, Value};
 use crate::layout::Dim::{K, Partial, Unused};
 use crate::layout::OPERAND_DIMS;
 use crate::plan::instruction::held_as;
+use crate::plan::method;
 use crate::plan::nest::{Assembled, Norm};
-use crate::plan::product::{Operand, Part, Product};
+use crate::plan::product::{Operand, Product};
 use crate::schedule::Transport;
 use crate::tile::{
     Home, Load, Loop, Mma, MmaOperand, MoveWith, RegisterLayout, Ring, RingId, Run, SharedLayout, Slices, Staging,
     Store, StorePath, TensorCopy, ThreadCopy, Threads, Tile, TileId, TileKernel, TileStmt, Transfer,
 };
-use einsmith_runtime::{Element, Kind, Number};
+use einsmith_runtime::{Element, Kind};
 use itertools::Itertools;
 use std::collections::{BTreeMap, HashMap};
 
@@ -74,7 +75,7 @@ struct Writer<'a> {
 type Operands<'a> = HashMap<&'a str, TileId>;
 
 /// The tiles that have been made from an operand's, by that and by what they hold of it.
-type Converted = HashMap<(TileId, Element, bool, Option<Part>), TileId>;
+type Converted = HashMap<(TileId, Element, bool), TileId>;
 
 impl<'a> Writer<'a> {
     fn declare(&mut self, id: TileId, tile: Tile) -> TileId {
@@ -160,9 +161,7 @@ impl<'a> Writer<'a> {
             let held = &mut |node: &Value| if let Value::Local(_, id) = node { Some(Value::Local(real, results[id])) } else { None };
             part.rewrite(held).cast(element)
         };
-        let unit = Value::Const(element, Number::Complex(0.0, 1.0));
-        let join = |real: Value, imaginary: Value| real.binary(BinaryOp::Add, imaginary.binary(BinaryOp::Mul, unit.clone()));
-        let value = sum.parts.iter().map(held).reduce(join).expect("a sum has a real part");
+        let value = sum.parts.iter().map(held).reduce(method::complex).expect("a sum has a part");
         let tile = Tile { name: nest.local_name(sum.into).to_owned(), element, ..self.tiles[&first].clone() };
         let tile = self.declare(sum.into, tile);
         let (over, term) = (sum.over.clone(), sum.term.clone());
@@ -394,7 +393,7 @@ impl<'a> Writer<'a> {
             if matches!(value, Value::Local(..)) {
                 return from;
             }
-            *converted.entry((from, element, operand.conjugated, operand.part)).or_insert_with(|| {
+            *converted.entry((from, element, operand.conjugated)).or_insert_with(|| {
                 let (tile, element) = (&writer.tiles[&from], value.element());
                 let to = writer.add(Tile { name: format!("{}_{element}", operand.name), element, ..tile.clone() });
                 writer.body.push(TileStmt::Map { to, value });
@@ -433,9 +432,8 @@ impl<'a> Writer<'a> {
                 (_, real) => real,
             };
             // The signs of four real products make up for a conjugate.
-            let conjugated = operand.conjugated && operand.part.is_none();
-            let left = Operand { conjugated: operand.conjugated && !conjugated, ..operand.clone() };
-            MmaOperand::Registers { tile: convert(self, &left, element), conjugated }
+            let tile = convert(self, &Operand { conjugated: false, ..operand.clone() }, element);
+            MmaOperand::Registers { tile, conjugated: operand.conjugated }
         });
         let mut repeats = tiling.repeats;
         repeats[K] = each.repeats_loaded_together();

@@ -99,11 +99,13 @@ impl Resources {
         }
         let pipeline = |each: PlannedLoop| {
             let has_room = in_loop(each) + operand_registers(each) <= register_limit;
+            // Beside producers that copy by themselves, reading ahead measures slower.
+            let is_all_tma = each.operands().all(|planned| planned.plan.tma.is_some());
             let is_worth = match tiling.atom.filter(|atom| atom.is_async()) {
                 Some(atom) => !promotes(&plan.nest, atom) && each.slices().is_multiple_of(2) && each.source.norms.is_empty(),
-                None => held >= FEWEST_TO_READ_AHEAD && (plan.producers == 0 || crate::knob("AHEAD", 0) == 1),
+                None => held >= FEWEST_TO_READ_AHEAD && (plan.producers == 0 || is_all_tma),
             };
-            let has_room = has_room && is_worth && crate::knob("PENDING", 1) == 1;
+            let has_room = has_room && is_worth;
             let is_one_run_of_slices = (2..=each.slices_unrolled()).contains(&each.slices())
                 && each.source.norms.iter().all(|norm| each.shared_with(norm).is_some());
             match plan.stages {
@@ -205,7 +207,6 @@ fn operand_registers(each: PlannedLoop) -> u32 {
         let registers = elements.saturating_mul(each.repeats_loaded_together() * bytes) / 4;
         match tiling.atom {
             Some(atom) if atom.is_async() && !promotes(each.nest, atom) => 2 * registers,
-            _ if operand.part.is_some() => registers * 3 / 2,
             _ => registers,
         }
     });

@@ -7,6 +7,7 @@ use crate::plan::grain::grain;
 use crate::plan::nest::Nest;
 use crate::plan::product::Product;
 use crate::setting::Setting;
+use itertools::Itertools;
 use num_integer::gcd;
 
 /// The traffic of a nest's tensors.
@@ -142,5 +143,9 @@ pub(super) fn size(product: &Product, tile: &[u32], dim: crate::layout::Dim) -> 
 
 /// The bytes of all the tensors of `contraction`.
 pub(super) fn moved_bytes(setting: &Setting, contraction: &Contraction) -> f64 {
-    contraction.reads().chain(contraction.writes()).map(|access| setting.reached(access, &contraction.indices)).sum()
+    let reads = match &contraction.shortcut {
+        Some(shortcut) => shortcut.reads().into_iter().unique_by(|read| read.tensor.storage).collect_vec(),
+        None => contraction.reads().collect(),
+    };
+    reads.into_iter().chain(contraction.writes()).map(|access| setting.reached(access, &contraction.indices)).sum()
 }

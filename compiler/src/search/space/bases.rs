@@ -28,13 +28,14 @@ impl Search<'_> {
         nest.per_index("tile", &given.tile)?;
         let names = nest.product().operands.iter().map(|side| side.name.clone()).collect_vec();
         let open = [Method::Split, Method::Three].into_iter().filter(|_| given.method.is_none());
-        let open = open.filter(|&it| method::obstacle(&nest, it).is_none() && (it != Method::Split || self.may_add_launches));
+        let open = open.filter(|&it| self.may_add_launches && method::obstacle(&nest, it).is_none());
         let mut ways = self.families(&nest).into_iter().map(|family| (given.clone(), family)).collect_vec();
         let open = open.filter(|_| nest.volume(M).min(nest.volume(N)) >= REUSED);
         let methods = open.map(|method| Schedule { method: Some(method), ..given.clone() });
         for given in methods.chain(decoding_for_vector(&nest, &given)) {
             let Ok((nest, _)) = prepare(self.setting, self.contraction, &given, self.first_temporary) else { continue };
-            ways.extend(self.families(&nest).into_iter().filter(|&it| it != Family::Fma).map(|it| (given.clone(), it)));
+            let families = Search { given: &given, ..self }.families(&nest);
+            ways.extend(families.into_iter().map(|family| (given.clone(), family)));
         }
         let mut bases = Vec::new();
         for ((given, family), swapped) in iproduct!(ways, [false, true]) {
@@ -76,7 +77,7 @@ impl Search<'_> {
         let atoms = if is_decoded { every() } else { instruction::eligible(nest).unwrap_or_default() };
         let matrix = atoms.into_iter().map(|atom| atom.family).unique();
         let matrix = matrix.filter(|_| self.given.threads.is_empty()).collect_vec();
-        let needs_matrix = !self.given.waves.is_empty() || !self.given.decode.is_empty() || self.given.method.is_some();
+        let needs_matrix = !self.given.waves.is_empty() || !self.given.decode.is_empty() || nest.pairs().is_some();
         let is_scalar_allowed = !needs_matrix || matrix.is_empty();
         matrix.into_iter().chain(is_scalar_allowed.then_some(Family::Fma)).collect()
     }

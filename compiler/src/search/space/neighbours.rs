@@ -96,6 +96,9 @@ fn pipelines(plan: &Plan) -> Vec<Schedule> {
         let (producers, persistent) = (Some(producers), Some(persistent));
         schedules.push(Schedule { producers, persistent, stages: None, load: vec![], ..base.clone() });
     }
+    let load = base.load.iter().map(|(name, _)| (name.clone(), Transport::Tma)).collect();
+    let by_tma = Schedule { producers: Some(ROLE_GRAIN), persistent: Some(1), stages: None, load, ..base.clone() };
+    schedules.extend((plan.nest.setting.target.features.tma && !plan.uses(Transport::Tma)).then_some(by_tma));
     let paths = [StorePath::Direct, StorePath::Staged, StorePath::Tma];
     schedules.extend(paths.map(|path| Schedule { store: Some(path), ..base.clone() }));
     for (side, transport) in iproduct!(0..base.load.len(), [Transport::Async, Transport::Registers, Transport::Direct])

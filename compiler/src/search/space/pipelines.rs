@@ -4,7 +4,7 @@ use super::Search;
 use super::sketches::{Kind, Sketch};
 use crate::layout::Dim::{K, M, N};
 use crate::plan::prepare;
-use crate::schedule::{Schedule, StorePath, Transport};
+use crate::schedule::{Instruction, Schedule, StorePath, Transport};
 use itertools::{Itertools, iproduct};
 
 /// A matrix product that is larger than this in every direction reuses too much to bypass shared memory.
@@ -61,10 +61,14 @@ impl Search<'_> {
                     .map(|index| Schedule { cluster: vec![(nest.name(index).to_owned(), 2)], ..with(128, 1, None) });
                 specialised.chain(clustered).collect()
             }
-            Kind::Matrix(_) => {
+            Kind::Matrix(atom) => {
+                // With no producers to copy, the consumers have the registers to read a shallow instruction ahead.
+                let shallow = base.instruction.map(|it| Instruction { shape: it.shape.or(Some(atom.shape)), ..it });
+                let by_tma = (features.tma && atom.a.element.bytes() == 8)
+                    .then(|| loaded(Schedule { instruction: shallow, ..with(128, 1, None) }, Some(Transport::Tma)));
                 let is_thin = [M, N, K].into_iter().any(|dim| nest.volume(dim) <= WIDEST_DIRECT);
                 let direct = is_thin.then(|| loaded(with(0, 0, None), Some(Transport::Direct)));
-                multistage.chain(specialised).chain(direct).collect()
+                multistage.chain(specialised).chain(by_tma).chain(direct).collect()
             }
             Kind::Blocked => multistage.chain(specialised).collect(),
         };

@@ -167,6 +167,17 @@ impl Translator<'_> {
                 self.operate(Op::Narrow(half), &singles, ScalarType::F32, to)
             }
             Op::WidenE4m3 => self.call(widen_e4m3, a, ty),
+            Op::PickBytes => {
+                let both = self.pack(&[a, b], types::I64);
+                let bytes = [0, 4, 8, 12].map(|digit| {
+                    let number = self.code.ins().ushr_imm_u(c, digit);
+                    // A shift takes its count modulo the width.
+                    let count = self.code.ins().ishl_imm_u(number, 3);
+                    let shifted = self.code.ins().ushr(both, count);
+                    self.resize(shifted, types::I8, false)
+                });
+                self.pack(&bytes, ty)
+            }
             Op::AndXor => {
                 let masked = code.ins().band(a, b);
                 code.ins().bxor(masked, c)

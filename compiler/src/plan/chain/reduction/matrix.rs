@@ -81,6 +81,7 @@ impl Graph {
             loops: vec![Loop { products: vec![product], norms: Vec::new() }],
             stores: self.stores[..1].to_vec(),
             precision: self.precision,
+            method: None,
             assembled: None,
         })
     }
