@@ -33,6 +33,7 @@ pub use api::{
 };
 #[doc(hidden)]
 pub use cli::run_command_line;
+pub use einsmith_compiler::expression::Precision;
 pub use einsmith_runtime as runtime;
 #[doc(hidden)]
 pub use measure::harness;

@@ -68,6 +68,7 @@ fn product(element: &str, [m, n, k]: [i64; 3], schedule: &str) -> Case {
 
 const HINT: (&str, &str) = ("AllowNextLaunch 0", "it only lets the next launch start early");
 const ALREADY_MET: &str = "it frees the staging buffer, which the barrier that ends the reduction has just done";
+const JUST_FREED: &str = "the last step has just done so for the slot before, which a loop of one step would not do";
 
 /// What producers that copy by themselves can do without.
 const THREAD_PRODUCERS: [(&str, &str); 4] = [
@@ -141,7 +142,9 @@ fn a_kernel_that_reads_ahead_or_decodes_needs_its_whole_protocol() {
     }";
     let case = Case::new(source).sizes(&[("m", 320), ("n", 8), ("k", 256), ("g", 8)]);
     let schedule = "instruction(wgmma) tile(m=64, n=8, k=64) decode(A) stages(2) persistent(1) split_k(1) store(direct)";
-    check("sim:sm_90a", case.schedule(schedule), &[HINT]);
+    let [_, _, commit, wait] = THREAD_PRODUCERS;
+    let excused = [HINT, commit, wait, ("ProxyFence 1", JUST_FREED), ("WaveBarrier 1", JUST_FREED)];
+    check("sim:sm_90a", case.schedule(schedule), &excused);
 }
 
 /// Two loops, of which the first also takes the norm of its rows.
@@ -158,15 +161,19 @@ fn fused([m, n, k]: [i64; 3], schedule: &str) -> Case {
 #[test]
 fn a_fused_kernel_needs_its_whole_protocol() {
     let schedule = "instruction(wgmma) tile(m=64, n=32, k=32, r=32) load(A=tma, B=tma, C=tma, D=tma) stages(2)";
+    let in_place = "only `wgmma` reads the second loop's tiles";
     let excused = [
         HINT,
         (
             "NamedBarrier 0",
             "the ring has turned since the last tile's norms were read, which a short loop would not do",
         ),
-        ("WaveBarrier 1", "the last step has just met to free the slot before, which a loop of one step would not do"),
-        ("WaveBarrier 2", "only `wgmma` reads the second loop's tiles"),
-        ("WaveBarrier 3", "only `wgmma` reads the second loop's tiles"),
+        ("ProxyFence 1", JUST_FREED),
+        ("WaveBarrier 1", JUST_FREED),
+        ("ProxyFence 2", in_place),
+        ("WaveBarrier 2", in_place),
+        ("ProxyFence 3", in_place),
+        ("WaveBarrier 3", in_place),
     ];
     check("sim:sm_90a", fused([192, 64, 96], schedule), &excused);
     let schedule = "instruction(mma) tile(m=32, n=32, k=16, r=16) waves(m=2, n=2) load(A=async, B=async, C=async, D=async) stages(2) split_k(1)";

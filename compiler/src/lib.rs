@@ -42,8 +42,3 @@ pub use compile::{
 };
 pub use plan::PlanError;
 pub use slices::{CutExplanation, RunExplanation};
-
-/// KNOB
-pub fn knob(name: &str, usual: u32) -> u32 {
-    std::env::var(name).ok().and_then(|it| it.parse().ok()).unwrap_or(usual)
-}

@@ -5,6 +5,7 @@ use super::device::Destination;
 use super::kernel::{Einsums, Instances, Site, Variants};
 use super::tunings::Tunings;
 use super::{Error, Kernel, Specialize, job, source};
+use einsmith_compiler::expression::Precision;
 use einsmith_compiler::program::check;
 use einsmith_compiler::program::{Einsum, EinsumOperand, Program, Source};
 use einsmith_compiler::schedule::syntax::WrittenSchedules;
@@ -80,12 +81,23 @@ impl Compiler {
         operands: &[(Element, &[i64])],
         result: Option<Element>,
     ) -> Result<Kernel, Error> {
+        self.einsum_with(subscripts, operands, result, Precision::default())
+    }
+
+    /// As [`Compiler::einsum`], with the losses that `precision` allows.
+    pub fn einsum_with(
+        &self,
+        subscripts: &str,
+        operands: &[(Element, &[i64])],
+        result: Option<Element>,
+        precision: Precision,
+    ) -> Result<Kernel, Error> {
         let operand = |&(element, shape): &(Element, &[i64])| EinsumOperand { element, shape: Some(shape.to_vec()) };
         let operands: Vec<_> = operands.iter().map(operand).collect();
         let signature = Einsum::parse(subscripts)?.signature(&operands, result)?;
-        // Items name the indices, so they hold only for the einsum as it is written.
-        if self.schedule.is_some() {
-            return Ok(self.kernels(vec![source::einsum(&signature)?])?.remove(0));
+        // Items name the indices, so they hold only for the einsum as it is written. Shared kernels lose nothing.
+        if self.schedule.is_some() || precision != Precision::default() {
+            return Ok(self.kernels(check(&Einsum::source_with(&signature, precision))?)?.remove(0));
         }
         Kernel::of_einsum(signature, &self.einsums()?, self.tunings(), self.specialize)
     }

@@ -2,7 +2,7 @@
 
 use crate::dlpack::Place;
 use crate::error::{Failure, type_error};
-use einsmith::{Compiler, Error, Kernel, Recent, Specialize};
+use einsmith::{Compiler, Error, Kernel, Precision, Recent, Specialize};
 use einsmith_compiler::program::{Source, result_type};
 use einsmith_runtime::fork::{self, Mutex};
 use einsmith_runtime::{Cpu, Element, interrupt};
@@ -18,7 +18,7 @@ static SPECIALIZE: Mutex<Option<Specialize>> = Mutex::new(None);
 static COMPILERS: Mutex<BTreeMap<Place, Compiler>> = Mutex::new(BTreeMap::new());
 
 /// By device, and then by source text and name, or by subscripts and all else that their meaning depends on.
-type Kernels = Recent<(Place, String, Vec<u8>), Kernel, MOST_KERNELS>;
+type Kernels = Recent<(Place, String, Vec<u8>, Precision), Kernel, MOST_KERNELS>;
 
 pub fn kernels(place: Place) -> &'static Kernels {
     static KERNELS: LazyLock<[Kernels; Place::TABLES]> = LazyLock::new(Default::default);
@@ -48,7 +48,7 @@ pub fn configured(kernel: Kernel, max_workspace: Option<u64>) -> Kernel {
 
 /// The kernel of the contraction `name` of `source`. Where threads make one at once, all get the first.
 pub fn of_source(place: Place, source: &Arc<Source>, name: &str) -> Result<Kernel, Error> {
-    let (kernels, key) = (kernels(place), (place, source.text.to_string(), name.into()));
+    let (kernels, key) = (kernels(place), (place, source.text.to_string(), name.into(), Precision::default()));
     if let Some(known) = kernels.get(&key) {
         return Ok(known);
     }
@@ -62,7 +62,7 @@ pub fn of_source(place: Place, source: &Arc<Source>, name: &str) -> Result<Kerne
 /// The kernel of an einsum. One that is kept has not seen these extents, which [`new_einsum`] would check.
 pub fn of_einsum(
     place: Place,
-    subscripts: &str,
+    (subscripts, precision): (&str, Precision),
     operands: &[(Element, &[i64])],
     result: Option<Element>,
 ) -> Result<Kernel, Error> {
@@ -70,20 +70,20 @@ pub fn of_einsum(
     for (element, shape) in operands {
         types.extend(shape.iter().map(|&extent| u8::from(extent == 1)).chain([2 + *element as u8]));
     }
-    let (kernels, key) = (kernels(place), (place, subscripts.to_owned(), types));
+    let (kernels, key) = (kernels(place), (place, subscripts.to_owned(), types, precision));
     match kernels.get(&key) {
         Some(known) => Ok(known),
-        None => Ok(kernels.get_or_put(key, new_einsum(place, subscripts, operands, result)?)),
+        None => Ok(kernels.get_or_put(key, new_einsum(place, (subscripts, precision), operands, result)?)),
     }
 }
 
 pub fn new_einsum(
     place: Place,
-    subscripts: &str,
+    (subscripts, precision): (&str, Precision),
     operands: &[(Element, &[i64])],
     result: Option<Element>,
 ) -> Result<Kernel, Error> {
-    compiler(place)?.einsum(subscripts, operands, result)
+    compiler(place)?.einsum_with(subscripts, operands, result, precision)
 }
 
 fn compiler(place: Place) -> Result<Compiler, Error> {

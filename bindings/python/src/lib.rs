@@ -19,24 +19,26 @@ use error::{Failure, element_named};
 use plan::{Operand, Origin};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
 use pyo3::types::PyTuple;
 use std::ffi::OsString;
 
 /// Computes what `numpy.einsum` does, but with a result of type `element` if one is given.
 #[pyfunction]
-#[pyo3(signature = (framework, subscripts, operands, out, max_workspace=None, element=None))]
+#[pyo3(signature = (framework, subscripts, operands, out, allowance, element=None))]
 fn einsum<'py>(
     framework: &Bound<'py, PyAny>,
     subscripts: &str,
     operands: &Bound<'py, PyTuple>,
     out: Option<Bound<'py, PyAny>>,
-    max_workspace: Option<u64>,
+    allowance: (Option<u64>, PyBackedStr),
     element: Option<&str>,
 ) -> Result<Bound<'py, PyAny>, Failure> {
+    let (max_workspace, precision) = (allowance.0, allowance.1.parse().map_err(PyValueError::new_err)?);
     let element = element.map(element_named).transpose()?;
     let inputs = operands.iter().map(|operand| Operand::array(framework, &operand)).collect::<PyResult<Vec<_>>>()?;
     let out = [out];
-    match call::run(framework, Origin::Einsum { subscripts, element }, &inputs, &out, max_workspace) {
+    match call::run(framework, Origin::Einsum { subscripts, element, precision }, &inputs, &out, max_workspace) {
         Ok(mut results) => Ok(results.remove(0)),
         Err(failure) => {
             let arrays = inputs.iter().filter_map(Operand::as_array).map(|it| (it.element, &it.shape[..]));

@@ -4,7 +4,7 @@ use crate::dlpack::{Array, Place};
 use crate::error::Failure;
 use crate::names::names;
 use crate::{kernels, order, signals};
-use einsmith::{Choice, Kernel, Occasion, Recent};
+use einsmith::{Choice, Kernel, Occasion, Precision, Recent};
 use einsmith_compiler::program::Source;
 use einsmith_runtime::{Argument, Element, Number, Order, Stream, View};
 use pyo3::exceptions::PyValueError;
@@ -29,11 +29,11 @@ pub enum Operand<'py> {
 /// What is to be computed.
 #[derive(Clone, Copy)]
 pub enum Origin<'a> {
-    Einsum { subscripts: &'a str, element: Option<Element> },
+    Einsum { subscripts: &'a str, element: Option<Element>, precision: Precision },
     Source { source: &'a Arc<Source>, name: &'a str, sizes: &'a [(String, i64)] },
 }
 
-type OfEinsum = fn(Place, &str, &[(Element, &[i64])], Option<Element>) -> Result<Kernel, einsmith::Error>;
+type OfEinsum = fn(Place, (&str, Precision), &[(Element, &[i64])], Option<Element>) -> Result<Kernel, einsmith::Error>;
 
 /// All that decides a [`Plan`].
 #[derive(PartialEq, Eq, Hash)]
@@ -159,7 +159,10 @@ impl<'py> Request<'_, 'py> {
 
     fn key(&self) -> Key {
         let (text, kind) = match self.origin {
-            Origin::Einsum { subscripts, element } => (Cow::from(subscripts), element.map_or(-1, |it| it as i64)),
+            Origin::Einsum { subscripts, element, precision } => (
+                precision.statement().map_or(Cow::from(subscripts), |said| format!("{said}\0{subscripts}").into()),
+                element.map_or(-1, |it| it as i64),
+            ),
             Origin::Source { source, name, sizes } => (
                 if sizes.is_empty() { name.into() } else { format!("{name} {sizes:?}").into() },
                 Arc::as_ptr(source) as i64,
@@ -193,20 +196,20 @@ impl<'py> Request<'_, 'py> {
 
     fn kernel(&self, of_einsum: OfEinsum) -> Result<Kernel, Failure> {
         let (py, place) = (self.framework.py(), self.place);
-        let (subscripts, element) = match self.origin {
+        let (formula, element) = match self.origin {
             Origin::Source { source, name, .. } => {
                 let arrays = self.inputs.iter().map(Operand::as_array).chain(self.out.iter().map(Option::as_ref));
                 let tensors = Vec::from_iter(arrays.map(|array| array.map(|it| (it.element, it.shape.len()))));
                 let instance = || kernels::of_source(place, source, name)?.instance_for(tensors.into_iter());
                 return Ok(signals::detach(py, instance)??);
             }
-            Origin::Einsum { subscripts, element } => (subscripts, element),
+            Origin::Einsum { subscripts, element, precision } => ((subscripts, precision), element),
         };
         let operands =
             Vec::from_iter(self.inputs.iter().filter_map(Operand::as_array).map(|it| (it.element, &it.shape[..])));
         let out = self.out[0].as_ref().map(|out| out.element);
         out.map_or(Ok(()), |out| kernels::check_out(&operands, element, out))?;
-        Ok(signals::detach(py, || of_einsum(place, subscripts, &operands, out.or(element)))??)
+        Ok(signals::detach(py, || of_einsum(place, formula, &operands, out.or(element)))??)
     }
 
     fn new_plan(&self, kernel: Kernel, occasion: Occasion) -> Result<Plan, Failure> {

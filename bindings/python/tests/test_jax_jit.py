@@ -178,6 +178,16 @@ def test_the_workspace_is_xlas_and_keeps_to_the_cap():
         jax.jit(partial(MODULE.spread, max_workspace=0))(a, b)
 
 
+def test_the_precision_reaches_every_product_of_a_gradient():
+    def total(a, b):
+        return einsmith.einsum("ij,kj->ik", a, b, precision="split").sum()
+
+    a, b = integers(5, 8), integers(4, 8)
+    lowered = jax.jit(jax.value_and_grad(total)).lower(a, b)
+    assert lowered.as_text().count('precision = "split"') == 2
+    assert_array_equal(lowered.compile()(a, b)[0], (a @ b.T).sum())
+
+
 def test_subnormals_are_kept_though_xlas_threads_flush_them():
     tiny = numpy.full(3, 1e-40, "f4")
     double = jax.jit(partial(einsmith.einsum, "i,->i"))

@@ -13,6 +13,8 @@ from torch_cases import CASES, DEVICE, MODULE, SOURCE, Case, assert_agree, cases
 import einsmith.torch
 
 func = torch.func
+aot_autograd = pytest.importorskip("torch._dynamo.backends.common").aot_autograd
+make_boxed_func = pytest.importorskip("functorch.compile").make_boxed_func
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +28,7 @@ def fresh_compiler() -> Iterator[None]:
         yield
 
 
-def whole(function: Any, backend: str = "aot_eager") -> Any:
+def whole(function: Any, backend: Any = "aot_eager") -> Any:
     return torch.compile(lambda *inputs: function(*inputs), fullgraph=True, dynamic=True, backend=backend)
 
 
@@ -184,3 +186,19 @@ def test_the_operators_pass_opcheck() -> None:
     torch.library.opcheck(operators.contraction, (SOURCE, "layer", [x, w], "scale", [], [0.25]))
     torch.library.opcheck(operators.contraction, (SOURCE, "moments", [x]))
     torch.library.opcheck(operators.program, (SOURCE.partition("contraction embed")[0], [x, ids], "v", [2]))
+
+
+def test_the_precision_reaches_every_product_of_a_gradient():
+    said = []
+
+    def record(graph, _):
+        said.extend(node.kwargs.get("precision") for node in graph.graph.nodes if "einsmith" in str(node.target))
+        return make_boxed_func(graph)
+
+    def product(a, b):
+        return einsmith.einsum("ij,kj->ik", a, b, precision=["three", "split"])
+
+    a, b = (torch.ones(rows, 8, device=DEVICE, requires_grad=True) for rows in (5, 4))
+    whole(product, aot_autograd(fw_compiler=record))(a, b).sum().backward()
+    assert said == ["split three"] * 3
+    assert a.grad.eq(4).all()

@@ -6,6 +6,7 @@ pub mod integers;
 mod local;
 mod lookup;
 mod op;
+mod precision;
 mod print;
 pub mod ragged;
 mod subscript;
@@ -15,6 +16,7 @@ pub use condition::{Condition, Linear};
 use einsmith_runtime::manifest::Storage;
 use einsmith_runtime::{Element, HostExpr};
 pub use op::{BinaryOp, ReduceOp, UnaryOp};
+pub use precision::Precision;
 pub use print::Printer;
 use std::sync::Arc;
 pub use subscript::{LARGEST_LOOKUP, Subscript};
@@ -26,24 +28,6 @@ pub type IndexId = usize;
 /// The position of a local among those of its contraction or kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LocalId(pub u32);
-
-/// The words of a `precision` statement. Each allows a loss, and never requires it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Precision {
-    /// `f32` products may round their inputs to 10 bits of fraction.
-    pub tf32: bool,
-    /// Instructions may be used as they are built, with short sums and flushed subnormals.
-    pub fast: bool,
-    /// An `f32` or `c64` product may be taken as several narrower ones.
-    pub split: bool,
-    /// A complex product may be taken as three real ones.
-    pub three: bool,
-}
-
-impl Precision {
-    /// The most products of 8-bit floats that are summed with fewer bits than `f32` has, unless `fast` is said.
-    pub const SHORT_SUM: u32 = 128;
-}
 
 /// An index and the number of values that it takes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

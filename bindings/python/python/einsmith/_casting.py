@@ -3,6 +3,7 @@
 from typing import Any
 
 from . import _native
+from ._allowance import Allowance
 from ._framework import DTYPE_NAMES, Framework
 
 RULES = ("no", "equiv", "safe", "same_kind", "unsafe")
@@ -57,7 +58,7 @@ def einsum(
     dtype: Any,
     order: Any,
     casting: Any,
-    cap: int | None,
+    allowance: Allowance,
 ) -> Any:
     """`framework.einsum`, with the operands converted to `dtype`, and the result to the type of `out`."""
     rule = rule_of(casting)
@@ -82,17 +83,17 @@ def einsum(
         operands = tuple([framework.converted(it, element) if hasattr(it, "dtype") else it for it in operands])
     # The kernel itself writes an `out` that is wide enough.
     if out is not None and (of_out is None or _is_written(of_out, element, list(elements.values()), rule)):
-        return framework.einsum(subscripts, operands, out, cap)
+        return framework.einsum(subscripts, operands, out, allowance)
     if element is None:
-        result = framework.einsum(subscripts, operands, None, cap)
+        result = framework.einsum(subscripts, operands, None, allowance)
     else:
         # A framework may widen a sum of integers.
-        result = framework.converted(framework.exact_einsum(subscripts, operands, cap), element)
+        result = framework.converted(framework.exact_einsum(subscripts, operands, allowance), element)
     if of_out is None:
         return result
     _check("the result", framework.element_of(result.dtype), of_out, rule)
     # This copy refuses an `out` as any call does.
-    return framework.compute("...->...", (framework.converted(result, of_out),), out, cap)
+    return framework.compute("...->...", (framework.converted(result, of_out),), out, allowance)
 
 
 def _is_written(of_out: str, element: str | None, elements: list[str], rule: str) -> bool:

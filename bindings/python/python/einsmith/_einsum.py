@@ -9,8 +9,8 @@ import numpy
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from . import _casting, _numpy_einsum
+from ._allowance import DEFAULTS, allowance_of
 from ._find import framework_of
-from ._framework import workspace_cap
 from ._numpy import NUMPY
 from ._overrides import overrides
 from ._subscripts import from_sublists, labels, without_surrogates
@@ -23,6 +23,7 @@ def einsum(
     order: str | None = "K",
     casting: str = "safe",
     optimize: Any = True,
+    precision: str | Sequence[str] | None = None,
     max_workspace: float | None = None,
 ) -> Any:
     """Computes what the einsum of the operands' own framework does, with its result's type, on their device.
@@ -32,6 +33,8 @@ def einsum(
     It takes `subscripts, a, b, ...`, or the sublist form `a, axes_of_a, b, axes_of_b, ..., [axes_of_result]`. `out`,
     `dtype`, `order` and `casting` are those of `numpy.einsum`, but only NumPy's arrays take the orders "F" and "A".
     The order of products is always chosen, whatever `optimize` says.
+
+    `precision` has the words of the language's statement, as in "tf32" or "split, three". Each allows a loss for speed.
 
     The partial products take at most `max_workspace` bytes, by default what the device has free. Those that need more
     are computed in slices. A cap that cannot be met raises `ValueError`, with the least that would do.
@@ -56,13 +59,13 @@ def einsum(
         subscripts = without_surrogates(subscripts)
     if optimize is not True and isinstance(optimize, (list, tuple)):
         _check_path(optimize, len(arrays))
-    cap = None if max_workspace is None else workspace_cap(max_workspace)
+    allowance = DEFAULTS if max_workspace is None and precision is None else allowance_of(max_workspace, precision)
     framework = framework_of(arrays)
     if framework is NUMPY:
-        return _numpy_einsum.einsum(subscripts, arrays, out, dtype, order, casting, optimize, cap)
+        return _numpy_einsum.einsum(subscripts, arrays, out, dtype, order, casting, optimize, allowance)
     if dtype is None and order == "K" and casting == "safe":
-        return framework.einsum(subscripts, arrays, out, cap)
-    return _casting.einsum(framework, subscripts, arrays, out, dtype, order, casting, cap)
+        return framework.einsum(subscripts, arrays, out, allowance)
+    return _casting.einsum(framework, subscripts, arrays, out, dtype, order, casting, allowance)
 
 
 def _check_path(path: Sequence[Any], operands: int) -> None:
@@ -103,7 +106,7 @@ def tensordot(a: Any, b: Any, axes: int | Sequence[int | Sequence[int]] = 2) -> 
     extents_a, extents_b = [shape_a[axis] for axis in summed_a], [shape_b[axis] for axis in summed_b]
     if extents_a != extents_b:
         raise ValueError(f"the summed axes have extents {extents_a} in `a`, but {extents_b} in `b`")
-    return framework_of((a, b)).einsum(subscripts, (a, b), None, None)
+    return framework_of((a, b)).einsum(subscripts, (a, b), None, DEFAULTS)
 
 
 def _is_overridden(*arrays: Any) -> bool:
@@ -148,7 +151,7 @@ def transpose(a: Any, axes: Sequence[int] | None = None) -> Any:
     if type(a) is not numpy.ndarray and _is_overridden(a):
         return numpy.transpose(a, axes)
     subscripts = _as_permutation(len(_shape(a)), None if axes is None else _numbers(axes))
-    return framework_of((a,)).compute(subscripts, (a,), None, None)
+    return framework_of((a,)).compute(subscripts, (a,), None, DEFAULTS)
 
 
 @lru_cache(maxsize=4096)

@@ -1,6 +1,5 @@
 """What the native part needs of an array library."""
 
-import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy
 
 from . import _native
+from ._allowance import Allowance
 from ._subscripts import rearrangement
 
 # The name that every framework gives each element type.
@@ -66,17 +66,17 @@ class Framework(ABC):
         """The stream that orders the library's work on a GPU. With none, each call waits for its result."""
         return None
 
-    def einsum(self, subscripts: str, operands: tuple[Any, ...], out: Any, cap: int | None) -> Any:
+    def einsum(self, subscripts: str, operands: tuple[Any, ...], out: Any, allowance: Allowance) -> Any:
         """What this library's own einsum gives: a view of a lone operand that is not summed, or else a new array."""
         if len(operands) == 1 and out is None:
             plan = rearrangement(subscripts, operands[0].shape)
             if plan is not None:
                 return self.view(operands[0], *plan)
-        return self.compute(subscripts, operands, out, cap)
+        return self.compute(subscripts, operands, out, allowance)
 
-    def exact_einsum(self, subscripts: str, operands: tuple[Any, ...], cap: int | None) -> Any:
+    def exact_einsum(self, subscripts: str, operands: tuple[Any, ...], allowance: Allowance) -> Any:
         """As `einsum`, where the caller has chosen the operands' type, so that no mode of the library may lower it."""
-        return self.einsum(subscripts, operands, None, cap)
+        return self.einsum(subscripts, operands, None, allowance)
 
     def element_of(self, dtype: Any) -> str:
         """The element type of one of this library's types."""
@@ -101,9 +101,9 @@ class Framework(ABC):
             array = array.diagonal(0, first, second)
         return array.transpose(order)
 
-    def compute(self, subscripts: str, operands: tuple[Any, ...], out: Any, cap: int | None) -> Any:
-        """Runs an einsum on this library's arrays, into `out` or a new array, in at most `cap` bytes of workspace."""
-        return _native.einsum(self, subscripts, operands, out, cap)
+    def compute(self, subscripts: str, operands: tuple[Any, ...], out: Any, allowance: Allowance) -> Any:
+        """Runs an einsum on this library's arrays, into `out` or a new array."""
+        return _native.einsum(self, subscripts, operands, out, allowance)
 
     def is_symbolic(self, value: Any) -> bool:
         """Whether `call` takes this scalar or extent as it is, because making it a number would lose something."""
@@ -132,17 +132,6 @@ class Framework(ABC):
     ) -> list[Any]:
         """Runs a contraction on this library's arrays. `out` has an array or None for each result."""
         return contraction.call(self, values, sizes, out, cap)
-
-
-def workspace_cap(max_workspace: Any) -> int | None:
-    """`max_workspace` as a whole number of bytes. A float is taken, since `2e9` is the usual way to write one."""
-    if max_workspace is None:
-        return None
-    if isinstance(max_workspace, bool) or not isinstance(max_workspace, numbers.Real):
-        raise TypeError(f"`max_workspace` is a number of bytes, not {max_workspace!r}")
-    if not float(max_workspace) >= 0:
-        raise ValueError(f"`max_workspace` must be at least 0, not {max_workspace}")
-    return int(min(float(max_workspace), 2**62))
 
 
 def is_unpacked(array: Any, name: str, element: str) -> bool:

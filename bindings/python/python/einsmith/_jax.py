@@ -6,6 +6,7 @@ from typing import Any
 import jax
 
 from . import _jax_rules, _native  # noqa: F401 (importing the rules registers them)
+from ._allowance import Allowance
 from ._framework import ELEMENTS, is_unpacked
 from ._jax_arrays import Arrays
 from ._jax_contraction import contraction as call_contraction
@@ -14,11 +15,11 @@ from ._subscripts import with_summed_ellipsis
 
 
 class Jax(Arrays):
-    def einsum(self, subscripts: str, operands: tuple[Any, ...], out: Any, cap: int | None) -> Any:
+    def einsum(self, subscripts: str, operands: tuple[Any, ...], out: Any, allowance: Allowance) -> Any:
         # Nothing writes to a JAX array, so it has no views.
-        return self.compute(with_summed_ellipsis(subscripts, operands), operands, out, cap)
+        return self.compute(with_summed_ellipsis(subscripts, operands), operands, out, allowance)
 
-    def compute(self, subscripts: str, operands: tuple[Any, ...], out: Any, cap: int | None) -> Any:
+    def compute(self, subscripts: str, operands: tuple[Any, ...], out: Any, allowance: Allowance) -> Any:
         _refuse([out])
         arrays = [jax.numpy.asarray(operand) for operand in operands]
         try:
@@ -27,9 +28,9 @@ class Jax(Arrays):
             # JAX has no rule that mixes 8-bit floats with other floats, so NumPy's serves.
             if not any(array.dtype.name.startswith("float8") for array in arrays):
                 raise
-            return einsum(Einsum(subscripts, None, False, cap), arrays)
+            return einsum(Einsum(subscripts, None, False, allowance), arrays)
         arrays = [array.astype(dtype) if array.weak_type else array for array in arrays]
-        return einsum(Einsum(subscripts, ELEMENTS.get(dtype.name), is_weak, cap), arrays)
+        return einsum(Einsum(subscripts, ELEMENTS.get(dtype.name), is_weak, allowance), arrays)
 
     def packed(self, array: Any, name: str, element: str) -> Any:
         if not is_unpacked(array, name, element):

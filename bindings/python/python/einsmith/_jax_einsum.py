@@ -8,6 +8,7 @@ import jax
 from jax.interpreters import ad, batching
 
 from . import _native
+from ._allowance import Allowance
 from ._jax_arrays import arrays_for, element_of, result_dtype, shape_of
 from ._jax_primitive import bind, define, result_type, sharded_as_batch
 from ._jax_xla import custom_call
@@ -19,7 +20,7 @@ class Einsum(NamedTuple):
     # The result's type, or None for the one that NumPy would give.
     element: str | None
     is_weak: bool
-    cap: int | None
+    allowance: Allowance
 
     def __call__(self, operands: Sequence[Any]) -> Any:
         return bind(EINSUM, self, operands)[0]
@@ -47,11 +48,12 @@ def _types(call: Einsum, operands: Sequence[Any]) -> list[Any]:
 
 def _eager(call: Einsum, operands: Sequence[Any]) -> list[Any]:
     arrays = arrays_for(operands, call.is_weak)
-    return [_native.einsum(arrays, call.subscripts, tuple(operands), None, call.cap, call.element)]
+    return [_native.einsum(arrays, call.subscripts, tuple(operands), None, call.allowance, call.element)]
 
 
 def _staged(platform: str, results: Sequence[Any], call: Einsum, operands: Sequence[Any]) -> list[Any]:
-    return custom_call(platform, {"subscripts": call.subscripts}, operands, results, call.cap)
+    cap, precision = call.allowance
+    return custom_call(platform, {"subscripts": call.subscripts, "precision": precision}, operands, results, cap)
 
 
 def _jvp(operands: Sequence[Any], tangents: Sequence[Any], *, call: Einsum) -> tuple[list[Any], list[Any]]:

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from . import _native
+from ._allowance import workspace_cap
 from ._find import framework_of, framework_of_tracers
-from ._framework import PACKED_NAMES, workspace_cap
+from ._framework import PACKED_NAMES
 from ._numpy import NUMPY
 
 

@@ -1,6 +1,7 @@
 from collections.abc import Sequence
 from typing import Any, final
 
+from ._allowance import Allowance
 from ._framework import Framework
 
 __all__ = [
@@ -63,7 +64,7 @@ def einsum(
     subscripts: str,
     operands: tuple[Any, ...],
     out: Any,
-    max_workspace: int | None = None,
+    allowance: Allowance,
     element: str | None = None,
 ) -> Any: ...
 def einsum_element(subscripts: str, operands: Sequence[tuple[str, int]]) -> str: ...

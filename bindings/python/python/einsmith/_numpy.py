@@ -10,6 +10,7 @@ import numpy
 from numpy import asarray
 
 from . import _native
+from ._allowance import Allowance
 from ._framework import DTYPE_NAMES, ELEMENTS, Framework, no_element
 from ._imports import NO_FORK
 
@@ -86,8 +87,8 @@ class NumPy(Framework):
             view.flags.writeable = True
         return view if view.ndim else view[()]
 
-    def compute(self, subscripts: str, operands: tuple[Any, ...], out: Any, cap: int | None) -> Any:
-        result = _native.einsum(self, subscripts, operands, out, cap)
+    def compute(self, subscripts: str, operands: tuple[Any, ...], out: Any, allowance: Allowance) -> Any:
+        result = _native.einsum(self, subscripts, operands, out, allowance)
         return result[()] if out is None and not result.ndim else result
 
 

@@ -8,6 +8,7 @@ import numpy
 from numpy import asarray, ndarray
 
 from . import _native
+from ._allowance import Allowance
 from ._casting import can_cast, order_of, refusal, rule_of
 from ._framework import ELEMENTS
 from ._numpy import DLPACK_VERSION, NumPy, copy_as, dtype_of, is_plain
@@ -59,15 +60,15 @@ def einsum(
     order: Any,
     casting: Any,
     optimize: Any,
-    cap: int | None,
+    allowance: Allowance,
 ) -> Any:
     if dtype is None and order == "K" and casting == "safe" and (out is None or _is_usual_out(operands, optimize)):
         try:
             if len(operands) > 1:
-                result = _native.einsum(USUAL, subscripts, operands, out, cap)
+                result = _native.einsum(USUAL, subscripts, operands, out, allowance)
                 return result if result.ndim or out is not None else result[()]
             if type(operands[0]) is ndarray:
-                return USUAL.einsum(subscripts, operands, out, cap)
+                return USUAL.einsum(subscripts, operands, out, allowance)
         except _Unusual:
             pass
     if any(map(overrides, operands)) or overrides(out):
@@ -91,9 +92,9 @@ def einsum(
         order = "F" if all(array.flags.f_contiguous for array in arrays) else "C"
     arrays = tuple([_held_by(working, array) for array in arrays])
     if out is not None:
-        _write(subscripts, arrays, asarray(out), working, cap)
+        _write(subscripts, arrays, asarray(out), working, allowance)
         return out
-    result = _native.einsum(IN_ORDER[order], subscripts, arrays, None, cap, working)
+    result = _native.einsum(IN_ORDER[order], subscripts, arrays, None, allowance, working)
     if dtype is not None and not dtype.isnative:
         result = result.astype(dtype)
     return result if result.ndim else result[()]
@@ -163,14 +164,14 @@ def _held_by(element: str, array: Any) -> Any:
     return array if own is not None and can_cast(own, element, "safe") else copy_as(array, dtype_of(element))
 
 
-def _write(subscripts: str, arrays: tuple[Any, ...], out: Any, element: str, cap: int | None) -> None:
+def _write(subscripts: str, arrays: tuple[Any, ...], out: Any, element: str, allowance: Allowance) -> None:
     shape = _shape_within(subscripts, arrays, out.shape)
     if _element(out.dtype) == element and is_plain(out) and shape == out.shape:
-        _native.einsum(IN_ORDER["C"], subscripts, arrays, out, cap)
+        _native.einsum(IN_ORDER["C"], subscripts, arrays, out, allowance)
         return
     if not out.flags.writeable:
         raise ValueError("`out` is read-only")
-    result = _native.einsum(IN_ORDER["C"], subscripts, arrays, numpy.empty(shape, dtype_of(element)), cap)
+    result = _native.einsum(IN_ORDER["C"], subscripts, arrays, numpy.empty(shape, dtype_of(element)), allowance)
     numpy.copyto(out, result, "unsafe")
 
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from . import _native, _torch_contraction, _torch_einsum, _torch_types
+from ._allowance import Allowance
 from ._framework import is_unpacked, joined
 from ._subscripts import with_summed_ellipsis
 from ._torch_arrays import ARRAYS, Arrays, require_tensors
@@ -25,17 +26,17 @@ SYMBOLIC = (int, float, complex, Tensor, torch.SymInt, torch.SymFloat)
 
 
 class Torch(Arrays):
-    def einsum(self, subscripts: str, operands: tuple[Any, ...], out: Any, cap: int | None) -> Any:
+    def einsum(self, subscripts: str, operands: tuple[Any, ...], out: Any, allowance: Allowance) -> Any:
         if "..." in subscripts:
             subscripts = with_summed_ellipsis(subscripts, operands)
         if torch._C._is_any_autocast_enabled() and out is None:
             operands = _torch_types.autocast(subscripts, operands)
         if len(operands) > 1:
-            return self.compute(subscripts, operands, out, cap)
-        return super().einsum(subscripts, operands, out, cap)
+            return self.compute(subscripts, operands, out, allowance)
+        return super().einsum(subscripts, operands, out, allowance)
 
-    def exact_einsum(self, subscripts: str, operands: tuple[Any, ...], cap: int | None) -> Any:
-        return super().einsum(with_summed_ellipsis(subscripts, operands), operands, None, cap)
+    def exact_einsum(self, subscripts: str, operands: tuple[Any, ...], allowance: Allowance) -> Any:
+        return super().einsum(with_summed_ellipsis(subscripts, operands), operands, None, allowance)
 
     def element_of(self, dtype: Any) -> str:
         return _torch_types.element_of(dtype) if isinstance(dtype, torch.dtype) else super().element_of(dtype)
@@ -54,26 +55,26 @@ class Torch(Arrays):
             array = array.diagonal(0, first, second)
         return array.permute(order)
 
-    def compute(self, subscripts: str, operands: tuple[Any, ...], out: Any, cap: int | None) -> Any:
+    def compute(self, subscripts: str, operands: tuple[Any, ...], out: Any, allowance: Allowance) -> Any:
         if out is not None:
-            return self._compute_into(subscripts, operands, out, cap)
+            return self._compute_into(subscripts, operands, out, allowance)
         if torch.compiler.is_compiling() or is_observed(operands):
             require_tensors(operands)
-            return torch.ops.einsmith.einsum(subscripts, list(operands), max_workspace=cap)
+            return torch.ops.einsmith.einsum(subscripts, list(operands), max_workspace=allowance.cap, precision=allowance.precision)
         if needs_derivative(operands):
-            return differentiate(Einsum(subscripts, cap), None, *operands)[0]
-        return _torch_einsum.launch(subscripts, operands, None, cap)
+            return differentiate(Einsum(subscripts, allowance), None, *operands)[0]
+        return _torch_einsum.launch(subscripts, operands, None, allowance)
 
-    def _compute_into(self, subscripts: str, operands: tuple[Any, ...], out: Any, cap: int | None) -> Any:
+    def _compute_into(self, subscripts: str, operands: tuple[Any, ...], out: Any, allowance: Allowance) -> Any:
         values = [*operands, out]
         _refuse_gradient(values)
         if not torch.compiler.is_compiling() and not is_observed(values) and forward_ad._current_level < 0:
-            _torch_einsum.launch(subscripts, operands, out, cap)
+            _torch_einsum.launch(subscripts, operands, out, allowance)
             return _changed([out])[0]
         require_tensors(values)
         if not all([torch.promote_types(operand.dtype, out.dtype) == out.dtype for operand in operands]):
             raise TypeError(f"`out` has the type {out.dtype}, which cannot hold that of every operand")
-        result = self.compute(subscripts, tuple([operand.to(out.dtype) for operand in operands]), None, cap)
+        result = self.compute(subscripts, tuple([operand.to(out.dtype) for operand in operands]), None, allowance)
         return _delivered([result.to(out.dtype)], [out])[0]
 
     def is_symbolic(self, value: Any) -> bool:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from . import _native
+from ._allowance import Allowance
 from ._subscripts import explicit, labels
 from ._torch_arrays import ARRAYS
 from ._torch_operation import Operation, Values, define, hint, run
@@ -14,16 +15,17 @@ from ._torch_types import DTYPES, element_of, result_element
 
 
 class Einsum(Operation):
-    __slots__ = ("cap", "subscripts")
+    __slots__ = ("allowance", "subscripts")
 
-    def __init__(self, subscripts: str, cap: int | None) -> None:
-        self.subscripts, self.cap = subscripts, cap
+    def __init__(self, subscripts: str, allowance: Allowance) -> None:
+        self.subscripts, self.allowance = subscripts, allowance
 
     def launch(self, values: Values) -> Sequence[Tensor]:
-        return (launch(self.subscripts, tuple(values), None, self.cap),)
+        return (launch(self.subscripts, tuple(values), None, self.allowance),)
 
     def dispatch(self, values: Values) -> Sequence[Tensor]:
-        return (OPERATOR(self.subscripts, list(values), max_workspace=self.cap),)
+        cap, precision = self.allowance
+        return (OPERATOR(self.subscripts, list(values), max_workspace=cap, precision=precision),)
 
     def outline(self, values: Values) -> Sequence[Tensor]:
         # This also checks the subscripts.
@@ -66,7 +68,7 @@ class Einsum(Operation):
         extents = dict(zip(term, shape, strict=True))
         # The gradient sums over an axis that was broadcast, and is constant along one that nothing else has.
         kept = "".join([label for label, extent in extents.items() if label in sources and not _is_one(extent)])
-        (values,) = run(Einsum(f"{sources}->{kept}", self.cap), operands)
+        (values,) = run(Einsum(f"{sources}->{kept}", self.allowance), operands)
         if values.is_complex() and not dtype.is_complex:
             values = values.real
         if kept == term and values.dtype == dtype and values.shape == shape:
@@ -88,11 +90,11 @@ class Einsum(Operation):
         used = "".join(terms)
         batch = next(label for label in labels(len(used) + 1) if label not in used)
         inputs = ",".join([batch + term if at in positions else term for at, term in enumerate(terms)])
-        return Einsum(f"{inputs}->{batch}{output}", self.cap)
+        return Einsum(f"{inputs}->{batch}{output}", self.allowance)
 
 
-def launch(subscripts: str, operands: tuple[Any, ...], out: Any, cap: int | None) -> Any:
-    return _native.einsum(ARRAYS, subscripts, operands, out, cap, result_element(subscripts, operands))
+def launch(subscripts: str, operands: tuple[Any, ...], out: Any, allowance: Allowance) -> Any:
+    return _native.einsum(ARRAYS, subscripts, operands, out, allowance, result_element(subscripts, operands))
 
 
 def _is_one(extent: Any) -> bool:
@@ -112,8 +114,8 @@ def _on_diagonals(term: str, values: Tensor) -> Tensor:
     return values
 
 
-def _decode(subscripts: str, operands: list[Tensor], *, max_workspace: int | None = None) -> tuple[Operation, Values]:
-    return Einsum(subscripts, max_workspace), operands
+def _decode(subscripts: str, operands: list[Tensor], *, max_workspace: int | None = None, precision: str = "") -> tuple[Operation, Values]:
+    return Einsum(subscripts, Allowance(max_workspace, precision)), operands
 
 
-OPERATOR = define("einsum(str subscripts, Tensor[] operands, *, int? max_workspace=None) -> Tensor", _decode)
+OPERATOR = define('einsum(str subscripts, Tensor[] operands, *, int? max_workspace=None, str precision="") -> Tensor', _decode)

@@ -198,7 +198,7 @@ impl<'b> Lowering<'b> {
     pub(super) fn free_if(&self, is_held: Int<'b>, ring: RingId, slot: Int<'b>) {
         let (b, order, empty) = (self.b, &self.form.order, self.barrier(Owner::Empty(ring), slot));
         // An arrival can overtake the loads before it, and TMA would then write what they are still to read.
-        (self.readers(ring)[1] && Kinds::of(self.form.loads(ring)).tma && crate::knob("K3", 1) == 1).then(|| b.sync(SyncOp::ProxyFence));
+        (self.readers(ring)[1] && Kinds::of(self.form.loads(ring)).tma).then(|| b.sync(SyncOp::ProxyFence));
         if !self.is_freed_by_waves(ring) {
             return b.when(is_held, || b.sync(SyncOp::Arrive { at: empty, peer: None }));
         }

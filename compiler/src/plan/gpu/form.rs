@@ -236,8 +236,10 @@ impl<'a> Writer<'a> {
             writer.body.extend(each.has_ring().then_some(TileStmt::Release(RING)));
         });
         // Steps follow the larger operand's memory, so that the next takes what this one leaves of a cache line.
-        let over =
+        let mut over =
             nest.setting.memory_order(nest.source(&product.operands[nest.larger_operand(product)]), product.group(K));
+        // Several pairs read each piece, and all but the first then find it in the cache.
+        over.sort_by_key(|&index| Some(index) != nest.pairs());
         let run = each.steps_per_run().map(|steps| Run { steps, then: carries });
         self.body.push(TileStmt::Loop(Loop {
             over,

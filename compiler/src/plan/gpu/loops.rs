@@ -1,6 +1,7 @@
 //! The plan of one loop: its operands' paths, and how a step is taken.
 
-use super::operand::{OperandPlan, thread_copy};
+use super::copies::thread_copy;
+use super::operand::OperandPlan;
 use super::stored::StoredTile;
 use super::tiling::{Feed, Tiling};
 use crate::layout::Dim::{self, Batch, K, M, N};

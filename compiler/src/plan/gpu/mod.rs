@@ -2,6 +2,7 @@
 
 mod atoms;
 mod buffers;
+pub mod copies;
 mod explain;
 mod form;
 pub mod loops;

@@ -1,9 +1,9 @@
 //! How each operand reaches the instruction: its layout in shared memory, and the best copy that can fill it.
 
+use super::copies::{NARROWEST_ASYNC, swizzle_span, thread_copy};
 use super::stored::{StoredRequest, StoredTile};
 use super::tensor_map;
 use super::tiling::{Feed, Tiling};
-use crate::expression::Access;
 use crate::layout::Dim::{self, Batch, Index, K, Thread};
 use crate::layout::OPERAND_DIMS;
 use crate::plan::{PlanError, require};
@@ -12,13 +12,10 @@ use crate::plan::product::{Operand, Product};
 use crate::schedule::Transport;
 use crate::target::VECTOR_BYTES;
 use crate::tile::{
-    BankAccess, Extents, RegisterLayout, SWIZZLE_ROWS, SWIZZLE_SPANS, SharedLayout, TensorCopy, ThreadCopy,
+    BankAccess, Extents, RegisterLayout, SWIZZLE_ROWS, SharedLayout, TensorCopy, ThreadCopy,
 };
 use einsmith_runtime::Element;
 use num_integer::gcd;
-
-/// The narrowest asynchronous copy, in bytes.
-pub const NARROWEST_ASYNC: u32 = 4;
 
 /// The copies into shared memory, the best first.
 pub const LADDER: [Transport; 3] = [Transport::Tma, Transport::Async, Transport::Registers];
@@ -69,20 +66,6 @@ pub struct OperandRequest<'a> {
     pub has_producers: bool,
     /// The work-groups that share its loads.
     pub peers: u32,
-}
-
-/// How threads copy the tile of `source` that spans `indices`, at most `vector` elements at a time.
-pub fn thread_copy(
-    nest: &Nest,
-    source: &Access,
-    indices: impl Iterator<Item = usize>,
-    tile: &[u32],
-    vector: u32,
-) -> ThreadCopy {
-    let order = nest.setting.memory_order(source, indices).into_iter();
-    let extents: Extents = order.map(|index| (index, tile[index])).filter(|(_, extent)| *extent > 1).collect();
-    let widest = extents.first().map_or(1, |&(index, extent)| gcd(nest.setting.aligned_run(source, index), extent));
-    ThreadCopy { extents, vector: widest.min(1 << vector.ilog2()) }
 }
 
 impl OperandPlan {
@@ -236,11 +219,6 @@ impl OperandPlan {
         self.shared = Some(layout);
         boxes
     }
-}
-
-/// The widest swizzle whose rows divide so many `elements`.
-pub fn swizzle_span(elements: u32, element: Element) -> Option<u32> {
-    SWIZZLE_SPANS.into_iter().find(|span| (elements * element.bytes()).is_multiple_of(*span))
 }
 
 /// What a load or store of an 8 x 8 matrix touches, when its rows lie along `dim`.

@@ -1,6 +1,7 @@
 //! How results pass through shared memory, so that they leave in the result's own order.
 
-use super::operand::{fragment_access, rows_of_matrix, swizzle_span, thread_copy};
+use super::copies::{swizzle_span, thread_copy};
+use super::operand::{fragment_access, rows_of_matrix};
 use super::tensor_map;
 use super::tiling::Tiling;
 use crate::contraction::Store;

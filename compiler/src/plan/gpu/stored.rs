@@ -3,7 +3,7 @@
 //! Such a tile has one element for each run of coordinates that share it. A step of 256 along `k` takes 128 bytes from
 //! each row of `W[n, k / 2]`, and two scales from each row of `S[n, k / 128]`.
 
-use super::operand::{NARROWEST_ASYNC, swizzle_span, thread_copy};
+use super::copies::{NARROWEST_ASYNC, swizzle_span, thread_copy};
 use super::tensor_map;
 use crate::expression::{Access, IndexId, Subscript, Value};
 use crate::layout::Dim::Thread;

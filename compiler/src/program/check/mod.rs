@@ -143,16 +143,8 @@ fn settings(contraction: &ast::Contraction, statements: &[Statement]) -> Checked
 }
 
 fn allow(precision: &mut Precision, word: &Name) -> Checked<()> {
-    match word.text.as_str() {
-        "tf32" => precision.tf32 = true,
-        "fast" => precision.fast = true,
-        "split" => precision.split = true,
-        "three" => precision.three = true,
-        _ => {
-            let help = "the words are `tf32`, `fast`, `split` and `three`; narrow other values with a cast";
-            return Err(unknown("precision", word).advise(help));
-        }
-    }
+    let help = || format!("the words are {}; narrow other values with a cast", Precision::WORDS);
+    *precision.of(&word.text).ok_or_else(|| unknown("precision", word).advise(help()))? = true;
     Ok(())
 }
 

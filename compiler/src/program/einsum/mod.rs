@@ -5,6 +5,7 @@ mod promote;
 mod write;
 
 use super::problem::index_name;
+use crate::expression::Precision;
 use einsmith_grammar::{ErrorKind, Source, SourceError, Span, limits};
 use einsmith_runtime::{Element, Extent, Order, Parameter, Signature};
 pub use promote::result_type;
@@ -147,7 +148,12 @@ impl Einsum {
 
     /// The contraction that multiplies the inputs of `signature`, and sums over the extents that its result lacks.
     pub fn source(signature: &Signature) -> Source {
-        Source::new("einsum", write::text(signature))
+        Einsum::source_with(signature, Precision::default())
+    }
+
+    /// The same, with the losses that `precision` allows.
+    pub fn source_with(signature: &Signature, precision: Precision) -> Source {
+        Source::new("einsum", write::text(signature, precision))
     }
 
     /// The signature of an einsum whose tensors, the result last, have these types and these of `extents`.

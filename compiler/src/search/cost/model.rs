@@ -94,15 +94,25 @@ impl Profile {
         let issue = (own + copying) / SCHEDULERS;
         let beside =
             w.beside_cache * cache_cycles(w, step.requested) + w.beside_wavefront * wavefronts + w.beside_issue * issue;
-        let busy = blend(PIPES, [math, wavefronts, received, issue, w.conversion * step.conversions]) + beside;
+        let decoded = step.decode_instructions / SCHEDULERS;
+        let stalls = match self.multiplier {
+            // Decoding hides behind a product only as far as the product is the longer.
+            Multiplier::Async => {
+                w.async_decode * decoded.min(math) + w.decoded_issue * step.decoded_slices * self.waves / SCHEDULERS
+            }
+            _ => w.fragment_decode * decoded,
+        };
+        let busy = blend(PIPES, [math, wavefronts, received, issue, w.conversion * step.conversions]) + beside + stalls;
 
         let own_copies = copying * (1.0 + w.crowded_copier * step.copy_load.min(1.5).powi(2));
         let serial = (own + if has_roles { 0.0 } else { own_copies }) / self.waves * w.serial_instruction;
         let is_exposed = !each.pipeline.reads_ahead() && self.multiplier != Multiplier::Async;
         // With one slot, the stores of what was prefetched come between two barriers, and nothing hides them.
         let deposit = f64::from(each.pipeline == Pipeline::Registers) * (w.barrier + step.copy_wavefronts);
-        let barrier = if has_roles {
-            0.0
+        let barrier = if has_roles && self.multiplier == Multiplier::Async {
+            w.async_fence * step.fences
+        } else if has_roles {
+            w.role_barrier + w.fence * step.fences
         } else {
             w.barrier + w.barrier_wavefront * wavefronts * f64::from(is_exposed) + deposit
         };

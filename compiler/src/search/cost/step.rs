@@ -41,6 +41,8 @@ pub(super) struct Step {
     pub decoded_slices: f64,
     /// The tiles of scales and the like that threads copy.
     pub lesser_tiles: f64,
+    /// The fences of threads that have read what TMA loaded.
+    pub fences: f64,
     /// Cycles for widening operands.
     pub conversions: f64,
     /// The slices that each wait for their reads.
@@ -233,6 +235,7 @@ impl Counter<'_> {
             self.step.descriptor_wavefronts += once * users.count() as f64;
             return;
         }
+        self.step.fences = self.step.fences.max(path.tma.is_some().into());
         if path.feed == Feed::Decoded {
             let each = decode::instructions(&self.plan.nest, self.each.source.product(), operand);
             self.step.decode_instructions += elements / LANES * each;

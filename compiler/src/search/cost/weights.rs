@@ -93,7 +93,7 @@ weights! {
     register_copy = 2.83,
     direct_load = 0.977,
     direct_instruction = 0.528,
-    decode_instruction = 1.1,
+    decode_instruction = 0.8,
     result_operation = 0.301,
     join_instruction = 4.79,
     direct_store = 23.9,
@@ -121,6 +121,10 @@ weights! {
     /// What one sub-group's time gains from each instruction that decodes, and from each slice that is decoded.
     serial_decode = 1.5,
     decoded_slice = 60.0,
+    /// What each instruction that decodes takes from the multipliers, and what each decoded slice takes from a scheduler.
+    async_decode = 0.5,
+    fragment_decode = 0.1,
+    decoded_issue = 8.0,
     /// A producer's time for a tile of scales.
     lesser_tile = 30.0,
     /// From the end of a queue's products until a thread that promotes them can issue more, apart from its additions,
@@ -134,6 +138,10 @@ weights! {
     /// The wait at a step's barrier, and the share of its wavefronts that pass before the first product.
     barrier = 16.6,
     barrier_wavefront = 0.398,
+    /// What it costs to change slots where producers fill them, and what a fence adds, also beside an asynchronous product.
+    role_barrier = 20.0,
+    fence = 100.0,
+    async_fence = 40.0,
     /// The wait for a slice of fragments.
     read_latency = 12.2,
     /// Passing one subtile through the staging buffer, and what it adds if all threads meet there.

@@ -7,7 +7,7 @@ use super::indices::IndexSet;
 use super::layouts::{Frame, Memory, dims_without, projected, spanned};
 use crate::expression::{BinaryOp, LocalId, ReduceOp, UnaryOp, Value};
 use crate::layout::Dim::{Index, Partial, Reg, Thread};
-use crate::plan::gpu::operand::NARROWEST_ASYNC;
+use crate::plan::gpu::copies::NARROWEST_ASYNC;
 use crate::plan::gpu::vector_limit;
 use crate::plan::product::narrowest;
 use crate::plan::{PlanError, require};

@@ -5,7 +5,7 @@ mod subscript;
 mod value;
 
 use super::draft::{Draft, Input, Step, StepKind, is_float};
-use crate::expression::{Precision, Tensor, Value};
+use crate::expression::{Tensor, Value};
 use crate::program::Cut;
 use crate::program::check::typing::Rules;
 use einsmith_runtime::{Element, HostExpr, Kind, Order};
@@ -30,10 +30,7 @@ pub fn source(draft: &Draft, blocks: &[String]) -> String {
     let inputs = draft.inputs.iter().map(|input| printer.input(input)).collect_vec();
     let results = draft.results.iter().map(|(tensor, order)| printer.parameter(tensor, *order)).collect_vec();
     let mut lines = draft.steps.iter().map(|step| printer.statement(step)).collect_vec();
-    let Precision { tf32, fast, split, three } = draft.precision;
-    let words = [(tf32, "tf32"), (fast, "fast"), (split, "split"), (three, "three")];
-    let words = words.iter().filter(|(is_said, _)| *is_said).map(|(_, word)| word).join(", ");
-    lines.extend((!words.is_empty()).then(|| format!("precision {words}")));
+    lines.extend(draft.precision.statement());
     lines.extend(draft.temporaries.map(|element| format!("temporaries {element}")));
     lines.extend(blocks.iter().enumerate().map(|(number, it)| format!("{}{it}", if number == 0 { "\n" } else { "" })));
 
