@@ -1,6 +1,6 @@
 //! Random programs with lookups, segments and conditions, and integer tensors that a careless caller might pass.
 
-use super::{one_in, pick};
+use super::{aside, one_in, pick};
 use crate::support::Case;
 use einsmith_runtime::{Element, Number};
 use fastrand::Rng;
@@ -61,8 +61,9 @@ impl Writer<'_> {
     fn tensor(&mut self, element: &str, axes: &[&str]) -> String {
         let name = format!("T{}", self.parameters.len());
         let is_even = self.extents.iter().any(|(axis, size)| axes.last() == Some(&axis.as_str()) && size % 2 == 0);
-        let element = match self.rng.u8(..16) {
-            0 | 1 if element == self.element && is_even => pick(self.rng, &["f4e2m1", "f4e2m1", "i4"]),
+        let mut rng = aside(self.rng, self.parameters.len());
+        let element = match rng.u8(..16) {
+            0 | 1 if element == self.element && is_even => pick(&mut rng, &["f4e2m1", "f4e2m1", "i4"]),
             2 if element == self.element => "f8e8m0",
             _ => element,
         };

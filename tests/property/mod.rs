@@ -213,6 +213,11 @@ fn pick<T: Clone>(rng: &mut Rng, options: &[T]) -> T {
     options[rng.usize(..options.len())].clone()
 }
 
+/// A generator for the choice numbered `number`, which leaves the rest of a case as `rng` draws it.
+fn aside(rng: &Rng, number: usize) -> Rng {
+    Rng::with_seed(rng.get_seed() ^ (number as u64 + 1)).fork()
+}
+
 /// True once in `times`.
 fn one_in(rng: &mut Rng, times: u32) -> bool {
     rng.u32(..times) == 0

@@ -3,7 +3,7 @@
 use super::data::Hardship;
 use super::shape::Group::{Batch, Broadcast, Columns, Folded, Reduced, Rows};
 use super::shape::{self, Group, Index};
-use super::{one_in, pick, view};
+use super::{aside, one_in, pick, view};
 use crate::support::Case;
 use einsmith_compiler::target::{Family, Target};
 use einsmith_runtime::Element::{self, Bool, C64, C128, F32, F64, I32};
@@ -327,7 +327,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Sometimes gives a real operand a 4-bit type, which the body can take for its own.
-    fn pack(&mut self, Parameter { name, element, axes }: &mut Parameter) {
+    fn pack(&mut self, rng: &mut Rng, Parameter { name, element, axes }: &mut Parameter) {
         let is_even = axes.iter().flatten().last().is_some_and(|(_, extent)| extent % 2 == 0);
         let types: &[Element] = match element.kind() {
             Kind::Integer if element.is_unsigned() => &[Element::U4],
@@ -335,8 +335,8 @@ impl<'a> Writer<'a> {
             Kind::Float => &[Element::F4E2M1, Element::F4E2M1, Element::I4, Element::U4],
             Kind::Bool | Kind::Complex => return,
         };
-        if ["A", "B"].contains(name) && is_even && one_in(self.rng, 6) {
-            *element = pick(self.rng, types);
+        if ["A", "B"].contains(name) && is_even && one_in(rng, 6) {
+            *element = pick(rng, types);
             self.update(|case| case.draw(name, |rng| rng.u8(..)).approximate());
         }
     }
@@ -370,7 +370,8 @@ impl<'a> Writer<'a> {
         let mut parameters = std::mem::take(&mut self.parameters);
         let body = self.statements.join("\n    ");
         parameters.retain(|parameter| parameter.axes.is_none() || body.contains(&format!("{}[", parameter.name)));
-        parameters.iter_mut().for_each(|parameter| self.pack(parameter));
+        let mut rng = aside(self.rng, 0);
+        parameters.iter_mut().for_each(|parameter| self.pack(&mut rng, parameter));
         if parameters.iter().any(|parameter| !parameter.element.has_zero()) {
             // In place of 0 it has 2^-127, beside which no sum is exact.
             self.update(Case::approximate);
