@@ -141,7 +141,8 @@ fn a_kernel_that_reads_ahead_or_decodes_needs_its_whole_protocol() {
         C[m, n] = sum[k](f16(A[m, k] * S[m, k / 32]) * B[n, k])
     }";
     let case = Case::new(source).sizes(&[("m", 320), ("n", 8), ("k", 256), ("g", 8)]);
-    let schedule = "instruction(wgmma) tile(m=64, n=8, k=64) decode(A) stages(2) persistent(1) split_k(1) store(direct)";
+    let schedule =
+        "instruction(wgmma) tile(m=64, n=8, k=64) decode(A) stages(2) persistent(1) split_k(1) store(direct)";
     let [_, _, commit, wait] = THREAD_PRODUCERS;
     let excused = [HINT, commit, wait, ("ProxyFence 1", JUST_FREED), ("WaveBarrier 1", JUST_FREED)];
     check("sim:sm_90a", case.schedule(schedule), &excused);

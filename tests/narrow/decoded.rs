@@ -34,7 +34,8 @@ fn layer((input, parameters, weight): (&str, &str, &str), [t, n, k]: [i64; 3]) -
     );
     let runs = [("g", 64), ("b", 32), ("c", 16), ("w", 8), ("q", 4)].map(|(name, run)| (name, (k + run - 1) / run));
     let is_used = |(name, _): &(&str, i64)| [",", "]"].iter().any(|end| parameters.contains(&format!("{name}{end}")));
-    let sizes = runs.into_iter().chain([("h", (k + 127) / 128 * 2)]).filter(is_used).chain([("t", t), ("n", n), ("k", k)]);
+    let sizes =
+        runs.into_iter().chain([("h", (k + 127) / 128 * 2)]).filter(is_used).chain([("t", t), ("n", n), ("k", k)]);
     let case = Case::new(source).sizes(&sizes.collect_vec());
     match Element::from_name(parameters[3..].split('[').next().unwrap()).unwrap() {
         whole @ (Element::I8 | Element::U8 | Element::I32) => {
@@ -100,9 +101,18 @@ fn a_large_layer_decodes_its_weights_unasked_and_stores_nothing() {
 #[test]
 fn blocks_may_have_an_index_of_their_own_and_the_activations_may_be_a_vector() {
     let forms = [
-        ("X: bf16[t, k], W: f4e2m1[n, b, j], S: f8e8m0[n, b]) -> Y: f32[t, n] where k = b * j", "Y[t, n] = sum[b, j](X[t, 32 * b + j] * W[n, b, j] * S[n, b])"),
-        ("X: bf16[t, b, j], W: u4[n, b, j], S: f32[n, b]) -> Y: f32[t, n]", "Y[t, n] = sum[b, j](X[t, b, j] * (W[n, b, j] - 8) * S[n, b])"),
-        ("X: f16[b, j], W: i4[n, b, j], S: f16[n, b], R: f32[t]) -> Y: f32[n]", "Y[n] = R[0] + sum[b, j](X[b, j] * f16(W[n, b, j] * S[n, b]))"),
+        (
+            "X: bf16[t, k], W: f4e2m1[n, b, j], S: f8e8m0[n, b]) -> Y: f32[t, n] where k = b * j",
+            "Y[t, n] = sum[b, j](X[t, 32 * b + j] * W[n, b, j] * S[n, b])",
+        ),
+        (
+            "X: bf16[t, b, j], W: u4[n, b, j], S: f32[n, b]) -> Y: f32[t, n]",
+            "Y[t, n] = sum[b, j](X[t, b, j] * (W[n, b, j] - 8) * S[n, b])",
+        ),
+        (
+            "X: f16[b, j], W: i4[n, b, j], S: f16[n, b], R: f32[t]) -> Y: f32[n]",
+            "Y[n] = R[0] + sum[b, j](X[b, j] * f16(W[n, b, j] * S[n, b]))",
+        ),
     ];
     in_parallel(&iproduct!(devices(), forms).collect_vec(), |(device, (signature, body))| {
         let case = Case::new(format!("contraction f({signature} {{ {body} }}")).schedule(decoding(device));
@@ -125,7 +135,10 @@ fn experts_and_gated_layers_decode_their_weights() {
     let sizes = [("t", 50), ("n", 72), ("k", 128), ("g", 2)];
     in_parallel(&devices(), |device| {
         let cases = [
-            Case::new(experts).sizes(&[("e", 3)]).fill("ends", |at| [7, 7, 50][at[0] as usize]).schedule(decoding(device)),
+            Case::new(experts)
+                .sizes(&[("e", 3)])
+                .fill("ends", |at| [7, 7, 50][at[0] as usize])
+                .schedule(decoding(device)),
             Case::new(routed).sizes(&[("e", 3)]).draw("route", |rng| rng.i32(0..3)).schedule(decoding(device)),
             Case::new(gated).schedule(format!("{} rows(W) decode(W, U) include(Y_1)", on_matrices(device))),
         ];

@@ -38,7 +38,8 @@ fn any(rng: &mut Rng, is_complex: bool) -> Number {
 fn a_product_in_parts_is_within_the_bound_of_its_type() {
     in_parallel(&uses(), |(device, items, case, is_complex)| {
         let is_complex = *is_complex;
-        let case = ["A", "B"].into_iter().fold(case.clone(), |case, name| case.draw(name, move |rng| any(rng, is_complex)));
+        let case =
+            ["A", "B"].into_iter().fold(case.clone(), |case, name| case.draw(name, move |rng| any(rng, is_complex)));
         check_some_candidates(&case.schedule(items).approximate(), device, 0);
     });
 }
@@ -50,9 +51,12 @@ fn infinities_and_nan_come_out_as_they_do_without_the_word() {
         let is_complex = *is_complex;
         let number = move |real| if is_complex { Number::Complex(real, 0.25) } else { Number::Float(real) };
         // Rows 8 to 11 have one special value each, which the last would be no more if it were rounded to `bf16`.
-        let first = move |at: &[i64]| number(if at[0] / 4 == 2 && at[1] == 33 { specials[at[0] as usize % 4] } else { 1.0 });
-        let case = case.clone().fill("A", first).fill("B", move |at| number((at[1] % 3 - 1) as f64 / 8.0)).approximate();
-        let [plain, in_parts] = ["instruction(fma)", items].map(|items| case.clone().schedule(items).check(device).values);
+        let first =
+            move |at: &[i64]| number(if at[0] / 4 == 2 && at[1] == 33 { specials[at[0] as usize % 4] } else { 1.0 });
+        let case =
+            case.clone().fill("A", first).fill("B", move |at| number((at[1] % 3 - 1) as f64 / 8.0)).approximate();
+        let [plain, in_parts] =
+            ["instruction(fma)", items].map(|items| case.clone().schedule(items).check(device).values);
         let kinds = |values: &[Number]| {
             let parts = values.iter().flat_map(|value| [value.real(), value.imaginary()]);
             parts.map(|part| if part.is_finite() { "finite".to_owned() } else { part.to_string() }).collect_vec()

@@ -215,8 +215,7 @@ impl Finder<'_, '_> {
             Member { is_stored: member.is_stored && !is_inlined, ..member }
         });
         [inlined.collect(), self.members(group)].iter().any(|members| {
-            fusion::flat(self.setting, members)
-                .is_some_and(|kernel| classify(self.setting, &kernel.closed()).is_ok())
+            fusion::flat(self.setting, members).is_some_and(|kernel| classify(self.setting, &kernel.closed()).is_ok())
         })
     }
 

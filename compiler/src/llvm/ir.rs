@@ -317,7 +317,8 @@ impl<'c> Ir<'c> {
     /// One instruction whose result depends on its operands alone.
     pub fn pure_assembly(&self, text: &str, constraints: &str, result: Ty<'c>, args: &[Value<'c>]) -> Value<'c> {
         let signature = self.signature(Some(result), &types_of(args));
-        let code = self.context.create_inline_asm(signature, text.into(), constraints.into(), false, false, None, false);
+        let code =
+            self.context.create_inline_asm(signature, text.into(), constraints.into(), false, false, None, false);
         let call = built(self.builder.build_indirect_call(signature, code, &as_arguments(args), ""));
         for flag in ["memory", "nounwind", "willreturn"] {
             call.add_attribute(AttributeLoc::Function, self.flag(flag));

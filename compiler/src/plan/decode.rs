@@ -27,7 +27,8 @@ pub fn with_vector_as_matrix(setting: &Setting, contraction: &Contraction) -> Op
     let is_spanned = terms.iter().flat_map(Value::indices).all(|index| matrix.uses(index));
     let is_vector = |read: &Access| {
         let is_dense = |index| grain(facts, &Value::Read(read.clone()), index) == 1;
-        (parallel..contraction.indices.len()).any(is_dense) && (0..parallel).any(|index| matrix.uses(index) && !read.uses(index))
+        (parallel..contraction.indices.len()).any(is_dense)
+            && (0..parallel).any(|index| matrix.uses(index) && !read.uses(index))
     };
     let vectors = reads.iter().copied().filter(|read| is_vector(read)).collect_vec();
     (is_spanned && !vectors.is_empty() && setting.ragged.is_empty()).then_some(())?;
@@ -74,10 +75,12 @@ fn in_words(facts: &Facts, value: &Value) -> Option<Value> {
     let is_word = |term: &&Subscript| matches!(term, Subscript::Scale(_, HostExpr::Const(8)));
     let (words, within): (Vec<_>, Vec<_>) = terms(place).into_iter().partition(is_word);
     let [Subscript::Scale(word, _)] = words[..] else { return None };
-    let within = within.into_iter().cloned().reduce(Subscript::plus).filter(|it| largest(it).is_some_and(|most| most < 8))?;
+    let within =
+        within.into_iter().cloned().reduce(Subscript::plus).filter(|it| largest(it).is_some_and(|most| most < 8))?;
     let mut sizes = tensor.strides[..last].iter().chain([&tensor.shape[last]]);
     let is_aligned = facts.alignment(tensor) >= 4 && sizes.all(|bytes| facts.range(bytes).is_multiple_of(4));
-    (is_aligned && facts.value(&tensor.strides[last]) == Some(1) && matches!(**word, Subscript::Div(..))).then_some(())?;
+    (is_aligned && facts.value(&tensor.strides[last]) == Some(1) && matches!(**word, Subscript::Div(..)))
+        .then_some(())?;
     let (mut tensor, mut subscripts) = (Tensor { element: Element::I32, ..Tensor::clone(tensor) }, subscripts.clone());
     for size in tensor.strides[..last].iter_mut().chain([&mut tensor.shape[last]]) {
         *size = size.clone().apply(HostOp::Div, 4);

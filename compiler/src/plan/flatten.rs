@@ -57,14 +57,16 @@ fn in_blocks(setting: &Setting, contraction: &Contraction, outer: IndexId, inner
     let has_bytes = contraction.reads().any(|read| read.tensor.element.bytes() == 1 && read.uses(inner));
     let length = facts.value(block).filter(|length| *length > 0 && length % 16 == 0 && is_fixed && has_bytes)?;
     setting.target.mma.first()?;
-    let [quotient, remainder] = [Subscript::Div, Subscript::Mod].map(|op| op(Subscript::Index(inner).into(), length.into()));
+    let [quotient, remainder] =
+        [Subscript::Div, Subscript::Mod].map(|op| op(Subscript::Index(inner).into(), length.into()));
     let divided = |index| match index {
         _ if index == outer => quotient.clone(),
         _ if index == inner => remainder.clone(),
         _ => Subscript::Index(index),
     };
     let is_whole = |a: &Subscript, b: &Subscript| {
-        matches!(a, Subscript::Scale(own, by) if **own == quotient && facts.value(by) == Some(length)) && *b == remainder
+        matches!(a, Subscript::Scale(own, by) if **own == quotient && facts.value(by) == Some(length))
+            && *b == remainder
     };
     let joined = |part: &Subscript| {
         matches!(part, Subscript::Add(a, b) if is_whole(a, b) || is_whole(b, a)).then(|| Subscript::loose(inner))
@@ -73,14 +75,16 @@ fn in_blocks(setting: &Setting, contraction: &Contraction, outer: IndexId, inner
     let plainer = |access: &Access| {
         let mut access = merged(facts, access);
         for (subscript, extent) in access.subscripts.iter_mut().zip(&access.tensor.shape) {
-            let is_own = [Subscript::loose(inner), Subscript::Div(Subscript::Index(inner).into(), 1.into())].contains(subscript);
+            let is_own =
+                [Subscript::loose(inner), Subscript::Div(Subscript::Index(inner).into(), 1.into())].contains(subscript);
             if is_own && total.is_some() && facts.value(extent) == total {
                 *subscript = Subscript::Index(inner);
             }
         }
         access
     };
-    let fused = contraction.map_subscripts(&|subscript| subscript.substitute(&divided).rewrite(&joined)).map_accesses(&plainer);
+    let fused =
+        contraction.map_subscripts(&|subscript| subscript.substitute(&divided).rewrite(&joined)).map_accesses(&plainer);
     let is_split = |read: &Access| read.subscripts.iter().flat_map(Subscript::parts).any(|part| *part == remainder);
     let is_gain = !fused.reads().any(is_split);
     is_gain.then_some(fused)

@@ -36,7 +36,10 @@ fn count(facts: &Facts, subscript: &Subscript, index: IndexId) -> Option<Count> 
         Subscript::Div(a, divisor) => {
             let (Count { grain, period }, divisor) = (count(facts, a, index)?, positive(facts, divisor)?);
             let whole = gcd(period, divisor);
-            Some(Count { grain: grain.checked_mul(whole)?, period: if whole == divisor { period / divisor } else { 1 } })
+            Some(Count {
+                grain: grain.checked_mul(whole)?,
+                period: if whole == divisor { period / divisor } else { 1 },
+            })
         }
         _ => None,
     }

@@ -62,7 +62,8 @@ impl Helpers {
         let stores = std::mem::replace(&mut nest.stores, vec![Store { to: to.clone(), value }]);
         let kept = kept_indices(std::slice::from_ref(&sum), &stores);
         let place = |index| Subscript::Index(kept.iter().position(|&kept| kept == index).expect("every index is kept"));
-        self.after.push(Contraction { shortcut: Some(shortcut(&to).substitute(&place)), ..launch(nest, &[sum], stores) });
+        self.after
+            .push(Contraction { shortcut: Some(shortcut(&to).substitute(&place)), ..launch(nest, &[sum], stores) });
     }
 
     /// Makes the operand called `name` read a copy of itself, of type `element`, that is contiguous along `inner`.

@@ -103,7 +103,10 @@ fn in_three(nest: &mut Nest, helpers: &mut Helpers, whole: &Product, sum: Reduct
     helpers.finish_later(nest, (product.term.clone(), &order), sum, |sums| {
         let [reals, imaginaries, both] = [0, 1, 2].map(|plane| in_plane(sums, Subscript::constant(plane)));
         let real = reals.clone().binary(Sub, imaginaries.clone());
-        complex(real.cast(whole.accumulator()), both.binary(Sub, reals).binary(Sub, imaginaries).cast(whole.accumulator()))
+        complex(
+            real.cast(whole.accumulator()),
+            both.binary(Sub, reals).binary(Sub, imaginaries).cast(whole.accumulator()),
+        )
     });
     vec![product]
 }
@@ -129,7 +132,8 @@ fn in_pieces(nest: &mut Nest, helpers: &mut Helpers, whole: &Product, sum: Reduc
     let index = Subscript::Index(nest.add_index("pair", (PAIRS * parts).into()));
     let (pair, part) = (within(index.clone(), PAIRS), over(index, PAIRS));
     // The pairs are (0, 0), (0, 1), (0, 2), (1, 0), (1, 1) and (2, 0).
-    let first = over(pair.clone().times(2).plus(Subscript::constant(-3)).extreme(HostOp::Max, Subscript::constant(0)), 3);
+    let first =
+        over(pair.clone().times(2).plus(Subscript::constant(-3)).extreme(HostOp::Max, Subscript::constant(0)), 3);
     let second = within(within(pair, 5), 3);
     let [rows, columns] = [0, 1].map(|position| &whole.operands[position].name);
     let mut product = |(number, suffix): (i64, &str)| {
@@ -158,7 +162,8 @@ fn within(subscript: Subscript, modulus: i64) -> Subscript {
 /// The one of `values` whose place is `which`.
 fn pick(which: Subscript, values: Vec<Value>) -> Value {
     let or_else = |(_, other): (i128, Value), (place, value): (i128, Value)| {
-        let is_it = Value::Integer(Element::I32, which.clone()).binary(Equal, Value::Const(Element::I32, Number::Integer(place)));
+        let is_it = Value::Integer(Element::I32, which.clone())
+            .binary(Equal, Value::Const(Element::I32, Number::Integer(place)));
         (place, Value::Select(is_it.into(), value.into(), other.into()))
     };
     (0..).zip(values).reduce(or_else).expect("there are values").1
@@ -166,7 +171,8 @@ fn pick(which: Subscript, values: Vec<Value>) -> Value {
 
 /// The piece of `number` whose place is `which`. Each is what the ones before it leave, rounded.
 fn piece(nest: &mut Nest, number: Value, which: Subscript) -> Value {
-    let [(whole_id, whole), (rest_id, rest)] = ["whole", "rest"].map(|name| new_local(nest, name.to_owned(), Element::F32));
+    let [(whole_id, whole), (rest_id, rest)] =
+        ["whole", "rest"].map(|name| new_local(nest, name.to_owned(), Element::F32));
     let left = |x: &Value| x.clone().binary(Sub, x.clone().cast(Element::BF16).cast(Element::F32));
     let piece = Value::Let(rest_id, left(&whole).into(), pick(which, vec![whole, rest.clone(), left(&rest)]).into());
     Value::Let(whole_id, number.into(), piece.into()).cast(Element::BF16)
@@ -186,7 +192,8 @@ fn store_planes(
     let mut order = nest.setting.memory_order(nest.source(operand), operand.value.indices());
     let inner = order.iter().copied().find(|&index| [K, OPERAND_DIMS[position]].contains(&whole.groups[index]));
     order.sort_by_key(|&index| Some(index) != inner);
-    let (plane, (local, read)) = (nest.add_index("plane", count.into()), new_local(nest, "read".to_owned(), whole.pair_type));
+    let (plane, (local, read)) =
+        (nest.add_index("plane", count.into()), new_local(nest, "read".to_owned(), whole.pair_type));
     order.push(plane);
     let value = Value::Let(local, factor(whole, position).into(), value(nest, read, Subscript::Index(plane)).into());
     helpers.store_first(nest, format!("{}_planes", operand.name), value, &order)

@@ -34,7 +34,8 @@ fn with_scales(reduction: &Reduction, facts: &Facts) -> Option<Product> {
         let scales = scales.iter().map(Value::without_brackets).collect();
         with_narrow_operands(&Product { scales, ..Product::of(&Reduction { term, ..reduction.clone() }) })
     };
-    (reduction.term.element() == Element::F32 && factors.len() > 2).then(|| reduction.over.iter().rev().find_map(along))?
+    (reduction.term.element() == Element::F32 && factors.len() > 2)
+        .then(|| reduction.over.iter().rev().find_map(along))?
 }
 
 /// The factors of an `f32` term. An integer product that loses nothing as a float is taken apart too.
@@ -87,5 +88,9 @@ fn as_byte(value: &Value) -> Option<Value> {
     };
     let numbers = whole_numbers(whole).filter(|_| whole.element().kind() <= Kind::Integer)?;
     let byte = [Element::I8, Element::U8].into_iter().find(|&byte| numbers.fits(byte))?;
-    Some(if is_input(whole.element()) && whole.element().bytes() == 1 { whole.clone() } else { whole.clone().cast(byte) })
+    Some(if is_input(whole.element()) && whole.element().bytes() == 1 {
+        whole.clone()
+    } else {
+        whole.clone().cast(byte)
+    })
 }

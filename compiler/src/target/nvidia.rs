@@ -112,8 +112,14 @@ pub fn oldest_ptx(atom: &MmaAtom) -> u32 {
 fn target(name: &'static str, ptx: u32, limits: Limits, mma: Vec<MmaAtom>, speeds: Speeds) -> Target {
     // The conversion came with the instructions that multiply 8-bit floats.
     let widens_e4m3 = mma.iter().any(|atom| atom.a.element == F8E4M3);
-    let features =
-        Features { async_copy: true, matrix_load: true, exp2: true, half_pairs: true, widens_e4m3, ..Features::default() };
+    let features = Features {
+        async_copy: true,
+        matrix_load: true,
+        exp2: true,
+        half_pairs: true,
+        widens_e4m3,
+        ..Features::default()
+    };
     Target {
         name,
         backend: Backend::Nvptx(ptx),

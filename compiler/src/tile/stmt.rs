@@ -285,7 +285,9 @@ impl TileStmt {
             | TileStmt::SumAgain { tile: from, .. } => vec![*from],
             TileStmt::Map { value, .. } | TileStmt::Store(Store { value, .. }) => value.locals(),
             TileStmt::Fold { into, term, .. } => [term.locals(), vec![*into]].concat(),
-            TileStmt::Mma(Mma { acc, operands: [a, b], scales, .. }) => [&[a.tile(), b.tile(), *acc], &scales[..]].concat(),
+            TileStmt::Mma(Mma { acc, operands: [a, b], scales, .. }) => {
+                [&[a.tile(), b.tile(), *acc], &scales[..]].concat()
+            }
             TileStmt::Carry { run, total } => vec![*run, *total],
             _ => Vec::new(),
         }

@@ -31,7 +31,11 @@ impl<'b> Lowering<'b> {
                     self.add_terms(sum, over, term, &Point { inside: vec![b.int(1); point.at.len()], ..point.clone() });
                     let sum = math.cast(sum, own.element);
                     for other in 0..count {
-                        self.registers.set(tile, other, math.select(is(reg, other), sum, self.registers.get(tile, other)));
+                        self.registers.set(
+                            tile,
+                            other,
+                            math.select(is(reg, other), sum, self.registers.get(tile, other)),
+                        );
                     }
                 });
             });
@@ -59,7 +63,8 @@ impl<'b> Lowering<'b> {
                 self.add_terms(sum, inner, term, &point);
             });
         }
-        let compute = |value| evaluator.compute(value, &evaluator.fetch(value, std::slice::from_ref(point)), 0, point, &[]);
+        let compute =
+            |value| evaluator.compute(value, &evaluator.fetch(value, std::slice::from_ref(point)), 0, point, &[]);
         let next = match term {
             Value::Binary(BinaryOp::Mul, a, b) => self.math.multiply_add(compute(a), compute(b), sum),
             _ => self.math.binary(ReduceOp::Sum.combine(), sum, compute(term)),

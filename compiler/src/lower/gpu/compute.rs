@@ -74,7 +74,9 @@ impl<'b> Lowering<'b> {
                 let locals = [reg, reg + 1].map(|reg| self.locals(&broadcast, reg));
                 self.pair(value, [0, 1].map(|half| (&points[reg + half], &locals[half][..])), zero_past)
             };
-            return self.registers.define_words(to, self.b.sharing(|| (0..points.len()).step_by(2).map(pair).collect()));
+            return self
+                .registers
+                .define_words(to, self.b.sharing(|| (0..points.len()).step_by(2).map(pair).collect()));
         }
         let element =
             |(reg, point)| self.padded_value(value, &fetched, (reg, point), zero_past, &self.locals(&broadcast, reg));

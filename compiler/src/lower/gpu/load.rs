@@ -159,10 +159,8 @@ impl<'b> Lowering<'b> {
             .map(|value| self.math.to_memory(self.math.cast(value, tile.layout.element)))
             .collect_vec();
         let active = self.thread.lt(spread.layout.size(Thread));
-        let cell = |local: &Vec<_>| Cell {
-            address: self.shared_address(tile, local),
-            mask: active & self.within_tile(local),
-        };
+        let cell =
+            |local: &Vec<_>| Cell { address: self.shared_address(tile, local), mask: active & self.within_tile(local) };
         Memory::shared(self.b, tile.layout.element).store(&locals.iter().map(cell).collect_vec(), &values);
     }
 

@@ -159,7 +159,9 @@ impl<'b> Lowering<'b> {
             }
             let first = chain[0].acc as u32 * size;
             promoted = &acc[first as usize..][..size as usize];
-            b.sharing(|| (first..).zip(promoted).zip(&short).for_each(|((reg, &to), &from)| self.add_scaled(mma, reg, to, from)));
+            b.sharing(|| {
+                (first..).zip(promoted).zip(&short).for_each(|((reg, &to), &from)| self.add_scaled(mma, reg, to, from))
+            });
         }
     }
 

@@ -12,9 +12,15 @@ use itertools::Itertools;
 
 impl<'b> Lowering<'b> {
     pub(super) fn overlapped_loop(&self, ring: RingId, slices: &Slices, steps: &Steps<'_, 'b>) {
-        let (b, cursor, (reads, products)) = (self.b, &self.cursors[ring.0 as usize], slices.body.split_at(slices.reads()));
-        let operands = products.iter().flat_map(|stmt| if let TileStmt::Mma(mma) = stmt { &mma.operands[..] } else { &[] });
-        let held = operands.filter(|it| matches!(it, MmaOperand::Registers { .. })).map(MmaOperand::tile).unique().collect_vec();
+        let (b, cursor, (reads, products)) =
+            (self.b, &self.cursors[ring.0 as usize], slices.body.split_at(slices.reads()));
+        let operands =
+            products.iter().flat_map(|stmt| if let TileStmt::Mma(mma) = stmt { &mma.operands[..] } else { &[] });
+        let held = operands
+            .filter(|it| matches!(it, MmaOperand::Registers { .. }))
+            .map(MmaOperand::tile)
+            .unique()
+            .collect_vec();
         let sets = [(); 2].map(|()| held.iter().map(|&tile| self.registers.renew(tile)).collect_vec());
         let slots = |set: usize| -> Vec<Slot> { sets[set].iter().flatten().copied().map(slot).collect() };
         let (early, late) =

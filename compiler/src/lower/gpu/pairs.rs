@@ -68,7 +68,8 @@ fn has_field(value: &Value) -> bool {
 /// `value` without the casts around it that change none of its numbers.
 fn uncast(value: &Value) -> &Value {
     let Value::Cast(to, inner) = value else { return value };
-    let is_same = || whole_numbers(inner).is_some_and(|own| Some(own) == whole_numbers(value) && own.magnitude() < 1 << 24);
+    let is_same =
+        || whole_numbers(inner).is_some_and(|own| Some(own) == whole_numbers(value) && own.magnitude() < 1 << 24);
     if to.holds(inner.element()) || is_same() { uncast(inner) } else { value }
 }
 
@@ -158,7 +159,10 @@ impl<'b> Pairs<'_, 'b> {
     fn of_scalars(self, value: &Value) -> Operand {
         let (math, halves) = (self.lowering.math, [0, 1].map(|half| self.scalar(value, half)));
         let is_through_single = value.element() != self.element && Element::F32.holds(value.element());
-        if value.element() == Element::F32 || is_through_single || value.is_exact_in(Element::F16) && value.element().kind() == Kind::Integer {
+        if value.element() == Element::F32
+            || is_through_single
+            || value.is_exact_in(Element::F16) && value.element().kind() == Kind::Integer
+        {
             return self.word(Op::Narrow(self.half()), &halves.map(|half| math.cast(half, Element::F32).re));
         }
         self.word(Op::Pack, &halves.map(|half| math.cast(half, self.element).re))
@@ -214,7 +218,8 @@ impl<'b> Pairs<'_, 'b> {
 
     fn field(self, Field { of, width, is_signed }: Field) -> Biased {
         let (bits, unit, top) = (self.low_bits(of, width), 1 << self.fraction_bits(), 1 << (width - 1));
-        let float = |mask: u32, flip: u32| self.word(Op::AndXor, &[bits, twice(mask), twice(self.bits(unit.into()) | flip)]);
+        let float =
+            |mask: u32, flip: u32| self.word(Op::AndXor, &[bits, twice(mask), twice(self.bits(unit.into()) | flip)]);
         if width <= self.fraction_bits() {
             let flip = if is_signed { top } else { 0 };
             return Biased { word: float(2 * top - 1, flip), bias: (unit + flip).into() };
@@ -229,7 +234,10 @@ impl<'b> Pairs<'_, 'b> {
         let (codes, shift) = (self.low_bits(codes, 4), self.fraction_bits() - 1);
         let codes = self.word(Op::And, &[codes, twice(0xf)]);
         let placed = if shift + 4 <= 12 {
-            self.word(Op::And, &[self.word(Op::Mul, &[codes, word_of(1 << 12 | 1 << shift)]), twice(0x8000 | 7 << shift)])
+            self.word(
+                Op::And,
+                &[self.word(Op::Mul, &[codes, word_of(1 << 12 | 1 << shift)]), twice(0x8000 | 7 << shift)],
+            )
         } else {
             let [size, sign] = [shift, 12].map(|shift| self.word(Op::Shl, &[codes, word_of(shift)]));
             self.word(Op::AndXor, &[size, twice(7 << shift), self.word(Op::And, &[sign, twice(0x8000)])])
@@ -284,7 +292,9 @@ impl<'b> Pairs<'_, 'b> {
     fn number(self, value: &Value, half: usize) -> Option<Int<'b>> {
         let number = match value {
             Value::Const(..) => self.b.int(i64::try_from(constant(value)?).ok()?),
-            Value::Integer(_, subscript) => self.lowering.evaluator.addressing.subscript(subscript, &self.places[half].0.at),
+            Value::Integer(_, subscript) => {
+                self.lowering.evaluator.addressing.subscript(subscript, &self.places[half].0.at)
+            }
             Value::Cast(to, inner) if to.kind() == Kind::Integer && to.bytes() >= 4 => self.number(inner, half)?,
             Value::Binary(op, a, b) if value.element().kind() == Kind::Integer => {
                 let (a, b) = (self.number(a, half)?, self.number(b, half)?);

@@ -94,7 +94,9 @@ fn burden(nest: &Nest, atom: &MmaAtom, sizes: PerDim<u32>, grid: PerDim<u32>) ->
     };
     let reading = count * batch * reads * parts * f64::from(atom.a.element.bytes()) / 128.0;
     let decoded = nest.loops[0].operands().into_iter().filter(|(_, operand)| operand.is_decoded);
-    let each = |(position, operand): (usize, _)| [rows, columns][position] * decode::instructions(nest, nest.product(), operand);
+    let each = |(position, operand): (usize, _)| {
+        [rows, columns][position] * decode::instructions(nest, nest.product(), operand)
+    };
     let reading = reading + count * batch * decoded.map(each).sum::<f64>() / 128.0;
     let crowding = (accumulators / f64::from(COMFORTABLE_ACCUMULATORS)).max(1.0).powi(2);
     // An instruction that is too wide for so many threads is a last resort, which `Resources` refuses with the reason.

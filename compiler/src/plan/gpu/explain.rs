@@ -99,7 +99,8 @@ impl Plan {
         let flushing = flushing.map(|atom| {
             format!("not {} on f16, which takes subnormals for 0: `precision fast` would allow it", atom.family)
         });
-        let notes = method.into_iter().chain(promoted).chain(flushing).chain(nest.product().runs.map(|runs| runs.to_string()));
+        let notes =
+            method.into_iter().chain(promoted).chain(flushing).chain(nest.product().runs.map(|runs| runs.to_string()));
         [name].into_iter().chain(notes).chain(slower).chain(refusal).chain(self.explain_wide_operands()).join("\n")
     }
 

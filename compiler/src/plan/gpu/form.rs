@@ -158,7 +158,9 @@ impl<'a> Writer<'a> {
         let (nest, first) = (&self.plan.nest, results[&self.plan.nest.product().into]);
         let (element, real) = (held_as(self.plan.tiling().atom, sum.element), self.tiles[&first].element);
         let held = |part: &Value| {
-            let held = &mut |node: &Value| if let Value::Local(_, id) = node { Some(Value::Local(real, results[id])) } else { None };
+            let held = &mut |node: &Value| {
+                if let Value::Local(_, id) = node { Some(Value::Local(real, results[id])) } else { None }
+            };
             part.rewrite(held).cast(element)
         };
         let value = sum.parts.iter().map(held).reduce(method::complex).expect("a sum has a part");
@@ -265,7 +267,11 @@ impl<'a> Writer<'a> {
         self.add(Tile { zero_past, ..Tile::new(&format!("{}_{suffix}", operand.name), element, indices, home) })
     }
 
-    fn load(&mut self, each: PlannedLoop<'a>, PlannedOperand { position, operand, plan }: PlannedOperand<'a>) -> Option<Load> {
+    fn load(
+        &mut self,
+        each: PlannedLoop<'a>,
+        PlannedOperand { position, operand, plan }: PlannedOperand<'a>,
+    ) -> Option<Load> {
         let (layout, by) = (plan.shared.clone()?, transfer(plan.transport, &plan.copy, &plan.tma));
         if operand.is_decoded {
             return Some(self.load_as_stored(each.nest.source(operand), layout, by));
@@ -289,7 +295,8 @@ impl<'a> Writer<'a> {
             let Value::Read(read) = node else { return None };
             let from = *self.stored.get(read)?;
             let held = *moved.entry(from).or_insert_with(|| {
-                let (name, Tile { indices, home, .. }) = (format!("{}_read", read.tensor.name), self.tiles[&to].clone());
+                let (name, Tile { indices, home, .. }) =
+                    (format!("{}_read", read.tensor.name), self.tiles[&to].clone());
                 let to = self.add(Tile::new(&name, node.element(), indices, home));
                 self.body.push(TileStmt::Move { to, from, with: MoveWith::Vectors });
                 to
@@ -303,9 +310,11 @@ impl<'a> Writer<'a> {
     fn scales(&mut self, each: PlannedLoop, product: &Product) -> Vec<TileId> {
         let scale = |value: Value| {
             // Past the end a short sum is 0, and must not meet an infinity.
-            let (name, zero_past) = (format!("{}_scale", each.nest.local_name(product.into)), product.group(K).collect());
+            let (name, zero_past) =
+                (format!("{}_scale", each.nest.local_name(product.into)), product.group(K).collect());
             let indices = each.nest.free().chain(product.group(K)).collect();
-            let to = self.add(Tile { zero_past, ..Tile::in_registers(&name, Element::F32, indices, each.scale_layout()) });
+            let to =
+                self.add(Tile { zero_past, ..Tile::in_registers(&name, Element::F32, indices, each.scale_layout()) });
             self.compute(to, &value);
             to
         };
@@ -341,7 +350,12 @@ impl<'a> Writer<'a> {
                     Feed::Descriptor => continue,
                     Feed::Decoded => {
                         let (element, home) = (operand.value.element(), Home::Registers(layout()));
-                        let element = each.tiling().atom.map(|atom| atom.operand(position).element).filter(|_| element.bytes() < 4).unwrap_or(element);
+                        let element = each
+                            .tiling()
+                            .atom
+                            .map(|atom| atom.operand(position).element)
+                            .filter(|_| element.bytes() < 4)
+                            .unwrap_or(element);
                         let to = writer.operand_tile(each, position, operand, element, home);
                         writer.compute(to, &operand.value.clone().cast(element));
                         operands.insert(&operand.name, to);
@@ -404,11 +418,7 @@ impl<'a> Writer<'a> {
         };
         let tiling = each.tiling();
         let Some(atom) = tiling.atom else {
-            let tiles = product
-                .operands
-                .iter()
-                .map(|operand| convert(self, operand, product.pair_type))
-                .collect_vec();
+            let tiles = product.operands.iter().map(|operand| convert(self, operand, product.pair_type)).collect_vec();
             let pair = tiles.into_iter().map(|tile| self.element(tile)).reduce(|a, b| a.binary(product.pair, b));
             let term = product.term.replace(product.into, &pair.expect("a product has an operand"));
             return product.reduce.map_or(TileStmt::Map { to: sum, value: term.clone() }, |op| TileStmt::Fold {

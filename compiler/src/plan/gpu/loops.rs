@@ -4,8 +4,8 @@ use super::copies::thread_copy;
 use super::operand::OperandPlan;
 use super::stored::StoredTile;
 use super::tiling::{Feed, Tiling};
-use crate::layout::Dim::{self, Batch, K, M, N};
 use crate::expression::{BinaryOp, Value};
+use crate::layout::Dim::{self, Batch, K, M, N};
 use crate::layout::{DIMS, Layout};
 use crate::plan::grain::grain_in_tile;
 use crate::plan::instruction::held_as;
@@ -109,7 +109,8 @@ impl<'a> PlannedLoop<'a> {
     /// The scales of `product` as at most two. Those that differ from column to column are apart from the others, so
     /// that no thread holds one for each of its accumulators.
     pub fn scales(self, product: &Product) -> Vec<Value> {
-        let (rows, columns): (Vec<_>, Vec<_>) = product.scales.iter().partition(|scale| self.elements_along(scale, N) <= 4);
+        let (rows, columns): (Vec<_>, Vec<_>) =
+            product.scales.iter().partition(|scale| self.elements_along(scale, N) <= 4);
         let joined = |scales: Vec<&Value>| scales.into_iter().cloned().reduce(|a, b| a.binary(BinaryOp::Mul, b));
         [rows, columns].into_iter().filter_map(joined).collect()
     }
@@ -117,7 +118,8 @@ impl<'a> PlannedLoop<'a> {
     /// About how many different elements of `scale` a thread needs along `dim`.
     pub fn elements_along(self, scale: &Value, dim: Dim) -> u32 {
         let (tiling, others) = (self.tiling(), DIMS.into_iter().filter(|&other| other != dim).collect_vec());
-        let runs = |index| tiling.tile[index] / grain_in_tile(&self.nest.setting.facts, scale, index, tiling.tile[index]);
+        let runs =
+            |index| tiling.tile[index] / grain_in_tile(&self.nest.setting.facts, scale, index, tiling.tile[index]);
         let in_tile: u32 = self.source.product().group(dim).map(runs).product();
         in_tile.min(tiling.accumulator_layout().reduced(&others, None).registers())
     }

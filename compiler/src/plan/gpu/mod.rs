@@ -323,7 +323,16 @@ fn lesser_tiles(each: PlannedLoop, given: &Schedule) -> Vec<StoredTile> {
     let tile = |(read, readers): (&Access, _)| {
         // Their rows are too short for TMA.
         let (transports, vector) = (&operand::LADDER[1..], vector_limit(given, &read.tensor.name));
-        let request = StoredRequest { nest, read, tile: &tiling.tile, readers, transports, vector, has_producers: false, peers: 1 };
+        let request = StoredRequest {
+            nest,
+            read,
+            tile: &tiling.tile,
+            readers,
+            transports,
+            vector,
+            has_producers: false,
+            peers: 1,
+        };
         StoredTile::new(request).expect("a copy through registers takes anything")
     };
     reads.unique_by(|(read, _)| *read).map(tile).collect()

@@ -6,14 +6,12 @@ use super::tensor_map;
 use super::tiling::{Feed, Tiling};
 use crate::layout::Dim::{self, Batch, Index, K, Thread};
 use crate::layout::OPERAND_DIMS;
-use crate::plan::{PlanError, require};
 use crate::plan::nest::Nest;
 use crate::plan::product::{Operand, Product};
+use crate::plan::{PlanError, require};
 use crate::schedule::Transport;
 use crate::target::VECTOR_BYTES;
-use crate::tile::{
-    BankAccess, Extents, RegisterLayout, SWIZZLE_ROWS, SharedLayout, TensorCopy, ThreadCopy,
-};
+use crate::tile::{BankAccess, Extents, RegisterLayout, SWIZZLE_ROWS, SharedLayout, TensorCopy, ThreadCopy};
 use einsmith_runtime::Element;
 use num_integer::gcd;
 
@@ -129,7 +127,8 @@ impl OperandPlan {
         require!(!operand.value.reads().is_empty(), "decode", "`{}` reads no tensor", operand.name);
         let (read, readers) = (nest.source(operand), &tiling.operand_layout(position));
         let transports = request.transport.as_ref().map_or(&LADDER[..], std::slice::from_ref);
-        let request = StoredRequest { nest, read, tile: &tiling.tile, readers, transports, vector, has_producers, peers };
+        let request =
+            StoredRequest { nest, read, tile: &tiling.tile, readers, transports, vector, has_producers, peers };
         let StoredTile { shared, transport, refusals, copy, tma, conflicts, .. } =
             StoredTile::new(request).map_err(|reason| PlanError::refused("load", reason))?;
         let (shared, fragment_bytes) = (Some(shared), read.tensor.element.bytes());

@@ -102,7 +102,9 @@ impl Resources {
             // Beside producers that copy by themselves, reading ahead measures slower.
             let is_all_tma = each.operands().all(|planned| planned.plan.tma.is_some());
             let is_worth = match tiling.atom.filter(|atom| atom.is_async()) {
-                Some(atom) => !promotes(&plan.nest, atom) && each.slices().is_multiple_of(2) && each.source.norms.is_empty(),
+                Some(atom) => {
+                    !promotes(&plan.nest, atom) && each.slices().is_multiple_of(2) && each.source.norms.is_empty()
+                }
                 None => held >= FEWEST_TO_READ_AHEAD && (plan.producers == 0 || is_all_tma),
             };
             let has_room = has_room && is_worth;
@@ -119,11 +121,15 @@ impl Resources {
             }
         };
         let is_async = u32::from(tiling.atom.is_some_and(|atom| atom.is_async()));
-        let with_read_ahead =
-            |each| in_loop(each) + if pipeline(each).reads_ahead() { operand_registers(each) / (1 + is_async) } else { 0 };
+        let with_read_ahead = |each| {
+            in_loop(each) + if pipeline(each).reads_ahead() { operand_registers(each) / (1 + is_async) } else { 0 }
+        };
         let in_steps = plan.loops().map(with_read_ahead).max().unwrap_or(0) + coordinate_registers(plan);
         // A kernel that promotes has no products in flight between steps, and so less to remember.
-        let saved = plan.promoted_after(plan.nest.product()).filter(|_| role_registers.is_some()).map_or(0, |_| ROLE_MARGIN / 2);
+        let saved = plan
+            .promoted_after(plan.nest.product())
+            .filter(|_| role_registers.is_some())
+            .map_or(0, |_| ROLE_MARGIN / 2);
         let registers = (in_steps - saved).max(sums_at_the_end(plan) + epilogue_registers(plan) + BOOKKEEPING);
         let hoisted = plan.loops().map(|each| hoisted_registers(each, pipeline(each))).max().unwrap_or(0);
         // Where work-groups could be fewer, the code generator takes more registers instead of spilling.

@@ -28,7 +28,9 @@ pub fn repeats_in_slice(nest: &Nest, each: &Loop, tiling: &mut Tiling, is_direct
         return Ok(most);
     }
     let least = tiling.interleave[K];
-    let divisors = |limit: u32| (least..=limit.min(most)).rev().filter(|&count| most.is_multiple_of(count) && count.is_multiple_of(least));
+    let divisors = |limit: u32| {
+        (least..=limit.min(most)).rev().filter(|&count| most.is_multiple_of(count) && count.is_multiple_of(least))
+    };
     let held = each.operands().into_iter().zip(&tiling.feeds).filter(|(_, feed)| **feed != Feed::Descriptor);
     let is_scaled = each.products.iter().any(|product| !product.scales.is_empty());
     let chosen = match tiling.atom {

@@ -81,9 +81,11 @@ impl StoredTile {
         let (features, banks, name) = (setting.target.features, setting.target.limits.banks, &read.tensor.name);
         let by_tma = || {
             let is_whole = |&(index, _): &(IndexId, u32)| grain(index) == 1 || counted.contains(&(index, grain(index)));
-            let rows = copy.extents.split_first().filter(|(_, outer)| !outer.is_empty() && copy.extents.iter().all(is_whole));
+            let rows =
+                copy.extents.split_first().filter(|(_, outer)| !outer.is_empty() && copy.extents.iter().all(is_whole));
             let span = rows.and_then(|(inner, _)| swizzle_span(inner.1, element));
-            let span = span.ok_or_else(|| format!("the tile of `{name}` does not have rows of a multiple of 32 bytes"))?;
+            let span =
+                span.ok_or_else(|| format!("the tile of `{name}` does not have rows of a multiple of 32 bytes"))?;
             let (inner, outer) = copy.extents.split_at(1);
             let layout = SharedLayout::panels(element, inner, outer, span);
             tensor_map::obeys(vector, element)?;

@@ -185,7 +185,9 @@ impl Profile {
         let Some(stages) = each.stages else { return LoopCycles { trip: 0.0, steps: each.steps * step, ring: 0.0 } };
         // Many copies leave a producer too few registers, and in the end need a loop.
         let pace = w.producer + w.crowded_producer * counts.copy_load.min(1.5).powi(2);
-        let producing = w.producer_step + w.lesser_tile * counts.lesser_tiles + copy_instructions(w, counts) / self.producer_waves * pace;
+        let producing = w.producer_step
+            + w.lesser_tile * counts.lesser_tiles
+            + copy_instructions(w, counts) / self.producer_waves * pace;
         let filling = if has_roles { producing + tma_cycles(w, counts) } else { 0.0 };
         let latency = latency + w.cluster_latency * f64::from(self.is_clustered);
         let trip = latency + filling + cache_cycles(w, counts.received);

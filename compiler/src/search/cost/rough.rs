@@ -40,9 +40,11 @@ pub fn rough_seconds(traffic: &Traffic, tile: &[u32], padded: [f64; 2], atom: Op
     let count = |(each, operands): (&Loop, &Vec<Footprint>)| {
         let (loaded, terms) = (operands.iter().map(fetched).sum::<f64>(), results * size(each.product(), tile, K));
         let math = each.products.iter().map(|product| terms / rate(nest, product, atom)).sum();
-        let decoded = each.operands().into_iter().filter(|(_, operand)| operand.is_decoded).map(|(position, operand)| {
-            terms / padded[1 - position] * decode::instructions(nest, each.product(), operand) / (LANES * SCHEDULERS)
-        });
+        let decoded =
+            each.operands().into_iter().filter(|(_, operand)| operand.is_decoded).map(|(position, operand)| {
+                terms / padded[1 - position] * decode::instructions(nest, each.product(), operand)
+                    / (LANES * SCHEDULERS)
+            });
         let math = decoded.fold(math, overlap);
         (traffic.count(tile, each.product().group(K)), loaded, overlap(math, loaded / CACHE_BYTES) + STEP_OVERHEAD)
     };

@@ -60,7 +60,9 @@ impl<'a> Traffic<'a> {
         let operands = nest.loops.iter().map(|each| {
             let operands = each.operands().into_iter();
             operands
-                .map(|(position, operand)| footprint(nest.source(operand), each.product().spanned(position).collect(), operand.is_decoded))
+                .map(|(position, operand)| {
+                    footprint(nest.source(operand), each.product().spanned(position).collect(), operand.is_decoded)
+                })
                 .collect()
         });
         let results = nest.stores.iter().map(|store| footprint(&store.to, nest.free().collect(), false)).collect();

@@ -52,8 +52,11 @@ impl Search<'_> {
                 Some(atom) => {
                     let decoding = Schedule { decode: self.decodable(&nest, atom), ..base.clone() };
                     let is_new = !decoding.decode.is_empty();
-                    let decoded = is_new.then(|| prepare(self.setting, self.contraction, &decoding, self.first_temporary).ok());
-                    for (nest, base) in decoded.flatten().map(|(nest, _)| (nest, decoding)).into_iter().chain([(nest, base)]) {
+                    let decoded =
+                        is_new.then(|| prepare(self.setting, self.contraction, &decoding, self.first_temporary).ok());
+                    for (nest, base) in
+                        decoded.flatten().map(|(nest, _)| (nest, decoding)).into_iter().chain([(nest, base)])
+                    {
                         let Some(atom) = fastest(&nest, &base) else { continue };
                         let repacks = self.repacks(&nest, atom).into_iter();
                         bases.extend(repacks.map(|repack| (Kind::Matrix(atom), Schedule { repack, ..base.clone() })));
@@ -123,7 +126,8 @@ fn decoding_for_vector(nest: &Nest, given: &Schedule) -> Option<Schedule> {
     let product = nest.product();
     let matrix = &product.operands[nest.larger_operand(product)];
     let is_open = given.decode.is_empty() && given.rows.is_none() && product.reduce.is_some() && !product.is_outer();
-    let name = (is_open && decode::stored_bytes(nest, matrix) < 1.0).then(|| nest.source(matrix).tensor.name.clone())?;
+    let name =
+        (is_open && decode::stored_bytes(nest, matrix) < 1.0).then(|| nest.source(matrix).tensor.name.clone())?;
     Some(Schedule { rows: Some(name.clone()), decode: vec![name], ..given.clone() })
 }
 

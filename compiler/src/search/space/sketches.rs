@@ -112,7 +112,10 @@ impl Search<'_> {
             return vec![split.ways.max(1)];
         }
         let units = f64::from(self.setting.units);
-        let is_open = self.may_add_launches && self.given.stream_k != Some(true) && nest.product().reduce.is_some() && nest.assembled.is_none();
+        let is_open = self.may_add_launches
+            && self.given.stream_k != Some(true)
+            && nest.product().reduce.is_some()
+            && nest.assembled.is_none();
         let filling = [1.0, 2.0, 3.0, 4.0, 8.0].map(|times| (times * units / tiles).floor());
         let useful =
             filling.into_iter().filter(|&ways| is_open && ways >= 2.0 && steps >= 2.0 * ways && tiles < 2.0 * units);
