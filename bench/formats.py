@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times the layers of examples/eight_bits.contraction, `precision split` and `precision three` on a GPU, and checks them.
+"""Times and checks the layers of examples/eight_bits.contraction, `precision split` and `precision three` on a GPU.
 
     bench/formats.py                  the table of docs/performance.md
     bench/formats.py --filter split

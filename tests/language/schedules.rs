@@ -18,8 +18,8 @@ fn sized(body: &str) -> Case {
 fn every_item_prints_as_it_is_read() {
     let text = "include(scale, Y_1) keep(H) fuse(a, b) fuse(c, d) tile(m=128, n=256) threads(m=16) waves(m=2, n=4) \
         micro(m=6) lanes(n) instruction(mma, m16n8k16) rows(B) stages(4) cluster(m=2) split_k(32, atomic) stream_k(off) \
-        load(A=tma, B=async) repack(A=k) store(staged) vector(A=4) producers(0) persistent(1) order(m, n) band(8) \
-        stagger(32) multiple_of(k=8) for T { tile(i=32) } for U {}";
+        load(A=tma, B=async) repack(A=k) decode(B) method(split) store(staged) vector(A=4) producers(0) persistent(1) \
+        order(m, n) band(8) stagger(32) multiple_of(k=8) for T { tile(i=32) } for U {}";
     assert_eq!(text.parse::<Schedules>().unwrap().to_string(), text);
     let loose = "stages( 4 ),\n tile(m = 1_024 n=8,) # why\n instruction(mfma, 16x16x4)".parse::<Schedules>();
     assert_eq!(loose.unwrap().to_string(), "tile(m=1024, n=8) instruction(mfma, m16n16k4) stages(4)");

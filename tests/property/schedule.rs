@@ -14,7 +14,7 @@ use itertools::Itertools;
 const REDRAWS: usize = 4;
 
 /// The items, each with how rarely it is given on a GPU and on a CPU; 0 for never.
-const ITEMS: [(&str, u32, u32); 21] = [
+const ITEMS: [(&str, u32, u32); 22] = [
     ("tile", 1, 1),
     ("threads", 2, 0),
     ("waves", 3, 0),
@@ -36,6 +36,7 @@ const ITEMS: [(&str, u32, u32); 21] = [
     ("band", 5, 0),
     ("stagger", 6, 0),
     ("multiple_of", 10, 10),
+    ("decode", 5, 0),
 ];
 
 /// Plans the default schedule, one of the tuner's, or random items. `asked` always holds what was last asked for.
@@ -136,6 +137,7 @@ impl Items<'_> {
                 indices.iter().find(|index| index.group == any.unwrap().group && index.name != any.unwrap().name)?.name
             ),
             "rows" => pick(rng, &["A", "B"]).to_owned(),
+            "decode" if is_matrix => pick(rng, &["A", "A", "B", "A, B"]).to_owned(),
             "stages" => number(rng, &[1, 2, 3, 4, 5]),
             "cluster" if is_matrix => format!("{}={}", side?.name, pick(rng, &[2, 2, 2, 3, 4])),
             "split_k" => {

@@ -60,7 +60,9 @@ class Torch(Arrays):
             return self._compute_into(subscripts, operands, out, allowance)
         if torch.compiler.is_compiling() or is_observed(operands):
             require_tensors(operands)
-            return torch.ops.einsmith.einsum(subscripts, list(operands), max_workspace=allowance.cap, precision=allowance.precision)
+            return torch.ops.einsmith.einsum(
+                subscripts, list(operands), max_workspace=allowance.cap, precision=allowance.precision
+            )
         if needs_derivative(operands):
             return differentiate(Einsum(subscripts, allowance), None, *operands)[0]
         return _torch_einsum.launch(subscripts, operands, None, allowance)

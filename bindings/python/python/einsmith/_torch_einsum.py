@@ -114,8 +114,12 @@ def _on_diagonals(term: str, values: Tensor) -> Tensor:
     return values
 
 
-def _decode(subscripts: str, operands: list[Tensor], *, max_workspace: int | None = None, precision: str = "") -> tuple[Operation, Values]:
+def _decode(
+    subscripts: str, operands: list[Tensor], *, max_workspace: int | None = None, precision: str = ""
+) -> tuple[Operation, Values]:
     return Einsum(subscripts, Allowance(max_workspace, precision)), operands
 
 
-OPERATOR = define('einsum(str subscripts, Tensor[] operands, *, int? max_workspace=None, str precision="") -> Tensor', _decode)
+OPERATOR = define(
+    'einsum(str subscripts, Tensor[] operands, *, int? max_workspace=None, str precision="") -> Tensor', _decode
+)
