@@ -1,7 +1,8 @@
 //! Fits the cost model's weights to timings.
 //!
 //! What matters is the order of each workload's fast candidates. So a sample counts for more if it is fast or is thought
-//! to be, and most of an error that all of a workload's samples share is forgiven.
+//! to be, and most of an error that all of a workload's samples share is forgiven. The time that the favourites lose to
+//! the fastest sample is a loss of its own.
 
 use einsmith_compiler::search::cost::{Profile, Weights};
 use itertools::Itertools;
@@ -13,6 +14,10 @@ const FORGIVEN: f64 = 0.75;
 const OUTLIER: f64 = 0.08;
 /// What it costs to move a weight by a factor of e, which holds those that the timings say little about.
 const INERTIA: f64 = 0.02;
+/// A sample is as much a favourite as the best estimate over its own, to this power.
+const SHARPNESS: i32 = 60;
+/// What the favourites' lost time counts for, beside the errors.
+const REGRET: f64 = 3.0;
 
 /// A kernel that was timed.
 pub struct Sample {
@@ -36,24 +41,35 @@ fn importance(samples: &[Sample], weights: &Weights) -> Vec<f64> {
     counts.iter().map(|count| count / counts.iter().sum::<f64>()).collect()
 }
 
-/// The weights in use, each times the exponential of its `shift`.
-fn shifted(shifts: &[f64]) -> Weights {
+/// The weights in use, with each of the `free` ones times the exponential of its `shift`.
+fn shifted(free: &[&str], shifts: &[f64]) -> Weights {
     let mut weights = Weights::FITTED;
-    weights.each().into_iter().zip(shifts).for_each(|((_, weight), shift)| *weight *= shift.exp());
+    let moved = weights.each().into_iter().filter(|(name, _)| free.contains(name));
+    moved.zip(shifts).for_each(|((_, weight), shift)| *weight *= shift.exp());
     weights
 }
 
 /// The numbers whose squares add up to the loss.
-fn residuals(workloads: &[Vec<Sample>], importances: &[Vec<f64>], shifts: &[f64]) -> Vec<f64> {
-    let weights = shifted(shifts);
+fn residuals(workloads: &[Vec<Sample>], importances: &[Vec<f64>], free: &[&str], shifts: &[f64]) -> Vec<f64> {
+    let weights = shifted(free, shifts);
     let of_workload = |(samples, importance): (&Vec<Sample>, &Vec<f64>)| {
         let errors =
             samples.iter().map(|sample| (sample.profile.seconds(&weights) / sample.seconds).ln()).collect_vec();
         let shared = FORGIVEN * dot(&errors, importance);
         let soften = |error: f64| (2.0 * OUTLIER * (error.hypot(OUTLIER) - OUTLIER)).sqrt().copysign(error);
-        errors.iter().zip(importance).map(|(error, share)| soften(error - shared) * share.sqrt()).collect_vec()
+        let misses = errors.iter().zip(importance).map(|(error, share)| soften(error - shared) * share.sqrt());
+        misses.chain([REGRET * smooth_regret(samples, &errors)]).collect_vec()
     };
     workloads.iter().zip(importances).flat_map(of_workload).chain(shifts.iter().map(|shift| INERTIA * shift)).collect()
+}
+
+/// The logarithm of how much slower the favourites are than the fastest sample, where estimates have these `errors`.
+fn smooth_regret(samples: &[Sample], errors: &[f64]) -> f64 {
+    let estimates = samples.iter().zip(errors).map(|(sample, error)| sample.seconds * error.exp()).collect_vec();
+    let (fastest, best) = (least(samples.iter().map(|sample| sample.seconds)), least(estimates.iter().copied()));
+    let shares = estimates.iter().map(|estimate| (best / estimate).powi(SHARPNESS)).collect_vec();
+    let lost = samples.iter().map(|sample| (sample.seconds / fastest).ln()).collect_vec();
+    dot(&shares, &lost) / shares.iter().sum::<f64>()
 }
 
 fn dot(a: &[f64], b: &[f64]) -> f64 {
@@ -96,12 +112,12 @@ pub fn regret(workloads: &[Vec<Sample>], weights: &Weights) -> f64 {
         .exp()
 }
 
-/// The weights that best order each workload's samples, from those in use.
-pub fn fit(workloads: &[Vec<Sample>]) -> Weights {
-    let mut shifts = vec![0.0; shifted(&[]).each().len()];
+/// The weights that best order each workload's samples, from those in use. Only the `free` ones change.
+pub fn fit(workloads: &[Vec<Sample>], free: &[&str]) -> Weights {
+    let mut shifts = vec![0.0; free.len()];
     for _ in 0..ROUNDS {
-        let importances = workloads.iter().map(|samples| importance(samples, &shifted(&shifts))).collect_vec();
-        shifts = improve(shifts, |shifts| residuals(workloads, &importances, shifts));
+        let importances = workloads.iter().map(|samples| importance(samples, &shifted(free, &shifts))).collect_vec();
+        shifts = improve(shifts, |shifts| residuals(workloads, &importances, free, shifts));
     }
-    shifted(&shifts)
+    shifted(free, &shifts)
 }

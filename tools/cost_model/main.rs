@@ -18,8 +18,9 @@ use std::{env, fs};
 use timings::{Series, Timings};
 
 const USAGE: &str = "usage: cargo test --bench cost_model -- COMMAND, with paths from the repository's root
-    add LOG...    adds the logs of `einsmith tune --log` to bench/timings.txt
-    fit [CARD]    prints weights that are fitted to the timings of the card whose name contains CARD";
+    add LOG...              adds the logs of `einsmith tune --log` to bench/timings.txt
+    fit [CARD [WEIGHT...]]  prints weights that are fitted to the timings of the card whose name contains CARD;
+                            if some weights are named, the others stay as they are";
 const TIMINGS: &str = "bench/timings.txt";
 /// If the favourites take more than this of the fastest's times, the model lacks a count.
 const WORST_FIT: f64 = 1.15;
@@ -31,8 +32,8 @@ fn main() -> ExitCode {
     let arguments = env::args().skip(1).filter(|argument| argument != "--bench").collect_vec();
     let outcome = match &arguments.iter().map(String::as_str).collect_vec()[..] {
         ["add", logs @ ..] if !logs.is_empty() => add(logs),
-        ["fit"] => refit(""),
-        ["fit", card] => refit(card),
+        ["fit"] => refit("", &[]),
+        ["fit", card, names @ ..] => refit(card, names),
         _ => Err(USAGE.into()),
     };
     outcome.inspect_err(|error| eprintln!("{error}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
@@ -52,7 +53,11 @@ fn add(logs: &[&str]) -> Outcome {
     Ok(())
 }
 
-fn refit(card: &str) -> Outcome {
+fn refit(card: &str, free: &[&str]) -> Outcome {
+    let known = Weights::FITTED.clone().each().into_iter().map(|(name, _)| name).collect_vec();
+    if let Some(unknown) = free.iter().find(|name| !known.contains(name)) {
+        return Err(format!("there is no weight `{unknown}`").into());
+    }
     let timings: Timings = read(TIMINGS, str::parse)?;
     let chosen = timings.series().filter(|series| series.workload.device.contains(card)).collect_vec();
     if chosen.iter().map(|series| &series.workload.device).unique().count() != 1 {
@@ -68,7 +73,7 @@ fn refit(card: &str) -> Outcome {
         return Err("none of the timings is of a GPU schedule that the planner accepts".into());
     }
 
-    let mut fitted = fit::fit(&workloads);
+    let mut fitted = fit::fit(&workloads, if free.is_empty() { &known } else { free });
     for (name, samples) in names.iter().zip(&workloads) {
         let pair @ [favourite, fastest] = fit::favourite_and_fastest(samples, &fitted);
         writeln!(
@@ -86,7 +91,7 @@ fn refit(card: &str) -> Outcome {
         }
     }
     let all: usize = chosen.iter().map(|series| series.microseconds.len()).sum();
-    writeln!(stdout(), "{used} of {all} timings are of schedules that the planner still accepts")?;
+    writeln!(stdout(), "{used} of {all} timings are of legal schedules that do not spill")?;
     let (before, after) = (fit::regret(&workloads, &Weights::FITTED), fit::regret(&workloads, &fitted));
     writeln!(stdout(), "the favourites take {before:.3} of the fastest's times, and {after:.3} with these weights:")?;
     fitted.each().into_iter().try_for_each(|(name, weight)| writeln!(stdout(), "    {name} = {weight:.4},"))?;

@@ -264,9 +264,9 @@ impl ProgramPlan {
         format!("{order:?} {:?} {:?} {:?}", sliced.repeats, sliced.windows, sliced.temporaries)
     }
 
-    /// What the costliest statement's kernel asks of a GPU.
+    /// What the costliest statement's kernel asks of a GPU, unless it may spill registers, which nothing counts.
     pub fn profile(&self) -> Option<Profile> {
-        self.plan_of(self.division.main).on_gpu().map(Profile::of)
+        self.plan_of(self.division.main).on_gpu().filter(|plan| !plan.resources.may_spill()).map(Profile::of)
     }
 
     /// The least work that the typical call needs.

@@ -35,7 +35,8 @@ impl Profile {
         let latency = w.latency + w.loaded_latency * (memory / busy).min(1.0);
         let (first, each) = self.tile_cycles(w, &loops, epilogue.alone, latency);
         let waiting = (tiles / together).ceil() * each;
-        let unit = first + if together > 1.0 { blend(w.group_overlap, [busy, waiting]) } else { waiting };
+        let overlap = if self.decodes() { w.decoding_overlap } else { w.group_overlap };
+        let unit = first + if together > 1.0 { blend(overlap, [busy, waiting]) } else { waiting };
         let requests = self.loops.iter().map(|each| each.steps * cache_cycles(w, each.step.distinct)).sum::<f64>()
             + self.store_cycles(w);
         let cycles = blend(w.memory_overlap, [unit, memory, self.tiles * requests * w.cache_sharing]);
@@ -47,8 +48,9 @@ impl Profile {
     fn memory(&self, w: &Weights, together: f64) -> f64 {
         let (read, written, epilogue) = (self.read, self.written, &self.epilogue);
         let partial = (epilogue.touched.sectors * SECTOR / epilogue.bytes - 1.0).max(0.0);
+        let decodes = f64::from(self.decodes());
         let reading = w.read * read.bytes
-            + w.read_run * read.runs
+            + (w.read_run + w.decoded_run * decodes) * read.runs
             + w.read_joint_run * read.joint_runs
             + w.shared * self.shared
             + w.shared_apart * self.shared_apart;
@@ -59,8 +61,16 @@ impl Profile {
         let drift = f64::from(self.is_persistent) * (1.0 - together / self.tiles.ceil().max(1.0));
         let idle = w.unpipelined * f64::from(self.is_unpipelined())
             + w.thin_tma * f64::from(self.loops[0].step.tma_boxes > 0.0);
-        (reading + writing) * (1.0 + w.drift * drift + idle * f64::from(self.is_thin)) / self.speeds.bandwidth
+        // A unit that decodes cannot take up the speed that the idle ones leave in a last round.
+        let rounds = (self.tiles / together).ceil();
+        let spare = decodes * f64::from(rounds > 1.0) * (rounds * together / self.tiles - 1.0);
+        (reading + writing) * (1.0 + w.drift * drift + w.last_round * spare + idle * f64::from(self.is_thin))
+            / self.speeds.bandwidth
             * self.speeds.clock
+    }
+
+    fn decodes(&self) -> bool {
+        self.loops[0].step.decode_instructions > 0.0
     }
 
     fn is_unpipelined(&self) -> bool {
@@ -102,6 +112,8 @@ impl Profile {
             }
             _ => w.fragment_decode * decoded,
         };
+        let lone = w.lone_decode * decoded * f64::from(waves <= SCHEDULERS);
+        let stalls = stalls + lone + w.decoded_step * f64::from(self.decodes()) * self.waves / SCHEDULERS;
         let busy = blend(PIPES, [math, wavefronts, received, issue, w.conversion * step.conversions]) + beside + stalls;
 
         let own_copies = copying * (1.0 + w.crowded_copier * step.copy_load.min(1.5).powi(2));
@@ -217,7 +229,10 @@ struct LoopCycles {
 }
 
 fn copy_instructions(w: &Weights, step: &Step) -> f64 {
-    w.async_copy * step.async_copies + w.narrow_copy * step.narrow_copies + w.register_copy * step.register_copies
+    w.async_copy * step.async_copies
+        + w.narrow_copy * step.narrow_copies
+        + w.register_copy * step.register_copies
+        + w.widening * step.widening
 }
 
 fn tma_cycles(w: &Weights, step: &Step) -> f64 {

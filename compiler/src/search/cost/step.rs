@@ -53,6 +53,8 @@ pub(super) struct Step {
     pub copy_wavefronts: f64,
     pub async_copies: f64,
     pub register_copies: f64,
+    /// The instructions with which those widen an operand that is stored in fewer bytes.
+    pub widening: f64,
     /// The asynchronous copies of less than a whole vector.
     pub narrow_copies: f64,
     /// The vectors that each thread copies, as a share of those that it can without a loop.
@@ -181,7 +183,11 @@ impl Counter<'_> {
     }
 
     /// Counts the way of an operand from global memory.
-    fn count_fetch(&mut self, PlannedOperand { plan: path, .. }: PlannedOperand, source: &Footprint) -> Touched {
+    fn count_fetch(
+        &mut self,
+        PlannedOperand { position, operand, plan: path }: PlannedOperand,
+        source: &Footprint,
+    ) -> Touched {
         let (plan, each, tile, tma) = (self.plan, self.each, &self.each.tiling().tile, path.tma.as_ref());
         let bytes = source.tile_bytes(tile);
         let run = tma.map_or(source.run(|index| tile[index]), |copy| copy.spec.swizzle.into());
@@ -210,6 +216,11 @@ impl Counter<'_> {
             Transport::Async => step.async_copies += copies,
             Transport::Registers => {
                 step.register_copies += copies;
+                let (product, stored) = (each.source.product(), source.access.tensor.element);
+                if !operand.is_decoded && stored.bytes() == 1 && operand.value.element().bytes() > 1 {
+                    let elements: f64 = product.spanned(position).map(|index| f64::from(tile[index])).product();
+                    step.widening += elements / LANES * decode::instructions(&plan.nest, product, operand);
+                }
                 step.copy_wavefronts += bytes / LINE;
             }
         }

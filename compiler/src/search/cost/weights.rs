@@ -34,6 +34,9 @@ weights! {
     read = 1.01,
     read_run = 4.55,
     read_joint_run = 7.76,
+    /// What a run adds where it is decoded, and the share of a last round's idle units that memory then loses.
+    decoded_run = 10.7,
+    last_round = 0.028,
     /// What a byte adds if several units ask for it, and if they are not neighbours.
     shared = 0.0461,
     shared_apart = 0.0477,
@@ -91,9 +94,10 @@ weights! {
     async_copy = 0.584,
     narrow_copy = 3.74,
     register_copy = 2.83,
+    widening = 1.54,
     direct_load = 0.977,
     direct_instruction = 0.528,
-    decode_instruction = 0.8,
+    decode_instruction = 0.681,
     result_operation = 0.301,
     join_instruction = 4.79,
     direct_store = 23.9,
@@ -119,14 +123,17 @@ weights! {
     /// What a norm adds to the step of an asynchronous product, in reading the slot before it can be freed.
     async_norm = 200.0,
     /// What one sub-group's time gains from each instruction that decodes, and from each slice that is decoded.
-    serial_decode = 1.5,
-    decoded_slice = 60.0,
+    serial_decode = 1.47,
+    decoded_slice = 122.0,
     /// What each instruction that decodes takes from the multipliers, and what each decoded slice takes from a scheduler.
-    async_decode = 0.5,
-    fragment_decode = 0.1,
-    decoded_issue = 8.0,
+    async_decode = 0.836,
+    fragment_decode = 0.424,
+    decoded_issue = 8.45,
+    /// What such an instruction adds where a scheduler has no other sub-group, and what each sub-group's step adds.
+    lone_decode = 1.66,
+    decoded_step = 24.2,
     /// A producer's time for a tile of scales.
-    lesser_tile = 30.0,
+    lesser_tile = 19.0,
     /// From the end of a queue's products until a thread that promotes them can issue more, apart from its additions,
     /// and what each step adds for starting with an empty queue.
     drain = 200.0,
@@ -139,9 +146,9 @@ weights! {
     barrier = 16.6,
     barrier_wavefront = 0.398,
     /// What it costs to change slots where producers fill them, and what a fence adds, also beside an asynchronous product.
-    role_barrier = 20.0,
-    fence = 100.0,
-    async_fence = 40.0,
+    role_barrier = 15.2,
+    fence = 116.0,
+    async_fence = 16.8,
     /// The wait for a slice of fragments.
     read_latency = 12.2,
     /// Passing one subtile through the staging buffer, and what it adds if all threads meet there.
@@ -152,8 +159,9 @@ weights! {
     /// The share of memory's time for a tile's results that the work-group waits for.
     draining = 0.263,
 
-    /// The powers with which times blend: those of a unit's work-groups, of a ring's two ends, and of units and memory.
+    /// The powers with which times blend: those of a unit's work-groups, also if they decode, of a ring's two ends, and of units and memory.
     group_overlap = 2.29,
+    decoding_overlap = 3.92,
     ring_overlap = 10.0,
     memory_overlap = 3.63,
 }
