@@ -12,6 +12,8 @@ use itertools::Itertools;
 
 /// How often an item that is refused is drawn again before it is left out.
 const REDRAWS: usize = 4;
+/// The most terms of scalar arithmetic that a case's tiles may cover, with their overhang.
+const MOST_PADDED_TERMS: f64 = 2e8;
 
 /// The items, each with how rarely it is given on a GPU and on a CPU; 0 for never.
 const ITEMS: [(&str, u32, u32); 21] = [
@@ -120,7 +122,7 @@ impl Items<'_> {
             .choice(indices.iter().filter(|index| matches!(index.group, Group::Rows | Group::Columns)).collect_vec());
         let number = |rng: &mut Rng, options: &[u32]| pick(rng, options).to_string();
         let arguments = match item {
-            "tile" => self.per_index(rng, |rng, index| Some(self.tile(rng, index))),
+            "tile" => self.tiles(rng),
             "threads" if !is_matrix => self.per_index(rng, |rng, index| {
                 let counts: &[i64] = if index.leads { &[1, 2, 3, 4, 5, 8, 12, 16, 32] } else { &[1, 2, 3] };
                 rng.bool().then(|| pick(rng, counts))
@@ -169,6 +171,15 @@ impl Items<'_> {
     fn operands(&self) -> Vec<&str> {
         let third = self.trial.program.signature().parameter("C").filter(|_| !self.drawn.fusion.is_empty());
         ["A", "B"].into_iter().chain(third.map(|_| "C")).collect()
+    }
+
+    /// A tile along every index. It may overhang, but not so far that a long sum would take minutes to simulate.
+    fn tiles(&self, rng: &mut Rng) -> String {
+        let drawn = self.drawn.indices.iter().map(|index| (index, self.tile(rng, index))).collect_vec();
+        let padded = drawn.iter().map(|(index, size)| ((index.extent + size - 1) / size * size) as f64);
+        let is_cut = self.drawn.family.is_none() && padded.product::<f64>() > MOST_PADDED_TERMS;
+        let size = |index: &Index, size: i64| if is_cut { size.min(index.extent.max(1)) } else { size };
+        drawn.into_iter().map(|(index, own)| format!("{}={}", index.name, size(index, own))).join(", ")
     }
 
     /// A tile's extent: mostly one that the instruction can take, and small enough to leave several tiles.
