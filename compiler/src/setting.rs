@@ -111,9 +111,28 @@ impl Setting {
         let axes = (0..tensor.shape.len()).filter(|&axis| access.subscripts[axis].uses(index));
         let moving = axes.filter(|&axis| self.typical(&tensor.shape[axis]) > 1);
         let rows = |axis: usize| if access.subscripts[axis].walks(index) { 1 } else { LOOKUP_STEP };
+        // A CPU's loops and tiles follow memory, so there `X[64 * a + b]` must be seen to move less along `b`.
+        let slope = |axis: usize| self.target.level().and_then(|_| self.slope(&access.subscripts[axis], index));
+        let rows = |axis: usize| slope(axis).map_or(rows(axis), |slope| slope.abs().max(1.0) as u64);
         let steps = moving.map(|axis| self.typical(&tensor.strides[axis]).unsigned_abs().saturating_mul(rows(axis)));
         let step = steps.fold(0, u64::saturating_add);
         (step > 0).then_some(step)
+    }
+
+    /// How much most steps along `index` change `subscript` in the typical call, if by one amount.
+    pub fn slope(&self, subscript: &Subscript, index: IndexId) -> Option<f64> {
+        /// The fewest steps between two jumps of a quotient that leave most vectors without one.
+        const SMOOTH: f64 = 32.0;
+        let is_smooth = |slope: &f64, divisor| SMOOTH * slope.abs() <= self.typical(divisor) as f64;
+        match subscript {
+            _ if !subscript.uses(index) => Some(0.0),
+            Subscript::Index(_) => Some(1.0),
+            Subscript::Add(a, b) => Some(self.slope(a, index)? + self.slope(b, index)?),
+            Subscript::Scale(a, factor) => Some(self.slope(a, index)? * self.typical(factor) as f64),
+            Subscript::Div(a, divisor) => self.slope(a, index).filter(|it| is_smooth(it, divisor)).map(|_| 0.0),
+            Subscript::Mod(a, divisor) => self.slope(a, index).filter(|it| is_smooth(it, divisor)),
+            _ => None,
+        }
     }
 
     /// `indices` in the memory order of `access`, contiguous first and those that do not move it last.

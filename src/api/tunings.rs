@@ -233,7 +233,7 @@ impl Tunings {
         let same = self
             .0
             .iter()
-            .filter(|(key, _)| key.1 == destination.target.name && key.0.starts_with("contractioneinsum("));
+            .filter(|(key, _)| kinship(key, destination).is_some() && key.0.starts_with("contractioneinsum("));
         let texts = same.unique_by(|(key, _)| &key.0).filter_map(|(_, rivals)| Some(&rivals.first()?.contraction));
         texts.filter_map(|text| check(&Source::new("tuning", text)).ok()?.pop()).filter(Program::is_einsum).collect()
     }
@@ -242,12 +242,18 @@ impl Tunings {
     /// with its target. A real device never takes the simulator's.
     pub(crate) fn of(&self, program: &Program, destination: &Destination) -> Vec<Tuning> {
         let (contraction, model) = (unspaced(&program.definition()), destination.model.as_deref());
-        let same = self.0.iter().filter(|(key, _)| key.0 == contraction && key.1 == destination.target.name);
+        let related = self.0.iter().filter(|(key, _)| key.0 == contraction && kinship(key, destination).is_some());
+        let same = related.min_set_by_key(|(key, _)| kinship(key, destination)).into_iter();
         let rank = |tuning: &&Tuning| (Some(&*tuning.device) != model, tuning.device == Destination::SIMULATOR);
         let usable =
             same.flat_map(|(_, rivals)| rivals).filter(|tuning| model.is_none() || rank(tuning) != (true, true));
         usable.min_set_by_key(rank).into_iter().cloned().collect()
     }
+}
+
+/// How far the target of `key` is from that of `destination`, if its tunings serve that.
+fn kinship(key: &Key, destination: &Destination) -> Option<usize> {
+    destination.target.lineage().position(|name| name == key.1)
 }
 
 /// The text of a tuning file that is read often, and what it held. Parsing costs far more than comparing.

@@ -1,5 +1,8 @@
 //! What only a CPU brings out. For large problems, kernels are planned for a large call and checked on a small one.
 
+mod dots;
+mod elementwise;
+
 use crate::support::{Case, Outcome, TestDevice, Trial, all_devices, in_parallel};
 use einsmith_compiler::{Code, CompileRequest};
 use itertools::Itertools;
@@ -55,7 +58,7 @@ fn a_huge_result_passes_the_caches_and_may_still_start_anywhere() {
     let transposed = Case::new("contraction f(A: f64[m, k, n]) -> C: f64[m, n, k] { C[m, n, k] = A[m, k, n] }")
         .sizes(&[("m", 3), ("n", 21), ("k", 40)])
         .schedule("lanes(k)");
-    let widest = levels().into_iter().filter(|device| device.target.name == "x86-64-v4");
+    let widest = levels().into_iter().filter(|device| device.target.lineage().contains(&"x86-64-v4"));
     jobs.extend(widest.map(|device| (transposed.clone(), device)));
     in_parallel(&jobs.iter().cartesian_product([0, 2]).collect_vec(), |((case, device), offset)| {
         let explanation = run_as_if_larger(&case.clone().offset("C", *offset), device, 100_000).plan.explain();

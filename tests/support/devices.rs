@@ -1,6 +1,6 @@
 //! The devices that tests run on.
 
-use super::{Lack, amd_model::AmdModel, amd_tables::Tables, emulator::Emulator, skip};
+use super::{Lack, amd_model::AmdModel, amd_tables::Tables, cpu_model, emulator::Emulator, skip};
 use einsmith_compiler::llvm::{self, Format};
 use einsmith_compiler::sim::Simulator;
 use einsmith_compiler::target::{Backend, Target};
@@ -12,7 +12,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 /// Names the devices, with commas between them, in place of the usual ones.
 const VARIABLE: &str = "EINSMITH_TEST_DEVICE";
-/// Starts the name of an [`AmdModel`].
+/// Starts the name of an [`AmdModel`], or of a CPU level that runs as [`cpu_model`] writes it.
 const MODEL: &str = "model:";
 /// One simulator for each family of instructions.
 const FAMILIES: [&str; 5] = ["sim:sm_90a", "sim:sm_80", "sim:gfx942", "sim:gfx1100", "sim:simt64"];
@@ -35,7 +35,10 @@ impl TestDevice {
         if let Some(simulated) = name.strip_prefix("sim:") {
             return TestDevice { name: name.to_owned(), target: target(simulated), real: None };
         }
-        let (id, wanted) = name.split_once('@').map_or((name, None), |(id, target)| (id, Some(target)));
+        let (id, wanted) = match name.strip_prefix(MODEL).filter(|level| target(level).backend == Backend::Host) {
+            Some(level) => ("cpu", Some(level)),
+            None => name.split_once('@').map_or((name, None), |(id, target)| (id, Some(target))),
+        };
         let open = || match id.strip_prefix(MODEL) {
             None if id == Emulator::NAME => Arc::new(Emulator::start()) as Arc<dyn Device>,
             Some(name) => Arc::new(AmdModel::new(target(name), Tables::find().expect("a model needs AMD's tables"))),
@@ -58,10 +61,18 @@ impl TestDevice {
         let mut variant = plan.variant(self.code())?;
         if self.name.starts_with(MODEL) {
             for (launch, kernel) in variant.launches.iter_mut().zip(plan.kernels()?) {
-                launch.code = llvm::emit(&kernel, self.target, Format::Ir).unwrap();
+                let kernel = if self.is_cpu() { cpu_model::without_dots(kernel) } else { kernel };
+                let format = if self.is_cpu() { Format::Object } else { Format::Ir };
+                launch.code = llvm::emit(&kernel, self.loaded_target(), format).unwrap();
+                launch.shared_bytes = kernel.shared_bytes();
             }
         }
         Ok(variant)
+    }
+
+    /// The target of the code that it loads, which for the model of a CPU level is this machine's.
+    pub fn loaded_target(&self) -> &'static Target {
+        if self.is_cpu() && self.name.starts_with(MODEL) { Target::named("cpu").unwrap() } else { self.target }
     }
 
     pub fn code(&self) -> Code {
@@ -92,9 +103,14 @@ pub fn devices() -> Vec<TestDevice> {
     chosen(FAMILIES.into_iter().chain(["cpu"]).map(str::to_owned))
 }
 
+/// Whether this machine has a level that only adds dot products to `level`, and so tests all else in it.
+fn is_extended(level: &str) -> bool {
+    Cpu::levels().into_iter().any(|own| Target::named(own).unwrap().lineage().skip(1).any(|name| name == level))
+}
+
 /// As [`devices`], with the CPU at each of its levels.
 pub fn devices_at_each_level() -> Vec<TestDevice> {
-    let levels = Cpu::levels().into_iter().map(|level| format!("cpu:{level}"));
+    let levels = Cpu::levels().into_iter().filter(|level| !is_extended(level)).map(|level| format!("cpu:{level}"));
     chosen(FAMILIES.into_iter().map(str::to_owned).chain(levels))
 }
 
@@ -104,7 +120,10 @@ pub fn all_devices() -> Vec<TestDevice> {
     chosen(Target::all().iter().filter_map(|target| {
         let (lack, reason) = match target.name {
             name if target.backend != Backend::Host => return Some(format!("sim:{name}")),
+            name if is_extended(name) => return None,
             name if Cpu::levels().contains(&name) => return Some(format!("cpu:{name}")),
+            // The tests of dot products report these.
+            _ if target.lineage().count() > 1 => return None,
             Emulator::TARGET if Emulator::is_installed() => return Some(Emulator::NAME.to_owned()),
             Emulator::TARGET => (Lack::Package, "qemu-user or gcc-aarch64-linux-gnu is not installed"),
             _ => (Lack::Machine, "this CPU lacks the level"),

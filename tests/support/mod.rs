@@ -3,6 +3,7 @@
 mod amd_model;
 pub mod amd_tables;
 mod case;
+mod cpu_model;
 mod devices;
 mod emulator;
 mod memory;

@@ -154,7 +154,7 @@ impl<'a> Trial<'a> {
     /// Makes compiled code callable, and puts the case's data in place.
     pub fn load(&mut self, variant: Variant) -> Result<Executable, String> {
         self.harness.restore().map_err(describe)?;
-        let (target, signature) = (self.on.target.name.to_owned(), self.program.signature().clone());
+        let (target, signature) = (self.on.loaded_target().name.to_owned(), self.program.signature().clone());
         // SAFETY: the variant came from the compiler, or else is simulated.
         unsafe {
             Executable::new(&self.device, Manifest { target, signature, variants: vec![variant], definition: [0; 32] })

@@ -152,3 +152,16 @@ fn a_schedule_that_no_longer_fits_stays_in_the_file_and_gives_way() {
         assert_eq!((tunings(&sandbox, "tunings.jsonl").len(), &*origin()), (2, "the tuning file"));
     }
 }
+
+#[test]
+fn a_tuning_for_avx512_serves_the_levels_that_add_dot_products() {
+    let sandbox = Sandbox::new();
+    sandbox.succeeds("tune product.contraction --device cpu --max-candidates 1 --schedule 'tile(m=5)'");
+    let tuned = sandbox.read("cache/tunings.jsonl");
+    let level = format!("\"target\":{}", tunings(&sandbox, "cache/tunings.jsonl")[0]["target"]);
+    sandbox.write("old.jsonl", tuned.replace(&level, "\"target\":\"x86-64-v4\""));
+    for (target, is_taken) in [("x86-64-v4", true), ("x86-64-v4-amx", true), ("x86-64-v3", false)] {
+        let explained = sandbox.succeeds(&format!("explain product.contraction --target {target} --tunings old.jsonl"));
+        assert_eq!(explained.contains("tile(m=5,"), is_taken, "{explained}");
+    }
+}

@@ -3,7 +3,7 @@
 use super::CompileRequest;
 use crate::contraction::{Contraction, split};
 use crate::expression::Subscript;
-use crate::plan::classify;
+use crate::plan::{classify, cpu};
 use crate::ragged;
 use crate::search::cost::peak_rate;
 use crate::setting::Setting;
@@ -47,7 +47,7 @@ impl Floor {
             let terms = share(position).unwrap_or(1.0)
                 * contraction.indices.iter().map(|index| setting.typical(&index.extent) as f64).product::<f64>();
             operations += terms * if nest.product().accumulator().kind() == Kind::Complex { 8.0 } else { 2.0 };
-            cycles += terms / peak_rate(&nest) / f64::from(setting.units);
+            cycles += terms / peak_rate(&nest).max(cpu::peak_rate(&nest)) / f64::from(setting.units);
         }
         Floor { bytes, operations, seconds: (bytes / speeds.bandwidth).max(cycles / speeds.clock) }
     }

@@ -21,7 +21,7 @@ pub use expr::{Expr, ExprOp, Exprs, Node};
 pub use op::{Comparison, Half, Op, Operand, Permutation, Reg, RegId, Slot};
 pub(crate) use print::Printer;
 use serde::{Deserialize, Serialize};
-pub use stmt::{Address, Buffer, Descriptor, MmaInput, Queue, Role, Stmt, SyncOp};
+pub use stmt::{Address, Buffer, Descriptor, MmaInput, Queue, Role, Stmt, SyncOp, TileOp};
 pub use types::{ScalarType, Type};
 pub use verify::{VerifyError, verify};
 

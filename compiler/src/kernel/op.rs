@@ -1,6 +1,7 @@
 //! Registers and the operations on them.
 
 use super::{Expr, ParamId, ScalarType, Type};
+use einsmith_runtime::Element;
 use serde::{Deserialize, Serialize};
 
 /// The position of a register in [`Kernel::regs`](super::Kernel::regs).
@@ -124,6 +125,9 @@ pub enum Op {
     Lane(u32),
     /// Lanes picked from two vectors.
     Permute(Permutation),
+    /// A vector of sums, plus the products of the elements of these types that each `I32` lane of two vectors holds.
+    /// It is one of the [`DotInstruction`](crate::target::DotInstruction)s of a CPU.
+    Dot([Element; 2]),
 }
 
 /// One of the two vectors, 0 or 1, into which a permutation turns two others. The examples take `abcd` and `efgh`.
@@ -136,6 +140,10 @@ pub enum Permutation {
     /// Trades the first's odd blocks of `block` lanes for the second's even ones: `aecg`, `bfdh`; or `abef`, `cdgh`.
     #[allow(missing_docs)]
     Exchange { block: u32, part: u32 },
+    /// The first backwards: `dcba`.
+    Reverse,
+    /// Every second element, where the second vector starts with the first one's last: `acfh`.
+    Alternate,
 }
 
 impl Permutation {
@@ -145,6 +153,8 @@ impl Permutation {
             Permutation::Zip(part) => (part * lanes + lane) / 2 + (part * lanes + lane) % 2 * lanes,
             Permutation::Unzip(part) => 2 * lane + part,
             Permutation::Exchange { block, part } => (lane & !block) + part * block + lane / block % 2 * lanes,
+            Permutation::Reverse => lanes - 1 - lane,
+            Permutation::Alternate => 2 * lane + 2 * lane / lanes,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{
     Address, Buffer, Descriptor, Expr, ExprOp, Kernel, MmaInput, Node, Op, Operand, Permutation, Queue, ScalarType,
-    Slot, Stmt, SyncOp, Type,
+    Slot, Stmt, SyncOp, TileOp, Type,
 };
 use itertools::Itertools;
 use std::collections::{HashMap, HashSet};
@@ -256,6 +256,20 @@ impl<'k> Printer<'k> {
             }
             Stmt::PrefetchMap(map) => format!("prefetch_map {}", self.params[*map]),
             Stmt::Sync(op) => self.sync(op),
+            Stmt::Tiles(op) => self.tiles(*op),
+        }
+    }
+
+    fn tiles(&self, op: TileOp) -> String {
+        match op {
+            TileOp::Acquire => "acquire tiles".to_owned(),
+            TileOp::Release => "release tiles".to_owned(),
+            TileOp::Zero { tile } => format!("tile{tile} = 0"),
+            TileOp::Load { tile, from, stride, streams } => {
+                format!("tile{tile} = {} {} by {stride}", if streams { "stream" } else { "load" }, self.address(from))
+            }
+            TileOp::Store { tile, to, stride } => format!("store {} by {stride} = tile{tile}", self.address(to)),
+            TileOp::Multiply { sums, a, b, operands: [x, y] } => format!("tile{sums} += dot_{x}_{y}(tile{a}, tile{b})"),
         }
     }
 
@@ -271,6 +285,8 @@ impl<'k> Printer<'k> {
             Op::Permute(Permutation::Zip(part)) => format!("zip_{part}"),
             Op::Permute(Permutation::Unzip(part)) => format!("unzip_{part}"),
             Op::Permute(Permutation::Exchange { block, part }) => format!("exchange{block}_{part}"),
+            Op::Permute(other) => snake_case(&format!("{other:?}")),
+            Op::Dot([a, b]) => format!("dot_{a}_{b}"),
             Op::Extract(part) => format!("extract_{part}"),
             other => snake_case(&format!("{other:?}")),
         };

@@ -1,6 +1,7 @@
 //! Statements.
 
 use super::{Expr, Op, Operand, ParamId, SharedId, Slot, VarId};
+use einsmith_runtime::Element;
 use serde::{Deserialize, Serialize};
 
 /// Memory that a statement can address.
@@ -156,6 +157,40 @@ pub enum Stmt {
     /// Hints that a tensor map will be used soon.
     PrefetchMap(ParamId),
     Sync(SyncOp),
+    Tiles(TileOp),
+}
+
+/// A use of a CPU's tile registers, which are known by number. Each is a square of 32-bit words, and in memory its rows
+/// are `stride` bytes apart.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub enum TileOp {
+    /// Must come before any other.
+    Acquire,
+    /// Must follow the last.
+    Release,
+    Zero {
+        tile: u32,
+    },
+    /// If it `streams`, the lines are not worth keeping in the first cache.
+    Load {
+        tile: u32,
+        from: Address,
+        stride: u32,
+        streams: bool,
+    },
+    Store {
+        tile: u32,
+        to: Address,
+        stride: u32,
+    },
+    /// `sums[m, n] += sum[k](dot(a[m, k], b[k, n]))`, with `dot` as in [`Op::Dot`].
+    Multiply {
+        sums: u32,
+        a: u32,
+        b: u32,
+        operands: [Element; 2],
+    },
 }
 
 /// Whole sub-groups with their own program.

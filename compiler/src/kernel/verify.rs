@@ -15,9 +15,9 @@
 
 use super::{
     Address, Buffer, Expr, Kernel, MmaInput, Node, Op, Operand, ParamId, Printer, Queue, Role, ScalarType, Slot, Stmt,
-    SyncOp, Type, VarId,
+    SyncOp, TileOp, Type, VarId,
 };
-use crate::target::{Backend, Fragment, MmaAtom, Target};
+use crate::target::{Backend, DotInstruction, Family, Fragment, MmaAtom, Target};
 use crate::verdict::{Check, require};
 use einsmith_runtime::Element;
 use einsmith_runtime::manifest::Arg;
@@ -184,6 +184,7 @@ impl Verifier<'_> {
                 require!(matches!(self.kernel.params[*map].arg, Arg::TensorMap(_)), "the argument is no tensor map");
             }
             Stmt::Sync(op) => self.sync(op)?,
+            Stmt::Tiles(op) => self.tiles(*op)?,
         }
         Ok(())
     }
@@ -200,6 +201,9 @@ impl Verifier<'_> {
             Stmt::LoadLanes { .. } | Stmt::StoreLanes { .. } | Stmt::StorePastCaches { .. } | Stmt::Prefetch { .. } => {
                 self.is_host()
             }
+            Stmt::Assign { op: Op::Dot(operands), .. } => self.has_dot(Family::Dot, *operands),
+            Stmt::Tiles(TileOp::Multiply { operands, .. }) => self.has_dot(Family::Amx, *operands),
+            Stmt::Tiles(_) => self.target.level().is_some_and(|it| it.dots.iter().any(DotInstruction::takes_tiles)),
             Stmt::Shuffle { .. } => !self.is_host(),
             Stmt::LoadMatrices { .. } => features.matrix_load,
             Stmt::StoreMatrices { .. } => features.matrix_store,
@@ -224,6 +228,24 @@ impl Verifier<'_> {
             },
             _ => true,
         }
+    }
+
+    fn has_dot(&self, family: Family, operands: [Element; 2]) -> bool {
+        self.target.level().is_some_and(|level| level.dot(family, operands).is_some())
+    }
+
+    fn tiles(&mut self, op: TileOp) -> Check {
+        let tiles = match op {
+            TileOp::Acquire | TileOp::Release => Vec::new(),
+            TileOp::Zero { tile } => vec![tile],
+            TileOp::Load { tile, from: at, .. } | TileOp::Store { tile, to: at, .. } => {
+                self.shared(at).map(|()| vec![tile])?
+            }
+            TileOp::Multiply { sums, a, b, .. } => vec![sums, a, b],
+        };
+        require!(tiles.iter().all(|tile| *tile < DotInstruction::TILES), "there is no such tile register");
+        require!(tiles.iter().all_unique(), "a product takes three different tile registers");
+        Ok(())
     }
 
     fn sync(&mut self, op: &SyncOp) -> Check {
@@ -436,6 +458,9 @@ fn is_well_typed(op: Op, to: Type, args: &[Type]) -> bool {
         (Op::Join, _) => to.lanes > 1 && args == vec![Type::from(to.scalar); to.lanes as usize],
         (Op::Lane(lane), _) => matches!(args, [from] if from.lanes > lane.max(1) && to == from.scalar.into()),
         (Op::Permute(_), _) => to.lanes > 1 && alike(2),
+        (Op::Dot([a, _]), _) => {
+            to.scalar == if a == Element::BF16 { F32 } else { I32 } && args == [to, like(I32), like(I32)]
+        }
         (Op::Splat, _) => args == [to.scalar.into()],
         (Op::Compare(_) | Op::Select | Op::Convert | Op::ConvertUnsigned | Op::Bitcast | Op::Extract(_), _) => false,
     }

@@ -3,8 +3,8 @@
 //! The runtime links nothing, so whatever LLVM would turn into a library call is written out here.
 
 use super::ir::{Ir, Ty, Value, lane_bits, lane_of, shaped_like};
-use super::{Dialect, Entry, LlvmError, Processor, Walker};
-use crate::kernel::{Half, Kernel, Op, ScalarType, Stmt};
+use super::{Dialect, Entry, LlvmError, Processor, Walker, conversions, dots};
+use crate::kernel::{Half, Kernel, Op, ScalarType, Stmt, TileOp};
 use crate::target::{Level, Target};
 use einsmith_runtime::manifest::Arg;
 use inkwell::attributes::AttributeLoc;
@@ -26,8 +26,8 @@ impl Host<'_> {
 
 impl Dialect for Host<'_> {
     fn processor(&self) -> Processor {
-        let Level { triple, processor, .. } = *self.level;
-        Processor { triple, cpu: processor.to_owned(), features: String::new(), object: FileType::Object }
+        let Level { triple, processor, extensions, .. } = *self.level;
+        Processor { triple, cpu: processor.to_owned(), features: extensions.to_owned(), object: FileType::Object }
     }
 
     /// The vectors and the unrolling are the kernel's own, so what is left is the arithmetic of addresses.
@@ -37,6 +37,13 @@ impl Dialect for Host<'_> {
 
     fn polls(&self) -> bool {
         true
+    }
+
+    /// The host runs signal handlers, which may use the tile registers and give them up. No sum is in them here.
+    fn resume(&self, ir: &Ir, kernel: &Kernel) {
+        if kernel.body.iter().any(|stmt| matches!(stmt, Stmt::Tiles(TileOp::Acquire))) {
+            dots::configure_tiles(ir);
+        }
     }
 
     fn enter<'c>(&self, ir: &Ir<'c>, kernel: &Kernel) -> Entry<'c> {
@@ -84,6 +91,7 @@ impl Dialect for Host<'_> {
                 let args = [walker.integers.place(at).pointer(ir), for_reading, locality, of_data];
                 ir.call_intrinsic("llvm.prefetch", &[pointer], &args);
             }
+            Stmt::Tiles(op) => dots::tiles(walker, self.level, op),
             ref other => return Err(LlvmError::unsupported(other)),
         }
         Ok(())
@@ -93,6 +101,10 @@ impl Dialect for Host<'_> {
         match (op, args) {
             (Op::MulAdd, &[a, b, c]) if self.target.features.basic_floats && lane_of(result).is_float_type() => {
                 Some(ir.binary(Opcode::FAdd, ir.binary(Opcode::FMul, a, b), c))
+            }
+            (Op::Dot(operands), &[sums, a, b]) => Some(dots::vectors(ir, self.level, operands, sums, [a, b])),
+            (Op::Convert | Op::ConvertUnsigned, &[value]) if result.is_vector_type() => {
+                conversions::convert(ir, self.level, value, result, op == Op::Convert)
             }
             (Op::Narrow(Half::BF16), &[value]) => Some(round_to_bf16(ir, value, result)),
             (Op::Pin, &[value]) if self.fills_a_register(result) => Some(opaque(ir, value, self.level.register_class)),

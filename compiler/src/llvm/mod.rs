@@ -4,6 +4,8 @@
 //! target. A [`Dialect`] adds the entry point, the statements that only its hardware has, and the packaging.
 
 mod amdgpu;
+mod conversions;
+mod dots;
 mod host;
 mod integers;
 mod ir;
@@ -134,6 +136,9 @@ trait Dialect {
     fn polls(&self) -> bool {
         false
     }
+
+    /// Restores what the host may have changed while it was asked.
+    fn resume(&self, _ir: &Ir, _kernel: &Kernel) {}
 
     /// Masked accesses that need no branch, if the target has them.
     fn predication(&self) -> Option<&dyn Predication> {

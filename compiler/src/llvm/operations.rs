@@ -38,7 +38,7 @@ pub fn general<'c>(ir: &Ir<'c>, op: Op, result: Ty<'c>, args: &[Value<'c>]) -> V
         Op::Sqrt => intrinsic("llvm.sqrt"),
         Op::Floor => intrinsic("llvm.floor"),
         Op::RoundEven => intrinsic("llvm.roundeven"),
-        Op::Exp2 | Op::Reciprocal => unreachable!("a target that has {op:?} spells it itself"),
+        Op::Exp2 | Op::Reciprocal | Op::Dot(_) => unreachable!("a target that has {op:?} spells it itself"),
         Op::Convert => convert(ir, args[0], result, true),
         Op::ConvertUnsigned => convert(ir, args[0], result, false),
         Op::Bitcast => ir.bitcast(args[0], result),

@@ -58,7 +58,14 @@ impl<'c> Laps<'c> {
     }
 
     /// Ends a lap, after which the counter is `next`. After the last one, control goes to `after`.
-    pub fn close(self, ir: &Ir<'c>, next: Value<'c>, less: IntPredicate, after: BasicBlock<'c>) {
+    pub fn close(
+        self,
+        ir: &Ir<'c>,
+        next: Value<'c>,
+        less: IntPredicate,
+        after: BasicBlock<'c>,
+        restore: impl FnOnce(),
+    ) {
         let [resume, stop, ask, poll] = ["resume", "stop", "ask", "poll"].map(|name| ir.block(name));
         ir.branch(ir.compare(less, next, self.whole_end), poll, after);
 
@@ -75,6 +82,7 @@ impl<'c> Laps<'c> {
         built(ir.builder.build_return(None));
 
         ir.builder.position_at_end(resume);
+        restore();
         self.first.add_incoming(&[(&next, resume)]);
         ir.jump(self.head);
     }

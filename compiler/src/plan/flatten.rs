@@ -18,6 +18,7 @@ fn fuse_pair(setting: &Setting, contraction: &Contraction, outer: IndexId, inner
         |access: &Access, index| access.subscripts.iter().positions(|subscript| subscript.uses(index)).collect_vec();
     let is_mergeable = |access: &Access| match (&axes(access, outer)[..], &axes(access, inner)[..]) {
         ([], []) => true,
+        (&[high], &[low]) if high == low => continues(setting, contraction, &access.subscripts[low], [outer, inner]),
         (&[high], &[low]) => is_one_run(setting, access, high, low),
         _ => false,
     };
@@ -34,6 +35,11 @@ fn fuse_pair(setting: &Setting, contraction: &Contraction, outer: IndexId, inner
     let mut fused = contraction.map_accesses(&|access| {
         let mut merged = access.clone();
         if let (&[high], &[low]) = (&axes(access, outer)[..], &axes(access, inner)[..]) {
+            if high == low {
+                let at_zero = |index| if index == outer { Subscript::constant(0) } else { Subscript::Index(index) };
+                merged.subscripts[low] = access.subscripts[low].substitute(&at_zero);
+                return merged;
+            }
             let tensor = Arc::make_mut(&mut merged.tensor);
             tensor.shape[low] = tensor.shape[high].clone() * tensor.shape[low].clone();
             tensor.shape.remove(high);
@@ -52,6 +58,32 @@ fn fuse_pair(setting: &Setting, contraction: &Contraction, outer: IndexId, inner
     fused.indices.remove(outer);
     fused.parallel -= usize::from(outer < fused.parallel);
     Some(fused)
+}
+
+/// Whether a step along `outer` moves `subscript` as far as the whole of `inner` does, as in `64 * a + b`. Only a CPU gains by
+/// that, whose short rows would each be tested against the tensor's ends.
+fn continues(
+    setting: &Setting,
+    contraction: &Contraction,
+    subscript: &Subscript,
+    [outer, inner]: [IndexId; 2],
+) -> bool {
+    let span =
+        || slope(setting, subscript, inner)?.checked_mul(setting.facts.value(&contraction.indices[inner].extent)?);
+    setting.target.level().is_some() && span().is_some_and(|span| Some(span) == slope(setting, subscript, outer))
+}
+
+/// How much each step along `index` changes `subscript`, if that is known for every call.
+fn slope(setting: &Setting, subscript: &Subscript, index: IndexId) -> Option<i64> {
+    match subscript {
+        _ if !subscript.uses(index) => Some(0),
+        Subscript::Index(_) => Some(1),
+        Subscript::Add(a, b) => slope(setting, a, index)?.checked_add(slope(setting, b, index)?),
+        Subscript::Scale(a, factor) if !a.looks_up() => {
+            slope(setting, a, index)?.checked_mul(setting.facts.value(factor)?)
+        }
+        _ => None,
+    }
 }
 
 fn is_one_run(setting: &Setting, access: &Access, high: usize, low: usize) -> bool {

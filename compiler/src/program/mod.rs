@@ -142,6 +142,6 @@ impl Program {
     /// Those items with their places. Blocks for `cpu` serve every CPU that has none of its own.
     pub fn written_schedules(&self, target: &Target) -> Option<&WrittenSchedules> {
         let named = |name: &str| self.schedules.iter().find(|(target, _)| target == name).map(|(_, written)| written);
-        named(target.name).or_else(|| named("cpu").filter(|_| target.backend == Backend::Host))
+        target.lineage().find_map(named).or_else(|| named("cpu").filter(|_| target.backend == Backend::Host))
     }
 }

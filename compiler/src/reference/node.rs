@@ -41,6 +41,8 @@ pub enum Loss {
     Temporary(Element),
     /// It may be taken as 0 if it is smaller than this.
     Flush(f64),
+    /// It is a sum of this many products, each of which may be taken as 0 if it is subnormal, as may each partial sum.
+    FlushedTerms(f64),
     /// Its factors may be applied in another order, in which an infinity or a NaN need not arise.
     Reordered,
     /// It is a divisor, and its reciprocal may be rounded to this type and multiplied by.
@@ -256,7 +258,8 @@ impl Loss {
                 if may_overflow { f64::INFINITY } else { (unit(element) * most).max(underflow(element).min(most)) }
             }
             Loss::Flush(least) if x.magnitude() - x.error < least => x.magnitude(),
-            Loss::Flush(_) | Loss::Reordered => 0.0,
+            Loss::FlushedTerms(terms) if x.error > 0.0 => 2.0 * terms * f64::from(f32::MIN_POSITIVE),
+            Loss::Flush(_) | Loss::FlushedTerms(_) | Loss::Reordered => 0.0,
         };
         Bounded { error: x.error + error, ..x }
     }

@@ -68,6 +68,8 @@ impl Plan<'_> {
         let is_rescaled = self.written.running.is_weight(term);
         let sum =
             Network { factors, reduced: left, element, range, longest, short_length, is_rescaled }.eliminate(self);
+        let has_bf16 = leaves.len() > 1 && leaves.iter().any(|leaf| leaf.element() == Element::BF16);
+        let sum = if has_bf16 { Node::Loss(Loss::FlushedTerms(self.volume(reduced)), sum.into()) } else { sum };
         constant.into_iter().fold(sum, |sum, (op, factor)| Node::Binary(op, element, [sum, factor].into()))
     }
 }

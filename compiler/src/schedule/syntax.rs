@@ -231,7 +231,7 @@ choices!(StorePath, "direct" => StorePath::Direct, "staged" => StorePath::Staged
 choices!(Transport, "tma" => Transport::Tma, "async" => Transport::Async, "registers" => Transport::Registers,
     "direct" => Transport::Direct);
 choices!(Family, "fma" => Family::Fma, "mma" => Family::Mma, "wgmma" => Family::Wgmma, "mfma" => Family::Mfma,
-    "wmma" => Family::Wmma);
+    "wmma" => Family::Wmma, "dot" => Family::Dot, "amx" => Family::Amx);
 
 impl fmt::Display for Transport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

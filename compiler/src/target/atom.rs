@@ -13,6 +13,8 @@ pub enum Family {
     Wgmma,
     Mfma,
     Wmma,
+    Dot,
+    Amx,
 }
 
 /// `acc[m, n] += sum[k](a[m, k] * b[k, n])`, issued by a group of threads together.

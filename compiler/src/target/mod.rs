@@ -7,7 +7,7 @@ mod nvidia;
 mod simt;
 
 pub use atom::{Argument, Completion, Family, Fragment, MmaAtom, OperandHome, Spelling};
-pub use cpu::Level;
+pub use cpu::{DotInstruction, Level};
 use einsmith_runtime::fork;
 pub(crate) use nvidia::oldest_ptx;
 use std::sync::LazyLock;

@@ -5,6 +5,8 @@
 mod elf;
 mod memory;
 mod pool;
+#[cfg(target_arch = "x86_64")]
+mod x86;
 
 use crate::fork::Mutex;
 use crate::{Device, DeviceError, DeviceInfo, LaunchArg, Module, Prepared, ResolvedLaunch, Stream, interrupt};
@@ -36,7 +38,11 @@ impl Cpu {
 
     /// As [`Cpu::new`], for the code of one of [`Cpu::levels`] and of those below it.
     pub fn at_level(level: &str, threads: Option<usize>) -> Result<Cpu, DeviceError> {
-        let (id, levels) = (format!("cpu:{level}"), Cpu::levels());
+        #[cfg(target_arch = "x86_64")]
+        let levels = x86::supported();
+        #[cfg(not(target_arch = "x86_64"))]
+        let levels = Cpu::levels();
+        let id = format!("cpu:{level}");
         match levels.iter().position(|known| *known == level) {
             Some(best) => Cpu::open(id, &levels[best..], threads),
             None => Err(unavailable(&id, format!("this machine's levels are {}", levels.join(", ")))),
@@ -46,14 +52,7 @@ impl Cpu {
     /// The CPU targets whose code this machine runs, best first.
     pub fn levels() -> Vec<&'static str> {
         #[cfg(target_arch = "x86_64")]
-        {
-            macro_rules! has {
-                ($($feature:tt)*) => { $(is_x86_feature_detected!($feature))&&* };
-            }
-            let v3 = has!("avx2" "fma" "f16c" "bmi1" "bmi2" "lzcnt" "movbe");
-            let v4 = v3 && has!("avx512f" "avx512bw" "avx512cd" "avx512dq" "avx512vl");
-            [v4.then_some("x86-64-v4"), v3.then_some("x86-64-v3"), Some("x86-64")].into_iter().flatten().collect()
-        }
+        return x86::by_speed();
         #[cfg(not(target_arch = "x86_64"))]
         Vec::from_iter(cfg!(target_arch = "aarch64").then_some("aarch64"))
     }

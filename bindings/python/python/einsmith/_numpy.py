@@ -15,6 +15,8 @@ from ._imports import NO_FORK
 
 DLPACK_VERSION = (1, 0)
 CACHE_LINE = 64
+# `isbuiltin` of the types that `ml_dtypes` adds.
+USER_DEFINED = 2
 # NumPy's arrays start inside a cache line, which splits every wide store. From this many bytes, avoiding that pays.
 SMALLEST_ALIGNED = 1 << 17
 
@@ -37,6 +39,8 @@ class NumPy(Framework):
     def export(self, array: Any) -> Any:
         array = asarray(array)
         if array.flags.aligned:
+            if array.dtype.isbuiltin == USER_DEFINED and (exported := _export_narrow(array)):
+                return exported
             try:
                 return array.__dlpack__(max_version=DLPACK_VERSION)
             except BufferError:
@@ -48,6 +52,8 @@ class NumPy(Framework):
     def export_result(self, array: Any) -> Any:
         if not isinstance(array, numpy.ndarray):
             raise TypeError(f"`out` must be a NumPy array like the inputs, not {type(array).__name__}")
+        if array.dtype.isbuiltin == USER_DEFINED and (exported := _export_narrow(array)):
+            return exported
         try:
             return array.__dlpack__(max_version=DLPACK_VERSION)
         except BufferError:
@@ -89,6 +95,17 @@ class NumPy(Framework):
     def compute(self, subscripts: str, operands: tuple[Any, ...], out: Any, cap: int | None) -> Any:
         result = _native.einsum(self, subscripts, operands, out, cap)
         return result[()] if out is None and not result.ndim else result
+
+
+@cache
+def _as_bits(dtype: "numpy.dtype[Any]") -> "tuple[numpy.dtype[Any], str] | None":
+    return (numpy.dtype(f"u{dtype.itemsize}"), ELEMENTS[dtype.name]) if dtype.name in ELEMENTS else None
+
+
+def _export_narrow(array: Any) -> Any:
+    """A short way for a plain array of a narrow float. Letting NumPy refuse it first takes microseconds."""
+    bits = _as_bits(array.dtype)
+    return bits and array.flags.aligned and (array.view(bits[0]).__dlpack__(max_version=DLPACK_VERSION), bits[1])
 
 
 def _is_small(shape: Sequence[int], dtype: "numpy.dtype[Any]") -> bool:

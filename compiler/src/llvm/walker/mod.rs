@@ -263,7 +263,7 @@ impl<'a, 'c> Walker<'a, 'c> {
         ir.unroll(ir.branch(ir.compare(less, next, end), head, exit), unroll);
         if let Some(laps) = laps {
             ir.builder.position_at_end(exit);
-            laps.close(ir, next, less, after);
+            laps.close(ir, next, less, after, || self.dialect.resume(ir, self.kernel));
         }
         ir.builder.position_at_end(after);
         Ok(())

@@ -152,6 +152,7 @@ fn uses(stmt: &Stmt) -> (Vec<Slot>, &[Slot]) {
         | Stmt::TensorStore { .. }
         | Stmt::Prefetch { .. }
         | Stmt::PrefetchMap(_)
+        | Stmt::Tiles(_)
         | Stmt::Sync(_) => (Vec::new(), &[]),
     }
 }

@@ -3,7 +3,7 @@
 use super::coefficients::{COS_F32, COS_F64, SIN_F32, SIN_F64, TURNS_PER_RADIAN};
 use super::lanes::{Lanes, Like};
 use crate::kernel::{Comparison, ScalarType};
-use std::f64::consts::{FRAC_PI_2, FRAC_PI_4};
+use std::f64::consts::{FRAC_2_PI, FRAC_PI_2, FRAC_PI_4};
 
 /// `sin(angle)` and `cos(angle)`.
 pub(super) fn sin_cos(angle: Lanes) -> (Lanes, Lanes) {
@@ -14,12 +14,31 @@ pub(super) fn sin_cos(angle: Lanes) -> (Lanes, Lanes) {
     let count = is_small.select(is_past_an_eighth.convert_unsigned(count.scalar()), count);
     let rest = size.lt(f64::INFINITY).select(rest, f64::NAN.like(size));
     let rest = is_small.select(is_past_an_eighth.select(size - FRAC_PI_2, size), rest);
+    turned(angle, count, rest)
+}
+
+/// As [`sin_cos`] in a third of the time, for an `f32` that is not far from 0; and whether it is too far.
+///
+/// This is Cody and Waite's way, with a quarter turn in three parts. It needs a multiply-add that rounds once.
+pub(super) fn near_sin_cos(angle: Lanes) -> ((Lanes, Lanes), Lanes) {
+    const PARTS: [f64; 3] = [1.570_796_370_506_286_6, -4.371_138_828_673_793e-8, -1.715_124_510_005_882e-15];
+    /// Adding this rounds to a whole number, which is then in the low bits.
+    const ROUNDER: i64 = 3 << 22;
+    let size = angle.abs();
+    let shifted = size.mul_add(FRAC_2_PI, ROUNDER);
+    let count = shifted - ROUNDER;
+    let rest = PARTS.into_iter().fold(size, |rest, part| count.mul_add(-part, rest));
+    (turned(angle, shifted.to_bits(), rest), size.gt(8192))
+}
+
+/// The sine and the cosine of an `angle` whose size is `count` quarter turns and `rest`.
+fn turned<'b>(angle: Lanes<'b>, count: Lanes<'b>, rest: Lanes<'b>) -> (Lanes<'b>, Lanes<'b>) {
     let square = rest * rest;
-    let sin = (rest * square).mul_add(square.polynomial(size.by_width(SIN_F32, SIN_F64)), rest);
-    let cos = square.mul_add(square.polynomial(size.by_width(COS_F32, COS_F64)), 1);
+    let sin = (rest * square).mul_add(square.polynomial(angle.by_width(SIN_F32, SIN_F64)), rest);
+    let cos = square.mul_add(square.polynomial(angle.by_width(COS_F32, COS_F64)), 1);
     let is_odd = (count & 1).differs(0);
     let (sin, cos) = (is_odd.select(cos, sin), is_odd.select(-sin, cos));
-    let half_turn = (count << size.by_width(30, 62)).to_float();
+    let half_turn = (count << angle.by_width(30, 62)).to_float();
     (sin.times_sign_of(half_turn).times_sign_of(angle), cos.times_sign_of(half_turn))
 }
 

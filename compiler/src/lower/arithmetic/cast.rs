@@ -1,7 +1,7 @@
 //! Conversions between element types. Each rounds once.
 
 use super::lanes::{Lanes, Like};
-use super::{Arithmetic, Val, register_type};
+use super::{Arithmetic, Val, odd, register_type};
 use crate::kernel::{Half, Op, ScalarType};
 use einsmith_runtime::{Element, Kind, NarrowFloat};
 
@@ -41,6 +41,9 @@ fn convert(x: Lanes, from: Element, to: Element) -> Lanes {
 
 /// An `F32` that rounds to the narrow float `to` as `x` itself would: truncated, and odd if any bit was lost.
 fn to_odd_single(x: Lanes, from: Element, to: Element) -> Lanes {
+    if let Some(odd) = odd::quickly(x, from, to) {
+        return odd;
+    }
     // Of the narrow floats only `bf16` reaches the integers that `f32` cannot hold.
     let double = match (from, to) {
         (Element::F64, _) => x,

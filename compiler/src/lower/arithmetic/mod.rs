@@ -9,6 +9,7 @@ mod complex;
 mod functions;
 mod integers;
 mod lanes;
+mod odd;
 #[cfg(test)]
 mod tests;
 
@@ -262,6 +263,14 @@ impl<'b> Arithmetic<'b> {
             UnaryOp::CoarseGelu => each(functions::coarse_gelu),
             UnaryOp::Silu => each(functions::silu),
         }
+    }
+
+    /// A quicker sine or cosine, if there is one, and a `Bool` that says where it does not hold.
+    pub fn near_sine(self, op: UnaryOp, angle: Val) -> Option<(Val, Operand)> {
+        (angle.element == Element::F32 && !self.features.basic_floats).then(|| {
+            let ((sin, cos), is_far) = angles::near_sin_cos(self.of(angle.re));
+            (Val::real(angle.element, if op == UnaryOp::Sin { sin } else { cos }.operand), is_far.operand)
+        })
     }
 
     /// The error of squaring and multiplying grows with the exponent, so all but the low powers keep more digits.

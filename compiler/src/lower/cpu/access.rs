@@ -1,9 +1,14 @@
 //! Moves a vector's worth of a tensor's elements, however they lie in memory.
 
 use super::Task;
-use crate::expression::{Access, IndexId, Subscript};
+use super::stretch::{Stretch, is_affine};
+use crate::expression::{Access, IndexId};
 use crate::kernel::{Address, Int, Op, Operand, Permutation, ScalarType, Slot, Stmt, Type};
 use crate::lower::arithmetic::{Val, memory_type};
+use crate::tile::cpu::CACHE_LINE;
+
+/// The most lanes that each get code of their own, where they are not neighbours in memory.
+const MOST_WRITTEN_OUT: u32 = 16;
 
 /// The positions that the lanes of a vector stand for.
 #[derive(Clone)]
@@ -44,6 +49,11 @@ impl<'b> Place<'b> {
         self.run.map_or(1, |run| run.width)
     }
 
+    /// The positions of the lanes of `run`.
+    fn stretch(&self, run: Run<'b>) -> Stretch<'_, 'b> {
+        Stretch { first: &self.at, index: run.index, last: run.count() - 1 }
+    }
+
     /// The first lane's position, moved along `index`.
     pub fn moved(&self, index: IndexId, by: Int<'b>) -> Vec<Int<'b>> {
         let mut at = self.at.clone();
@@ -60,16 +70,6 @@ pub enum Caching {
     Bypassed,
 }
 
-/// Whether each step of `index` changes `subscript` by the same amount.
-fn is_affine(subscript: &Subscript, index: IndexId) -> bool {
-    match subscript {
-        Subscript::Index(_) | Subscript::Fixed(_) => true,
-        Subscript::Add(a, b) => is_affine(a, index) && is_affine(b, index),
-        Subscript::Scale(a, _) if !a.looks_up() => is_affine(a, index),
-        _ => !subscript.uses(index),
-    }
-}
-
 impl<'b> Task<'b> {
     /// The elements of `access`. Lanes past the run hold zeros or copies of the last element.
     pub fn read(&self, access: &Access, place: &Place<'b>) -> Val {
@@ -81,24 +81,13 @@ impl<'b> Task<'b> {
         };
         let ty = Type { scalar: memory_type(element), lanes: run.width };
         let parts = b.reg(&access.tensor.name, ty, element.parts());
-        let together = || {
-            let memory = b.reg("", ty, element.parts());
-            for (&to, (from, count)) in memory.iter().zip(self.vectors(access, place, run)) {
-                b.push(match count.value() {
-                    Some(all) if all == i64::from(run.width) => self.load(vec![to], from, b.int(1)),
-                    _ => Stmt::LoadLanes { to, from, count: count.expr },
-                });
-            }
-            match memory[..] {
-                [x, y] => (0..2).for_each(|part| {
-                    b.assign(parts[part as usize], Op::Permute(Permutation::Unzip(part)), &[x.into(), y.into()]);
-                }),
-                _ => b.assign(parts[0], Op::Move, &[memory[0].into()]),
-            }
-        };
+        let together = || self.read_together(access, self.addressing.locate(access, &place.at).0, run, &parts);
         let one_by_one = || {
-            let clamped = |lane: u32| place.moved(run.index, (run.left - 1).min(lane));
-            let lanes: Vec<_> = (0..run.width).map(|lane| self.read_one(access, &clamped(lane))).collect();
+            let read = |lane: Int<'b>| self.read_one(access, &place.moved(run.index, (run.left - 1).min(lane)));
+            if run.width > MOST_WRITTEN_OUT {
+                return self.collect_lanes(&parts, &read);
+            }
+            let lanes: Vec<_> = (0..run.width).map(|lane| read(b.int(lane))).collect();
             for (part, &to) in parts.iter().enumerate() {
                 b.assign(to, Op::Join, &lanes.iter().map(|lane| lane[part].into()).collect::<Vec<_>>());
             }
@@ -108,9 +97,22 @@ impl<'b> Task<'b> {
                 b.assign(to, Op::Move, &[arithmetic.splat(part.into())]);
             }
         };
-        // A stride that is known only at run time may broadcast.
-        let is_same = if access.plain_indices().is_some() { self.step(access, place, run).equals(0) } else { b.int(0) };
-        let apart = || b.branch(is_same, same, one_by_one);
+        let (stretch, is_plain) = (place.stretch(run), access.plain_indices().is_some());
+        let is_affine = access.subscripts.iter().all(|subscript| is_affine(subscript, run.index, false));
+        let step = || self.first_step(access, stretch);
+        let is_spaced = |elements: &i32| {
+            let bytes = i64::from(*elements) * i64::from(element.bytes());
+            is_affine && run.left.range().min >= run.width.into() && step().value() == Some(bytes)
+        };
+        let apart = || match [-1, 2].into_iter().find(is_spaced) {
+            Some(step) => {
+                let spaced = || self.read_spaced(access, place, run, step, &parts);
+                b.branch(self.has_step(access, stretch, step), spaced, one_by_one);
+            }
+            // A stride that is known only at run time may broadcast, and so does a quotient.
+            None if is_plain => b.branch(step().equals(0), same, one_by_one),
+            None => b.branch(if is_affine { b.int(0) } else { self.has_step(access, stretch, 0) }, same, one_by_one),
+        };
         b.branch(if run.is_checked { b.int(1) } else { self.is_contiguous(access, place, run) }, together, apart);
         arithmetic.from_memory(element, &parts.into_iter().map(Operand::from).collect::<Vec<_>>())
     }
@@ -122,7 +124,7 @@ impl<'b> Task<'b> {
         let Some(run) = place.run else { return b.push(self.store(parts.to_vec(), locate(&place.at), b.int(1))) };
         let ty = b.type_of(parts[0]);
         let together = || {
-            for (part, (to, count)) in (0..).zip(self.vectors(access, place, run)) {
+            for (part, (to, count)) in (0..).zip(self.vectors(access, locate(&place.at), run)) {
                 let value =
                     if parts.len() == 2 { b.compute(Op::Permute(Permutation::Zip(part)), ty, parts) } else { parts[0] };
                 b.push(match (count.value() == Some(run.width.into()), caching) {
@@ -142,6 +144,20 @@ impl<'b> Task<'b> {
         b.branch(self.is_contiguous(access, place, run), together, one_by_one);
     }
 
+    /// Fills the vectors `parts` with what `read` gives for each lane, in a loop through scratch memory.
+    fn collect_lanes(&self, parts: &[Slot], read: &dyn Fn(Int<'b>) -> Vec<Slot>) {
+        let (b, ty) = (self.b, self.b.type_of(parts[0].into()));
+        let buffers: Vec<_> = parts.iter().map(|_| b.shared("lanes", ty.bytes(), CACHE_LINE)).collect();
+        b.repeat_unrolled("lane", b.int(ty.lanes), 4, |lane| {
+            for (part, buffer) in read(lane).into_iter().zip(&buffers) {
+                b.push(self.store(vec![part.into()], (lane * ty.scalar.bytes()).into_buffer(*buffer), b.int(1)));
+            }
+        });
+        for (&part, buffer) in parts.iter().zip(buffers) {
+            b.push(self.load(vec![part], b.int(0).into_buffer(buffer), b.int(1)));
+        }
+    }
+
     fn read_one(&self, access: &Access, at: &[Int<'b>]) -> Vec<Slot> {
         let (element, (from, inside)) = (access.tensor.element, self.addressing.locate(access, at));
         let parts = self.b.reg("", memory_type(element), element.parts());
@@ -151,29 +167,56 @@ impl<'b> Task<'b> {
 
     /// The condition that the run's elements are neighbours, all inside the tensor.
     fn is_contiguous(&self, access: &Access, place: &Place<'b>, run: Run<'b>) -> Int<'b> {
-        let inside = |by| self.addressing.locate(access, &place.moved(run.index, by)).1;
-        self.are_neighbours(access, place, run) & inside(self.b.int(0)) & inside(run.count() - 1)
+        self.has_step(access, place.stretch(run), 1)
     }
 
-    /// The condition that each step along the run leads to the next element in memory.
+    /// The condition that the subscripts are affine, and each step along the run leads to the next element in memory.
     pub fn are_neighbours(&self, access: &Access, place: &Place<'b>, run: Run<'b>) -> Int<'b> {
-        if !access.subscripts.iter().all(|subscript| is_affine(subscript, run.index)) {
+        if !access.subscripts.iter().all(|subscript| is_affine(subscript, run.index, false)) {
             return self.b.int(0);
         }
-        self.step(access, place, run).equals(access.tensor.element.bytes())
+        self.first_step(access, place.stretch(run)).equals(access.tensor.element.bytes())
     }
 
-    /// The bytes from the run's first element to its second.
-    fn step(&self, access: &Access, place: &Place<'b>, run: Run<'b>) -> Int<'b> {
+    /// Reads a whole run whose elements are `step` apart, which is -1 or 2, as vectors of the memory that it spans.
+    fn read_spaced(&self, access: &Access, place: &Place<'b>, run: Run<'b>, step: i32, parts: &[Slot]) {
+        let (b, last) = (self.b, i64::from(run.width) - 1);
+        let (first, bytes) = (self.addressing.locate(access, &place.at).0, access.tensor.element.bytes());
+        let vectors = |elements: i64| {
+            let own = b.reg("", b.type_of(parts[0].into()), parts.len() as u32);
+            let start = (b.wrap(first.offset) + elements * i64::from(bytes)).into_buffer(first.buffer);
+            self.read_together(access, start, run, &own);
+            own
+        };
+        let (low, permutation) =
+            if step < 0 { (vectors(-last), Permutation::Reverse) } else { (vectors(0), Permutation::Alternate) };
+        let high = if step < 0 { low.clone() } else { vectors(last) };
+        for (position, &to) in parts.iter().enumerate() {
+            b.assign(to, Op::Permute(permutation), &[low[position].into(), high[position].into()]);
+        }
+    }
+
+    /// Reads the neighbours from `start` on into `parts`.
+    fn read_together(&self, access: &Access, start: Address, run: Run<'b>, parts: &[Slot]) {
         let b = self.b;
-        let [first, second] =
-            [0, 1].map(|by| b.wrap(self.addressing.locate(access, &place.moved(run.index, b.int(by))).0.offset));
-        second - first
+        let memory = b.reg("", b.type_of(parts[0].into()), parts.len() as u32);
+        for (&to, (from, count)) in memory.iter().zip(self.vectors(access, start, run)) {
+            b.push(match count.value() {
+                Some(all) if all == i64::from(run.width) => self.load(vec![to], from, b.int(1)),
+                _ => Stmt::LoadLanes { to, from, count: count.expr },
+            });
+        }
+        match memory[..] {
+            [x, y] => (0..2).for_each(|part| {
+                b.assign(parts[part as usize], Op::Permute(Permutation::Unzip(part)), &[x.into(), y.into()]);
+            }),
+            _ => b.assign(parts[0], Op::Move, &[memory[0].into()]),
+        }
     }
 
     /// The address and the lane count of each vector that a contiguous run fills: two if it is complex.
-    fn vectors(&self, access: &Access, place: &Place<'b>, run: Run<'b>) -> Vec<(Address, Int<'b>)> {
-        let (element, (start, _)) = (access.tensor.element, self.addressing.locate(access, &place.at));
+    fn vectors(&self, access: &Access, start: Address, run: Run<'b>) -> Vec<(Address, Int<'b>)> {
+        let element = access.tensor.element;
         let firsts = (0..element.parts()).map(|vector| vector * run.width);
         let vector = |first: u32| {
             let address = (self.b.wrap(start.offset) + first * element.real().bytes()).into_buffer(start.buffer);

@@ -9,12 +9,18 @@ use crate::lower::arithmetic::{Val, memory_type};
 use crate::lower::expression::is_long;
 use crate::tile::cpu::{Panels, Sweep};
 
+/// The most vectors of a row that share a test, and so the most that one edge or jump in it slows down.
+const VECTORS_OF_A_TEST: u32 = 128;
+
 /// Panels in scratch memory, and the position of their first element.
 pub struct Scratch<'b> {
     pub panels: &'b Panels,
     pub buffer: Buffer,
     pub origin: Vec<Int<'b>>,
 }
+
+/// Takes the parts of a vector, in their memory form.
+pub type Put<'a, 'b> = &'a dyn Fn(&Place<'b>, &[Operand]);
 
 impl<'b> Task<'b> {
     /// The address of each part of the element at `at`.
@@ -48,31 +54,57 @@ impl<'b> Task<'b> {
     }
 
     /// Computes `value` all over `region`, and hands each vector in its memory form to `put`.
-    pub fn sweep(&self, sweep: &Sweep, region: &Region<'b>, value: &Value, put: &dyn Fn(&Place<'b>, &[Operand])) {
-        let (b, width) = (self.b, sweep.width);
+    pub fn sweep_values(&self, sweep: &Sweep, region: &Region<'b>, value: &Value, put: Put<'_, 'b>) {
+        let compute = |place: &Place<'b>, _: &Region<'b>| {
+            self.arithmetic(place.width()).to_memory(self.evaluate(value, place, &[]))
+        };
+        self.sweep(sweep, region, value, &compute, put);
+    }
+
+    /// Hands `put` what `compute` makes of `value` at each place of `region`. Along the depth of a dot product, a lane is a word.
+    pub fn sweep(
+        &self,
+        sweep: &Sweep,
+        region: &Region<'b>,
+        value: &Value,
+        compute: &dyn Fn(&Place<'b>, &Region<'b>) -> Vec<Operand>,
+        put: Put<'_, 'b>,
+    ) {
+        let (b, width, word) = (self.b, sweep.width, |index| self.loops.blocking.word_along(index));
         let cut = |&index: &usize| match Some(index) {
             lanes if lanes == sweep.along || lanes == sweep.across => {
-                Cut { peeled: !is_long(value), ..Cut::new(index, sweep.step) }
+                Cut { peeled: !is_long(value), ..Cut::new(index, sweep.step * word(index)) }
             }
-            _ => Cut::new(index, 1),
+            _ => Cut { peeled: !is_long(value), ..Cut::new(index, word(index)) },
         };
-        let compute = |place: &Place<'b>| self.arithmetic(width).to_memory(self.evaluate(value, place, &[]));
         let one = |piece: &Region<'b>| {
             let place = |at, index| Place::new(at, index, width, |index| piece.spans[index].size);
             let first = place(piece.start(), sweep.along);
-            let Some((along, across)) = sweep.along.zip(sweep.across) else { return put(&first, &compute(&first)) };
+            let Some((along, across)) = sweep.along.zip(sweep.across) else {
+                return put(&first, &compute(&first, piece));
+            };
+            // A row past the end repeats the last one, unless it is a word, whose terms must be zeros there.
             let last = piece.spans[along].size - 1;
+            let offset = |row: u32| if word(along) > 1 { b.int(row * word(along)) } else { last.min(row) };
             let rows: Vec<_> =
-                (0..width).map(|row| compute(&place(first.moved(along, last.min(row)), Some(across)))).collect();
+                (0..width).map(|row| compute(&place(first.moved(along, offset(row)), Some(across)), piece)).collect();
             let planes: Vec<_> =
                 (0..rows[0].len()).map(|part| self.transpose(rows.iter().map(|row| row[part]).collect())).collect();
             for column in 0..width {
                 let parts: Vec<_> = planes.iter().map(|plane| plane[column as usize]).collect();
-                let to = place(first.moved(across, b.int(column)), Some(along));
-                b.when(b.int(column).lt(piece.spans[across].size), || put(&to, &parts));
+                let offset = b.int(column * word(across));
+                let to = place(first.moved(across, offset), Some(along));
+                b.when(offset.lt(piece.spans[across].size), || put(&to, &parts));
             }
         };
         let cuts: Vec<_> = sweep.order.iter().map(cut).collect();
+        if let Some(width) = sweep.whole_rows {
+            let index = cuts[0].index;
+            return region.walk(&[&[Cut::new(index, VECTORS_OF_A_TEST * width)], &cuts[1..]].concat(), &|row| {
+                let rest = self.whole_row(value, row, (index, width), &|place| compute(place, row), put);
+                rest.walk(&cuts[..1], &one);
+            });
+        }
         if value.lookups().is_empty() || cuts.is_empty() || sweep.across.is_some() {
             return region.walk(&cuts, &one);
         }

@@ -20,12 +20,15 @@ mod long;
 mod lookahead;
 mod micro;
 mod region;
+mod rows;
+mod stretch;
+mod words;
 
 use super::address::Addressing;
 use super::arithmetic::Arithmetic;
 use super::ragged::TileAt;
 use crate::expression::{Index, IndexId, tile_count};
-use crate::kernel::{Buffer, Builder, Int, Kernel, Op, Operand, ScalarType, Stmt, VerifyError, verify};
+use crate::kernel::{Buffer, Builder, Int, Kernel, Op, Operand, ScalarType, Stmt, TileOp, VerifyError, verify};
 use crate::layout::Dim;
 use crate::range::Range;
 use crate::target::Level;
@@ -59,7 +62,12 @@ pub fn lower(form: &TaskKernel) -> Result<Kernel, VerifyError> {
         packed: loops.operands.iter().map(|feed| Some(allocate(&feed.name, &feed.packing.as_ref()?.1))).collect(),
         sums: loops.sums.as_ref().map(|panels| allocate("sums", panels)),
         remainders: loops.remainders().map(|panels| allocate("remainders", panels)),
+        starts: loops.starts.as_ref().map(|panels| allocate("starts", panels)),
+        staging: loops.staging.as_ref().map(|panels| allocate("staging", panels)),
     };
+    if loops.blocking.takes_tiles() {
+        b.push(Stmt::Tiles(TileOp::Acquire));
+    }
     match together {
         1 => task.run(b.block_id(i64::MAX)),
         _ => {
@@ -71,6 +79,7 @@ pub fn lower(form: &TaskKernel) -> Result<Kernel, VerifyError> {
     if let (Some(Stmt::For { var, .. }), 2..) = (kernel.body.last(), together) {
         kernel.unpolled = Some(*var);
     }
+    kernel.body.extend(loops.blocking.takes_tiles().then_some(Stmt::Tiles(TileOp::Release)));
     let mut end = 0;
     for buffer in &mut kernel.shared {
         buffer.offset = end;
@@ -91,6 +100,8 @@ struct Task<'b> {
     packed: Vec<Option<Buffer>>,
     sums: Option<Buffer>,
     remainders: Option<Buffer>,
+    starts: Option<Buffer>,
+    staging: Option<Buffer>,
 }
 
 impl<'b> Task<'b> {
@@ -164,7 +175,7 @@ impl<'b> Task<'b> {
             Some(sweep) => {
                 let compute = |sweep: &Sweep, caching| {
                     let put = |to: &Place<'b>, parts: &[Operand]| self.write(&form.result, to, parts, caching);
-                    self.sweep(sweep, &tile, &self.loops.operands[0].value, &put);
+                    self.sweep_values(sweep, &tile, &self.loops.operands[0].value, &put);
                 };
                 // Lines that pass the caches may be stored in any order, so there the loops follow the source.
                 let order = sweep.across.iter().chain(&sweep.order).copied().unique().collect();
@@ -223,6 +234,7 @@ impl<'b> Task<'b> {
             let region = self.piece(tile, &loops.reduced_order, first + number);
             let is_last = if loops.keeps_sums { number.equals(count - 1) } else { b.int(1) };
             let columns = self.pack(1, &region);
+            let starts = columns.as_ref().and_then(|columns| self.find_starts(columns, &region));
             let outlook = loops.lookahead.as_ref().map(|_| {
                 let next_is_last =
                     if loops.keeps_sums { is_last.select(0, number + 1).equals(count - 1) } else { is_last };
@@ -232,6 +244,7 @@ impl<'b> Task<'b> {
                 let rows = self.pack(0, strip);
                 let block = Block {
                     packed: [rows.as_ref(), columns.as_ref()],
+                    starts: starts.as_ref(),
                     sums: loops.keeps_sums.then_some(&sums),
                     ahead: outlook.as_ref().map_or(Vec::new(), |outlook| self.cursors(outlook, &region, strip, &sums)),
                     is_first: if loops.keeps_sums { number.equals(0) } else { b.int(1) },
@@ -246,13 +259,15 @@ impl<'b> Task<'b> {
 
     /// The condition that whole vectors of the result are stored past the caches.
     fn streams_result(&self) -> Int<'b> {
+        if self.loops.streams_result { self.misalignment().equals(0) } else { self.b.int(0) }
+    }
+
+    /// How far into its cache line the result starts.
+    fn misalignment(&self) -> Int<'b> {
         let (b, tensor) = (self.b, &self.form.result.tensor);
-        if !self.loops.streams_result {
-            return b.int(0);
-        }
         let address = Operand::Param(ScalarType::I32, b.param(&tensor.name, Arg::Pointer(tensor.storage)));
         let in_line = b.compute(Op::And, ScalarType::I32, &[address, b.int(CACHE_LINE - 1).operand(ScalarType::I32)]);
-        b.bind_operand("misalignment", in_line, Range::between(0, (CACHE_LINE - 1).into())).equals(0)
+        b.bind_operand("misalignment", in_line, Range::between(0, (CACHE_LINE - 1).into()))
     }
 
     /// Packs `region` of an operand, if the form says so.
@@ -260,7 +275,10 @@ impl<'b> Task<'b> {
         let operand = self.loops.operands.get(position)?;
         let (sweep, panels) = operand.packing.as_ref()?;
         let scratch = Scratch { panels, buffer: self.packed[position]?, origin: region.start() };
-        self.sweep(sweep, region, &operand.value, &|to, parts| self.stash(&scratch, &to.at, parts));
+        match self.loops.blocking.dot {
+            Some(dot) => self.pack_words(dot, position, sweep, region, &scratch),
+            None => self.sweep_values(sweep, region, &operand.value, &|to, parts| self.stash(&scratch, &to.at, parts)),
+        }
         Some(scratch)
     }
 }

@@ -1,5 +1,6 @@
 //! How a nest's values can be read and what they cost, which no blocking changes.
 
+use super::dot::Choice;
 use crate::expression::{Access, IndexId, Subscript, UnaryOp, Value};
 use crate::layout::Dim;
 use crate::plan::nest::Nest;
@@ -7,8 +8,8 @@ use crate::setting::Setting;
 use crate::target::Level;
 use einsmith_runtime::Kind;
 
-/// The most lanes of a vector. Gathers and transposes grow with it.
-const WIDEST: u32 = 16;
+/// The most lanes of a vector that may be gathered or transposed, since that code grows with them.
+pub const WIDEST: u32 = 16;
 /// An expression of at most this [`Value::weight`] may be written out once for each of many registers.
 pub const LIGHT: f64 = 8.0;
 
@@ -19,7 +20,7 @@ pub enum Contiguity {
     Same,
     /// They are known to be neighbours.
     Together,
-    /// They typically are neighbours, which the kernel checks.
+    /// They typically are neighbours or one element, which the kernel checks.
     Likely,
     /// They come one by one.
     Apart,
@@ -29,13 +30,12 @@ pub enum Contiguity {
 pub fn contiguity(setting: &Setting, access: &Access, index: IndexId) -> Contiguity {
     let axes = access.subscripts.iter().zip(&access.tensor.strides);
     let moving = axes.filter(|(subscript, _)| subscript.uses(index));
-    let steps = moving.map(|(subscript, stride)| {
-        slope(setting, subscript, index).map(|slope| slope * setting.typical(stride) as f64)
-    });
+    let steps = moving
+        .map(|(subscript, stride)| setting.slope(subscript, index).map(|slope| slope * setting.typical(stride) as f64));
     match steps.reduce(|a, b| Some(a? + b?)) {
         None => Contiguity::Same,
         Some(_) if setting.contiguous_axis(access, index).is_some() => Contiguity::Together,
-        Some(Some(1.0)) => Contiguity::Likely,
+        Some(Some(0.0 | 1.0)) => Contiguity::Likely,
         Some(_) => Contiguity::Apart,
     }
 }
@@ -49,16 +49,6 @@ fn worst_contiguity(setting: &Setting, value: &Value, index: IndexId) -> Contigu
 fn varying_weight(value: &Value) -> f64 {
     let is_fixed = |node: &Value| node.indices().is_empty() && node.locals().is_empty();
     value.rewrite(&mut |node| is_fixed(node).then(|| Value::zero(node.element()))).weight()
-}
-
-fn slope(setting: &Setting, subscript: &Subscript, index: IndexId) -> Option<f64> {
-    match subscript {
-        _ if !subscript.uses(index) => Some(0.0),
-        Subscript::Index(_) => Some(1.0),
-        Subscript::Add(a, b) => Some(slope(setting, a, index)? + slope(setting, b, index)?),
-        Subscript::Scale(a, factor) => Some(slope(setting, a, index)? * setting.typical(factor) as f64),
-        _ => None,
-    }
 }
 
 /// What the planner needs to know of one operand.
@@ -79,11 +69,19 @@ pub struct OperandUse {
 impl OperandUse {
     /// The lanes in which it is computed, where a register has `width`. A function such as `exp` is one long chain of
     /// instructions, and a core keeps too few of those in flight unless two registers' chains are interleaved.
+    /// A read through `%` tests each vector for a jump, which two registers share.
     pub fn sweep_width(&self, width: u32) -> u32 {
         let is_chain =
             self.value.nodes().iter().any(|node| matches!(node, Value::Unary(..)) && node.weight() >= 3.0 * LIGHT);
         let is_plain = self.order.first().is_some_and(|&inner| self.contiguity[inner] <= Contiguity::Together);
-        if is_chain && is_plain && self.value.element().parts() == 1 { (2 * width).min(WIDEST) } else { width }
+        let is_remainder = |part: &Subscript| matches!(part, Subscript::Mod(..));
+        let wraps = self.order.first().is_some_and(|&inner| self.contiguity[inner] == Contiguity::Likely)
+            && self.value.subscripts().flat_map(Subscript::parts).any(is_remainder);
+        if wraps || (is_chain && is_plain && self.value.element().parts() == 1) {
+            (2 * width).min(WIDEST)
+        } else {
+            width
+        }
     }
 }
 
@@ -92,6 +90,8 @@ impl OperandUse {
 pub struct Analysis {
     pub nest: Nest,
     pub level: &'static Level,
+    /// The dot product that its blockings use, if any.
+    pub dot: Option<Choice>,
     /// The lanes of a whole vector.
     pub width: u32,
     /// The typical extent of each index.
@@ -107,12 +107,12 @@ pub struct Analysis {
 }
 
 impl Analysis {
-    pub fn new(nest: Nest) -> Analysis {
+    pub fn new(nest: Nest, dot: Option<Choice>) -> Analysis {
         let (setting, product, indices) = (&nest.setting, nest.product(), 0..nest.indices.len());
         let level = setting.target.level().expect("only a CPU is planned for here");
         let operand = |(position, given): (usize, &crate::plan::product::Operand)| {
-            let mut value = given.value.clone().cast(product.pair_type);
-            if given.conjugated {
+            let mut value = given.value.clone().cast(dot.map_or(product.pair_type, |dot| dot.element(position)));
+            if given.conjugated && dot.is_none() {
                 value = Value::Unary(UnaryOp::Conj, Box::new(value));
             }
             let mut order = setting.memory_order(nest.largest_read(position), value.indices());
@@ -128,12 +128,18 @@ impl Analysis {
             |index| contiguity(setting, nest.result(), index).max(worst_contiguity(setting, nest.epilogue(), index));
         let square = f64::from(product.pair_type.parts().pow(2));
         let term_weight = match (product.is_sum_of_products(), product.accumulator().kind()) {
+            _ if let Some(dot) = dot => dot.instruction.cost.into(),
             (true, Kind::Float | Kind::Complex) if !setting.target.features.basic_floats => square,
             _ => square * product.operands.len() as f64 + product.term.weight(),
         };
-        let width = (level.vector_bytes / widest.unwrap_or(4)).min(WIDEST);
+        let is_plain =
+            |it: &OperandUse| it.order.first().is_some_and(|&inner| it.contiguity[inner] == Contiguity::Together);
+        let is_scan = product.reduce.is_some() && matches!(&operands[..], [only] if is_plain(only));
+        let most = if is_scan { u32::MAX } else { WIDEST };
+        let width = (level.vector_bytes / widest.filter(|_| dot.is_none()).unwrap_or(4)).min(most);
         Analysis {
             level,
+            dot,
             width: if product.reduce.is_none() { operands[0].sweep_width(width) } else { width },
             extents: indices.clone().map(|index| nest.extent(index)).collect(),
             limits: nest.indices.iter().map(|index| setting.facts.range(&index.extent).max.max(1) as u64).collect(),

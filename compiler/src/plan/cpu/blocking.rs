@@ -1,6 +1,6 @@
 //! The sweeps and scratch layouts that follow from a blocking.
 
-use super::analysis::{Analysis, Contiguity, LIGHT};
+use super::analysis::{Analysis, Contiguity, LIGHT, WIDEST};
 use crate::expression::IndexId;
 use crate::layout::Dim;
 use crate::tile::cpu::{Blocking, CACHE_LINE, PanelStride, Panels, Sweep};
@@ -11,6 +11,9 @@ const STRIP_RUN: u32 = 512;
 
 /// An epilogue that weighs less is written out for each accumulator: a division and a mask, but no function such as `exp`.
 const STORED_FROM_REGISTERS: f64 = 3.0 * LIGHT;
+
+/// The heaviest value that is computed two registers at a time.
+const WIDENED: f64 = 4.0 * LIGHT;
 
 /// `bytes`, or a line more where many such steps would fall into few of a cache's sets.
 fn padded(bytes: u64) -> u64 {
@@ -51,7 +54,7 @@ impl Blocking {
 
     /// Whether whole register tiles are stored so. The totals of runs are in scratch memory.
     pub(super) fn stores_registers(&self, analysis: &Analysis) -> bool {
-        self.has_light_epilogue(analysis) && analysis.nest.product().runs.is_none()
+        self.has_light_epilogue(analysis) && analysis.nest.product().runs.is_none() && !self.takes_tiles()
     }
 
     /// Whether the result is too large to stay in any cache, and stores that follow each other fill whole lines of it if
@@ -89,8 +92,10 @@ impl Blocking {
     ) -> (Option<IndexId>, Option<IndexId>, u32, u32) {
         let operand = &analysis.operands[position];
         let inner = operand.order.first().copied();
-        if let Some(lanes) = self.lanes.filter(|_| self.gives_vectors(analysis, position) || !analysis.reduces()) {
-            let transposes = self.width > 1
+        let lanes = self.lanes.filter(|_| self.gives_vectors(analysis, position) || !analysis.reduces());
+        // The rows of a tile register run along the depth.
+        if let Some(lanes) = lanes.or(self.dot.filter(|_| self.takes_tiles()).map(|dot| dot.depth)) {
+            let transposes = (2..=WIDEST).contains(&self.width)
                 && operand.contiguity[lanes] == Contiguity::Apart
                 && operand.weight + operand.reads <= LIGHT;
             let fills = |inner: usize| 4 * analysis.extents[inner].min(self.tile[inner].into()) > self.width.into();
@@ -99,7 +104,9 @@ impl Blocking {
             return (Some(lanes), across, self.width, self.width);
         }
         match inner.filter(|&inner| operand.contiguity[inner] < Contiguity::Apart) {
-            Some(inner) if self.micro[inner] == 1 && (analysis.is_reduced(inner) || position == 0) => {
+            Some(inner)
+                if self.micro[inner] == self.word_along(inner) && (analysis.is_reduced(inner) || position == 0) =>
+            {
                 let width = operand.sweep_width(analysis.width);
                 (Some(inner), None, width, width)
             }
@@ -113,7 +120,27 @@ impl Blocking {
     /// How an operand is packed, or a statement with no reduction computed.
     pub(super) fn sweep(&self, analysis: &Analysis, position: usize, order: Vec<IndexId>) -> Sweep {
         let (along, across, width, step) = self.sweep_lanes(analysis, position);
-        Sweep { order, along, across, width, step }
+        let is_by_rows = !analysis.reduces() && across.is_none() && along == order.first().copied() && width > 1;
+        let whole_rows = along.filter(|_| is_by_rows).and_then(|along| self.whole_rows(analysis, along));
+        Sweep { order, along, across, width, step, whole_rows }
+    }
+
+    /// The [`Sweep::whole_rows`] of a statement with no reduction, where they would fill registers better or spare tests.
+    fn whole_rows(&self, analysis: &Analysis, along: IndexId) -> Option<u32> {
+        let (operand, result) = (&analysis.operands[0], analysis.nest.result());
+        let reads = operand.value.reads();
+        let is_plain = operand.contiguity[along] <= Contiguity::Likely
+            && analysis.result_contiguity[along] == Contiguity::Together
+            && operand.value.lookups().is_empty()
+            && operand.reads <= LIGHT;
+        let widest = reads.iter().chain([&result]).map(|access| access.tensor.element.bytes()).max()?;
+        // Stores past the caches must be aligned to their size, and wait for memory anyway.
+        let may_widen = operand.weight <= WIDENED && !self.streams_result(analysis);
+        let room = analysis.extents[along].min(self.tile[along].into()) as u32;
+        let wide = (2 * analysis.level.vector_bytes / widest).min(CACHE_LINE).min(1 << room.ilog2());
+        let width = if may_widen { wide.max(self.width) } else { self.width };
+        let gains = operand.contiguity[along] == Contiguity::Likely || (widest <= 2 && width > self.width);
+        (is_plain && gains).then_some(width)
     }
 
     /// Lays out a box of `sizes`. `order` has its indices as the micro-kernel's loops do, innermost first, and

@@ -7,12 +7,14 @@ use super::analysis::{Analysis, Contiguity};
 use super::footprint::Footprint;
 use crate::expression::IndexId;
 use crate::layout::Dim;
-use crate::tile::cpu::{Blocking, Horizon};
+use crate::tile::cpu::{Blocking, Dot, Horizon};
 
 /// Bytes of accumulators that a task may keep between blocks.
 pub const MOST_SUMS: f64 = (4 << 20) as f64;
 /// The runs of memory that a core's prefetchers follow at once.
 const STREAMS: f64 = 16.0;
+/// Addresses this far apart share a set of the first cache.
+const PAGE: f64 = 4096.0;
 /// Cycles to wake the pool and to wait for it.
 const WAKING: f64 = 25e3;
 /// The fewest cycles of work that give a prefetch time to arrive.
@@ -21,6 +23,9 @@ const LATENCY: f64 = 300.0;
 const INTERFERENCE: f64 = 0.25;
 /// How much longer memory takes while the second cache is busy all the time: both wait in the same few buffers.
 const CONTENTION: f64 = 0.3;
+
+/// The cycles until the sums of a product of two tile registers are ready.
+const TILE_LATENCY: f64 = 52.0;
 
 /// Where data is when a loop comes to it.
 #[derive(Clone, Copy, PartialEq)]
@@ -111,7 +116,7 @@ impl<'a> Model<'a> {
         let shared = if tasks > 1.0 && units > 1.0 { WAKING + task / 8.0 } else { 0.0 };
         let results = counts.over(&counts.steps, |group| group != Dim::K) * counts.cells() * f64::from(blocking.width);
         let join = if blocking.ways > 1 { 2e3 + ways * results / 2.0 } else { 0.0 };
-        (tasks / units).ceil() * task + shared + join
+        ((tasks / units).ceil() * task + shared + join) * blocking.length_over_limit(self.analysis).max(1.0)
     }
 }
 
@@ -158,6 +163,10 @@ impl Counts<'_> {
     /// The cycles of one step of the micro-kernel, with its operands at hand.
     fn issue(&self) -> f64 {
         let (analysis, blocking) = (self.analysis, self.blocking);
+        if blocking.takes_tiles() {
+            let [rows, columns] = blocking.tiles(analysis);
+            return (f64::from(rows * columns) * analysis.term_weight / 2.0).max(TILE_LATENCY);
+        }
         let parts = f64::from(analysis.nest.product().pair_type.parts());
         let (mut loading, mut computing) =
             (0.0, f64::from(blocking.vectors(0..self.sizes.len())) * analysis.term_weight / 2.0);
@@ -276,8 +285,12 @@ impl Counts<'_> {
                 1.0,
             );
         };
+        // A lone operand leaves no time to fetch a line again that its neighbours in the same set have pushed out.
+        let aliases = self.analysis.operands.len() == 1 && footprint.steps.iter().any(|(_, step)| step % PAGE == 0.0);
         match footprint.runs(|index| self.fetched(position, index)) {
-            runs if runs.count > STREAMS => (self.traffic(footprint, passes, runs.bytes), 1.0),
+            runs if runs.count > if aliases { STREAMS / 4.0 } else { STREAMS } => {
+                (self.traffic(footprint, passes, runs.bytes), 1.0)
+            }
             _ => (self.traffic(footprint, passes, tile_run), if self.blocking.packed[position] { 1.0 } else { 0.7 }),
         }
     }
@@ -312,7 +325,9 @@ impl Counts<'_> {
             * (0..self.analysis.operands.len()).map(|position| self.step_bytes(position)).sum::<f64>();
         let between_uses = match (self.is_held(position), position) {
             (false, _) => self.analysis.level.l1.into(),
-            (true, 0) => panels,
+            // Only blocks too short to be worth loading their sums would leave the rows of tile registers in the first cache.
+            (true, 0) if !self.blocking.takes_tiles() => panels,
+            (true, _) if self.blocking.takes_tiles() => resident.max(self.analysis.level.l1.into()),
             (true, _) => resident,
         };
         self.step_bytes(position) / self.tier(between_uses).bytes_per_cycle * self.conflicts(position)
@@ -345,7 +360,8 @@ impl Counts<'_> {
 
     fn step_bytes(&self, position: usize) -> f64 {
         let lanes = if self.blocking.gives_vectors(self.analysis, position) { self.blocking.width } else { 1 };
-        self.taken(position) * f64::from(lanes) * self.element_bytes(position)
+        let terms = self.blocking.dot.map_or(1, |dot| dot.instruction.terms());
+        self.taken(position) * f64::from(lanes * terms) * self.element_bytes(position)
     }
 
     /// How much more of a cache an operand takes where it lies than packed: parts of lines, and few of the sets.
@@ -371,18 +387,24 @@ impl Counts<'_> {
         let (along, across, width, step) = self.blocking.sweep_lanes(self.analysis, position);
         let vectors = |&index: &IndexId| {
             let (extent, size) = (self.analysis.extents[index] as f64, self.fetched(position, index));
+            let word = self.blocking.word_along(index);
             if [along, across].contains(&Some(index)) {
-                let steps = extent / size * (size / f64::from(step)).ceil();
+                let steps = extent / size * (size / f64::from(step * word)).ceil();
                 if across == Some(index) { steps * f64::from(step) } else { steps }
             } else {
-                extent
+                (extent / f64::from(word)).ceil()
             }
         };
         let lie = across.or(along).map_or(Contiguity::Same, |index| operand.contiguity[index]);
         let shuffling = if across.is_some() { f64::from(width.ilog2()) } else { 0.0 };
-        let vector =
-            (2.5 + shuffling + operand.reads * self.access(lie, width)) * f64::from(operand.value.element().parts());
-        self.passes(position) * operand.order.iter().map(vectors).product::<f64>() * (vector + operand.weight / 2.0)
+        // A vector of words is read at once only where its terms are neighbours.
+        let is_whole = |dot: &Dot| across.or(along) == Some(dot.depth) && lie < Contiguity::Apart;
+        let terms = self.blocking.dot.map_or(1.0, |dot| dot.instruction.terms_of_a_word().into());
+        let reads = if self.blocking.dot.as_ref().is_some_and(is_whole) { 1.0 } else { terms };
+        let vector = (2.5 + shuffling + reads * operand.reads * self.access(lie, width))
+            * f64::from(operand.value.element().parts());
+        let vectors = operand.order.iter().map(vectors).product::<f64>();
+        self.passes(position) * vectors * (vector + terms * operand.weight / 2.0)
     }
 
     /// The cycles of the epilogue of one register tile.

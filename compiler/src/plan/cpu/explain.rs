@@ -2,7 +2,8 @@
 
 use super::CpuPlan;
 use crate::layout::Dim;
-use crate::tile::cpu::{Feed, Source};
+use crate::target::DotInstruction;
+use crate::tile::cpu::{Dot, Feed, Source};
 use itertools::Itertools;
 
 impl CpuPlan {
@@ -25,7 +26,16 @@ impl CpuPlan {
         }
         if self.loops.sums.is_some() {
             let accumulators = blocking.vectors(0..blocking.micro.len());
-            say("register tile", format!("{accumulators} vectors of {}", nest.product().accumulator()));
+            if let Some(Dot { instruction, depth, flips, .. }) = blocking.dot {
+                let flipped = if flips { ", with the rows moved by 128 and the sums corrected" } else { "" };
+                let terms = format!("{} terms at a time along {}", instruction.terms(), nest.name(depth));
+                say("instruction", format!("{}, {terms}{flipped}", instruction.name));
+            }
+            let (count, unit) = match blocking.takes_tiles() {
+                true => (accumulators / DotInstruction::TILE_SIDE, "tile registers"),
+                false => (accumulators, "vectors"),
+            };
+            say("register tile", format!("{count} {unit} of {}", nest.product().accumulator()));
             nest.product()
                 .operands
                 .iter()
@@ -63,6 +73,6 @@ impl CpuPlan {
             (Some(along), _) if sweep.width > 1 => format!("in vectors along {}", self.nest.name(along)),
             _ => "one element at a time".to_owned(),
         };
-        format!("packed as {} into {} bytes, {how}", panels.element, panels.bytes())
+        format!("packed as {} into {} bytes, {how}", feed.value.element(), panels.bytes())
     }
 }

@@ -1,13 +1,16 @@
 //! The items of a schedule that a CPU obeys, resolved against a nest, and the refusal of the others.
 
-use super::analysis::Analysis;
+use super::analysis::{Analysis, WIDEST};
 use crate::expression::IndexId;
+use crate::layout::Dim;
 use crate::plan::{PlanError, require};
 use crate::schedule::{Schedule, Transport};
 use crate::target::Family;
 
 /// The largest side of a tile.
 pub const LARGEST_TILE: u32 = 1 << 30;
+/// The families of instructions that a CPU may have.
+pub const FAMILIES: [Family; 3] = [Family::Fma, Family::Dot, Family::Amx];
 /// The most accumulators of a register tile. Each is written out several times.
 const MOST_ACCUMULATORS: u32 = 64;
 
@@ -25,13 +28,15 @@ pub struct Given {
 /// Refuses the items that only a GPU has, unless they ask for what a CPU does anyway.
 pub fn refuse_foreign_items(schedule: &Schedule) -> Result<(), PlanError> {
     let has_several = |counts: &[(String, u32)]| counts.iter().any(|(_, count)| *count != 1);
-    let is_matrix = schedule.instruction.is_some_and(|given| given.family != Family::Fma || given.shape.is_some());
+    let is_matrix = schedule.instruction.is_some_and(|given| !FAMILIES.contains(&given.family));
+    let has_shape = schedule.instruction.is_some_and(|given| given.shape.is_some());
     let foreign = [
         ("threads", has_several(&schedule.threads), "a task on a CPU is one thread"),
         ("waves", has_several(&schedule.waves), "a task on a CPU is one thread"),
         ("producers", schedule.producers.is_some_and(|count| count > 0), "a task on a CPU is one thread"),
         ("cluster", has_several(&schedule.cluster), "tasks on a CPU share no loads"),
-        ("instruction", is_matrix, "a CPU has only `fma`"),
+        ("instruction", is_matrix, "a CPU has only `fma`, `dot` and `amx`"),
+        ("instruction", has_shape, "on a CPU the operands' types decide its shape"),
         ("stages", schedule.stages.is_some_and(|count| count != 1), "a CPU packs one block at a time"),
         ("repack", !schedule.repack.is_empty(), "on a CPU each task packs its own operands, as `load` says"),
         ("store", schedule.store.is_some(), "on a CPU the epilogue decides how results are stored"),
@@ -43,7 +48,7 @@ pub fn refuse_foreign_items(schedule: &Schedule) -> Result<(), PlanError> {
     ];
     match foreign.into_iter().find(|(_, is_given, _)| *is_given) {
         Some((item, _, reason)) => Err(PlanError::refused(item, reason)
-            .help("a CPU takes tile, micro, lanes, rows, load, split_k, order, fuse and multiple_of")),
+            .help("a CPU takes tile, micro, lanes, instruction, rows, load, split_k, order, fuse and multiple_of")),
         None => Ok(()),
     }
 }
@@ -53,7 +58,7 @@ impl Given {
         let nest = &analysis.nest;
         let tile = nest.per_index("tile", &schedule.tile)?;
         require!(tile.iter().flatten().all(|&side| side <= LARGEST_TILE), "tile", "a side is at most {LARGEST_TILE}");
-        let mut packed = [None; 2];
+        let mut packed = [analysis.dot.map(|_| true); 2];
         for (name, transport) in &schedule.load {
             let is_packed = *transport == Transport::Registers;
             require!(
@@ -62,6 +67,7 @@ impl Given {
                 "a CPU has `direct`, and `registers` to pack"
             );
             require!(analysis.reduces() || !is_packed, "load", "a statement with no reduction packs nothing");
+            require!(is_packed || analysis.dot.is_none(), "load", "a dot product packs both operands");
             packed[nest.operand("load", name)?.1] = Some(is_packed);
         }
         if let Some(split) = schedule.split_k {
@@ -75,8 +81,11 @@ impl Given {
             return Err(PlanError::refused("order", format!("`{}` is reduced inside a task", nest.name(reduced))));
         }
         let micro = nest.per_index("micro", &schedule.micro)?.into_iter().map(|side| side.unwrap_or(1)).collect();
+        let lanes = schedule.lanes.as_ref().map(|name| nest.index("lanes", name)).transpose()?;
+        let is_column = lanes.is_none_or(|index| nest.product().groups[index] == Dim::N);
+        require!(is_column || analysis.dot.is_none(), "lanes", "a dot product has its lanes along the columns");
         Ok(Given {
-            lanes: schedule.lanes.as_ref().map(|name| nest.index("lanes", name)).transpose()?,
+            lanes,
             micro: (!schedule.micro.is_empty()).then_some(micro),
             tile,
             packed,
@@ -86,16 +95,23 @@ impl Given {
     }
 }
 
+/// Refuses a register tile of too many `vectors`.
+pub fn check_accumulators(vectors: u32) -> Result<(), PlanError> {
+    require!(vectors <= MOST_ACCUMULATORS, "micro", "it has {vectors} vectors, and the limit is {MOST_ACCUMULATORS}");
+    Ok(())
+}
+
 /// The width of the vectors of a register tile that has them along `lanes`.
 pub fn width_of(analysis: &Analysis, micro: &[u32], lanes: Option<IndexId>) -> Result<u32, PlanError> {
     let Some(lanes) = lanes else { return Ok(1) };
     let (name, side, whole) = (|index| analysis.nest.name(index), micro[lanes], analysis.width);
+    let whole = if side.is_multiple_of(whole) { whole } else { whole.min(WIDEST) };
     let width = side.min(whole);
     let fills = width.is_power_of_two() && side.is_multiple_of(width);
     require!(fills, "micro", "`{}` lies along vectors of {whole} lanes, which {side} does not fill", name(lanes));
     let vectors = micro.iter().fold(1u32, |product, side| product.saturating_mul(*side)) / width;
     require!(analysis.reduces() || vectors == 1, "micro", "a statement with no reduction takes one vector at a time");
-    require!(vectors <= MOST_ACCUMULATORS, "micro", "it has {vectors} vectors, and the limit is {MOST_ACCUMULATORS}");
+    check_accumulators(vectors)?;
     match (0..micro.len()).find(|&index| index != lanes && analysis.is_reduced(index) && micro[index] > 1) {
         Some(index) => {
             Err(PlanError::refused("micro", format!("`{}` is reduced and not along the lanes", name(index))))

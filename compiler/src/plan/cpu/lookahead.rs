@@ -62,7 +62,9 @@ impl Counts<'_> {
             runs.count * (runs.bytes + f64::from(CACHE_LINE)) / steps(demand.horizon)
         };
         let rate = demands.iter().map(bytes_per_step).sum::<f64>() + sums.unwrap_or(0.0) / steps(Horizon::Strip);
-        let wanted = (LINES_PER_TICK * f64::from(CACHE_LINE) / rate).clamp(INTERVALS.0, INTERVALS.1);
+        // One step on tile registers is as long as several on vectors.
+        let fewest = if self.blocking.takes_tiles() { 1.0 } else { INTERVALS.0 };
+        let wanted = (LINES_PER_TICK * f64::from(CACHE_LINE) / rate).clamp(fewest, INTERVALS.1);
 
         let trips = reduced_order.iter().map(|&index| steps_in(self.sizes[index], index)).collect_vec();
         let inside = |depth: usize| trips[..depth].iter().product::<f64>();

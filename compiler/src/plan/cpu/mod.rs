@@ -3,12 +3,14 @@
 mod analysis;
 mod blocking;
 mod cost;
+mod dot;
 mod explain;
 mod footprint;
 mod given;
 mod lookahead;
 mod search;
 mod sparse;
+mod words;
 
 use super::flatten::fusions;
 use super::helpers::Helpers;
@@ -18,14 +20,18 @@ use super::{PlanError, prepare, require};
 use crate::contraction::Contraction;
 use crate::expression::IndexId;
 use crate::layout::Dim;
-use crate::schedule::{Schedule, SplitK, Transport};
+use crate::schedule::{Instruction, Schedule, SplitK, Transport};
 use crate::setting::Setting;
+use crate::target::Family;
 use crate::tile::cpu::{Blocking, Feed, TaskKernel, TaskLoops};
 use analysis::Analysis;
 use cost::Model;
+use dot::Choice;
+pub use dot::peak_rate;
 use einsmith_runtime::{HostExpr, HostOp};
 use given::Given;
-use itertools::Itertools;
+use itertools::{Itertools, iproduct};
+use std::collections::HashSet;
 
 /// The schedules that the tuner is given.
 const CANDIDATES: usize = 12;
@@ -83,23 +89,38 @@ fn ranked(
         nests.extend(with_rows(Some(second.name.clone())));
     }
     let (leaves_rows, mut found, mut searched, mut refusal) = (nests.len() == 2, Vec::new(), Vec::new(), None);
-    for analysis in nests.into_iter().map(Analysis::new) {
-        let mut given = Given::new(&analysis, schedule)?;
-        sparse::prefer_one_pass(&analysis, &mut given);
-        match search::search(&analysis, &given, leaves_rows) {
-            Ok(blockings) => found.extend(blockings.into_iter().map(|blocking| (searched.len(), blocking))),
+    let families = schedule.instruction.map_or(given::FAMILIES.to_vec(), |given| vec![given.family]);
+    let has_choice = schedule.instruction.is_some() || Choice::of(&nests[0], Family::Dot).is_ok();
+    for (family, nest) in iproduct!(families, &nests) {
+        let search = || {
+            let dot = (family != Family::Fma).then(|| Choice::of(nest, family)).transpose()?;
+            let analysis = Analysis::new(nest.clone(), dot);
+            let mut given = Given::new(&analysis, schedule)?;
+            sparse::prefer_one_pass(&analysis, &mut given);
+            Ok((search::search(&analysis, &given, leaves_rows)?, (analysis, given)))
+        };
+        match search() {
+            Ok((blockings, basis)) => {
+                found.extend(blockings.into_iter().map(|blocking| (searched.len(), blocking)));
+                searched.push(basis);
+            }
             Err(error) => refusal = refusal.or(Some(error)),
         }
-        searched.push((analysis, given));
     }
     if let Some(error) = refusal.filter(|_| found.is_empty()) {
         return Err(error);
     }
     found.sort_by(|(_, a), (_, b)| a.0.total_cmp(&b.0));
-    Ok(found.into_iter().map(move |(nest, (cycles, blocking))| {
+    // The best of each instruction comes before the second best of any, so that the tuner times them all.
+    let mut seen = HashSet::new();
+    let (firsts, others): (Vec<_>, Vec<_>) =
+        found.into_iter().partition(|(_, (_, blocking))| seen.insert(blocking.dot.map(|dot| dot.instruction)));
+    Ok(firsts.into_iter().chain(others).map(move |(nest, (cycles, blocking))| {
         let (analysis, given) = &searched[nest];
         let mut plan = CpuPlan::new(analysis, blocking, &given.order, cycles)?;
-        plan.schedule = plan.spell(&kept, &given.order);
+        let family = analysis.dot.map_or(Family::Fma, |dot| dot.instruction.family);
+        let instruction = has_choice.then_some(Instruction { family, shape: None });
+        plan.schedule = Schedule { instruction, ..plan.spell(&kept, &given.order) };
         plan.split(first_temporary)?;
         Ok(plan)
     }))
@@ -127,7 +148,8 @@ impl CpuPlan {
             .iter()
             .max_by_key(|&&position| setting.bytes(&nest.largest_read(position).tensor) as u64)
             .unwrap_or(&0);
-        let reduced_order = setting.memory_order(nest.largest_read(*walked), within(&[Dim::K]));
+        let mut reduced_order = setting.memory_order(nest.largest_read(*walked), within(&[Dim::K]));
+        reduced_order.sort_by_key(|&index| blocking.word_along(index) == 1);
         let by_memory = follow(&[0, last], &[Dim::M, Dim::N, Dim::Batch]);
         let task_order = first.iter().chain(&by_memory).copied().unique().collect();
 
@@ -140,17 +162,27 @@ impl CpuPlan {
                 let order = loops.iter().copied().filter(|index| operand.order.contains(index)).collect_vec();
                 let sizes =
                     |index: IndexId| cut(if position == 0 { strip[index] } else { blocking.tile[index] }, index);
-                let panels = blocking.panels(operand.value.element(), &order, sizes, (sweep.along, sweep.width));
+                let panels = match blocking.dot {
+                    Some(_) => blocking.word_panels(position, &order, sizes, &sweep),
+                    None => blocking.panels(operand.value.element(), &order, sizes, (sweep.along, sweep.width)),
+                };
                 (sweep, panels)
             });
             Feed { name: nest.product().operands[position].name.clone(), value: operand.value.clone(), packing }
         };
         let keeps_sums = blocking.keeps_sums(analysis);
-        let sums = analysis.reduces().then(|| {
-            let is_kept = |index: IndexId| keeps_sums && !analysis.is_reduced(index);
+        let accumulators = |element, order: &[IndexId], is_whole_tile: bool| {
+            let blocking = blocking.in_words(1);
+            let is_kept = |index: IndexId| is_whole_tile && !analysis.is_reduced(index);
             let sizes = |index| if is_kept(index) { cut(blocking.tile[index], index) } else { blocking.micro[index] };
-            blocking.panels(nest.product().total(), &loops, sizes, (blocking.lanes, blocking.width))
-        });
+            blocking.panels(element, order, sizes, (blocking.lanes, blocking.width))
+        };
+        let (product, of_columns) = (nest.product(), column_order.iter().copied().chain(within(&[Dim::Batch])));
+        let sums = analysis.reduces().then(|| accumulators(product.total(), &loops, keeps_sums));
+        let flips = blocking.dot.is_some_and(|dot| dot.flips);
+        let starts = flips.then(|| accumulators(product.accumulator(), &of_columns.collect_vec(), true));
+        let is_staged = blocking.takes_tiles() && product.runs.is_some();
+        let staging = is_staged.then(|| accumulators(product.accumulator(), &loops, false));
         let unroll = (96.0 / (f64::from(blocking.vectors(all.clone())) * analysis.term_weight)).clamp(1.0, 4.0) as u32;
         let lookahead = || Model::new(analysis).counts(&blocking).lookahead(&reduced_order, unroll);
         let sparsity = sparse::sparsity(analysis, &blocking);
@@ -168,6 +200,8 @@ impl CpuPlan {
             sparsity,
             sums,
             keeps_sums,
+            starts,
+            staging,
             keeps_remainders: keeps_sums && nest.product().runs == Some(Runs::Compensated),
             strip,
             task_order,

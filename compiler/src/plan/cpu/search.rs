@@ -1,12 +1,13 @@
 //! Lists the blockings that are worth trying, and fits each one's tile to the caches and the cores.
 
-use super::analysis::{Analysis, Contiguity, LIGHT};
+use super::analysis::{Analysis, Contiguity, LIGHT, WIDEST};
 use super::cost::{MOST_SUMS, Model};
-use super::given::{Given, LARGEST_TILE, width_of};
+use super::given::{Given, LARGEST_TILE, check_accumulators, width_of};
+use super::{dot, words};
 use crate::expression::IndexId;
 use crate::layout::Dim;
 use crate::plan::PlanError;
-use crate::tile::cpu::Blocking;
+use crate::tile::cpu::{Blocking, Dot};
 use einsmith_runtime::Element;
 use itertools::{Itertools, iproduct};
 
@@ -19,12 +20,10 @@ const REFINED: usize = 4;
 pub fn search(analysis: &Analysis, given: &Given, leaves_rows: bool) -> Result<Vec<(f64, Blocking)>, PlanError> {
     let search = Search { analysis, given, model: Model::new(analysis) };
     let (mut found, mut refusal) = (Vec::new(), None);
-    for lanes in search.lane_indices(leaves_rows) {
+    for (lanes, dot) in iproduct!(search.lane_indices(leaves_rows), search.dots()) {
         let shapes = match &given.micro {
-            Some(micro) => {
-                width_of(analysis, micro, lanes).map(|width| vec![search.blocking(lanes, width, micro.clone())])
-            }
-            None => Ok(search.shapes(lanes)),
+            Some(micro) => search.given_shape(lanes, dot, micro).map(|shape| vec![shape]),
+            None => Ok(search.shapes(lanes, dot)),
         };
         for shape in shapes.map_err(|error| _ = refusal.get_or_insert(error)).unwrap_or_default() {
             for (rows, columns) in iproduct!(search.packings(&shape, 0), search.packings(&shape, 1)) {
@@ -37,6 +36,9 @@ pub fn search(analysis: &Analysis, given: &Given, leaves_rows: bool) -> Result<V
     found.sort_by(|a, b| a.cycles.total_cmp(&b.cycles));
     found.iter_mut().take(REFINED).for_each(|climb| climb.descend(&[1, 2], true));
     found.sort_by(|a, b| a.cycles.total_cmp(&b.cycles));
+    if found.extract_if(.., |climb| climb.blocking.length_over_limit(analysis) > 1.0).count() > 0 {
+        refusal.get_or_insert(PlanError::refused("tile", "a block of the reduction is too long for a dot product"));
+    }
     match refusal {
         Some(error) if found.is_empty() => Err(error),
         _ => Ok(found.into_iter().map(|climb| (climb.cycles, climb.blocking)).collect()),
@@ -67,21 +69,49 @@ impl Search<'_> {
             [all.clone().max_by_key(|&index| self.room(index)), nest.free().max_by_key(|&index| self.room(index))];
         let widest = self.given.micro.iter().flat_map(|micro| all.clone().filter(|&index| micro[index] > 1));
         let indices = nest.innermost(nest.result()).into_iter().chain(contiguous).chain(longest.into_iter().flatten());
-        let is_left = |index: &IndexId| leaves_rows && nest.product().groups[*index] == Dim::M;
+        let is_left = |index: &IndexId| match nest.product().groups[*index] {
+            group if self.analysis.dot.is_some() => group != Dim::N,
+            group => leaves_rows && group == Dim::M,
+        };
+        let for_dot =
+            self.analysis.dot.and_then(|_| nest.product().group(Dim::N).max_by_key(|&index| self.room(index)));
+        let indices = indices.chain(for_dot);
         indices.chain(widest).unique().filter(|index| !is_left(index)).map(Some).collect()
     }
 
-    fn blocking(&self, lanes: Option<IndexId>, width: u32, micro: Vec<u32>) -> Blocking {
+    /// The dot product with its words along the index that is given, or else along the longest and the contiguous ones.
+    fn dots(&self) -> Vec<Option<Dot>> {
+        let Some(choice) = self.analysis.dot else { return vec![None] };
+        let all = dot::depths(&self.analysis.nest).collect_vec();
+        let side = |index: IndexId| self.given.micro.as_ref().map_or(1, |micro| micro[index]);
+        let longest = all.iter().copied().max_by_key(|&index| (side(index), self.room(index)));
+        let contiguous = self.analysis.operands.iter().filter_map(|operand| operand.order.first().copied());
+        let contiguous = contiguous.filter(|index| all.contains(index) && self.given.micro.is_none());
+        longest.into_iter().chain(contiguous).unique().map(|depth| Some(choice.along(depth))).collect()
+    }
+
+    fn given_shape(&self, lanes: Option<IndexId>, dot: Option<Dot>, micro: &[u32]) -> Result<Blocking, PlanError> {
+        let Some(dot) = dot else {
+            return Ok(self.blocking(lanes, None, width_of(self.analysis, micro, lanes)?, micro.to_vec()));
+        };
+        let shape = self.blocking(lanes, Some(dot), self.analysis.width, micro.to_vec());
+        check_accumulators(shape.vectors(0..micro.len()))?;
+        shape.check_dot(self.analysis, dot).map(|()| shape)
+    }
+
+    fn blocking(&self, lanes: Option<IndexId>, dot: Option<Dot>, width: u32, micro: Vec<u32>) -> Blocking {
         let tile = (0..micro.len()).map(|index| self.given.tile[index].unwrap_or(self.room(index))).collect();
-        Blocking { lanes, width, micro, tile, packed: [true; 2], ways: self.given.ways.unwrap_or(1) }
+        Blocking { lanes, width, micro, tile, packed: [true; 2], ways: self.given.ways.unwrap_or(1), dot }
     }
 
     /// The register tiles that waste the fewest cycles, for each way to pick the indices of the rows.
-    fn shapes(&self, lanes: Option<IndexId>) -> Vec<Blocking> {
+    fn shapes(&self, lanes: Option<IndexId>, dot: Option<Dot>) -> Vec<Blocking> {
         let (analysis, nest) = (self.analysis, &self.analysis.nest);
         let width = lanes.map_or(1, |index| self.room(index).next_power_of_two().min(analysis.width));
+        let width = if dot.is_some() || width == analysis.width { analysis.width } else { width.min(WIDEST) };
         let unit = (0..analysis.extents.len()).map(|index| if Some(index) == lanes { width } else { 1 }).collect_vec();
-        let unit = self.blocking(lanes, width, unit);
+        let mut unit = self.blocking(lanes, dot, width, unit);
+        dot.inspect(|dot| unit.micro[dot.depth] = dot.instruction.terms());
         if !analysis.reduces() {
             return vec![unit];
         }
@@ -105,7 +135,14 @@ impl Search<'_> {
                 [rows, columns, shared].concat().into_iter().for_each(|(index, extent)| shape.micro[index] = extent);
                 shape
             });
-            let ranked = shapes.filter(|shape| self.fits(shape)).map(|shape| (self.model.arithmetic(&shape), shape));
+            let shapes = match unit.takes_tiles() {
+                true => words::tile_shapes(&unit, rows, &columns),
+                false => shapes.filter(|shape| self.fits(shape)).collect(),
+            };
+            // A schedule names no width, so its register tile must imply this one.
+            let is_implied =
+                |shape: &Blocking| dot.is_some() || width_of(analysis, &shape.micro, lanes).ok() == Some(width);
+            let ranked = shapes.into_iter().filter(is_implied).map(|shape| (self.model.arithmetic(&shape), shape));
             let ranked = ranked.sorted_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, shape)| shape);
             ranked.take(SHAPES.div_ceil(row_orders.len())).collect_vec()
         };
@@ -132,6 +169,8 @@ impl Search<'_> {
         let heaviest = analysis.operands.iter().map(|operand| operand.weight).fold(analysis.term_weight, f64::max);
         let most = match product.accumulator() {
             _ if heaviest > LIGHT && analysis.operands.len() == 1 || analysis.term_weight > 2.0 * LIGHT => 4,
+            // Whole registers of bytes need no more to fill their lines and to hide their latency.
+            _ if shape.width > WIDEST => 4,
             // Conditions live in the few mask registers where there are any.
             Element::Bool => 6,
             _ => u32::MAX,

@@ -92,6 +92,7 @@ impl Translator<'_> {
         let code = &mut self.code;
         match op {
             Op::Move | Op::Pin | Op::Splat | Op::Join | Op::Lane(_) => a,
+            Op::Dot(_) => unreachable!("the verifier keeps {op:?} out of a GPU's thread form"),
             Op::Permute(permutation) => args[permutation.source(0, 1) as usize],
             Op::Add if float => code.ins().fadd(a, b),
             Op::Add => code.ins().iadd(a, b),

@@ -42,7 +42,11 @@ impl Translator<'_> {
             }
             Stmt::Elect(ref body) => return self.elect(body),
             Stmt::Roles(ref roles) => return self.roles(roles),
-            Stmt::LoadLanes { .. } | Stmt::StoreLanes { .. } | Stmt::StorePastCaches { .. } | Stmt::Prefetch { .. } => {
+            Stmt::LoadLanes { .. }
+            | Stmt::StoreLanes { .. }
+            | Stmt::StorePastCaches { .. }
+            | Stmt::Prefetch { .. }
+            | Stmt::Tiles(_) => {
                 unreachable!("the verifier keeps this statement out of a GPU's thread form")
             }
             Stmt::Assign { to, op, ref args } => return self.assign(to, op, args),

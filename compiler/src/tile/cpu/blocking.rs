@@ -1,6 +1,7 @@
 //! Register tiles, sweeps, and the layouts of scratch memory.
 
 use crate::expression::IndexId;
+use crate::target::DotInstruction;
 use einsmith_runtime::Element;
 
 /// How a nest is cut up.
@@ -18,6 +19,22 @@ pub struct Blocking {
     pub packed: [bool; 2],
     /// The most tasks that share one tile's reduction.
     pub ways: u32,
+    /// The dot product that the micro-kernel uses, if it does not take its terms one by one.
+    pub dot: Option<Dot>,
+}
+
+/// How a product is given to a [`DotInstruction`]. Both operands are packed as words, with zeros past their end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Dot {
+    /// The instruction.
+    pub instruction: &'static DotInstruction,
+    /// The reduced index along a word. The register tile has the terms of one instruction along it.
+    pub depth: IndexId,
+    /// Whether the instruction takes the columns first.
+    pub swaps: bool,
+    /// Whether the rows' bytes have their top bit flipped, which moves them by 128 into the other signedness.
+    /// Each sum then starts from minus what a row of flipped zeros would add to it.
+    pub flips: bool,
 }
 
 /// The order in which a region is computed and stored, a vector at a time.
@@ -33,6 +50,8 @@ pub struct Sweep {
     pub width: u32,
     /// How many of those are used.
     pub step: u32,
+    /// The lanes of the vectors in which a row is taken first, if one test finds all its reads contiguous and inside.
+    pub whole_rows: Option<u32>,
 }
 
 /// A box of values in scratch memory, in the order that the micro-kernel meets them. Complex parts lie in two planes.
@@ -73,7 +92,21 @@ impl Panels {
 impl Blocking {
     /// How many values of `index` one vector holds.
     pub fn lanes_along(&self, index: IndexId) -> u32 {
-        if self.lanes == Some(index) { self.width } else { 1 }
+        match self.dot {
+            Some(dot) if dot.depth == index => self.micro[index],
+            _ if self.lanes == Some(index) => self.width,
+            _ => 1,
+        }
+    }
+
+    /// How many values of `index` one packed word holds.
+    pub fn word_along(&self, index: IndexId) -> u32 {
+        self.dot.filter(|dot| dot.depth == index).map_or(1, |dot| dot.instruction.terms_of_a_word())
+    }
+
+    /// Whether the sums are held in tile registers.
+    pub fn takes_tiles(&self) -> bool {
+        self.dot.is_some_and(|dot| dot.instruction.takes_tiles())
     }
 
     /// How many vectors the register tile has along these indices together.

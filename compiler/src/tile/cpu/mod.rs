@@ -12,7 +12,7 @@ use crate::expression::{Access, BinaryOp, Index, IndexId, LocalId, ReduceOp, Val
 use crate::facts::Facts;
 use crate::layout::Dim;
 use crate::target::Target;
-pub use blocking::{Blocking, PanelStride, Panels, Sweep};
+pub use blocking::{Blocking, Dot, PanelStride, Panels, Sweep};
 use einsmith_runtime::{HostExpr, HostOp, Signature};
 pub use lookahead::{Horizon, Lookahead, Source, Stream};
 use std::sync::Arc;
@@ -69,6 +69,10 @@ pub struct TaskLoops {
     pub keeps_sums: bool,
     /// Whether a compensated sum keeps what its totals have rounded away between blocks, laid out as they are.
     pub keeps_remainders: bool,
+    /// Where the rows are [flipped](Dot::flips), the value from which the sums of each packed column start.
+    pub starts: Option<Panels>,
+    /// Where tile registers hold runs of a wider sum, the place through which they reach their totals.
+    pub staging: Option<Panels>,
     /// The rows that are fetched together.
     pub strip: Vec<u32>,
     /// The free indices, as tasks advance along them.
@@ -160,6 +164,7 @@ impl TaskLoops {
     /// The scratch memory of a task.
     pub fn scratch_bytes(&self) -> u64 {
         let packed = self.operands.iter().filter_map(|feed| Some(&feed.packing.as_ref()?.1));
-        packed.chain(&self.sums).chain(self.remainders()).map(Panels::bytes).fold(0, u64::saturating_add)
+        let of_sums = self.sums.iter().chain(self.remainders()).chain(&self.starts).chain(&self.staging);
+        packed.chain(of_sums).map(Panels::bytes).fold(0, u64::saturating_add)
     }
 }

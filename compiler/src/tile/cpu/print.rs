@@ -1,17 +1,20 @@
 //! A CPU's tile form as text. Each part is taken apart field by field, so that a new field cannot be left out.
 
-use super::{Blocking, Feed, Lookahead, PanelStride, Panels, Source, Sparsity, Stream, Sweep, TaskKernel, TaskLoops};
+use super::{
+    Blocking, Dot, Feed, Lookahead, PanelStride, Panels, Source, Sparsity, Stream, Sweep, TaskKernel, TaskLoops,
+};
 use crate::expression::{Access, IndexId, Printer, Value};
 use crate::tile::print::{indented, when};
 use itertools::Itertools;
 use std::fmt;
 
-fn sweep(printer: &Printer, Sweep { order, along, across, width, step }: &Sweep) -> String {
+fn sweep(printer: &Printer, Sweep { order, along, across, width, step, whole_rows }: &Sweep) -> String {
     let index = |word: &str, index: &Option<IndexId>| {
         when(index.is_some(), format!(" {word} {}", printer.names(index.as_slice())))
     };
     let lanes = index("along", along) + &index("transposed from", across);
-    format!("sweep ({}) with {step} of {width} lanes{lanes}", printer.names(order))
+    let whole = whole_rows.map(|width| format!(", and {width} in rows that are contiguous")).unwrap_or_default();
+    format!("sweep ({}) with {step} of {width} lanes{lanes}{whole}", printer.names(order))
 }
 
 fn panels(printer: &Printer, Panels { element, width, axes, plane }: &Panels) -> String {
@@ -34,12 +37,14 @@ fn stream(printer: &Printer, Stream { source, horizon, segments, samples, spacin
 impl TaskLoops {
     fn describe(&self, printer: &Printer) -> Vec<String> {
         let TaskLoops {
-            blocking: Blocking { lanes, width, micro, tile, packed: _, ways },
+            blocking: Blocking { lanes, width, micro, tile, packed: _, ways, dot },
             operands,
             sweep: whole,
             sums,
             keeps_sums,
             keeps_remainders,
+            starts,
+            staging,
             strip,
             task_order,
             row_order,
@@ -80,6 +85,12 @@ impl TaskLoops {
                 ),
             ]);
         }
+        lines.extend(dot.map(|Dot { instruction, depth, swaps, flips }| {
+            let changes = when(swaps, ", columns first") + &when(flips, ", rows flipped");
+            format!("{} on words along {}{changes}", instruction.name, printer.names(&[depth]))
+        }));
+        lines.extend(starts.iter().map(|starts| format!("sums start from {}", panels(printer, starts))));
+        lines.extend(staging.iter().map(|staging| format!("runs pass through {}", panels(printer, staging))));
         lines.extend(lookahead.iter().map(|Lookahead { depth, iterations, streams }| {
             let streams = indented(streams.iter().map(|each| stream(printer, each)));
             format!("prefetch every {iterations} iterations at depth {depth}{streams}")

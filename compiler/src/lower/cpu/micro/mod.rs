@@ -3,7 +3,9 @@
 //! The lanes may lie along a free index, where one operand or both give vectors, or along a reduced one, where they
 //! hold partial sums that are joined at the end.
 
+mod dots;
 mod runs;
+mod tiles;
 
 use super::Task;
 use super::access::{Caching, Place};
@@ -11,12 +13,12 @@ use super::copy::Scratch;
 use super::lookahead::Cursor;
 use super::region::{Cut, Region, Span};
 use crate::expression::{BinaryOp, IndexId};
-use crate::kernel::{Comparison, Int, Op, Operand, Permutation, ScalarType, Type};
+use crate::kernel::{Int, Op, Operand, Permutation};
 use crate::layout::Dim;
 use crate::lower::arithmetic::Val;
-use runs::Totals;
-
+use crate::tile::cpu::Dot;
 use itertools::Itertools;
+use runs::Totals;
 use std::collections::HashMap;
 
 /// One accumulator, and how far along each index its first lane lies from the start of the box.
@@ -29,6 +31,8 @@ pub struct Cell {
 pub struct Block<'a, 'b> {
     /// The packed copy of each operand that has one.
     pub packed: [Option<&'a Scratch<'b>>; 2],
+    /// What the sums of each column start from, if not from their identity.
+    pub starts: Option<&'a Scratch<'b>>,
     /// The accumulators between blocks, if there can be several.
     pub sums: Option<&'a Scratch<'b>>,
     /// What the micro-kernels prefetch.
@@ -43,21 +47,26 @@ impl<'b> Task<'b> {
     /// Reduces over `region`, whose free indices span at most the register tile, and after the last block stores it.
     pub fn micro_kernel(&self, block: &Block<'_, 'b>, region: &Region<'b>) {
         let (b, form, micro) = (self.b, self.form, &self.loops.blocking.micro);
+        let own = Scratch { panels: self.sums(), buffer: self.sums_buffer(), origin: self.free_start(&region.start()) };
+        if let Some(dot) = self.loops.blocking.dot.filter(|dot| dot.instruction.takes_tiles()) {
+            return self.tile_kernel(dot, block, region, &own);
+        }
         let (arithmetic, cells) = (self.arithmetic(self.width()), self.cells());
+        self.start_sums(block, region, &cells);
         let is_full = b.all(form.free().map(|index| region.spans[index].size.equals(micro[index])));
         let full = form.free().fold(region.clone(), |full, index| {
             full.with(index, Span { size: b.int(micro[index]), ..region.spans[index] })
         });
-        let own = Scratch { panels: self.sums(), buffer: self.sums_buffer(), origin: self.free_start(&region.start()) };
         let (sums, home) = (block.sums.unwrap_or(&own), |cell: &Cell| self.position(&own.origin, cell));
 
         let totals = form
             .run
             .filter(|_| !block.is_short)
             .map(|terms| Totals::start(self, terms, sums, &cells, &home, block.is_first));
+        let step = |step: &Region<'b>| self.accumulate(block, step, &cells);
         let reduce = |region: &Region<'b>, unroll| match &totals {
-            Some(totals) => totals.in_runs(region, &|run| self.reduce(block, run, &cells, unroll)),
-            None => self.reduce(block, region, &cells, if block.is_short { 1 } else { unroll }),
+            Some(totals) => totals.in_runs(region, &|run| self.reduce(block, run, unroll, &step)),
+            None => self.reduce(block, region, if block.is_short { 1 } else { unroll }, &step),
         };
         if block.packed.iter().take(form.loops.operands.len()).all(Option::is_some) {
             reduce(&full, self.loops.unroll);
@@ -127,16 +136,21 @@ impl<'b> Task<'b> {
         Place::new(at, blocking.lanes, self.width(), |index| spans[index].size - cell.offsets[index])
     }
 
-    fn reduce(&self, block: &Block<'_, 'b>, region: &Region<'b>, cells: &[Cell], unroll: u32) {
+    /// Appends the loops over the reduced indices of `region`, around what `step` writes.
+    fn reduce(&self, block: &Block<'_, 'b>, region: &Region<'b>, unroll: u32, step: &dyn Fn(&Region<'b>)) {
         let (loops, micro) = (self.loops, &self.loops.blocking.micro);
+        // Packing has filled the last step of a dot product with zeros.
+        let region = &loops.blocking.dot.map_or(region.clone(), |Dot { depth, .. }| {
+            let (span, terms) = (region.spans[depth], micro[depth]);
+            region.with(depth, Span { size: (span.size + (terms - 1)) / terms * terms, ..span })
+        });
         let cut = |&index: &IndexId| Cut { peeled: true, ..Cut::new(index, micro[index]) };
         let mut cuts = loops.reduced_order.iter().map(cut).collect_vec();
         if let Some(innermost) = cuts.iter_mut().find(|cut| region.spans[cut.index].size.range().max > cut.step.into())
         {
             innermost.unroll = unroll;
         }
-        let accumulate =
-            |cuts: &[Cut], region: &Region<'b>| region.walk(cuts, &|step| self.accumulate(block, step, cells));
+        let accumulate = |cuts: &[Cut], region: &Region<'b>| region.walk(cuts, step);
         let Some(lookahead) = &loops.lookahead else { return accumulate(&cuts, region) };
         // The loop at which ticks happen becomes two.
         let (inner, mut outer) = (&cuts[..cuts.len().min(lookahead.depth + 1)], cuts[lookahead.depth..].to_vec());
@@ -184,6 +198,7 @@ impl<'b> Task<'b> {
                 arithmetic.binary(self.combine(), cell.sum, self.evaluate(&form.term, &place, &[(form.local, pair)]))
             };
             let sum = match operands[..] {
+                [a, b] if let Some(dot) = self.loops.blocking.dot => self.dot(dot, cell.sum, [a.re, b.re]),
                 [a, b] if form.is_sum_of_products() => arithmetic.multiply_add(a, b, cell.sum),
                 [a, b] => join(arithmetic.binary(form.pair, a, b)),
                 _ => join(operands[0]),
@@ -196,18 +211,8 @@ impl<'b> Task<'b> {
 
     /// Where the lanes are terms of one sum and some may be past its end: the others, as a `Bool`.
     fn live_lanes(&self, step: &Region<'b>, cell: &Cell) -> Option<Operand> {
-        let (b, index, lanes) = (self.b, self.reduced_lanes()?, self.width());
-        let left = step.spans[index].size - cell.offsets[index];
-        if left.range().min >= lanes.into() {
-            return None;
-        }
-        if lanes == 1 {
-            return Some(left.ge(1).operand(ScalarType::Bool));
-        }
-        let numbers = (0..lanes).map(|lane| b.int(lane).operand(ScalarType::I32)).collect_vec();
-        let numbers = b.compute(Op::Join, Type { scalar: ScalarType::I32, lanes }, &numbers);
-        let left = self.arithmetic(lanes).splat(left.operand(ScalarType::I32));
-        Some(b.compute(Op::Compare(Comparison::Less), Type { scalar: ScalarType::Bool, lanes }, &[numbers, left]))
+        let index = self.reduced_lanes()?;
+        self.first_lanes(step.spans[index].size - cell.offsets[index], self.width())
     }
 
     /// Runs the epilogue and stores the result.
