@@ -3,7 +3,7 @@
 //!
 //! The figures are those of a server's core with two vector units. Only the order of the estimates matters.
 
-use super::analysis::{Analysis, Contiguity};
+use super::analysis::{Analysis, Contiguity, WIDEST};
 use super::footprint::Footprint;
 use crate::expression::IndexId;
 use crate::layout::Dim;
@@ -285,8 +285,8 @@ impl Counts<'_> {
                 1.0,
             );
         };
-        // A lone operand leaves no time to fetch a line again that its neighbours in the same set have pushed out.
-        let aliases = self.analysis.operands.len() == 1 && footprint.steps.iter().any(|(_, step)| step % PAGE == 0.0);
+        // A scan of bytes has no time to fetch a line again that its neighbours in the same set have pushed out.
+        let aliases = self.blocking.width > WIDEST && footprint.steps.iter().any(|(_, step)| step % PAGE == 0.0);
         match footprint.runs(|index| self.fetched(position, index)) {
             runs if runs.count > if aliases { STREAMS / 4.0 } else { STREAMS } => {
                 (self.traffic(footprint, passes, runs.bytes), 1.0)
