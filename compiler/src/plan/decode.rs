@@ -6,7 +6,7 @@ use super::grain::{grain, merged};
 use super::nest::Nest;
 use super::product::{Operand, Product};
 use crate::contraction::Contraction;
-use crate::expression::{Access, BinaryOp, Index, Subscript, Tensor, UnaryOp, Value};
+use crate::expression::{Access, BinaryOp, Index, IndexId, Subscript, Tensor, UnaryOp, Value};
 use crate::facts::Facts;
 use crate::layout::Dim::K;
 use crate::setting::Setting;
@@ -16,6 +16,8 @@ use std::sync::Arc;
 
 /// The instructions for each element of the simplest operand: a load, a move into place, and a subtraction.
 const FEWEST_INSTRUCTIONS: f64 = 2.5;
+/// Rows that every matrix instruction divides evenly.
+const WHOLE_ROWS: u32 = 64;
 
 /// `contraction` with a further parallel index of one place, if it multiplies a matrix by a vector. That makes the
 /// vector a matrix, which a matrix instruction can take.
@@ -104,6 +106,15 @@ fn largest(subscript: &Subscript) -> Option<i64> {
         Subscript::Add(a, b) => largest(a)?.checked_add(largest(b)?),
         _ => None,
     }
+}
+
+/// Whether a tile of `extent` along `index` is worth trying. Others cut the words and the groups of a decoded operand
+/// apart, or leave some of its threads idle, at a cost that no estimate counts.
+pub fn suits(nest: &Nest, index: IndexId, extent: u32) -> bool {
+    extent.is_power_of_two()
+        || u64::from(extent) >= nest.extent(index)
+        || (!nest.is_reduced(index) && extent.is_multiple_of(WHOLE_ROWS))
+        || nest.operands().iter().all(|operand| !operand.is_decoded || !operand.value.indices().contains(&index))
 }
 
 /// The bytes that each element of `operand` takes of its largest tensor.

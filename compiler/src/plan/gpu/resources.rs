@@ -8,7 +8,7 @@ use super::registers::{
 };
 use super::tiling::{Feed, Tiling};
 use crate::expression::{Access, Value};
-use crate::layout::Dim::{Batch, K, M, N};
+use crate::layout::Dim::{Batch, K, M, N, Reg};
 use crate::layout::OPERAND_DIMS;
 use crate::plan::instruction::{held_as, promotes};
 use crate::plan::nest::{Nest, Norm};
@@ -22,6 +22,8 @@ const ROLE_MARGIN: u32 = 16;
 const FEWEST_TO_READ_AHEAD: u32 = 64;
 /// About the most elements of an operand that the assembler leaves waiting for a norm while it multiplies.
 const MOST_KEPT_BY_A_NORM: u32 = 12;
+/// About how many scaled products the assembler starts before it finishes the first.
+const SHORT_SUMS_IN_FLIGHT: u32 = 8;
 /// The most operand registers that a thread may load at once; beyond the target's, they spill.
 const MOST_OPERAND_REGISTERS: u32 = 1024;
 /// More elements than any unit holds, and few enough that their bytes are counted in 32 bits.
@@ -65,7 +67,11 @@ impl Resources {
             "a thread would load {operands} registers of operands at once"
         );
         let in_loop = |each: PlannedLoop| {
-            held + operand_registers(each) + scale_registers(each) + copy_registers(plan, each) + BOOKKEEPING
+            held + operand_registers(each)
+                + scale_registers(each)
+                + computing_registers(each)
+                + copy_registers(plan, each)
+                + BOOKKEEPING
         };
         let registers = plan.loops().map(in_loop).max().unwrap_or(0);
 
@@ -205,7 +211,8 @@ fn hoisted_registers(each: PlannedLoop, pipeline: Pipeline) -> u32 {
 fn operand_registers(each: PlannedLoop) -> u32 {
     let tiling = each.tiling();
     let loaded = each.operands().filter(|planned| planned.plan.feed != Feed::Descriptor);
-    let registers = loaded.map(|PlannedOperand { position, operand, .. }| {
+    let registers = loaded.map(|PlannedOperand { position, operand, plan }| {
+        let is_direct = plan.transport == Transport::Direct && tiling.atom.is_some();
         let (elements, stored) = (tiling.operand_elements(position) / tiling.repeats[K], operand.value.element());
         // Scalar operands from shared memory are widened together, and the narrowest fills a register.
         let scalar = if each.uses(Transport::Direct) { 1 } else { each.source.product().pair_type.bytes().max(4) };
@@ -213,6 +220,11 @@ fn operand_registers(each: PlannedLoop) -> u32 {
         let registers = elements.saturating_mul(each.repeats_loaded_together() * bytes) / 4;
         match tiling.atom {
             Some(atom) if atom.is_async() && !promotes(each.nest, atom) => 2 * registers,
+            // Each element has its own place to work out.
+            _ if is_direct && operand.value.reads().len() > 1 && !operand.value.lookups().is_empty() => {
+                let places = operand.value.lookups().len() as u32 * looked_up_vector(each.nest.setting.target);
+                registers.saturating_mul(1 + 2 * places)
+            }
             _ => registers,
         }
     });
@@ -225,6 +237,16 @@ fn operand_registers(each: PlannedLoop) -> u32 {
 fn scale_registers(each: PlannedLoop) -> u32 {
     let scales = each.source.products.iter().flat_map(|product| each.scales(product));
     scales.map(|scale| [M, N, Batch].map(|dim| each.elements_along(&scale, dim)).iter().product::<u32>()).sum()
+}
+
+/// Those in which fragments are decoded, or short sums wait for their scales, while earlier ones are multiplied.
+fn computing_registers(each: PlannedLoop) -> u32 {
+    let Some(atom) = each.tiling().atom.filter(|atom| !atom.is_async()) else { return 0 };
+    let decoded = each.operands().filter(|planned| planned.operand.is_decoded);
+    let elements: u32 = decoded.map(|it| each.tiling().operand_elements(it.position) / each.slices()).sum();
+    let is_scaled = each.source.products.iter().any(|product| !product.scales.is_empty());
+    let each_element = if each.nest.setting.target.features.half_pairs { 0 } else { 2 };
+    elements.saturating_mul(each_element) + u32::from(is_scaled) * SHORT_SUMS_IN_FLIGHT * atom.acc.layout.size(Reg)
 }
 
 /// The registers for tensors as large as the result that an epilogue reads, two batches at a time.

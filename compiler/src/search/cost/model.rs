@@ -121,10 +121,8 @@ impl Profile {
         let is_exposed = !each.pipeline.reads_ahead() && self.multiplier != Multiplier::Async;
         // With one slot, the stores of what was prefetched come between two barriers, and nothing hides them.
         let deposit = f64::from(each.pipeline == Pipeline::Registers) * (w.barrier + step.copy_wavefronts);
-        let barrier = if has_roles && self.multiplier == Multiplier::Async {
-            w.async_fence * step.fences
-        } else if has_roles {
-            w.role_barrier + w.fence * step.fences
+        let barrier = if has_roles {
+            step.fences * if self.multiplier == Multiplier::Async { w.async_fence } else { w.fence }
         } else {
             w.barrier + w.barrier_wavefront * wavefronts * f64::from(is_exposed) + deposit
         };

@@ -145,9 +145,8 @@ weights! {
     /// The wait at a step's barrier, and the share of its wavefronts that pass before the first product.
     barrier = 16.6,
     barrier_wavefront = 0.398,
-    /// What it costs to change slots where producers fill them, and what a fence adds, also beside an asynchronous product.
-    role_barrier = 15.2,
-    fence = 116.0,
+    /// The fence before a slot is freed, also beside an asynchronous product.
+    fence = 130.0,
     async_fence = 16.8,
     /// The wait for a slice of fragments.
     read_latency = 12.2,

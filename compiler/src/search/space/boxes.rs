@@ -2,6 +2,7 @@
 
 use crate::expression::IndexId;
 use crate::layout::Dim;
+use crate::plan::decode;
 use crate::plan::nest::Nest;
 use crate::plan::product::Product;
 use crate::search::cost::{Traffic, run_quality};
@@ -63,7 +64,7 @@ pub fn shapes(
     let mut shapes = vec![Shape { tile: vec![1; nest.indices.len()], size: 1, merit: 0.0 }];
     for index in product.group(dim).sorted_by_cached_key(|&index| urgency(nest, product, index)) {
         let is_contiguous = product.operands.iter().any(|operand| nest.innermost(nest.source(operand)) == Some(index));
-        let extents = match fixed[index] {
+        let mut extents = match fixed[index] {
             Fixed::Exactly(extent) => vec![extent],
             Fixed::MultipleOf(step) => extents(
                 nest.extent(index),
@@ -72,6 +73,9 @@ pub fn shapes(
                 step * if is_contiguous { sizes.grain } else { 1 },
             ),
         };
+        if extents.iter().any(|&extent| decode::suits(nest, index, extent)) {
+            extents.retain(|&extent| decode::suits(nest, index, extent));
+        }
         let mut by_size: BTreeMap<u32, Vec<Shape>> = BTreeMap::new();
         for (shape, &extent) in shapes.iter().cartesian_product(&extents) {
             let size = shape.size.saturating_mul(extent);

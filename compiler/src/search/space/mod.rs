@@ -23,7 +23,7 @@ use std::collections::HashSet;
 use variety::varied;
 
 /// How hard a search looks.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Breadth {
     /// How many tiles of each kind are planned, and by what factor their rough estimate may miss the best plan's.
     tiles: usize,
@@ -34,19 +34,21 @@ struct Breadth {
     starts: usize,
     /// How many neighbours with other tiles have their own neighbours looked at too.
     detours: usize,
+    /// The factor by which each step of a climb must promise to be faster. A smaller gain is as likely the model's error.
+    gain: f64,
 }
 
-const CHOOSING: Breadth = Breadth { tiles: 12, slack: 1.15, kinds: usize::MAX, starts: 1, detours: 0 };
+const CHOOSING: Breadth = Breadth { tiles: 12, slack: 1.15, kinds: usize::MAX, starts: 1, detours: 0, gain: 1.025 };
 const TUNING: Breadth = Breadth { tiles: 40, slack: 1.6, ..CHOOSING };
 /// Several sums share the registers and the ring, so fewer tiles fit, and a better one often needs other waves too.
 const FUSING: Breadth = Breadth { tiles: 16, kinds: 5, starts: 2, detours: 3, ..CHOOSING };
 /// For such a kernel while it is only being weighed.
 const WEIGHING: Breadth = Breadth { tiles: 8, kinds: 4, ..CHOOSING };
+/// A kernel that decodes has few tiles to choose from, and the rough estimate tells them apart badly.
+const DECODING: Breadth = Breadth { tiles: 16, slack: 1.6, starts: 3, detours: 2, gain: 1.003, ..CHOOSING };
 /// The most steps of a climb, and the factor by which its start may miss the best plan.
 const MOST_CLIMBS: usize = 4;
 const START_SLACK: f64 = 1.4;
-/// The factor by which each step must promise to be faster. A smaller gain is as likely the model's error.
-const LEAST_GAIN: f64 = 1.025;
 /// The candidates that are put in a varied order; no budget reaches the others.
 const VARIED_CANDIDATES: usize = 300;
 /// How much better the estimate of a kernel that may spill must be, since what a spill costs is hard to foresee.
@@ -143,6 +145,8 @@ impl<'a> Search<'a> {
             Ok(bases) => bases,
             Err(error) => return vec![(self.given.clone(), Err(error))],
         };
+        let decodes = bases.iter().any(|(_, base)| !base.decode.is_empty());
+        let breadth = if decodes && breadth == CHOOSING { DECODING } else { breadth };
         let mut kinds: Vec<_> = bases.iter().map(|(kind, base)| (*kind, self.sketches(*kind, base))).collect();
         kinds.retain(|(_, sketches)| !sketches.is_empty());
         kinds.sort_by(|a, b| a.1[0].seconds.total_cmp(&b.1[0].seconds));
@@ -184,7 +188,8 @@ impl<'a> Search<'a> {
     /// The ever better candidates on a way from `start`.
     fn climb(self, start: &(Plan, f64), breadth: Breadth) -> Vec<Outcome> {
         let better = |from: &(Plan, f64)| {
-            self.best_nearby(&from.0, breadth.detours).filter(|next| preference(next) < handicapped(from) / LEAST_GAIN)
+            self.best_nearby(&from.0, breadth.detours)
+                .filter(|next| preference(next) < handicapped(from) / breadth.gain)
         };
         let mut way = Vec::from_iter(better(start));
         while let Some((_, Ok(last))) = way.last().filter(|_| way.len() < MOST_CLIMBS) {

@@ -2,6 +2,7 @@
 
 use super::boxes::extents;
 use crate::layout::Dim::{K, M, N};
+use crate::plan::decode;
 use crate::plan::gpu::Plan;
 use crate::plan::gpu::registers::ROLE_GRAIN;
 use crate::schedule::{Instruction, Named, Schedule, SplitK, StorePath, Transport};
@@ -35,7 +36,10 @@ fn tiles(plan: &Plan) -> Vec<Schedule> {
     let mut tiles = Vec::new();
     let useful = |index: usize| match nest.extent(index) {
         1 => vec![1],
-        extent => extents(extent, 2 * base.tile[index].1, 8, 1),
+        extent => extents(extent, 2 * base.tile[index].1, 8, 1)
+            .into_iter()
+            .filter(|&it| decode::suits(nest, index, it))
+            .collect(),
     };
     let useful = (0..base.tile.len()).map(useful).collect_vec();
     for (index, useful) in useful.iter().enumerate() {
