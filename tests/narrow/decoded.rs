@@ -50,6 +50,16 @@ fn decoding(device: &TestDevice) -> String {
 }
 
 #[test]
+fn an_addend_that_16_bits_cannot_hold_is_not_rounded_first() {
+    let weights =
+        ("bf16", "W: u4[n, k], Z: u8[n, g], V: u4[n, h]", "bf16(W[n, k] - 128 + (Z[n, k / 64] + V[n, k / 64]))");
+    in_parallel(&devices(), |device| {
+        // There is no 257 in `bf16`.
+        layer(weights, [16, 64, 128]).fill("Z", |_| 255).fill("V", |_| 2).schedule(decoding(device)).check(device);
+    });
+}
+
+#[test]
 fn every_kind_of_weight_is_decoded_exactly() {
     let sizes = [[5, 136, 256], [40, 72, 200], [1, 64, 576]];
     let jobs = iproduct!(devices().into_iter().enumerate(), WEIGHTS.into_iter().enumerate()).collect_vec();

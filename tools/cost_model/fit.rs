@@ -13,11 +13,11 @@ const FORGIVEN: f64 = 0.75;
 /// Errors in the logarithm of a time that are larger than this count linearly, not by their square.
 const OUTLIER: f64 = 0.08;
 /// What it costs to move a weight by a factor of e, which holds those that the timings say little about.
-const INERTIA: f64 = 0.02;
+const INERTIA: f64 = 0.25;
 /// A sample is as much a favourite as the best estimate over its own, to this power.
 const SHARPNESS: i32 = 60;
 /// What the favourites' lost time counts for, beside the errors.
-const REGRET: f64 = 3.0;
+const REGRET: f64 = 6.0;
 
 /// A kernel that was timed.
 pub struct Sample {

@@ -49,7 +49,7 @@ fn factors(term: &Value) -> Vec<Value> {
                 && x.magnitude().saturating_mul(y.magnitude()) < 1 << f32::MANTISSA_DIGITS
                 && (!whole.element().is_unsigned() || x.min.min(y.min) >= 0) =>
         {
-            [a, b].map(|factor| (**factor).clone().cast(Element::F32)).to_vec()
+            [a, b].into_iter().flat_map(|factor| factors(&(**factor).clone().cast(Element::F32))).collect()
         }
         _ => vec![term.clone()],
     }

@@ -203,7 +203,7 @@ impl<'b> Pairs<'_, 'b> {
         }
         // The second is usually a zero point, which many pairs share. So it is the one that changes its bias.
         let (Interval { min, max }, bias) = (whole_numbers(b)?, -sign * first.bias);
-        is_small(Interval { min: min + bias, max: max + bias }).then_some(())?;
+        (is_small(Interval { min, max }) && is_small(Interval { min: min + bias, max: max + bias })).then_some(())?;
         let second = self.biased(b).unwrap_or_else(|| Biased { word: self.of_scalars(b), bias: 0 });
         let op = if sign > 0 { PairOp::Add } else { PairOp::Sub };
         Some(Biased { word: self.apply(op, first.word, self.rebiased(second, bias)?), bias: 0 })

@@ -23,7 +23,9 @@ const FEWEST_TO_READ_AHEAD: u32 = 64;
 /// About the most elements of an operand that the assembler leaves waiting for a norm while it multiplies.
 const MOST_KEPT_BY_A_NORM: u32 = 12;
 /// About how many scaled products the assembler starts before it finishes the first.
-const SHORT_SUMS_IN_FLIGHT: u32 = 8;
+const SHORT_SUMS_IN_FLIGHT: u32 = 16;
+/// The registers for an element that is decoded by itself, over the slices whose work the compiler mixes.
+const UNPAIRED_ELEMENT: u32 = 6;
 /// The most operand registers that a thread may load at once; beyond the target's, they spill.
 const MOST_OPERAND_REGISTERS: u32 = 1024;
 /// More elements than any unit holds, and few enough that their bytes are counted in 32 bits.
@@ -242,11 +244,18 @@ fn scale_registers(each: PlannedLoop) -> u32 {
 /// Those in which fragments are decoded, or short sums wait for their scales, while earlier ones are multiplied.
 fn computing_registers(each: PlannedLoop) -> u32 {
     let Some(atom) = each.tiling().atom.filter(|atom| !atom.is_async()) else { return 0 };
-    let decoded = each.operands().filter(|planned| planned.operand.is_decoded);
-    let elements: u32 = decoded.map(|it| each.tiling().operand_elements(it.position) / each.slices()).sum();
+    let decoding = |PlannedOperand { position, .. }| {
+        let elements = each.tiling().operand_elements(position) / each.slices();
+        match each.nest.setting.target.features.half_pairs {
+            // Each fragment of columns is half as large as one of rows, and has scales and addresses of its own.
+            true => elements * position as u32 / 2,
+            false => elements.saturating_mul(UNPAIRED_ELEMENT),
+        }
+    };
+    let decoded =
+        each.operands().filter(|planned| planned.operand.is_decoded).map(decoding).fold(0, u32::saturating_add);
     let is_scaled = each.source.products.iter().any(|product| !product.scales.is_empty());
-    let each_element = if each.nest.setting.target.features.half_pairs { 0 } else { 2 };
-    elements.saturating_mul(each_element) + u32::from(is_scaled) * SHORT_SUMS_IN_FLIGHT * atom.acc.layout.size(Reg)
+    decoded.saturating_add(u32::from(is_scaled) * SHORT_SUMS_IN_FLIGHT * atom.acc.layout.size(Reg).min(4))
 }
 
 /// The registers for tensors as large as the result that an epilogue reads, two batches at a time.

@@ -78,7 +78,11 @@ pub fn tilings(nest: &Nest, schedule: &Schedule, tile: &[u32], is_direct: IsDire
     let mut tilings: Vec<Tiling> = Vec::new();
     if instruction.family == Family::Fma {
         require!(instruction.shape.is_none_or(|shape| shape == [1; 3]), "instruction", "fma has no shape");
-        require!(schedule.decode.is_empty(), "decode", "it feeds a matrix instruction");
+        require!(
+            schedule.decode.is_empty(),
+            "decode",
+            "only a matrix instruction takes a decoded operand, and this kernel has `fma`"
+        );
         require!(nest.pairs().is_none(), "method", "the pieces of a split are for a matrix instruction");
         require!(schedule.waves.is_empty(), "waves", "fma is issued by single threads, which `threads` arranges");
         let given = counts(nest, "threads", schedule)?;

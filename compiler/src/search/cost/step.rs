@@ -14,6 +14,7 @@ use crate::plan::nest::Norm;
 use crate::schedule::Transport;
 use crate::target::VECTOR_BYTES;
 use crate::tile::MOST_UNROLLED_VECTORS;
+use einsmith_runtime::Element;
 use itertools::Itertools;
 
 /// The share of a scalar kernel's reads of shared memory that are not broadcasts.
@@ -257,6 +258,13 @@ impl Counter<'_> {
         }
         if tiling.atom.is_some_and(|atom| atom.a.element.bytes() > element.real().bytes()) {
             self.step.conversions += bytes / f64::from(element.real().bytes()) / CONVERSIONS;
+        }
+        // Scalar arithmetic takes a byte to a float, and then to 16 bits, in the same slow unit.
+        if tiling.atom.is_none()
+            && element.bytes() == 1
+            && matches!(operand.value.element(), Element::F16 | Element::BF16)
+        {
+            self.step.conversions += 2.0 * elements / CONVERSIONS;
         }
         if path.transport == Transport::Direct {
             let loads = elements / f64::from(path.copy.vector) / LANES;

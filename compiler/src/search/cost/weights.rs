@@ -35,8 +35,8 @@ weights! {
     read_run = 4.55,
     read_joint_run = 7.76,
     /// What a run adds where it is decoded, and the share of a last round's idle units that memory then loses.
-    decoded_run = 10.7,
-    last_round = 0.028,
+    decoded_run = 1.93,
+    last_round = 0.023,
     /// What a byte adds if several units ask for it, and if they are not neighbours.
     shared = 0.0461,
     shared_apart = 0.0477,
@@ -97,7 +97,7 @@ weights! {
     widening = 1.54,
     direct_load = 0.977,
     direct_instruction = 0.528,
-    decode_instruction = 0.681,
+    decode_instruction = 0.24,
     result_operation = 0.301,
     join_instruction = 4.79,
     direct_store = 23.9,
@@ -123,17 +123,17 @@ weights! {
     /// What a norm adds to the step of an asynchronous product, in reading the slot before it can be freed.
     async_norm = 200.0,
     /// What one sub-group's time gains from each instruction that decodes, and from each slice that is decoded.
-    serial_decode = 1.47,
-    decoded_slice = 122.0,
+    serial_decode = 4.64,
+    decoded_slice = 23.8,
     /// What each instruction that decodes takes from the multipliers, and what each decoded slice takes from a scheduler.
-    async_decode = 0.836,
-    fragment_decode = 0.424,
-    decoded_issue = 8.45,
+    async_decode = 0.713,
+    fragment_decode = 0.28,
+    decoded_issue = 7.79,
     /// What such an instruction adds where a scheduler has no other sub-group, and what each sub-group's step adds.
-    lone_decode = 1.66,
-    decoded_step = 24.2,
+    lone_decode = 1.59,
+    decoded_step = 45.4,
     /// A producer's time for a tile of scales.
-    lesser_tile = 19.0,
+    lesser_tile = 17.8,
     /// From the end of a queue's products until a thread that promotes them can issue more, apart from its additions,
     /// and what each step adds for starting with an empty queue.
     drain = 200.0,
@@ -147,7 +147,7 @@ weights! {
     barrier_wavefront = 0.398,
     /// The fence before a slot is freed, also beside an asynchronous product.
     fence = 130.0,
-    async_fence = 16.8,
+    async_fence = 13.4,
     /// The wait for a slice of fragments.
     read_latency = 12.2,
     /// Passing one subtile through the staging buffer, and what it adds if all threads meet there.
@@ -160,7 +160,7 @@ weights! {
 
     /// The powers with which times blend: those of a unit's work-groups, also if they decode, of a ring's two ends, and of units and memory.
     group_overlap = 2.29,
-    decoding_overlap = 3.92,
+    decoding_overlap = 4.25,
     ring_overlap = 10.0,
     memory_overlap = 3.63,
 }

@@ -127,7 +127,13 @@ impl<'a> Search<'a> {
     fn plan(self, schedule: Schedule) -> Outcome {
         match Plan::new(self.setting, self.contraction, &schedule, self.first_temporary) {
             Ok(plan) if !self.may_add_launches && !plan.helpers.temporaries.is_empty() => {
-                (schedule, Err(PlanError::refused("split_k", "a launch that serves another gets none of its own")))
+                let items = [
+                    ("method", schedule.method.is_some()),
+                    ("repack", !schedule.repack.is_empty()),
+                    ("stream_k", schedule.stream_k == Some(true)),
+                ];
+                let item = items.into_iter().find(|(_, is_given)| *is_given).map_or("split_k", |(item, _)| item);
+                (schedule, Err(PlanError::refused(item, "it needs a workspace, and this launch may have none")))
             }
             Ok(plan) => {
                 let seconds = Profile::of(&plan).seconds(&Weights::FITTED);
@@ -220,7 +226,8 @@ impl<'a> Search<'a> {
 
 /// The estimate, with the handicap of a kernel that may spill.
 fn handicapped((plan, seconds): &(Plan, f64)) -> f64 {
-    seconds * if plan.resources.may_spill() { SPILL_HANDICAP } else { 1.0 }
+    let excess = f64::from(plan.resources.registers) / f64::from(plan.resources.register_limit);
+    seconds * if plan.resources.may_spill() { SPILL_HANDICAP * excess.max(1.0).powi(2) } else { 1.0 }
 }
 
 fn preference((_, outcome): &Outcome) -> f64 {

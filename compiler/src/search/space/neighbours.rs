@@ -95,7 +95,9 @@ fn pipelines(plan: &Plan) -> Vec<Schedule> {
     let mut schedules = Vec::new();
     let depths = [plan.stages - 1, plan.stages + 1, plan.stages / 2, plan.stages * 2];
     schedules.extend(depths.map(|stages| Schedule { stages: Some(stages), ..base.clone() }));
-    let loaders = [(0, 0..1), (ROLE_GRAIN, 0..5), (2 * ROLE_GRAIN, 1..2)];
+    // More than two that decode measure slower than their estimates, unless their tiles are uneven.
+    let most = if base.decode.is_empty() || !plan.nest.setting.ragged.is_empty() { 4 } else { 2 };
+    let loaders = [(0, 0..1), (ROLE_GRAIN, 0..most + 1), (2 * ROLE_GRAIN, 1..2)];
     for (producers, persistent) in loaders.into_iter().flat_map(|(count, each)| each.map(move |each| (count, each))) {
         let (producers, persistent) = (Some(producers), Some(persistent));
         schedules.push(Schedule { producers, persistent, stages: None, load: vec![], ..base.clone() });
