@@ -23,9 +23,9 @@ const FEWEST_TO_READ_AHEAD: u32 = 64;
 /// About the most elements of an operand that the assembler leaves waiting for a norm while it multiplies.
 const MOST_KEPT_BY_A_NORM: u32 = 12;
 /// About how many scaled products the assembler starts before it finishes the first.
-const SHORT_SUMS_IN_FLIGHT: u32 = 16;
+const SHORT_SUMS_IN_FLIGHT: u32 = 20;
 /// The registers for an element that is decoded by itself, over the slices whose work the compiler mixes.
-const UNPAIRED_ELEMENT: u32 = 6;
+const UNPAIRED_ELEMENT: u32 = 8;
 /// The most operand registers that a thread may load at once; beyond the target's, they spill.
 const MOST_OPERAND_REGISTERS: u32 = 1024;
 /// More elements than any unit holds, and few enough that their bytes are counted in 32 bits.
@@ -255,7 +255,10 @@ fn computing_registers(each: PlannedLoop) -> u32 {
     let decoded =
         each.operands().filter(|planned| planned.operand.is_decoded).map(decoding).fold(0, u32::saturating_add);
     let is_scaled = each.source.products.iter().any(|product| !product.scales.is_empty());
-    decoded.saturating_add(u32::from(is_scaled) * SHORT_SUMS_IN_FLIGHT * atom.acc.layout.size(Reg).min(4))
+    // Short sums do not wait for each other, so the reads of all the slices move ahead.
+    let ahead = (each.slices().min(each.slices_unrolled()) - 1).saturating_mul(operand_registers(each));
+    let scaled = ahead.saturating_add(SHORT_SUMS_IN_FLIGHT * atom.acc.layout.size(Reg).min(4));
+    decoded.saturating_add(if is_scaled { scaled } else { 0 })
 }
 
 /// The registers for tensors as large as the result that an epilogue reads, two batches at a time.

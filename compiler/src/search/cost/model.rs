@@ -203,7 +203,8 @@ impl Profile {
         let trip = latency + filling + cache_cycles(w, counts.received);
         // The cycles that a step takes because its slot must be freed, filled and read before the ring comes round.
         let ring = match (has_roles, stages > 1.0) {
-            (true, true) if self.multiplier == Multiplier::Async => (trip + 2.0 * step) / stages,
+            // A slot is freed a step late, or only a slice late where its operand is decoded.
+            (true, true) if self.multiplier == Multiplier::Async && !self.decodes() => (trip + 2.0 * step) / stages,
             (false, false) if each.pipeline == Pipeline::Registers => trip,
             (true, _) | (_, false) => (trip + step) / stages,
             (false, true) => trip / (stages - 1.0),

@@ -14,7 +14,7 @@ use crate::plan::nest::Norm;
 use crate::schedule::Transport;
 use crate::target::VECTOR_BYTES;
 use crate::tile::MOST_UNROLLED_VECTORS;
-use einsmith_runtime::Element;
+use einsmith_runtime::Kind;
 use itertools::Itertools;
 
 /// The share of a scalar kernel's reads of shared memory that are not broadcasts.
@@ -259,10 +259,11 @@ impl Counter<'_> {
         if tiling.atom.is_some_and(|atom| atom.a.element.bytes() > element.real().bytes()) {
             self.step.conversions += bytes / f64::from(element.real().bytes()) / CONVERSIONS;
         }
-        // Scalar arithmetic takes a byte to a float, and then to 16 bits, in the same slow unit.
+        let product = self.each.source.product();
         if tiling.atom.is_none()
             && element.bytes() == 1
-            && matches!(operand.value.element(), Element::F16 | Element::BF16)
+            && product.is_outer()
+            && product.pair_type.kind() == Kind::Float
         {
             self.step.conversions += 2.0 * elements / CONVERSIONS;
         }

@@ -35,7 +35,7 @@ weights! {
     read_run = 4.55,
     read_joint_run = 7.76,
     /// What a run adds where it is decoded, and the share of a last round's idle units that memory then loses.
-    decoded_run = 1.93,
+    decoded_run = 5.0,
     last_round = 0.023,
     /// What a byte adds if several units ask for it, and if they are not neighbours.
     shared = 0.0461,
