@@ -23,7 +23,7 @@ const FEWEST_TO_READ_AHEAD: u32 = 64;
 /// About the most elements of an operand that the assembler leaves waiting for a norm while it multiplies.
 const MOST_KEPT_BY_A_NORM: u32 = 12;
 /// About how many scaled products the assembler starts before it finishes the first.
-const SHORT_SUMS_IN_FLIGHT: u32 = 20;
+const SHORT_SUMS_IN_FLIGHT: u32 = 28;
 /// The registers for an element that is decoded by itself, over the slices whose work the compiler mixes.
 const UNPAIRED_ELEMENT: u32 = 8;
 /// The most operand registers that a thread may load at once; beyond the target's, they spill.
