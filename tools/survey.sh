@@ -9,7 +9,7 @@ set -uo pipefail
 source "$(dirname "$0")/../scripts/environment.sh"
 
 # Steps run one at a time, since each that measures needs the machine to itself.
-steps=(runs library latency tune features programs float8 tuned untuned sweeps calls changing cpu property checks shapes unseen)
+steps=(runs library latency tune features programs float8 quantized formats tuned untuned sweeps calls changing cpu property checks shapes unseen)
 usage() { echo "usage: scripts/gpu.sh survey FOLDER [STEP...]; the steps are: ${steps[*]}" >&2 && exit 2; }
 (($#)) || usage
 results=$1 && shift
@@ -64,6 +64,8 @@ step_features() {
 }
 
 step_programs() { timeout 400 python3 bench/programs.py --out "$results/programs.json"; }
+step_quantized() { timeout 100 python3 bench/quantized.py; }
+step_formats() { timeout 100 python3 bench/formats.py; }
 
 step_float8() {
     compare float8 --filter '^f8_'
