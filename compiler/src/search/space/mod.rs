@@ -227,7 +227,10 @@ impl<'a> Search<'a> {
 /// The estimate, with the handicap of a kernel that may spill.
 fn handicapped((plan, seconds): &(Plan, f64)) -> f64 {
     let excess = f64::from(plan.resources.registers) / f64::from(plan.resources.register_limit);
-    seconds * if plan.resources.may_spill() { SPILL_HANDICAP * excess.max(1.0).powi(4) } else { 1.0 }
+    // Scales and decoding fill the registers within the loop, where each spill is paid for at every step.
+    let is_busy = !plan.schedule.decode.is_empty() || plan.nest.products().any(|product| !product.scales.is_empty());
+    let growth = if is_busy { excess.max(1.0).powi(4) } else { 1.0 };
+    seconds * if plan.resources.may_spill() { SPILL_HANDICAP * growth } else { 1.0 }
 }
 
 fn preference((_, outcome): &Outcome) -> f64 {
