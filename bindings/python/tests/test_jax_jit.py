@@ -153,7 +153,7 @@ def test_traced_scalars_need_no_x64_and_no_further_kernel():
         (TypeError, r"`s` is a scalar of type f32, but was given float32\[4\]", lambda x: MODULE.scaled(x[0], x)),
         (TypeError, "`n` is a scalar of type i64, but was given float32", lambda x: MODULE.exact(x[0, 0], 1, 1, x[0])),
         (TypeError, "jax_enable_x64", lambda x: MODULE.wide(x[0])),
-        (TypeError, "no element type for int4", lambda x: MODULE.scaled(1, x.astype("int4"))),
+        (TypeError, "int4 can only be an input", lambda x: MODULE.scaled(1, x.astype("int4"))),
     ],
 )
 def test_a_mistake_is_found_while_tracing(error, message, function):
