@@ -2,7 +2,7 @@
 
 use super::{amd_barriers, example::Example};
 use crate::sandbox::Sandbox;
-use crate::support::in_parallel;
+use crate::support::{Case, devices_or, in_parallel};
 use einsmith_compiler::target::{Backend, Target};
 use einsmith_compiler::{Code, llvm};
 use einsmith_runtime::Element::{self, BF16, F16, F32, F64, I8};
@@ -26,8 +26,8 @@ const PRODUCTS: [(&str, Element); 10] = [
 const MATRIX_INSTRUCTION: &str = r"\b([HIDQ]G?MMA|v_mfma_\w+|v_wmma_\w+)\b";
 const WIDE_LOAD: &str = r"\b(UTMALDG|LDG(STS)?[.\w]*\.128|global_load_(dwordx4|b128))\b";
 
-/// The disassembly of a GPU's kernel, and what is wrong with it.
-fn disassemble(target: &Target, code: &[u8]) -> (String, Option<String>) {
+/// The disassembly of a GPU's kernel, and what is wrong with it. NVIDIA's is slow to make, and empty unless it `is_read`.
+fn disassemble(target: &Target, code: &[u8], is_read: bool) -> (String, Option<String>) {
     if target.backend == Backend::Amdgpu {
         let (used, text) = (llvm::resources(code).unwrap(), amd_barriers::disassemble(code));
         let spills = used.vector_spills + used.scalar_spills + used.scratch_bytes > 0;
@@ -40,7 +40,7 @@ fn disassemble(target: &Target, code: &[u8]) -> (String, Option<String>) {
     let is_clean = log.contains(" 0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads")
         && !log.contains("warning")
         && !log.contains("Performance Loss");
-    (sandbox.shell("nvdisasm -c -ndf cubin"), (!is_clean).then_some(log))
+    (if is_read { sandbox.shell("nvdisasm -c -ndf cubin") } else { String::new() }, (!is_clean).then_some(log))
 }
 
 /// What is wrong with the code of `example` for `target`.
@@ -51,9 +51,11 @@ fn faults(example: &Example, target: &'static Target) -> Vec<String> {
     if matches!(target.backend, Backend::Host | Backend::Simulated) {
         return Vec::new();
     }
-    let (texts, complaints): (Vec<_>, Vec<_>) = launches.iter().map(|launch| disassemble(target, &launch.code)).unzip();
+    let product = PRODUCTS.iter().find(|(name, _)| *name == example.name);
+    let each = launches.iter().map(|launch| disassemble(target, &launch.code, product.is_some()));
+    let (texts, complaints): (Vec<_>, Vec<_>) = each.unzip();
     let mut faults = complaints.into_iter().flatten().collect_vec();
-    if let Some((_, element)) = PRODUCTS.iter().find(|(name, _)| *name == example.name) {
+    if let Some((_, element)) = product {
         let has = |pattern, text: &&String| Regex::new(pattern).unwrap().is_match(text);
         let has_instruction = target.mma.iter().any(|atom| atom.a.element == *element && !atom.tf32);
         let products = texts.iter().filter(|text| !has_instruction || has(MATRIX_INSTRUCTION, text)).collect_vec();
@@ -76,6 +78,21 @@ fn every_example_is_clean_on_every_target() {
     let pairs = iproduct!(&examples, Target::all()).chain(iproduct!(&others, gpus)).collect_vec();
     let faults = in_parallel(&pairs, |&(example, target)| faults(example, target)).concat();
     assert!(faults.is_empty(), "{}", faults.iter().sorted().join("\n"));
+}
+
+/// Driver 580 drops one of this kernel's high products, if it is given any, and half of the results are then wrong.
+#[test]
+fn a_division_by_a_constant_takes_no_high_product_on_nvidia() {
+    let source = "contraction f(A: c128[b, a, e], B: c128[c, e, d]) -> C: c128[a, d, c, b] {
+        C[a, d, c, b] = sum[e](A[b, a, e] * B[c, e, d]) }";
+    let items = "tile(a=6, d=16, c=1, b=18, e=8) waves(b=7, d=1) instruction(mma, m16n8k4) stages(6) \
+        load(A=async, B=async) store(direct) producers(128) persistent(2) order(d, c, a, b)";
+    let case = Case::new(source).sizes(&[("a", 12), ("b", 17), ("c", 5), ("d", 160), ("e", 64)]).schedule(items);
+    for device in devices_or(&["sim:sm_90a"]).into_iter().filter(|device| device.target.features.roles) {
+        let launches = case.check(&device).plan.variant(Code::Native).unwrap().launches;
+        let (text, _) = disassemble(device.target, &launches[0].code, true);
+        assert!(text.contains("IMAD.WIDE.U32") && !text.contains("IMAD.HI"), "{text}");
+    }
 }
 
 #[test]

@@ -101,6 +101,11 @@ trait Dialect {
     /// The passes that run before it, in the syntax of `opt -passes`, once registers are SSA values.
     fn passes(&self) -> &'static str;
 
+    /// What the code generator has written, as it is to be used.
+    fn amend(&self, code: &[u8]) -> Vec<u8> {
+        code.to_vec()
+    }
+
     /// Starts the kernel's function with [`Ir::start_function`], and reads its arguments.
     fn enter<'c>(&self, ir: &Ir<'c>, kernel: &Kernel) -> Entry<'c>;
 

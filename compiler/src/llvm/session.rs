@@ -50,7 +50,7 @@ pub fn compile(kernel: &Kernel, dialect: &dyn Dialect, format: Format) -> Result
             Format::Object => processor.object,
         };
         let buffer = machine.write_to_memory_buffer(&ir.module, file_type).map_err(failed)?;
-        Ok(buffer.as_slice().to_vec())
+        Ok(dialect.amend(buffer.as_slice()))
     };
     let code = stacker::grow(STACK_BYTES, || catch_unwind(AssertUnwindSafe(run)))
         .map_err(|payload| failed(message_of(payload.as_ref())))?;

@@ -3,6 +3,7 @@
 //! The assembler allocates registers and schedules, so LLVM is asked only to tidy up.
 
 mod copies;
+mod high_products;
 mod matrix;
 mod ptx;
 mod sync;
@@ -35,6 +36,10 @@ impl Dialect for Nvptx<'_> {
 
     fn passes(&self) -> &'static str {
         "function(early-cse,simplifycfg,adce)"
+    }
+
+    fn amend(&self, code: &[u8]) -> Vec<u8> {
+        high_products::widen(&String::from_utf8_lossy(code)).into_bytes()
     }
 
     fn enter<'c>(&self, ir: &Ir<'c>, kernel: &Kernel) -> Entry<'c> {
