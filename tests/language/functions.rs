@@ -51,6 +51,17 @@ fn the_check_refuses_a_function_that_is_50_ulp_off() {
 }
 
 #[test]
+fn the_check_does_not_take_a_subnormal_result_for_an_exact_one() {
+    let cases = [("X[i] ^ -2", 3.367e154, false), ("X[i] * X[i]", 3e-155, false), ("X[i] * 0.5", 1e-323, true)];
+    for (expression, x, is_exact) in cases {
+        let program = program(&source("(X: f64[i]) -> Y: f64[i]", &format!("Y[i] = {expression}  sizes {{ i = 1 }}")));
+        let problem = program.sizes()[0].problem(program.signature()).unwrap();
+        let expected = evaluate(&program, &problem, &|_, _| x.into(), Coverage::All).unwrap().remove(0);
+        assert_eq!(expected.tolerance() == 0.0, is_exact, "{expression}");
+    }
+}
+
+#[test]
 fn kernels_stay_inside_the_bounds_of_the_check_over_the_whole_range() {
     let functions =
         ["exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "sin", "cos", "erf", "tanh", "sigmoid", "silu", "gelu"]

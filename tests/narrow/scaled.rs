@@ -79,3 +79,19 @@ fn a_scale_in_brackets_stays_with_its_factor() {
         assert_eq!(case.fill("S", |_| 2f64.powi(-60)).check(&device).reals()[0], 2f64.powi(86));
     }
 }
+
+/// Term by term the sum would be NaN, since the run has products of both signs.
+#[test]
+fn an_infinite_scale_may_give_an_infinity() {
+    let scaled = |term| product(("bf16", "P: f32[g]", term, 32), [16, 64, 64]);
+    let in_blocks = Case::new(
+        "contraction f(X: bf16[t, g, j], W: bf16[n, g, j], P: f32[g]) -> Y: f32[t, n] {
+            Y[t, n] = sum[g, j](P[g] * X[t, g, j] * W[n, g, j]) }",
+    );
+    let in_blocks = in_blocks.sizes(&[("t", 16), ("n", 64), ("g", 2), ("j", 32)]);
+    for (device, case) in iproduct!(devices(), [scaled("P[k / 32] * X[t, k] * W[n, k]"), in_blocks]) {
+        let case = case.fill("P", |at| if at[0] == 1 { f64::INFINITY } else { 1.0 });
+        let results = case.schedule(on_matrices(&device)).approximate().check(&device).reals();
+        assert!(results.iter().all(|result| !result.is_finite()), "{results:?}");
+    }
+}

@@ -225,8 +225,8 @@ fn real_arithmetic(a: f64, op: BinaryOp, b: f64, inherited: f64, element: Elemen
     let (value, is_exact) = match op {
         BinaryOp::Add => (a + b, a + b - a == b && a + b - b == a),
         BinaryOp::Sub => (a - b, a - (a - b) == b && a - b + b == a),
-        BinaryOp::Mul => (a * b, element == Element::F32 || a.mul_add(b, -(a * b)) == 0.0),
-        _ => (a / b, b.is_infinite() || (a / b).mul_add(b, -a) == 0.0),
+        BinaryOp::Mul => (a * b, element == Element::F32 || is_product(a * b, a, b)),
+        _ => (a / b, b.is_infinite() || is_product(a, a / b, b)),
     };
     let is_held = element == Element::F64 || f64::from(value as f32) == value;
     let rounding = match inherited == 0.0 && is_exact && is_held {
@@ -234,6 +234,14 @@ fn real_arithmetic(a: f64, op: BinaryOp, b: f64, inherited: f64, element: Elemen
         false => unit(element) * (value.abs() + inherited) + underflow(element),
     };
     Bounded::real(value, inherited + rounding, element)
+}
+
+/// Whether `product` is exactly `a * b`.
+#[inline]
+fn is_product(product: f64, a: f64, b: f64) -> bool {
+    // What a tiny product has lost would itself underflow, unless it is scaled up.
+    let scale = if product.abs() < 1e-280 && b != 0.0 { 2f64.powi(200) } else { 1.0 };
+    (a * scale).mul_add(b, -product * scale) == 0.0
 }
 
 fn complex_arithmetic(a: Complex64, op: BinaryOp, b: Complex64, inherited: f64, element: Element) -> Bounded {

@@ -47,6 +47,8 @@ pub enum Loss {
     FlushedTerms(f64),
     /// Its factors may be applied in another order, in which an infinity or a NaN need not arise.
     Reordered,
+    /// It may multiply the sum of several terms. If it is infinite, their signs then no longer make a NaN.
+    Scale,
     /// It is a divisor, and its reciprocal may be rounded to this type and multiplied by.
     Reciprocal(Element),
     /// It is rounded to this type, but perhaps as a multiple of itself that is no smaller.
@@ -248,6 +250,7 @@ impl Loss {
         let error = match self {
             Loss::Unspecified => f64::INFINITY,
             Loss::Reordered if !x.magnitude().is_finite() => f64::INFINITY,
+            Loss::Scale if x.magnitude().is_infinite() => f64::INFINITY,
             _ if x.magnitude() + x.error == 0.0 || !x.magnitude().is_finite() => 0.0,
             Loss::Tf32 if x.error == 0.0 && is_tf32(x.value.real()) && is_tf32(x.value.imaginary()) => 0.0,
             Loss::Tf32 | Loss::Tf32Product => (x.magnitude() + x.error) / 1024.0 + underflow(Element::F32),
@@ -262,7 +265,7 @@ impl Loss {
             }
             Loss::Flush(least) if x.magnitude() - x.error < least => x.magnitude(),
             Loss::FlushedTerms(terms) if x.error > 0.0 => 2.0 * terms * f64::from(f32::MIN_POSITIVE),
-            Loss::Flush(_) | Loss::FlushedTerms(_) | Loss::Reordered => 0.0,
+            Loss::Flush(_) | Loss::FlushedTerms(_) | Loss::Reordered | Loss::Scale => 0.0,
         };
         Bounded { error: x.error + error, ..x }
     }

@@ -7,7 +7,7 @@ use super::node::{Loss, Node};
 use super::plan::{Indices, Plan, cast, known};
 use super::step::{Sum, Work};
 use super::term::{Allowed, Term, all_vary, leaves, times};
-use crate::expression::{BinaryOp, IndexId, Precision, Value};
+use crate::expression::{BinaryOp, IndexId, Precision, Subscript, Value};
 use einsmith_runtime::{Element, Kind};
 use std::collections::BTreeMap;
 
@@ -65,7 +65,9 @@ impl Plan<'_> {
                 _ => self.node(value),
             };
             let may_move = is_reordered && matches!(value, Value::Binary(BinaryOp::Mul | BinaryOp::Div, ..));
-            let losses = allowed.losses(value, reduced).into_iter().chain(may_move.then_some(Loss::Reordered));
+            let is_scale = varying.len() > 2 && reduced.iter().any(|&index| has_runs(value, index));
+            let orders = [may_move.then_some(Loss::Reordered), is_scale.then_some(Loss::Scale)];
+            let losses = allowed.losses(value, reduced).into_iter().chain(orders.into_iter().flatten());
             let node = losses.fold(cast(node, value.element(), element), |node, loss| Node::Loss(loss, node.into()));
             let mask = self.written.masks.hiding(value).filter(|mask| mask.indices().is_subset(&indices));
             factors.push(Factor { node, indices, mask });
@@ -78,6 +80,12 @@ impl Plan<'_> {
         let sum = if has_bf16 { Node::Loss(Loss::FlushedTerms(self.volume(reduced)), sum.into()) } else { sum };
         constant.into_iter().fold(sum, |sum, (op, factor)| Node::Binary(op, element, [sum, factor].into()))
     }
+}
+
+/// Whether `factor` stays the same for several places along `index`, since its reads lack that or divide it.
+fn has_runs(factor: &Value, index: IndexId) -> bool {
+    let is_coarse = |subscript: &Subscript| !subscript.uses(index) || matches!(subscript, Subscript::Div(..));
+    factor.reads().iter().all(|read| read.subscripts.iter().all(is_coarse))
 }
 
 /// The type of the same kind with the range that the reference itself has.
