@@ -135,7 +135,7 @@ fn a_kernel_whose_threads_read_what_tma_loads_needs_its_whole_protocol() {
 #[test]
 fn a_kernel_that_reads_ahead_or_decodes_needs_its_whole_protocol() {
     let by_tma = "load(A=tma, B=tma) producers(32) stages(2) persistent(1) store(direct)";
-    let schedule = format!("instruction(mma, m16n8k4) tile(m=32, n=32, k=8) waves(m=1, n=1) {by_tma}");
+    let schedule = format!("instruction(mma, m16n8k4) tile(m=32, n=32, k=8) waves(m=1, n=1, k=1) {by_tma}");
     check("sim:sm_90a", product("f64", [96, 64, 40], &schedule), &[HINT]);
     let source = "contraction f(A: u4[m, k], S: f16[m, g], B: f16[n, k]) -> C: f32[m, n] {
         C[m, n] = sum[k](f16(A[m, k] * S[m, k / 32]) * B[n, k])

@@ -52,10 +52,28 @@ fn a_clusters_slices_may_start_partway_down_a_swizzle() {
 }
 
 #[test]
+fn tma_pads_the_rows_that_no_swizzle_would_spread_over_the_banks() {
+    let tma = "instruction(mma) rows(A) load(A=tma, B=tma) producers(128) store(direct) split_k(1)";
+    let cases = [
+        ("f64", "k, n", "tile(m=64, n=64, k=16) cluster(m=1)", ["20 x 64", "68 x 16"]),
+        ("f64", "n, k", "tile(m=48, n=72, k=12) cluster(m=1)", ["12 x 48", "12 x 72"]),
+        ("f64", "k, n", "tile(m=64, n=64, k=16) cluster(m=2)", ["20 x 64", "68 x 8"]),
+        ("bf16", "n, k", "tile(m=64, n=64, k=64) cluster(m=1)", ["64 x 64", "64 x 64"]),
+    ];
+    for (element, b, tile, boxes) in cases {
+        for (_, outcome) in statements(product(element, b, [192, 576, 104]).schedule(format!("{tile} {tma}"))) {
+            let explained = outcome.plan.explain();
+            assert!(boxes.iter().all(|sides| explained.contains(&format!("boxes of {sides}"))), "{explained}");
+        }
+    }
+}
+
+#[test]
 fn tiles_go_along_a_short_side_first_and_else_in_bands() {
-    let device = TestDevice::named("sim:sm_90a");
+    // On `sm_90a` the cost model's correction may overrule the usual order.
+    let device = TestDevice::named("sim:sm_80");
     for (m, n, walk) in [(384, 1280, "order(m, n)"), (1280, 384, "order(n, m)"), (1280, 1152, "order(m, n) band(8)")] {
-        let items = "instruction(wgmma) tile(m=128, n=128, k=64) rows(A) cluster(m=1) split_k(1)";
+        let items = "instruction(mma) tile(m=128, n=128, k=64) rows(A) split_k(1)";
         let case = product("bf16", "n, k", [m, n, 4352]).schedule(items);
         let trial = Trial::new(&case, &device).unwrap();
         let schedule = trial.plan(&trial.given_schedules().unwrap()).unwrap().schedules().to_string();

@@ -25,6 +25,23 @@ fn a_log_is_kept_once_with_its_problem_and_its_card() {
 }
 
 #[test]
+fn a_later_run_sets_the_scale_and_its_times_are_averaged_with_the_earlier() {
+    let log = |trials: &[(&str, f64, bool)]| {
+        let line = |&(schedule, microseconds, rough): &(&str, f64, bool)| {
+            let problem = r#""workload":"w","device":"card","target":"sm_80","units":1,"contraction":"","sizes":{}"#;
+            format!("{{{problem},\"schedule\":\"{schedule}\",\"seconds\":{microseconds}e-6,\"rough\":{rough}}}\n")
+        };
+        trials.iter().map(line).collect::<String>()
+    };
+    let mut timings = Timings::default();
+    timings.add_log(&log(&["a", "b", "c", "d", "e"].map(|schedule| (schedule, 10.0, false)))).unwrap();
+    let later = [("a", 20.0, false), ("b", 20.0, false), ("c", 30.0, false), ("d", 90.0, true), ("f", 7.0, true)];
+    timings.add_log(&log(&later)).unwrap();
+    let times = timings.series().flat_map(|series| series.microseconds.values().copied()).collect::<Vec<_>>();
+    assert_eq!(times, [20.0, 20.0, 25.0, 20.0, 20.0, 7.0]);
+}
+
+#[test]
 fn the_repositorys_timings_are_as_the_tool_writes_them() {
     let text = std::fs::read_to_string("bench/timings.txt").unwrap();
     assert!(text.parse::<Timings>().unwrap().to_string() == text);

@@ -4,7 +4,7 @@
 //! to be, and most of an error that all of a workload's samples share is forgiven. The time that the favourites lose to
 //! the fastest sample is a loss of its own.
 
-use einsmith_compiler::search::cost::{Profile, Weights};
+use einsmith_compiler::search::cost::{Cost, Weights};
 use itertools::Itertools;
 use rayon::prelude::*;
 
@@ -21,9 +21,21 @@ const REGRET: f64 = 6.0;
 
 /// A kernel that was timed.
 pub struct Sample {
-    pub profile: Profile,
+    pub cost: Cost,
     pub seconds: f64,
     pub schedule: String,
+}
+
+impl Sample {
+    /// The estimate under `weights`.
+    pub fn estimate(&self, weights: &Weights) -> f64 {
+        self.cost.profile.seconds(weights)
+    }
+
+    /// Its features; none if the correction does not apply to it.
+    pub fn features(&self) -> &[f32] {
+        self.cost.features.as_deref().unwrap_or_default()
+    }
 }
 
 fn least(times: impl Iterator<Item = f64>) -> f64 {
@@ -31,14 +43,14 @@ fn least(times: impl Iterator<Item = f64>) -> f64 {
 }
 
 /// How much each sample of a workload counts. They add up to 1.
-fn importance(samples: &[Sample], weights: &Weights) -> Vec<f64> {
-    let estimates = samples.iter().map(|sample| sample.profile.seconds(weights)).collect_vec();
+pub fn importance(samples: &[Sample], estimates: &[f64]) -> Vec<f64> {
     let (fastest, favourite) = (least(samples.iter().map(|sample| sample.seconds)), least(estimates.iter().copied()));
-    let count = |(sample, estimate): (&Sample, f64)| {
+    let count = |(sample, estimate): (&Sample, &f64)| {
         (fastest / sample.seconds).powi(4).max((favourite / estimate).powi(6)) + 0.08
     };
     let counts = samples.iter().zip(estimates).map(count).collect_vec();
-    counts.iter().map(|count| count / counts.iter().sum::<f64>()).collect()
+    let sum: f64 = counts.iter().sum();
+    counts.iter().map(|count| count / sum).collect()
 }
 
 /// The weights in use, with each of the `free` ones times the exponential of its `shift`.
@@ -53,8 +65,7 @@ fn shifted(free: &[&str], shifts: &[f64]) -> Weights {
 fn residuals(workloads: &[Vec<Sample>], importances: &[Vec<f64>], free: &[&str], shifts: &[f64]) -> Vec<f64> {
     let weights = shifted(free, shifts);
     let of_workload = |(samples, importance): (&Vec<Sample>, &Vec<f64>)| {
-        let errors =
-            samples.iter().map(|sample| (sample.profile.seconds(&weights) / sample.seconds).ln()).collect_vec();
+        let errors = samples.iter().map(|sample| (sample.estimate(&weights) / sample.seconds).ln()).collect_vec();
         let shared = FORGIVEN * dot(&errors, importance);
         let soften = |error: f64| (2.0 * OUTLIER * (error.hypot(OUTLIER) - OUTLIER)).sqrt().copysign(error);
         let misses = errors.iter().zip(importance).map(|(error, share)| soften(error - shared) * share.sqrt());
@@ -100,14 +111,14 @@ fn improve(shifts: Vec<f64>, residuals: impl Fn(&[f64]) -> Vec<f64> + Sync) -> V
 }
 
 /// The sample with the best estimate, and the fastest.
-pub fn favourite_and_fastest<'a>(samples: &'a [Sample], weights: &Weights) -> [&'a Sample; 2] {
+pub fn favourite_and_fastest(samples: &[Sample], estimate: impl Fn(&Sample) -> f64) -> [&Sample; 2] {
     let first = |time: &dyn Fn(&Sample) -> f64| samples.iter().min_by_key(|sample| time(sample).to_bits()).unwrap();
-    [first(&|sample| sample.profile.seconds(weights)), first(&|sample| sample.seconds)]
+    [first(&estimate), first(&|sample| sample.seconds)]
 }
 
 /// The geometric mean of how much slower each workload's favourite is than its fastest.
-pub fn regret(workloads: &[Vec<Sample>], weights: &Weights) -> f64 {
-    let pairs = workloads.iter().map(|samples| favourite_and_fastest(samples, weights));
+pub fn regret(workloads: &[impl AsRef<[Sample]>], estimate: impl Fn(&Sample) -> f64) -> f64 {
+    let pairs = workloads.iter().map(|samples| favourite_and_fastest(samples.as_ref(), &estimate));
     (pairs.map(|[favourite, fastest]| (favourite.seconds / fastest.seconds).ln()).sum::<f64>() / workloads.len() as f64)
         .exp()
 }
@@ -116,7 +127,9 @@ pub fn regret(workloads: &[Vec<Sample>], weights: &Weights) -> f64 {
 pub fn fit(workloads: &[Vec<Sample>], free: &[&str]) -> Weights {
     let mut shifts = vec![0.0; free.len()];
     for _ in 0..ROUNDS {
-        let importances = workloads.iter().map(|samples| importance(samples, &shifted(free, &shifts))).collect_vec();
+        let weights = shifted(free, &shifts);
+        let estimates = |samples: &[Sample]| samples.iter().map(|sample| sample.estimate(&weights)).collect_vec();
+        let importances = workloads.iter().map(|samples| importance(samples, &estimates(samples))).collect_vec();
         shifts = improve(shifts, |shifts| residuals(workloads, &importances, free, shifts));
     }
     shifted(free, &shifts)

@@ -3,6 +3,7 @@
 //! A line of JSON names a problem and a card. Each line after it has a time in microseconds, and a complete schedule.
 
 use einsmith_compiler::program::NamedProblem;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,7 +13,7 @@ const PREAMBLE: &str = "# Kernel times in microseconds, under the problem and th
 # tools/cost_model writes this file, and fits the cost model to it: see docs/performance.md.";
 
 /// A problem on a card, with all that is needed to plan it again. The fields are those of `tune --log`.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Workload {
     #[serde(rename = "workload")]
     pub name: String,
@@ -42,6 +43,27 @@ struct LogLine {
     workload: Workload,
     schedule: String,
     seconds: Option<f64>,
+    /// Whether it was timed by a single launch.
+    rough: bool,
+}
+
+impl Series {
+    /// Adds the times of one `run`. A schedule that is timed again gets the mean of its old time and its new one.
+    ///
+    /// Cards differ by as much as good schedules do, so the old times are first scaled to agree with the run's.
+    fn add(&mut self, run: &[LogLine]) {
+        let careful = run.iter().filter(|line| !line.rough);
+        let ratios = careful.filter_map(|line| Some(line.seconds? * 1e6 / self.microseconds.get(&line.schedule)?));
+        let ratios = ratios.sorted_by(f64::total_cmp).collect_vec();
+        let scale = ratios.get(ratios.len() / 2).copied().unwrap_or(1.0);
+        self.microseconds.values_mut().for_each(|time| *time *= scale);
+        for (line, new) in run.iter().filter_map(|line| Some((line, line.seconds? * 1e6))) {
+            let time = self.microseconds.entry(line.schedule.clone()).or_insert(new);
+            *time = if line.rough { *time } else { (*time + new) / 2.0 };
+        }
+        // No card's clock is finer than a nanosecond.
+        self.microseconds.values_mut().for_each(|time| *time = (*time * 1e3).round().max(1.0) / 1e3);
+    }
 }
 
 impl Timings {
@@ -49,20 +71,20 @@ impl Timings {
         self.0.values()
     }
 
-    /// Adds the timed candidates of a log, each in place of an earlier time of its schedule, and counts them.
+    /// Adds the timed candidates of a log, and counts them.
     pub fn add_log(&mut self, log: &str) -> Result<usize, String> {
-        let mut count = 0;
-        for (number, line) in (1..).zip(log.lines()) {
-            let LogLine { workload, schedule, seconds } =
-                serde_json::from_str(line).map_err(|error| format!("line {number}: {error}"))?;
-            if workload.device == "simulator" {
-                return Err(format!("line {number}: the simulator's times are the cost model's own"));
+        let parse = |(number, line)| match serde_json::from_str::<LogLine>(line) {
+            Ok(line) if line.workload.device == "simulator" => {
+                Err(format!("line {number}: the simulator's times are the cost model's own"))
             }
-            if let Some(seconds) = seconds {
-                // No card's clock is finer than a nanosecond.
-                self.entry(workload).microseconds.insert(schedule, (seconds * 1e9).round().max(1.0) / 1e3);
-                count += 1;
-            }
+            parsed => parsed.map_err(|error| format!("line {number}: {error}")),
+        };
+        let lines: Vec<_> = (1..).zip(log.lines()).map(parse).try_collect()?;
+        let timed = lines.into_iter().filter(|line| line.seconds.is_some()).collect_vec();
+        let count = timed.len();
+        for (_, run) in &timed.into_iter().chunk_by(|line| line.workload.clone()) {
+            let run = run.collect_vec();
+            self.entry(run[0].workload.clone()).add(&run);
         }
         Ok(count)
     }

@@ -20,7 +20,7 @@ use crate::plan::PlanError;
 use crate::program::Program;
 use crate::schedule::{Schedule, Schedules};
 use crate::search::Search;
-use crate::search::cost::Profile;
+use crate::search::cost::Cost;
 use crate::setting::Setting;
 use crate::slices::Role;
 use crate::target::{Backend, Target};
@@ -265,8 +265,8 @@ impl ProgramPlan {
     }
 
     /// What the costliest statement's kernel asks of a GPU, unless it may spill registers, which nothing counts.
-    pub fn profile(&self) -> Option<Profile> {
-        self.plan_of(self.division.main).on_gpu().filter(|plan| !plan.resources.may_spill()).map(Profile::of)
+    pub fn cost(&self) -> Option<Cost> {
+        self.plan_of(self.division.main).on_gpu().filter(|plan| !plan.resources.may_spill()).map(Cost::of)
     }
 
     /// The least work that the typical call needs.

@@ -132,7 +132,7 @@ fn neighbours_of_own_launch(search: Search, from: &StatementPlan) -> Vec<Estimat
 }
 
 fn without_plan((schedule, outcome): crate::search::Outcome) -> Estimate {
-    (schedule, outcome.map(|(_, estimate)| estimate))
+    (schedule, outcome.map(|it| it.seconds))
 }
 
 impl StatementPlan {

@@ -34,12 +34,12 @@ pub fn classify_as(setting: &Setting, contraction: &Contraction, reading: Readin
     let (mut stores, mut locals) = (contraction.stores(), contraction.locals.clone());
     stores.sort_by_key(|store| Reverse((store.to.subscripts.len(), store.to.tensor.element.bytes())));
     let (mut loops, mut assembled) = (loops(setting, contraction, narrowed)?, None);
-    if let Some((shortcut, Reduction { into, over, term, .. })) =
+    if let Some((shortcut, sum)) =
         contraction.shortcut.as_ref().and_then(|it| Some((it, contraction.reductions().pop()?)))
     {
-        let (own, element) = (LocalId(locals.len() as u32), term.element());
-        locals.push(format!("{}_parts", locals[into.0 as usize]));
-        assembled = Some(Assembled { into, element, parts: vec![Value::Local(element, own)], over, term });
+        let (own, element) = (LocalId(locals.len() as u32), sum.term.element());
+        locals.push(format!("{}_parts", locals[sum.into.0 as usize]));
+        assembled = Some(Assembled { sum, element, parts: vec![Value::Local(element, own)] });
         loops =
             vec![(Vec::new(), Loop { products: vec![Product::unfactored(own, None, shortcut)], norms: Vec::new() })];
     } else if loops.is_empty() {

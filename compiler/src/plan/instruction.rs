@@ -34,7 +34,7 @@ pub fn eligible(nest: &Nest) -> Result<Vec<&'static MmaAtom>, String> {
             let sums_alike =
                 matches!((atom.acc.element, sum.real()), (Element::I32, Element::U32) | (Element::F64, Element::F32));
             // A scale turns a run's sum into an `f32`.
-            let sums_alike = if product.scales.is_empty() { sums_alike } else { atom.acc.element == Element::I32 };
+            let sums_alike = if product.is_scaled() { atom.acc.element == Element::I32 } else { sums_alike };
             (atom.acc.element == sum.real() || sums_alike)
                 && atom.a.element.holds(inputs[0].real())
                 && atom.b.element.holds(inputs[1].real())
@@ -86,7 +86,7 @@ pub fn would_flush(atom: &MmaAtom, input: Element) -> bool {
 pub fn promoted_after(nest: &Nest, product: &Product, atom: &MmaAtom) -> Option<u32> {
     let is_short = (atom.short_sum.is_some() && !nest.precision.fast) || nest.method == Some(Method::Split);
     let terms = if is_short { Precision::SHORT_SUM } else { LONGEST_SCALED_SUM };
-    (is_short || !product.scales.is_empty()).then_some((terms / atom.shape[2]).max(1))
+    (is_short || product.is_scaled()).then_some((terms / atom.shape[2]).max(1))
 }
 
 /// Whether any product of `nest` is promoted on `atom`.

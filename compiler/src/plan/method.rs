@@ -30,7 +30,7 @@ pub fn obstacle(nest: &Nest, method: Method) -> Option<&'static str> {
         _ if nest.loops.iter().flat_map(|each| each.reductions()).count() > 1 => Some("the kernel has several sums"),
         _ if !nest.product().is_sum_of_products() || !nest.product().is_outer() => Some("this is no matrix product"),
         _ if !nest.setting.ragged.is_empty() => Some("the extents of the product depend on the data"),
-        Method::Split if sum.real() != Element::F32 || !nest.product().scales.is_empty() => {
+        Method::Split if sum.real() != Element::F32 || nest.product().is_scaled() => {
             Some("only products of `f32` and `c64` are split")
         }
         Method::Three if nest.operands().iter().any(|it| it.value.element().kind() != Kind::Complex) => {
@@ -146,8 +146,8 @@ fn in_pieces(nest: &mut Nest, helpers: &mut Helpers, whole: &Product, sum: Reduc
         real_product(nest, whole, suffix, operands, K)
     };
     let products = (0..parts).zip(["real", "imaginary"]).map(&mut product).collect_vec();
-    let (Reduction { into, over, term, .. }, parts) = (sum, products.iter().map(|it| it.term.clone()).collect());
-    nest.assembled = Some(Assembled { into, element: whole.accumulator(), parts, over, term });
+    let parts = products.iter().map(|it| it.term.clone()).collect();
+    nest.assembled = Some(Assembled { sum, element: whole.accumulator(), parts });
     products
 }
 

@@ -61,7 +61,7 @@ fn with_narrow_operands(product: &Product) -> Option<Product> {
     let [a, b] = [0, 1].map(|position| product.operands.get(position).filter(|_| is_possible));
     let values = [&a?.value, &b?.value];
     // A scale turns each run's sum into a float, so the run itself may be summed in integers.
-    let as_bytes = values.map(as_byte).into_iter().filter(|_| sum != Element::F32 || !product.scales.is_empty());
+    let as_bytes = values.map(as_byte).into_iter().filter(|_| sum != Element::F32 || product.is_scaled());
     let as_halves = |half: Element| {
         let narrow = |value: &Value| match value.element() {
             own if is_input(own) => half.holds(own).then(|| value.clone()),

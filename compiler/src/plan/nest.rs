@@ -2,7 +2,7 @@
 
 use super::error::{PlanError, find, require};
 use super::product::{Operand, Product};
-use crate::contraction::Store;
+use crate::contraction::{Reduction, Store};
 use crate::expression::{Access, Index, IndexId, LocalId, Precision, Value, tile_count};
 use crate::layout::Dim;
 use crate::schedule::{Method, Named};
@@ -34,16 +34,12 @@ pub struct Nest {
 /// A sum that is put together from other accumulators, and is summed again from its terms where that is not finite.
 #[derive(Clone, Debug)]
 pub struct Assembled {
-    /// The local by which the stores know it.
-    pub into: LocalId,
+    /// The sum as it is written.
+    pub sum: Reduction,
     /// Its type.
     pub element: Element,
     /// Its value, or its real and its imaginary part.
     pub parts: Vec<Value>,
-    /// The indices that it sums over.
-    pub over: Vec<IndexId>,
-    /// Its term.
-    pub term: Value,
 }
 
 /// The reductions over the same indices.
@@ -140,7 +136,7 @@ impl Nest {
 
     /// The index that walks the pairs of pieces of a split product. Its tile is 1.
     pub fn pairs(&self) -> Option<IndexId> {
-        let sum = self.assembled.as_ref()?;
+        let sum = &self.assembled.as_ref()?.sum;
         self.product().group(Dim::K).find(|index| !sum.over.contains(index))
     }
 

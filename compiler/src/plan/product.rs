@@ -112,6 +112,11 @@ impl Product {
         if matches!(product.term, Value::Stored(_)) && !product.is_outer() { whole } else { product }
     }
 
+    /// Whether it has factors that are applied once for each run of terms.
+    pub fn is_scaled(&self) -> bool {
+        !self.scales.is_empty()
+    }
+
     /// Whether each of two operands has an index that the other lacks, so that factoring saves loads.
     pub fn is_outer(&self) -> bool {
         let [a, b] = &self.operands[..] else { return false };

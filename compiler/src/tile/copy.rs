@@ -35,14 +35,14 @@ pub struct ThreadCopy {
     pub vector: u32,
 }
 
-/// The TMA boxes that fill or drain a tile of swizzled panels.
+/// The TMA boxes that fill or drain a tile.
 #[derive(Clone, Debug)]
 pub struct TensorCopy {
     /// The tensor map.
     pub spec: TensorMapSpec,
     /// The subscript of each of its dimensions.
     pub subscripts: Vec<Subscript>,
-    /// The extents of a box, the contiguous one first.
+    /// The extents of a box, the contiguous one first. The map's rows are longer where that pads the tile.
     pub extents: Extents,
     /// Where in the tile each box starts.
     pub boxes: Vec<Extents>,
@@ -50,6 +50,19 @@ pub struct TensorCopy {
     pub slice: Option<(IndexId, u32)>,
     /// The index at whose end the boxes are made to stop, though the tensor goes on.
     pub stops_at: Option<IndexId>,
+}
+
+impl TensorCopy {
+    /// The bytes from one row of a box to the next.
+    pub fn pitch(&self) -> u32 {
+        self.spec.sides[0] * self.spec.element.bytes()
+    }
+
+    /// The bytes that reach each work-group of a cluster of `size`.
+    pub fn bytes(&self, size: u32) -> u32 {
+        let boxes = self.boxes.len() as u32 * self.slice.map_or(1, |_| size);
+        boxes * self.spec.sides.iter().product::<u32>() * self.spec.element.bytes()
+    }
 }
 
 /// How results pass through shared memory, so that they leave in the order of their tensor.

@@ -43,7 +43,7 @@ pub use copy::{MOST_UNROLLED_VECTORS, Staging, TensorCopy, ThreadCopy, Transfer,
 use einsmith_runtime::{Element, Signature};
 pub use order::{Cluster, Grid, Split, TileOrder};
 pub use registers::{Joining, RegisterLayout, ThreadDigit};
-pub use shared::{BankAccess, Extents, SWIZZLE_ROWS, SWIZZLE_SPANS, SharedLayout};
+pub use shared::{BOX_ALIGNMENT, BankAccess, Extents, SWIZZLE_ROWS, SWIZZLE_SPANS, SharedLayout};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 pub use stmt::{Load, Loop, Mask, Mma, MmaOperand, MoveWith, Pipeline, Run, Slices, Store, StorePath, TileStmt};

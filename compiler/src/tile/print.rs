@@ -66,7 +66,7 @@ impl Printer<'_> {
         self.layout(fragment) + &when(*groups != Layout::default(), format!(" where {}", self.layout(groups)))
     }
 
-    fn shared(self, SharedLayout { element: _, layout, swizzle, bytes }: &SharedLayout) -> String {
+    fn shared(self, SharedLayout { element: _, layout, swizzle, pitch: _, bytes }: &SharedLayout) -> String {
         format!("{}{}, {bytes} bytes", self.layout(layout), when(*swizzle > 0, format!(" swizzle {swizzle}")))
     }
 
@@ -223,6 +223,7 @@ impl Printer<'_> {
                     Pipeline::Slots => ", loading ahead",
                     Pipeline::SlotsAndSlices => ", loading and reading ahead",
                     Pipeline::Slices => ", reading ahead",
+                    Pipeline::Overlapped => ", computing ahead",
                     Pipeline::Turns => ", in turns",
                 };
                 let run = run.as_ref().map(|Run { steps, then }| self.block(format!(" every {steps} steps"), then));

@@ -15,6 +15,8 @@ pub type Extents = Vec<(IndexId, u32)>;
 pub const SWIZZLE_SPANS: [u32; 3] = [128, 64, 32];
 /// A swizzle repeats after this many rows.
 pub const SWIZZLE_ROWS: u32 = 8;
+/// A TMA box starts at a multiple of this. The swizzle follows the address, so a box may start partway down its pattern.
+pub const BOX_ALIGNMENT: u32 = 128;
 
 /// A box of elements in shared memory.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,6 +27,8 @@ pub struct SharedLayout {
     pub layout: Layout,
     /// If not 0, rows of this many bytes have their 16-byte parts permuted by the number of their 128-byte line.
     pub swizzle: u32,
+    /// If not 0, it consists of rows that are this many bytes apart, as TMA writes them.
+    pub pitch: u32,
     /// The size, a multiple of the alignment.
     pub bytes: u32,
 }
@@ -70,7 +74,11 @@ impl SharedLayout {
 
     /// The alignment that it needs.
     pub fn align(&self) -> u32 {
-        if self.swizzle > 0 { 1024 } else { VECTOR_BYTES }
+        match (self.swizzle, self.pitch) {
+            (1.., _) => 1024,
+            (0, 1..) => BOX_ALIGNMENT,
+            (0, 0) => VECTOR_BYTES,
+        }
     }
 
     /// `extents`, contiguous first, with the least padding that keeps `run` bytes aligned and spreads each of `accesses`
@@ -113,7 +121,7 @@ impl SharedLayout {
             layout = layout.with(Index(index), [(extent, Offset, (stride / size).min(1 << 24) as u32)]);
             end = (stride * u64::from(extent)).min(1 << 26);
         }
-        SharedLayout { element, layout, swizzle: 0, bytes: (end as u32).next_multiple_of(VECTOR_BYTES) }
+        SharedLayout { element, layout, swizzle: 0, pitch: 0, bytes: (end as u32).next_multiple_of(VECTOR_BYTES) }
     }
 
     /// Swizzled panels, each `span` bytes of the first of `inner` by all of `outer`, one after another along `inner`.
@@ -126,7 +134,20 @@ impl SharedLayout {
             layout = layout.with(Index(index), [(extent, Offset, stride)]);
             stride = stride.saturating_mul(extent).min(1 << 22);
         }
-        SharedLayout { element, layout, swizzle: span, bytes: (stride * element.bytes()).next_multiple_of(1024) }
+        let bytes = (stride * element.bytes()).next_multiple_of(1024);
+        SharedLayout { element, layout, swizzle: span, pitch: span, bytes }
+    }
+
+    /// Rows along `inner` that are `pitch` bytes apart, and not swizzled.
+    pub fn rows(element: Element, inner: (IndexId, u32), outer: &[(IndexId, u32)], pitch: u32) -> SharedLayout {
+        let mut layout = Layout::default().with(Index(inner.0), [(inner.1, Offset, 1)]);
+        let mut stride = pitch / element.bytes();
+        for &(index, extent) in outer {
+            layout = layout.with(Index(index), [(extent, Offset, stride)]);
+            stride = stride.saturating_mul(extent).min(1 << 22);
+        }
+        let bytes = (stride * element.bytes()).next_multiple_of(BOX_ALIGNMENT);
+        SharedLayout { element, layout, swizzle: 0, pitch, bytes }
     }
 
     /// The cycles that the banks take to serve the first threads of `access`.

@@ -114,6 +114,8 @@ pub enum Pipeline {
     SlotsAndSlices,
     /// With producers: each slice is read while the one before it is multiplied, also across the end of a step.
     Slices,
+    /// With producers: each slice is computed in registers while the asynchronous products of the one before it run.
+    Overlapped,
     /// With producers: the products that end a step are issued with those that start the next, and warpgroups take
     /// turns at that, so that one multiplies while the others compute. See [`Loop::ends`].
     Turns,
@@ -122,7 +124,7 @@ pub enum Pipeline {
 impl Pipeline {
     /// Whether each slice is read while the one before it is multiplied.
     pub fn reads_ahead(self) -> bool {
-        matches!(self, Pipeline::SlotsAndSlices | Pipeline::Slices)
+        matches!(self, Pipeline::SlotsAndSlices | Pipeline::Slices | Pipeline::Overlapped)
     }
 }
 
@@ -218,6 +220,12 @@ pub enum StorePath {
 }
 
 impl Loop {
+    /// If a step only takes a slot of a ring in slices: those, and the ring.
+    pub fn slices(&self) -> Option<(&Slices, RingId)> {
+        let [_, _, TileStmt::Slices(slices), TileStmt::Release(ring)] = &self.body[..] else { return None };
+        Some((slices, *ring))
+    }
+
     /// If a step starts and ends with asynchronous products and has other work between them: its statements up to the
     /// end of the first products, those between, the last products, and the ring that it then releases.
     pub fn ends(&self) -> Option<([&[TileStmt]; 3], RingId)> {

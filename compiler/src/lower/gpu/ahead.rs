@@ -53,16 +53,11 @@ impl<'a, 'b> ReadAhead<'a, 'b> {
 impl<'b> Lowering<'b> {
     /// The consumers' part of a loop with [`Pipeline::Slices`](crate::tile::Pipeline::Slices).
     pub(super) fn loop_reading_ahead(&self, this: &Loop, steps: &Steps<'_, 'b>) {
-        let [_, _, TileStmt::Slices(slices), TileStmt::Release(ring)] = &this.body[..] else {
-            unreachable!("the verifier has seen the form of the loop")
-        };
-        if slices.is_async() {
-            return self.overlapped_loop(*ring, slices, steps);
-        }
+        let (slices, ring) = this.slices().expect("the verifier has seen the form of the loop");
         let (b, ahead, last) = (self.b, ReadAhead::new(self, slices), slices.count - 1);
         let open = |step| {
             let mut at = steps.place(step);
-            self.await_full(*ring, &mut at);
+            self.await_full(ring, &mut at);
             ahead.read(&at, 0)
         };
         b.when(steps.count.ge(1), || {
@@ -70,12 +65,12 @@ impl<'b> Lowering<'b> {
             let first = ahead.registers_for(&opening);
             ahead.keep(&first, opening);
             steps.repeat(|step| {
-                let (at, mut current) = (self.at_cursor(*ring, steps.place(step)), first.clone());
+                let (at, mut current) = (self.at_cursor(ring, steps.place(step)), first.clone());
                 for slice in 0..last {
                     let next = ahead.read(&at, slice + 1);
                     ahead.multiply(&at, slice, &std::mem::replace(&mut current, next));
                 }
-                self.release(*ring, &at);
+                self.release(ring, &at);
                 b.when((step + 1).lt(steps.count), || ahead.keep(&first, open(step + 1)));
                 ahead.multiply(&at, last, &current);
             });

@@ -224,6 +224,7 @@ impl<'b> Lowering<'b> {
             Role::Everyone => self.multistage_loop(steps, some),
             Role::Consumer if steps.pipeline == tile::Pipeline::Turns => self.loop_in_turns(steps, some),
             Role::Consumer if steps.pipeline == tile::Pipeline::Slices => self.loop_reading_ahead(steps, some),
+            Role::Consumer if steps.pipeline == tile::Pipeline::Overlapped => self.overlapped_loop(steps, some),
             _ => self.specialised_loop(steps, some),
         };
         let Some(run) = &steps.run else { return take(&all) };

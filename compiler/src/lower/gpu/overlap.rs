@@ -7,11 +7,12 @@ use super::order::Steps;
 use super::registers::slot;
 use super::{At, Lowering};
 use crate::kernel::{Queue, Slot, SyncOp};
-use crate::tile::{MmaOperand, RingId, Slices, TileStmt};
+use crate::tile::{Loop, MmaOperand, TileStmt};
 use itertools::Itertools;
 
 impl<'b> Lowering<'b> {
-    pub(super) fn overlapped_loop(&self, ring: RingId, slices: &Slices, steps: &Steps<'_, 'b>) {
+    pub(super) fn overlapped_loop(&self, this: &Loop, steps: &Steps<'_, 'b>) {
+        let (slices, ring) = this.slices().expect("the verifier has seen the form of the loop");
         let (b, cursor, (reads, products)) =
             (self.b, &self.cursors[ring.0 as usize], slices.body.split_at(slices.reads()));
         let operands =

@@ -150,8 +150,8 @@ impl<'b> Lowering<'b> {
         let wait = || b.sync(SyncOp::Wait { at: self.barrier(Owner::Empty(ring), slot), parity: (lap ^ 1).expr });
         kinds.by_threads().then(wait);
         if kinds.tma {
-            let copied = loads.iter().filter(|load| matches!(load.by, Transfer::Tma(_)));
-            let bytes = copied.filter_map(|load| self.tile(load.to).shared()).map(|layout| layout.filled_bytes()).sum();
+            let copies = loads.iter().filter_map(|load| if let Transfer::Tma(it) = &load.by { Some(it) } else { None });
+            let bytes = copies.map(|copy| copy.bytes(self.form.order.cluster_size())).sum();
             let issue = || {
                 (!kinds.by_threads()).then(wait);
                 b.sync(SyncOp::ArriveExpect { at: full, bytes });

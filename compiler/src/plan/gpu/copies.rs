@@ -2,12 +2,68 @@
 
 use crate::expression::Access;
 use crate::plan::nest::Nest;
+use crate::schedule::Transport;
 use crate::tile::{Extents, SWIZZLE_SPANS, ThreadCopy};
 use einsmith_runtime::Element;
 use num_integer::gcd;
 
+/// The copies into shared memory, the best first.
+pub const LADDER: [Transport; 3] = [Transport::Tma, Transport::Async, Transport::Registers];
 /// The narrowest asynchronous copy, in bytes.
 pub const NARROWEST_ASYNC: u32 = 4;
+
+/// Why each of some copies is not used.
+pub type Refusals = Vec<(Transport, String)>;
+
+/// What decides which copies can take a tile of a tensor as it is stored.
+pub struct Ladder<'a> {
+    /// The kernel.
+    pub nest: &'a Nest,
+    /// The tensor.
+    pub source: &'a Access,
+    /// How threads would copy it.
+    pub copy: &'a ThreadCopy,
+    /// Whether some threads do nothing but load.
+    pub has_producers: bool,
+}
+
+impl Ladder<'_> {
+    /// The first of `transports` that works, what `attempt` makes of it, and why those before it do not work.
+    /// If none does, the first one's reason.
+    pub fn first<T>(
+        &self,
+        transports: &[Transport],
+        attempt: impl Fn(Transport) -> Result<T, String>,
+    ) -> Result<(Transport, T, Refusals), String> {
+        let mut refusals = Vec::new();
+        for &transport in transports {
+            match self.obstacle(transport).map_or_else(|| attempt(transport), Err) {
+                Ok(made) => return Ok((transport, made, refusals)),
+                Err(reason) => refusals.push((transport, reason)),
+            }
+        }
+        Err(refusals.swap_remove(0).1)
+    }
+
+    /// The bytes that a thread can copy at once.
+    pub fn run(&self) -> u32 {
+        let tensor = &self.source.tensor;
+        (self.copy.vector * tensor.element.bytes()).min(self.nest.setting.facts.alignment(tensor))
+    }
+
+    fn obstacle(&self, transport: Transport) -> Option<String> {
+        let (features, tensor, run) = (self.nest.setting.target.features, &self.source.tensor, self.run());
+        match transport {
+            Transport::Tma if !features.tma => Some("the target has no TMA".to_owned()),
+            Transport::Tma if !self.has_producers => Some("TMA is driven by producer threads".to_owned()),
+            Transport::Async if !features.async_copy => Some("the target has no asynchronous copy".to_owned()),
+            Transport::Async if run < NARROWEST_ASYNC.max(tensor.element.bytes()) => {
+                Some(format!("only {run} bytes of `{}` are known to be aligned and contiguous", tensor.name))
+            }
+            _ => None,
+        }
+    }
+}
 
 /// How threads copy the tile of `source` that spans `indices`, at most `vector` elements at a time.
 pub fn thread_copy(

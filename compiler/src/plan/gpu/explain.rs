@@ -78,7 +78,7 @@ impl Plan {
             let scales = nest.product().scales.iter().flat_map(|scale| scale.reads()).map(|read| &read.tensor.name);
             match nest.method {
                 Some(_) => format!("its sums are added into f32 every {terms} terms or sooner"),
-                None if nest.product().scales.is_empty() => {
+                None if !nest.product().is_scaled() => {
                     format!("its short sums are added into f32 every {terms} terms or sooner; `precision fast` would keep them")
                 }
                 None => {

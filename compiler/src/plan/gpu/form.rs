@@ -138,7 +138,7 @@ impl<'a> Writer<'a> {
                 self.spread(whole, layout.reduced(&[OPERAND_DIMS[1 - norm.position]], None)),
             );
         }
-        results.extend(nest.assembled.as_ref().map(|sum| (sum.into, self.assemble(sum, &results))));
+        results.extend(nest.assembled.as_ref().map(|it| (it.sum.into, self.assemble(it, &results))));
         for (store, staging) in nest.stores.iter().zip(&plan.stagings) {
             let addend = super::staging::addend(nest, store, staging.as_ref());
             let value = addend.unwrap_or(&store.value).rewrite(&mut |node| match node {
@@ -154,16 +154,20 @@ impl<'a> Writer<'a> {
     }
 
     /// The tile of `sum`, which is put together from the finished `results` of the products that stand for it.
-    fn assemble(&mut self, sum: &Assembled, results: &HashMap<LocalId, TileId>) -> TileId {
+    fn assemble(
+        &mut self,
+        Assembled { sum, element, parts }: &Assembled,
+        results: &HashMap<LocalId, TileId>,
+    ) -> TileId {
         let (nest, first) = (&self.plan.nest, results[&self.plan.nest.product().into]);
-        let (element, real) = (held_as(self.plan.tiling().atom, sum.element), self.tiles[&first].element);
+        let (element, real) = (held_as(self.plan.tiling().atom, *element), self.tiles[&first].element);
         let held = |part: &Value| {
             let held = &mut |node: &Value| {
                 if let Value::Local(_, id) = node { Some(Value::Local(real, results[id])) } else { None }
             };
             part.rewrite(held).cast(element)
         };
-        let value = sum.parts.iter().map(held).reduce(method::complex).expect("a sum has a part");
+        let value = parts.iter().map(held).reduce(method::complex).expect("a sum has a part");
         let tile = Tile { name: nest.local_name(sum.into).to_owned(), element, ..self.tiles[&first].clone() };
         let tile = self.declare(sum.into, tile);
         let (over, term) = (sum.over.clone(), sum.term.clone());

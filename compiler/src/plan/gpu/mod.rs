@@ -322,7 +322,7 @@ fn lesser_tiles(each: PlannedLoop, given: &Schedule) -> Vec<StoredTile> {
     let reads = reads.filter(|(read, _)| decoded.iter().all(|planned| nest.source(planned.operand) != *read));
     let tile = |(read, readers): (&Access, _)| {
         // Their rows are too short for TMA.
-        let (transports, vector) = (&operand::LADDER[1..], vector_limit(given, &read.tensor.name));
+        let (transports, vector) = (&copies::LADDER[1..], vector_limit(given, &read.tensor.name));
         let request = StoredRequest {
             nest,
             read,

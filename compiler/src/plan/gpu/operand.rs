@@ -1,9 +1,10 @@
 //! How each operand reaches the instruction: its layout in shared memory, and the best copy that can fill it.
 
-use super::copies::{NARROWEST_ASYNC, swizzle_span, thread_copy};
+use super::copies::{LADDER, Ladder, Refusals, swizzle_span, thread_copy};
 use super::stored::{StoredRequest, StoredTile};
 use super::tensor_map;
 use super::tiling::{Feed, Tiling};
+use crate::expression::IndexId;
 use crate::layout::Dim::{self, Batch, Index, K, Thread};
 use crate::layout::OPERAND_DIMS;
 use crate::plan::nest::Nest;
@@ -13,10 +14,13 @@ use crate::schedule::Transport;
 use crate::target::VECTOR_BYTES;
 use crate::tile::{BankAccess, Extents, RegisterLayout, SWIZZLE_ROWS, SharedLayout, TensorCopy, ThreadCopy};
 use einsmith_runtime::Element;
+use itertools::Itertools;
 use num_integer::gcd;
 
-/// The copies into shared memory, the best first.
-pub const LADDER: [Transport; 3] = [Transport::Tma, Transport::Async, Transport::Registers];
+/// A row of fewer bytes takes TMA as long as one of these.
+const SHORTEST_FULL_ROW: u32 = 128;
+/// Half of the bytes of all banks. More padding would move a row no further from the one before it.
+const MOST_PADDING: u32 = 64;
 
 /// The path of one operand. If it is decoded, this is the path of the largest tensor that it reads.
 #[derive(Clone, Debug)]
@@ -24,7 +28,7 @@ pub struct OperandPlan {
     /// The copy that is used.
     pub transport: Transport,
     /// Why each better one is not.
-    pub refusals: Vec<(Transport, String)>,
+    pub refusals: Refusals,
     /// Its tile in shared memory, unless it is read directly.
     pub shared: Option<SharedLayout>,
     /// How threads would copy it, in the memory order of the largest tensor that it reads.
@@ -66,6 +70,13 @@ pub struct OperandRequest<'a> {
     pub peers: u32,
 }
 
+impl OperandRequest<'_> {
+    /// The copies that may be used, the best first.
+    fn transports(&self) -> &[Transport] {
+        self.transport.as_ref().map_or(&LADDER, std::slice::from_ref)
+    }
+}
+
 impl OperandPlan {
     /// Takes the copy that is asked for, or else the best that works.
     pub fn new(request: OperandRequest) -> Result<OperandPlan, PlanError> {
@@ -94,39 +105,25 @@ impl OperandPlan {
             plan.lay_out_for_threads(request)
         };
         let stored = plan.shared.as_ref().map_or(operand.value.element(), |layout| layout.element);
-        let features = nest.setting.target.features;
-        let aligned = (plan.copy.vector * stored.bytes()).min(nest.setting.facts.alignment(&source.tensor));
-        let obstacle = |transport: Transport| match transport {
-            Transport::Registers | Transport::Direct => None,
-            Transport::Tma if !features.tma => Some("the target has no TMA".to_owned()),
-            Transport::Async if !features.async_copy => Some("the target has no asynchronous copy".to_owned()),
+        let ladder = Ladder { nest, source, copy: &plan.copy, has_producers: request.has_producers };
+        let chosen = ladder.first(request.transports(), |transport| match transport {
+            Transport::Registers | Transport::Direct => Ok(None),
             _ if operand.plain().is_none() || stored != source.tensor.element => {
-                Some(format!("`{}` is computed or converted on its way", operand.name))
+                Err(format!("`{}` is computed or converted on its way", operand.name))
             }
-            Transport::Tma if !request.has_producers => Some("TMA is driven by producer threads".to_owned()),
-            Transport::Tma => tensor_map::obeys(request.vector, stored).err().or(boxes.as_ref().err().cloned()),
-            Transport::Async => (aligned < NARROWEST_ASYNC.max(stored.bytes()))
-                .then(|| format!("only {aligned} bytes of `{}` are known to be aligned and contiguous", operand.name)),
-        };
-        let mut refusals = Vec::new();
-        for transport in
-            LADDER.into_iter().filter(|&transport| request.transport.is_none_or(|given| given == transport))
-        {
-            let Some(reason) = obstacle(transport) else {
-                let tma = boxes.ok().filter(|_| transport == Transport::Tma);
-                return Ok(OperandPlan { transport, refusals, tma, ..plan });
-            };
-            refusals.push((transport, reason));
-        }
-        let (_, reason) = refusals.swap_remove(0);
-        Err(PlanError::refused("load", reason).help(format!("`load({}=registers)` can copy anything", operand.name)))
+            Transport::Tma => tensor_map::obeys(request.vector, stored).and(boxes.clone()).map(Some),
+            Transport::Async => Ok(None),
+        });
+        let help = || format!("`load({}=registers)` can copy anything", operand.name);
+        let (transport, tma, refusals) = chosen.map_err(|reason| PlanError::refused("load", reason).help(help()))?;
+        Ok(OperandPlan { transport, refusals, tma, ..plan })
     }
 
     fn decoded(request: OperandRequest) -> Result<OperandPlan, PlanError> {
         let OperandRequest { nest, tiling, operand, position, feed, vector, has_producers, peers, .. } = request;
         require!(!operand.value.reads().is_empty(), "decode", "`{}` reads no tensor", operand.name);
         let (read, readers) = (nest.source(operand), &tiling.operand_layout(position));
-        let transports = request.transport.as_ref().map_or(&LADDER[..], std::slice::from_ref);
+        let transports = request.transports();
         let request =
             StoredRequest { nest, read, tile: &tiling.tile, readers, transports, vector, has_producers, peers };
         let StoredTile { shared, transport, refusals, copy, tma, conflicts, .. } =
@@ -180,33 +177,14 @@ impl OperandPlan {
             Feed::Matrices { .. } => outer.first().is_some_and(|(_, rows)| rows.is_multiple_of(SWIZZLE_ROWS)),
             _ => tiling.atom.is_some() && access.bytes == VECTOR_BYTES && product.groups[inner] == K,
         };
-        let panels = |(&inner, outer): (&(usize, u32), &[_])| {
-            Some(SharedLayout::panels(element, &[inner], outer, swizzle_span(inner.1, element)?))
-        };
         let (layout, boxes) = if request.transport == Some(Transport::Tma) {
-            // TMA cannot pad.
-            let rows = extents.split_first().filter(|(_, outer)| !outer.is_empty());
-            let layout = rows.and_then(panels);
-            let boxes = layout.as_ref().map(|layout| {
-                tensor_map::boxes(
-                    nest,
-                    nest.source(operand),
-                    layout,
-                    [&extents[..1], &extents[1..]],
-                    &tiling.tile,
-                    request.peers,
-                    false,
-                )
-            });
-            let refusal = || {
-                Err(format!(
-                    "the tile of `{}` does not have rows of a multiple of 32 bytes that TMA can fill",
-                    operand.name
-                ))
-            };
-            (layout.unwrap_or(padded), boxes.unwrap_or_else(refusal))
+            match filled_by_tma(request, extents, &access) {
+                Ok((layout, boxes)) => (layout, Ok(boxes)),
+                Err(reason) => (padded, Err(reason)),
+            }
         } else {
-            let swizzled = extents.split_first().filter(|(inner, outer)| reads_rows(inner.0, outer)).and_then(panels);
+            let rows = extents.split_first().filter(|(inner, outer)| reads_rows(inner.0, outer));
+            let swizzled = rows.and_then(|(&inner, outer)| panels(element, inner, outer));
             let cost = |layout: &SharedLayout| (layout.conflicts(&access, banks), layout.bytes);
             let refusal = format!("threads read this tile, so TMA fills it only on `load({}=tma)`", operand.name);
             (swizzled.filter(|swizzled| cost(swizzled) < cost(&padded)).unwrap_or(padded), Err(refusal))
@@ -218,6 +196,50 @@ impl OperandPlan {
         self.shared = Some(layout);
         boxes
     }
+}
+
+/// Panels with the widest swizzle that divides `inner`.
+fn panels(element: Element, inner: (IndexId, u32), outer: &[(IndexId, u32)]) -> Option<SharedLayout> {
+    Some(SharedLayout::panels(element, &[inner], outer, swizzle_span(inner.1, element)?))
+}
+
+/// The layout of a tile of `extents` that TMA can fill and that suits `access` best, and its boxes.
+///
+/// No swizzle spreads the fragments of an 8-byte type over the banks. Padding does, and TMA pads by loading longer rows.
+fn filled_by_tma(
+    request: OperandRequest,
+    extents: &[(IndexId, u32)],
+    access: &BankAccess,
+) -> Result<(SharedLayout, TensorCopy), String> {
+    let OperandRequest { nest, tiling, operand, peers, .. } = request;
+    let (element, banks) = (operand.value.element(), nest.setting.target.limits.banks);
+    let Some((&inner, outer)) = extents.split_first().filter(|(_, outer)| !outer.is_empty()) else {
+        return Err(format!("the tile of `{}` has only one row", operand.name));
+    };
+    // Only the rows of one index are a pitch apart, so that is the one along which the threads differ.
+    let differs = |index: IndexId| !access.coordinates.iter().map(|at| at[index]).all_equal();
+    let spread = outer.iter().copied().sorted_by_key(|&(index, _)| !differs(index)).collect_vec();
+    // TMA counts each part of a `c128` as an element.
+    let (row, longest) = (inner.1 * element.bytes(), tensor_map::LONGEST_SIDE * element.bytes().min(8));
+    let pitches = (row..=longest.min(row + MOST_PADDING)).step_by(VECTOR_BYTES as usize);
+    let pitches = pitches.take_while(|pitch| pitch.is_multiple_of(VECTOR_BYTES));
+    let rows = pitches.map(|pitch| (SharedLayout::rows(element, inner, &spread, pitch), &spread[..]));
+    let cost = |(layout, _): &(SharedLayout, _)| {
+        (layout.conflicts(access, banks), row.div_ceil(layout.pitch) * layout.pitch.max(SHORTEST_FULL_ROW))
+    };
+    let layouts = panels(element, inner, outer).map(|layout| (layout, outer)).into_iter().chain(rows);
+    let mut refusal = format!(
+        "the tile of `{}` has rows of {row} bytes, which is no multiple of 32, nor one of 16 up to {longest}",
+        operand.name
+    );
+    for (layout, outer) in layouts.sorted_by_cached_key(cost) {
+        let source = nest.source(operand);
+        match tensor_map::boxes(nest, source, &layout, [&[inner], outer], &tiling.tile, peers, false) {
+            Ok(boxes) => return Ok((layout, boxes)),
+            Err(reason) => refusal = reason,
+        }
+    }
+    Err(refusal)
 }
 
 /// What a load or store of an 8 x 8 matrix touches, when its rows lie along `dim`.

@@ -12,6 +12,7 @@ use crate::layout::Dim::{Batch, K, M, N, Reg};
 use crate::layout::OPERAND_DIMS;
 use crate::plan::instruction::{held_as, promotes};
 use crate::plan::nest::{Nest, Norm};
+use crate::plan::product::Product;
 use crate::plan::{PlanError, require};
 use crate::schedule::Transport;
 use crate::tile::{MOST_UNROLLED_VECTORS, Pipeline, RoleRegisters, direct_batch};
@@ -22,8 +23,8 @@ const ROLE_MARGIN: u32 = 16;
 const FEWEST_TO_READ_AHEAD: u32 = 64;
 /// About the most elements of an operand that the assembler leaves waiting for a norm while it multiplies.
 const MOST_KEPT_BY_A_NORM: u32 = 12;
-/// About how many scaled products the assembler starts before it finishes the first.
-const SHORT_SUMS_IN_FLIGHT: u32 = 28;
+/// A margin, in fragments of sums, for the scaled products that the assembler starts before it finishes the first.
+const SCALED_MARGIN: u32 = 28;
 /// The registers for an element that is decoded by itself, over the slices whose work the compiler mixes.
 const UNPAIRED_ELEMENT: u32 = 8;
 /// The most operand registers that a thread may load at once; beyond the target's, they spill.
@@ -109,7 +110,8 @@ impl Resources {
             let has_room = in_loop(each) + operand_registers(each) <= register_limit;
             // Beside producers that copy by themselves, reading ahead measures slower.
             let is_all_tma = each.operands().all(|planned| planned.plan.tma.is_some());
-            let is_worth = match tiling.atom.filter(|atom| atom.is_async()) {
+            let asynchronous = tiling.atom.filter(|atom| atom.is_async());
+            let is_worth = match asynchronous {
                 Some(atom) => {
                     !promotes(&plan.nest, atom) && each.slices().is_multiple_of(2) && each.source.norms.is_empty()
                 }
@@ -120,7 +122,9 @@ impl Resources {
                 && each.source.norms.iter().all(|norm| each.shared_with(norm).is_some());
             match plan.stages {
                 _ if !each.has_ring() => Pipeline::None,
-                2.. if plan.producers > 0 && has_room && is_one_run_of_slices => Pipeline::Slices,
+                2.. if plan.producers > 0 && has_room && is_one_run_of_slices => {
+                    asynchronous.map_or(Pipeline::Slices, |_| Pipeline::Overlapped)
+                }
                 _ if plan.producers > 0 => Pipeline::None,
                 1 if each.can_prefetch_in_registers() => Pipeline::Registers,
                 1 => Pipeline::None,
@@ -128,9 +132,9 @@ impl Resources {
                 _ => Pipeline::Slots,
             }
         };
-        let is_async = u32::from(tiling.atom.is_some_and(|atom| atom.is_async()));
-        let with_read_ahead = |each| {
-            in_loop(each) + if pipeline(each).reads_ahead() { operand_registers(each) / (1 + is_async) } else { 0 }
+        let with_read_ahead = |each| match pipeline(each) {
+            Pipeline::Overlapped => in_loop(each) + operand_registers(each) / 2,
+            pipeline => in_loop(each) + if pipeline.reads_ahead() { operand_registers(each) } else { 0 },
         };
         let in_steps = plan.loops().map(with_read_ahead).max().unwrap_or(0) + coordinate_registers(plan);
         // A kernel that promotes has no products in flight between steps, and so less to remember.
@@ -254,10 +258,10 @@ fn computing_registers(each: PlannedLoop) -> u32 {
     };
     let decoded =
         each.operands().filter(|planned| planned.operand.is_decoded).map(decoding).fold(0, u32::saturating_add);
-    let is_scaled = each.source.products.iter().any(|product| !product.scales.is_empty());
+    let is_scaled = each.source.products.iter().any(Product::is_scaled);
     // Short sums do not wait for each other, so the reads of all the slices move ahead.
     let ahead = (each.slices().min(each.slices_unrolled()) - 1).saturating_mul(operand_registers(each));
-    let scaled = ahead.saturating_add(SHORT_SUMS_IN_FLIGHT * atom.acc.layout.size(Reg).min(4));
+    let scaled = ahead.saturating_add(SCALED_MARGIN * atom.acc.layout.size(Reg).min(4));
     decoded.saturating_add(if is_scaled { scaled } else { 0 })
 }
 

@@ -5,6 +5,7 @@ use crate::layout::Dim::{Batch, K, M};
 use crate::plan::grain::grain_in_tile;
 use crate::plan::instruction::promotes;
 use crate::plan::nest::{Loop, Nest};
+use crate::plan::product::Product;
 use crate::plan::{PlanError, require};
 use num_integer::gcd;
 
@@ -32,7 +33,7 @@ pub fn repeats_in_slice(nest: &Nest, each: &Loop, tiling: &mut Tiling, is_direct
         (least..=limit.min(most)).rev().filter(|&count| most.is_multiple_of(count) && count.is_multiple_of(least))
     };
     let held = each.operands().into_iter().zip(&tiling.feeds).filter(|(_, feed)| **feed != Feed::Descriptor);
-    let is_scaled = each.products.iter().any(|product| !product.scales.is_empty());
+    let is_scaled = each.products.iter().any(Product::is_scaled);
     let chosen = match tiling.atom {
         Some(atom) if atom.is_async() => {
             let room = OVERLAPPED_FRAGMENTS / (held.count() as u32 * tiling.repeats[M] * tiling.repeats[Batch]).max(1);

@@ -3,7 +3,7 @@
 //! Such a tile has one element for each run of coordinates that share it. A step of 256 along `k` takes 128 bytes from
 //! each row of `W[n, k / 2]`, and two scales from each row of `S[n, k / 128]`.
 
-use super::copies::{NARROWEST_ASYNC, swizzle_span, thread_copy};
+use super::copies::{Ladder, Refusals, swizzle_span, thread_copy};
 use super::tensor_map;
 use crate::expression::{Access, IndexId, Subscript, Value};
 use crate::layout::Dim::Thread;
@@ -23,7 +23,7 @@ pub struct StoredTile {
     /// The copy that is used.
     pub transport: Transport,
     /// Why each better one is not.
-    pub refusals: Vec<(Transport, String)>,
+    pub refusals: Refusals,
     /// How threads would copy it.
     pub copy: ThreadCopy,
     /// The boxes, for TMA.
@@ -78,7 +78,7 @@ impl StoredTile {
             at.into_iter().enumerate().map(|(index, at)| at / grain(index)).collect()
         };
         let access = BankAccess { coordinates: (0..setting.target.wave).map(place).collect(), bytes: element.bytes() };
-        let (features, banks, name) = (setting.target.features, setting.target.limits.banks, &read.tensor.name);
+        let (banks, name) = (setting.target.limits.banks, &read.tensor.name);
         let by_tma = || {
             let is_whole = |&(index, _): &(IndexId, u32)| grain(index) == 1 || counted.contains(&(index, grain(index)));
             let rows =
@@ -92,29 +92,14 @@ impl StoredTile {
             let boxes = tensor_map::boxes(nest, &plain, &layout, [inner, outer], &elements, request.peers, false)?;
             Ok((layout, Some(in_runs(boxes, &counted))))
         };
-        let run = (copy.vector * element.bytes()).min(setting.facts.alignment(&read.tensor));
-        let attempt = |transport| match transport {
+        let ladder = Ladder { nest, source: read, copy: &copy, has_producers: request.has_producers };
+        let (transport, (layout, tma), refusals) = ladder.first(request.transports, |transport| match transport {
             Transport::Direct => Err("a decoded operand passes through shared memory".to_owned()),
-            Transport::Tma if !features.tma => Err("the target has no TMA".to_owned()),
-            Transport::Tma if !request.has_producers => Err("TMA is driven by producer threads".to_owned()),
             Transport::Tma => by_tma(),
-            Transport::Async if !features.async_copy => Err("the target has no asynchronous copy".to_owned()),
-            Transport::Async if run < NARROWEST_ASYNC.max(element.bytes()) => {
-                Err(format!("only {run} bytes of `{name}` are known to be aligned and contiguous"))
-            }
-            _ => Ok((SharedLayout::padded(element, &copy.extents, run, &[&access], banks), None)),
-        };
-        let mut refusals = Vec::new();
-        for &transport in request.transports {
-            match attempt(transport) {
-                Ok((layout, tma)) => {
-                    let (conflicts, shared) = (layout.conflicts(&access, banks), layout.with_grains(&grains));
-                    return Ok(StoredTile { read: read.clone(), shared, transport, refusals, copy, tma, conflicts });
-                }
-                Err(reason) => refusals.push((transport, reason)),
-            }
-        }
-        Err(refusals.swap_remove(0).1)
+            _ => Ok((SharedLayout::padded(element, &copy.extents, ladder.run(), &[&access], banks), None)),
+        })?;
+        let (conflicts, shared) = (layout.conflicts(&access, banks), layout.with_grains(&grains));
+        Ok(StoredTile { read: read.clone(), shared, transport, refusals, copy, tma, conflicts })
     }
 
     /// The vectors in it.

@@ -4,15 +4,14 @@ use super::ragged_map::{MOST_DIMENSIONS, RaggedMap};
 use crate::expression::{Access, IndexId, Subscript};
 use crate::plan::nest::Nest;
 use crate::target::VECTOR_BYTES;
-use crate::tile::{Extents, SharedLayout, TensorCopy};
+use crate::tile::{BOX_ALIGNMENT, Extents, SharedLayout, TensorCopy};
 use einsmith_runtime::Element;
 use einsmith_runtime::manifest::TensorMapSpec;
 use itertools::Itertools;
 use num_integer::gcd;
 
-/// A box starts at a multiple of this in shared memory. The swizzle follows the address, so it may start partway down.
-const BOX_ALIGNMENT: u32 = 128;
-const LONGEST_SIDE: u32 = 256;
+/// The most elements along a side of a box.
+pub const LONGEST_SIDE: u32 = 256;
 /// The rows of zeros that one more box must spare. Every tile pays for the box, and only those at the edge gain.
 const BOX_ROWS: f64 = 4.0;
 const LARGEST_STRIDE: i64 = (1 << 40) - 1;
@@ -25,7 +24,7 @@ pub fn obeys(vector: u32, element: Element) -> Result<(), String> {
     Err(format!("`vector` allows {vector} at once, and TMA moves {} bytes", VECTOR_BYTES))
 }
 
-/// The copy between `access` and `tile`, which is [`SharedLayout::panels`] of `inner` and `outer`, by `peers` together.
+/// The copy between `access` and `tile`, which has panels or rows of `inner` and `outer`, by `peers` together.
 /// `covered` is the extent of the tile that all such copies cover.
 pub fn boxes(
     nest: &Nest,
@@ -37,7 +36,7 @@ pub fn boxes(
     is_stored: bool,
 ) -> Result<TensorCopy, String> {
     let (tensor, facts) = (&access.tensor, &nest.setting.facts);
-    let (first, width) = (inner[0].0, tile.swizzle / tile.element.bytes());
+    let (first, width) = (inner[0].0, inner[0].1.min(tile.pitch / tile.element.bytes()));
     if nest.setting.contiguous_axis(access, first).is_none() {
         return Err(format!("`{}` is not known to be contiguous along `{}`", tensor.name, nest.name(first)));
     }
@@ -52,10 +51,11 @@ pub fn boxes(
     let last = sides.last_mut().expect("a box has its contiguous side");
     let page = page(nest, access, last.0);
     let fewest = last.1.div_ceil(page.map_or(LONGEST_SIDE, |page| gcd(page, last.1).min(LONGEST_SIDE)) * peers);
+    let is_one_box = |pieces: u32| pieces * peers == 1 && tile.swizzle == 0;
     let divides = |pieces: &u32| {
         last.1.is_multiple_of(pieces * peers)
             && page.is_none_or(|page| page.is_multiple_of(last.1 / pieces / peers))
-            && (rows * tile.swizzle).is_multiple_of(pieces * peers * BOX_ALIGNMENT)
+            && (is_one_box(*pieces) || (rows * tile.pitch).is_multiple_of(pieces * peers * BOX_ALIGNMENT))
     };
     if !divides(&fewest) {
         return Err(format!(
@@ -124,6 +124,7 @@ pub fn boxes(
         sides: (0..axes.len()).map(|dimension| sides.get(dimension).map_or(1, |(_, side)| *side)).collect(),
         swizzle: tile.swizzle,
     };
+    spec.sides[0] = tile.pitch / tile.element.bytes();
     check_ranges(nest, &tensor.name, &spec)?;
     let starts = steps.iter().map(|&(index, step, end)| (0..end).step_by(step as usize).map(move |at| (index, at)));
     let mut subscripts = axes.iter().map(|&axis| access.subscripts[axis].clone()).collect();

@@ -1,9 +1,12 @@
 //! Estimates a GPU kernel's time, to rank schedules.
 //!
 //! A quick formula in `rough` picks the tiles that are worth planning. For a plan, a [`Profile`] counts what its kernel
-//! asks of the device, and the model wavefronts those counts into a time under [`Weights`] that are fitted to measurements.
+//! asks of the device, and the model turns those counts into a time under [`Weights`] that are fitted to measurements.
+//! A [`Correction`] then decides between kernels whose times are close.
 
+mod correction;
 mod edges;
+mod features;
 mod model;
 mod profile;
 mod reuse;
@@ -12,12 +15,16 @@ mod step;
 mod traffic;
 mod weights;
 
+use crate::plan::gpu::Plan;
 use crate::plan::instruction;
 use crate::plan::nest::Nest;
 use crate::plan::product::Product;
-use crate::target::MmaAtom;
+use crate::target::{MmaAtom, Target};
+pub use correction::{Correction, LEAF_UNIT, Node, Tree};
 use einsmith_runtime::Kind;
+pub use features::feature_names;
 pub use profile::Profile;
+use reuse::Reuse;
 pub(crate) use rough::{helper_seconds, rough_seconds, run_quality};
 pub(crate) use traffic::Traffic;
 pub use weights::Weights;
@@ -30,6 +37,35 @@ pub(super) const LINE: f64 = 128.0;
 const LANES: f64 = 32.0;
 /// A unit's schedulers, each of which starts one instruction of 32 threads in a cycle.
 pub(super) const SCHEDULERS: f64 = 4.0;
+
+/// What the model makes of a planned kernel.
+#[derive(Clone, Debug)]
+pub struct Cost {
+    /// Its counts.
+    pub profile: Profile,
+    /// Their time under the weights in use.
+    pub seconds: f64,
+    /// Its [features](feature_names), if it is of a kind that the correction has seen.
+    pub features: Option<Vec<f32>>,
+}
+
+impl Cost {
+    pub(crate) fn of(plan: &Plan) -> Cost {
+        let traffic = &Traffic::of(&plan.nest);
+        let reuse = &Reuse::of(plan, traffic);
+        let profile = Profile::of(plan, traffic, reuse);
+        let bounds = &profile.bounds(&Weights::FITTED);
+        let kernel = features::Kernel { plan, traffic, reuse, profile: &profile, bounds };
+        let features = kernel.is_like_those_timed().then(|| kernel.features());
+        Cost { profile, seconds: bounds.seconds, features }
+    }
+
+    /// The factor of the correction in use, where that applies to a kernel for `target`.
+    pub(crate) fn correction(&self, target: &Target) -> Option<f64> {
+        let correction = Correction::fitted();
+        self.features.as_ref().filter(|_| correction.target == target.name).map(|features| correction.factor(features))
+    }
+}
 
 /// The time of activities that overlap: the higher the `power`, the more perfectly.
 pub(super) fn blend<const COUNT: usize>(power: f64, times: [f64; COUNT]) -> f64 {

@@ -23,9 +23,30 @@ struct Cycles {
     alone: f64,
 }
 
+/// An estimate, and the cycles that it is blended from.
+pub(super) struct Bounds {
+    pub seconds: f64,
+    /// Those of the kernel, apart from its launch.
+    pub cycles: f64,
+    /// Those that memory needs, and the last cache.
+    pub memory: f64,
+    pub cache: f64,
+    /// Those for which the busiest unit's pipes are busy, and those that its work-groups would take if each were alone.
+    pub busy: f64,
+    pub waiting: f64,
+    /// Those of its epilogues.
+    pub epilogues: f64,
+    /// Those of one step of the main loop, in a work-group that is alone.
+    pub step: f64,
+}
+
 impl Profile {
     /// The estimated time of the kernel and the launches around it.
     pub fn seconds(&self, w: &Weights) -> f64 {
+        self.bounds(w).seconds
+    }
+
+    pub(super) fn bounds(&self, w: &Weights) -> Bounds {
         let (speeds, tiles) = (self.speeds, self.tiles.ceil().max(1.0));
         let together = self.resident.min(tiles);
         let (epilogue, memory) = (self.epilogue_cycles(w), self.memory(w, together));
@@ -39,9 +60,13 @@ impl Profile {
         let unit = first + if together > 1.0 { blend(overlap, [busy, waiting]) } else { waiting };
         let requests = self.loops.iter().map(|each| each.steps * cache_cycles(w, each.step.distinct)).sum::<f64>()
             + self.store_cycles(w);
-        let cycles = blend(w.memory_overlap, [unit, memory, self.tiles * requests * w.cache_sharing]);
+        let cache = self.tiles * requests * w.cache_sharing;
+        let cycles = blend(w.memory_overlap, [unit, memory, cache]);
         let fixed = w.launch + w.pass * self.passes + w.cluster * f64::from(self.is_clustered);
-        (fixed + cycles) / speeds.clock + (w.repacked * self.before + w.joined * self.after) / speeds.bandwidth
+        let around = (w.repacked * self.before + w.joined * self.after) / speeds.bandwidth;
+        let (seconds, epilogues) =
+            ((fixed + cycles) / speeds.clock + around, (tiles / together).ceil() * epilogue.alone);
+        Bounds { seconds, cycles, memory, cache, busy, waiting, epilogues, step: loops[0].1.alone }
     }
 
     /// The cycles that memory needs.

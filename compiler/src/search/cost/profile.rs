@@ -97,7 +97,7 @@ pub struct Profile {
 }
 
 impl Profile {
-    pub(crate) fn of(plan: &Plan) -> Profile {
+    pub(super) fn of(plan: &Plan, traffic: &Traffic, reuse: &Reuse) -> Profile {
         let (nest, tiling, order, setting) = (&plan.nest, plan.tiling(), &plan.order, &plan.nest.setting);
         let (items, units) =
             (setting.typical(&order.items(&nest.indices)) as f64, setting.typical(&order.usable_units()).max(1) as f64);
@@ -105,20 +105,18 @@ impl Profile {
         let tiles = items * f64::from(order.cluster_size()) / units;
         let streams = matches!(order.split, Split::Stream { .. }).then_some(f64::from(order.persistent));
         let moved = |helpers: &[Contraction]| helpers.iter().map(|helper| moved_bytes(setting, helper)).sum();
-        let traffic = Traffic::of(nest);
-        let reuse = Reuse::of(plan, &traffic);
         let loops = plan.loops().zip(&traffic.operands).map(|(each, sources)| {
             let reduced = each.source.product().group(K);
             let steps =
                 setting.typical(&each.steps()) as f64 * setting.raggedness(&nest.indices, reduced, &tiling.tile);
             LoopProfile {
                 steps: streams.map_or(steps, |streams| tiles * steps / streams),
-                step: Step::of(plan, each, sources, &reuse, tiles),
+                step: Step::of(plan, each, sources, reuse, tiles),
                 stages: each.has_ring().then_some(plan.stages.into()),
                 pipeline: each.plan.pipeline,
             }
         });
-        let ((read, written), [shared, shared_apart]) = (flows(plan, &traffic, &reuse), shared(plan, &traffic, &reuse));
+        let ((read, written), [shared, shared_apart]) = (flows(plan, traffic, reuse), shared(plan, traffic, reuse));
         Profile {
             speeds: setting.target.speeds,
             multiplier: match tiling.atom {
@@ -134,7 +132,7 @@ impl Profile {
             is_clustered: order.cluster.is_some(),
             is_thin: nest.volume(M).min(nest.volume(N)) <= THIN,
             loops: loops.collect(),
-            epilogue: epilogue(plan, &traffic),
+            epilogue: epilogue(plan, traffic),
             read,
             written,
             shared,

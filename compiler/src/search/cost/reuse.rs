@@ -9,7 +9,7 @@ use crate::plan::gpu::Plan;
 const SURVIVAL: [f64; 2] = [0.3, 0.8];
 
 /// How a launch's tiles share their tensors.
-pub struct Reuse {
+pub(super) struct Reuse {
     /// How often each operand is read from memory.
     pub reads: Vec<f64>,
     /// The extent along each index of what the work-groups that run together cover.

@@ -190,8 +190,8 @@ impl Counter<'_> {
         source: &Footprint,
     ) -> Touched {
         let (plan, each, tile, tma) = (self.plan, self.each, &self.each.tiling().tile, path.tma.as_ref());
-        let bytes = source.tile_bytes(tile);
-        let run = tma.map_or(source.run(|index| tile[index]), |copy| copy.spec.swizzle.into());
+        let bytes = tma.map_or(source.tile_bytes(tile), |copy| copy.bytes(plan.order.cluster_size()).into());
+        let run = tma.map_or(source.run(|index| tile[index]), |copy| copy.pitch().into());
         let used = tma.map_or_else(|| source.used(tile), |copy| edges::loaded(each, copy));
         let touched = source.touched(tile, bytes * used, run);
         let peers = f64::from(tma.and_then(|copy| copy.slice).map_or(1, |_| plan.order.cluster_size()));

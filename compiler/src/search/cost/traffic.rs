@@ -91,6 +91,11 @@ impl Footprint<'_> {
         if self.grains[index] == 0 { 1 } else { positions.div_ceil(self.grains[index]) }
     }
 
+    /// The bytes from one position along `index` to the next, or 0 if it lacks that.
+    pub(super) fn stride(&self, index: IndexId) -> f64 {
+        self.nest.setting.step(self.access, index).unwrap_or(0) as f64 * f64::from(self.access.tensor.element.bytes())
+    }
+
     /// Its bytes that are contiguous in a tile.
     pub fn run(&self, tile: impl Fn(IndexId) -> u32) -> f64 {
         let mut run = 1;

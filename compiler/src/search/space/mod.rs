@@ -9,12 +9,13 @@ mod pipelines;
 mod sketches;
 mod variety;
 
-use super::cost::{Profile, Weights};
+use super::cost::Cost;
 use crate::contraction::Contraction;
 use crate::layout::DIMS;
 use crate::layout::Dim::{M, N};
 use crate::plan::PlanError;
 use crate::plan::gpu::Plan;
+use crate::plan::product::Product;
 use crate::schedule::{Schedule, Transport};
 use crate::setting::Setting;
 use itertools::Itertools;
@@ -46,6 +47,8 @@ const FUSING: Breadth = Breadth { tiles: 16, kinds: 5, starts: 2, detours: 3, ..
 const WEIGHING: Breadth = Breadth { tiles: 8, kinds: 4, ..CHOOSING };
 /// A kernel that decodes has few tiles to choose from, and the rough estimate tells them apart badly.
 const DECODING: Breadth = Breadth { tiles: 16, slack: 1.6, starts: 3, detours: 2, gain: 1.003, ..CHOOSING };
+/// The `gain` where the estimates are corrected.
+const CORRECTED_GAIN: f64 = 1.005;
 /// The most steps of a climb, and the factor by which its start may miss the best plan.
 const MOST_CLIMBS: usize = 4;
 const START_SLACK: f64 = 1.4;
@@ -71,8 +74,19 @@ pub struct Search<'a> {
     pub is_quick: bool,
 }
 
-/// A schedule, and its plan with its estimated time or the reason why it has none.
-pub type Outcome = (Schedule, Result<(Plan, f64), PlanError>);
+/// A legal candidate.
+pub struct Estimated {
+    /// Its plan.
+    pub plan: Plan,
+    /// The cost model's time, which can be compared with those of other contractions.
+    pub seconds: f64,
+    /// That time with its correction and handicap, which only ranks the candidates of one contraction.
+    rank: f64,
+    is_corrected: bool,
+}
+
+/// A schedule, and its plan or the reason why it has none.
+pub type Outcome = (Schedule, Result<Estimated, PlanError>);
 
 impl<'a> Search<'a> {
     /// A search that may add launches.
@@ -85,21 +99,21 @@ impl<'a> Search<'a> {
         Search { setting, contraction, given, first_temporary, may_add_launches: true, is_quick: false }
     }
 
-    /// The plan with the best estimate, and that estimate.
+    /// The plan that ranks first, and its estimate.
     pub fn choose(self) -> Result<(Plan, f64), PlanError> {
-        self.choice().1
+        self.choice().1.map(|chosen| (chosen.plan, chosen.seconds))
     }
 
     /// The candidates for the tuner: the compiler's choice, then promising ones of all kinds, and the refused last.
     pub fn candidates(self) -> Vec<Outcome> {
         let describe =
-            |outcome: &Outcome| (preference(outcome), outcome.1.iter().flat_map(|(plan, _)| traits(plan)).collect());
+            |outcome: &Outcome| (preference(outcome), outcome.1.iter().flat_map(|it| traits(&it.plan)).collect());
         let chosen = self.choice();
         let others = self.rank(TUNING).into_iter().filter(|(schedule, _)| *schedule != chosen.0).collect();
         [chosen].into_iter().chain(varied(others, VARIED_CANDIDATES, describe)).collect()
     }
 
-    /// The legal candidates that are one step from `plan`, the best estimate first.
+    /// The legal candidates that are one step from `plan`, in the order of their ranks.
     pub fn neighbours(self, plan: &Plan) -> Vec<Outcome> {
         let planned = neighbours(plan).into_iter().map(|schedule| self.plan(schedule));
         let legal = planned
@@ -115,11 +129,10 @@ impl<'a> Search<'a> {
     /// The best candidate that is one step from `plan`, or two by way of a detour.
     fn best_nearby(self, plan: &Plan, detours: usize) -> Option<Outcome> {
         let near = self.neighbours(plan);
-        let retiled =
-            near.iter().flat_map(|(_, outcome)| outcome).filter(|(other, _)| other.schedule.tile != plan.schedule.tile);
-        let size = |(other, _): &&(Plan, f64)| (other.tiling().size(M), other.tiling().size(N));
-        let far =
-            retiled.unique_by(size).take(detours).filter_map(|(other, _)| self.neighbours(other).into_iter().next());
+        let others = near.iter().flat_map(|(_, outcome)| outcome).map(|other| &other.plan);
+        let retiled = others.filter(|other| other.schedule.tile != plan.schedule.tile);
+        let size = |other: &&Plan| (other.tiling().size(M), other.tiling().size(N));
+        let far = retiled.unique_by(size).take(detours).filter_map(|other| self.neighbours(other).into_iter().next());
         let far = far.collect_vec();
         near.into_iter().take(1).chain(far).min_by(by_preference)
     }
@@ -135,10 +148,7 @@ impl<'a> Search<'a> {
                 let item = items.into_iter().find(|(_, is_given)| *is_given).map_or("split_k", |(item, _)| item);
                 (schedule, Err(PlanError::refused(item, "it needs a workspace, and this launch may have none")))
             }
-            Ok(plan) => {
-                let seconds = Profile::of(&plan).seconds(&Weights::FITTED);
-                (plan.schedule.clone(), Ok((plan, seconds)))
-            }
+            Ok(plan) => (plan.schedule.clone(), Ok(Estimated::of(plan))),
             Err(error) => (schedule, Err(error)),
         }
     }
@@ -166,7 +176,8 @@ impl<'a> Search<'a> {
                 }
                 let planned =
                     self.pipelines(kind, &sketch).into_iter().map(|schedule| self.plan(schedule)).collect_vec();
-                let estimates = planned.iter().filter_map(|(_, outcome)| Some(outcome.as_ref().ok()?.1)).collect_vec();
+                let estimates =
+                    planned.iter().filter_map(|(_, outcome)| Some(outcome.as_ref().ok()?.seconds)).collect_vec();
                 legal += usize::from(!estimates.is_empty());
                 best = estimates.into_iter().fold(best, f64::min);
                 outcomes.extend(planned.into_iter().filter(|(schedule, _)| seen.insert(schedule.clone())));
@@ -185,17 +196,16 @@ impl<'a> Search<'a> {
             .iter()
             .filter(|outcome| preference(outcome) <= limit)
             .filter_map(|(_, outcome)| outcome.as_ref().ok());
-        let kind =
-            |(plan, _): &&(Plan, f64)| (plan.tiling().atom.map(|atom| atom.family), plan.uses(Transport::Direct));
+        let kind = |it: &&Estimated| (it.plan.tiling().atom.map(|atom| atom.family), it.plan.uses(Transport::Direct));
         let climbed = starts.unique_by(kind).take(breadth.starts).flat_map(|start| self.climb(start, breadth));
         climbed.sorted_by(by_preference).merge_by(outcomes, |a, b| by_preference(a, b).is_le()).collect()
     }
 
     /// The ever better candidates on a way from `start`.
-    fn climb(self, start: &(Plan, f64), breadth: Breadth) -> Vec<Outcome> {
-        let better = |from: &(Plan, f64)| {
-            self.best_nearby(&from.0, breadth.detours)
-                .filter(|next| preference(next) < handicapped(from) / breadth.gain)
+    fn climb(self, start: &Estimated, breadth: Breadth) -> Vec<Outcome> {
+        let gain = if start.is_corrected { breadth.gain.min(CORRECTED_GAIN) } else { breadth.gain };
+        let better = |from: &Estimated| {
+            self.best_nearby(&from.plan, breadth.detours).filter(|next| preference(next) < from.rank / gain)
         };
         let mut way = Vec::from_iter(better(start));
         while let Some((_, Ok(last))) = way.last().filter(|_| way.len() < MOST_CLIMBS) {
@@ -224,17 +234,26 @@ impl<'a> Search<'a> {
     }
 }
 
-/// The estimate, with the handicap of a kernel that may spill.
-fn handicapped((plan, seconds): &(Plan, f64)) -> f64 {
+impl Estimated {
+    fn of(plan: Plan) -> Estimated {
+        let cost = Cost::of(&plan);
+        let correction = cost.correction(plan.nest.setting.target);
+        let rank = cost.seconds * correction.unwrap_or(1.0) * spill_handicap(&plan);
+        Estimated { plan, seconds: cost.seconds, rank, is_corrected: correction.is_some() }
+    }
+}
+
+/// How much slower a kernel counts because it may spill.
+fn spill_handicap(plan: &Plan) -> f64 {
     let excess = f64::from(plan.resources.registers) / f64::from(plan.resources.register_limit);
     // Scales and decoding fill the registers within the loop, where each spill is paid for at every step.
-    let is_busy = !plan.schedule.decode.is_empty() || plan.nest.products().any(|product| !product.scales.is_empty());
+    let is_busy = !plan.schedule.decode.is_empty() || plan.nest.products().any(Product::is_scaled);
     let growth = if is_busy { excess.max(1.0).powi(4) } else { 1.0 };
-    seconds * if plan.resources.may_spill() { SPILL_HANDICAP * growth } else { 1.0 }
+    if plan.resources.may_spill() { SPILL_HANDICAP * growth } else { 1.0 }
 }
 
 fn preference((_, outcome): &Outcome) -> f64 {
-    outcome.as_ref().map_or(f64::INFINITY, handicapped)
+    outcome.as_ref().map_or(f64::INFINITY, |it| it.rank)
 }
 
 fn by_preference(a: &Outcome, b: &Outcome) -> std::cmp::Ordering {

@@ -63,9 +63,13 @@ impl Search<'_> {
             }
             Kind::Matrix(atom) => {
                 // With no producers to copy, the consumers have the registers to read a shallow instruction ahead.
+                // A deep one takes less power, and so runs at a higher clock, but leaves no registers for another reduction.
                 let shallow = base.instruction.map(|it| Instruction { shape: it.shape.or(Some(atom.shape)), ..it });
-                let by_tma = (features.tma && atom.a.element.bytes() == 8)
-                    .then(|| loaded(Schedule { instruction: shallow, ..with(128, 1, None) }, Some(Transport::Tma)));
+                let is_one_product = self.contraction.reduction_count() == 1;
+                let depths = [shallow].into_iter().chain(is_one_product.then_some(base.instruction));
+                let by_tma = depths
+                    .filter(|_| features.tma && atom.a.element.bytes() == 8)
+                    .map(|instruction| loaded(Schedule { instruction, ..with(128, 1, None) }, Some(Transport::Tma)));
                 let is_thin = [M, N, K].into_iter().any(|dim| nest.volume(dim) <= WIDEST_DIRECT);
                 let direct = is_thin.then(|| loaded(with(0, 0, None), Some(Transport::Direct)));
                 multistage.chain(specialised).chain(by_tma).chain(direct).collect()

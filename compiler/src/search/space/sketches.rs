@@ -171,7 +171,7 @@ impl Kind {
             Kind::Matrix(atom) if atom.has_shared_operand() => {
                 sums <= 160e3 && loaded * 3.0 <= limits.shared_per_block.into()
             }
-            Kind::Matrix(_) if nest.products().any(|product| !product.scales.is_empty()) && sums > 66e3 => false,
+            Kind::Matrix(_) if nest.products().any(Product::is_scaled) && sums > 66e3 => false,
             Kind::Matrix(_) => sums <= 132e3 && loaded * stages <= limits.shared_per_block.into(),
             Kind::Blocked => sums <= 66e3 && loaded * stages <= limits.shared_per_block.into(),
             Kind::Streaming => {

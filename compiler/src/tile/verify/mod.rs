@@ -166,8 +166,9 @@ impl<'k> Verifier<'k> {
             return Ok(());
         }
         let is_specialised = self.kernel.threads.producers > 0;
-        require!(is_specialised || *pipeline != Pipeline::Slices, "this pipeline needs producers");
-        require!(!is_specialised || *pipeline == Pipeline::Slices, "producers run ahead by themselves");
+        let needs_producers = matches!(pipeline, Pipeline::Slices | Pipeline::Overlapped);
+        require!(is_specialised || !needs_producers, "this pipeline needs producers");
+        require!(!is_specialised || needs_producers, "producers run ahead by themselves");
         let [TileStmt::Fill { ring, loads }, TileStmt::Await(_), step @ .., TileStmt::Release(_)] = &body[..] else {
             return Err("a pipelined loop starts with `fill` and `await`, and ends with `release`".to_owned());
         };
@@ -178,8 +179,10 @@ impl<'k> Verifier<'k> {
             Pipeline::Registers => {
                 slots == 1 && loads.iter().all(|load| matches!(load.by, super::Transfer::Registers(_)))
             }
-            Pipeline::SlotsAndSlices | Pipeline::Slices => {
-                slots > 1 && matches!(step, [TileStmt::Slices(slices)] if self.can_read_ahead(slices))
+            _ if pipeline.reads_ahead() => {
+                let suits =
+                    |it: &Slices| it.is_async() == (*pipeline == Pipeline::Overlapped) && self.can_read_ahead(it);
+                slots > 1 && matches!(step, [TileStmt::Slices(slices)] if suits(slices))
             }
             _ => slots > 1,
         };
