@@ -6,6 +6,7 @@
 //!
 //! Reductions that were not one inside the other never share a contraction, so no index needs a new name.
 
+mod anneal;
 mod conditions;
 mod factors;
 mod lookups;

@@ -1,9 +1,10 @@
 //! The order in which a product of many tensors is contracted.
 //!
-//! A greedy search shrinks a large network, and omeco's exhaustive one finishes it. omeco's own greedy search is not
-//! used: it breaks ties by the order of a hash map, and results must repeat.
+//! A greedy search shrinks a large network, omeco's exhaustive one finishes it, and annealing improves the whole.
+//! omeco's own greedy search is not used: it breaks ties by the order of a hash map, and results must repeat. Its annealing
+//! cannot start from another order, nor fit its effort to the cost that it finds.
 
-use super::Indices;
+use super::{Indices, anneal};
 use crate::expression::IndexId;
 use itertools::Itertools;
 use omeco::exhaustive::{ExhaustiveSearch, optimize_exhaustive};
@@ -18,13 +19,11 @@ const NEIGHBOURS: usize = 8;
 
 /// Pairs to multiply, in order. The product of each takes the next position after `tensors` and earlier products.
 pub fn steps(tensors: &[Indices], reduced: &Indices, extents: &[f64]) -> Vec<[usize; 2]> {
-    let mut network = Network::new(tensors, reduced, extents);
-    network.shrink_to(EXHAUSTIVE);
-    if network.live.len() > 2 {
-        network.finish_exhaustively();
+    let network = Network::contracted(tensors, reduced, extents);
+    if tensors.len() <= EXHAUSTIVE {
+        return network.steps;
     }
-    network.shrink_to(1);
-    network.steps
+    anneal::improve(network.steps, network.tensors.into_iter().map(Vec::from_iter).collect(), extents)
 }
 
 struct Network<'a> {
@@ -45,6 +44,17 @@ impl<'a> Network<'a> {
         for tensor in &mut network.tensors {
             tensor.retain(|index| network.holders.get(index).is_none_or(|holders| holders.len() > 1));
         }
+        network
+    }
+
+    /// The network after the greedy search and the exhaustive one.
+    fn contracted(tensors: &[Indices], reduced: &Indices, extents: &'a [f64]) -> Network<'a> {
+        let mut network = Network::new(tensors, reduced, extents);
+        network.shrink_to(EXHAUSTIVE);
+        if network.live.len() > 2 {
+            network.finish_exhaustively();
+        }
+        network.shrink_to(1);
         network
     }
 
@@ -128,6 +138,60 @@ impl<'a> Network<'a> {
                 let parts: Vec<usize> = args.iter().map(|part| self.follow(part, leaves)).collect();
                 parts[1..].iter().fold(parts[0], |a, &b| self.multiply([a, b]))
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use itertools::iproduct;
+
+    /// The terms that the order for `tensors` sums. It must use each tensor and each product once.
+    fn terms(tensors: &[Indices], reduced: &Indices, extents: &[f64]) -> f64 {
+        let mut network = Network::new(tensors, reduced, extents);
+        let mut multiply = |[a, b]: [usize; 2]| {
+            assert!(a != b && network.live.contains(&a) && network.live.contains(&b));
+            let terms = network.volume(&(&network.tensors[a] | &network.tensors[b]));
+            network.multiply([a, b]);
+            terms
+        };
+        let terms = steps(tensors, reduced, extents).into_iter().map(&mut multiply).sum();
+        assert_eq!(network.live.len(), 1);
+        terms
+    }
+
+    fn lattice(side: usize) -> Vec<Indices> {
+        let bond = |row: usize, column: usize, is_down: bool| 2 * (row * side + column) + usize::from(is_down);
+        let site = |(row, column): (usize, usize)| {
+            let across = (column.saturating_sub(1)..(column + 1).min(side - 1)).map(|from| bond(row, from, false));
+            let down = (row.saturating_sub(1)..(row + 1).min(side - 1)).map(|from| bond(from, column, true));
+            across.chain(down).collect()
+        };
+        iproduct!(0..side, 0..side).map(site).collect()
+    }
+
+    #[test]
+    fn a_lattice_costs_less_than_under_a_randomised_greedy_search() {
+        let (tensors, bonds, extents) = (lattice(10), (0..200).collect(), [4.0; 200]);
+        // opt_einsum's `random-greedy-128` finds 22 GFLOP at best.
+        let terms = terms(&tensors, &bonds, &extents);
+        assert!(2.0 * terms < 22e9, "{terms}");
+        assert_eq!(steps(&tensors, &bonds, &extents), steps(&tensors, &bonds, &extents));
+    }
+
+    #[test]
+    fn annealing_never_makes_an_order_dearer() {
+        let mut random = fastrand::Rng::with_seed(0);
+        for _ in 0..40 {
+            let extents = (0..random.usize(4..30)).map(|_| f64::from(random.u8(1..4))).collect_vec();
+            let tensor =
+                |random: &mut fastrand::Rng| (0..random.u8(..4)).map(|_| random.usize(..extents.len())).collect();
+            let tensors: Vec<Indices> = (0..random.u8(10..40)).map(|_| tensor(&mut random)).collect();
+            let reduced = (random.usize(..4)..extents.len()).collect();
+            let greedy = Network::contracted(&tensors, &reduced, &extents);
+            let cost = |&[a, b]: &[usize; 2]| greedy.volume(&(&greedy.tensors[a] | &greedy.tensors[b]));
+            assert!(terms(&tensors, &reduced, &extents) <= greedy.steps.iter().map(cost).sum(), "{tensors:?}");
         }
     }
 }
