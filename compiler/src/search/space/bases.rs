@@ -107,7 +107,10 @@ impl Search<'_> {
         }
         let operands = nest.products().flat_map(|product| [(product, 0), (product, 1)]);
         let reused = operands.filter(|&(product, position)| {
-            nest.volume(OPERAND_DIMS[1 - position]) >= REUSED && !product.operands[position].is_decoded
+            let [own, other] = [position, 1 - position].map(|side| nest.volume(OPERAND_DIMS[side]));
+            // A vector is too small a part of a decoded product to be worth a launch.
+            let is_slight = own == 1.0 && product.operands[1 - position].is_decoded;
+            other >= REUSED && !is_slight && !product.operands[position].is_decoded
         });
         let needed = reused.filter_map(|(product, position)| {
             let inner = better_inner(nest, product, position, atom)?;
