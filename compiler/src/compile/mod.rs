@@ -266,7 +266,10 @@ impl ProgramPlan {
 
     /// What the costliest statement's kernel asks of a GPU, unless it may spill registers, which nothing counts.
     pub fn cost(&self) -> Option<Cost> {
-        self.plan_of(self.division.main).on_gpu().filter(|plan| !plan.resources.may_spill()).map(Cost::of)
+        self.plan_of(self.division.main)
+            .on_gpu()
+            .filter(|plan| !plan.resources.may_spill())
+            .map(|plan| Cost::of(plan, true))
     }
 
     /// The least work that the typical call needs.

@@ -128,14 +128,9 @@ impl SharedLayout {
     pub fn panels(element: Element, inner: &[(IndexId, u32)], outer: &[(IndexId, u32)], span: u32) -> SharedLayout {
         let width = span / element.bytes();
         let (first, extent) = inner[0];
-        let digits = [&[(first, width)], outer, &[(first, extent / width)], &inner[1..]].concat();
-        let (mut layout, mut stride) = (Layout::default(), 1u32);
-        for (index, extent) in digits {
-            layout = layout.with(Index(index), [(extent, Offset, stride)]);
-            stride = stride.saturating_mul(extent).min(1 << 22);
-        }
-        let bytes = (stride * element.bytes()).next_multiple_of(1024);
-        SharedLayout { element, layout, swizzle: span, pitch: span, bytes }
+        let stacked = [outer, &[(first, extent / width)], &inner[1..]].concat();
+        let rows = SharedLayout::rows(element, (first, width), &stacked, span);
+        SharedLayout { swizzle: span, bytes: rows.bytes.next_multiple_of(1024), ..rows }
     }
 
     /// Rows along `inner` that are `pitch` bytes apart, and not swizzled.

@@ -7,6 +7,7 @@
 //! as `memory<0.5`, what follows if that holds, and what follows if not. A leaf is a whole number of ten-thousandths.
 
 use super::feature_names;
+use crate::target::Target;
 use itertools::Itertools;
 use std::collections::HashMap;
 use std::fmt;
@@ -43,11 +44,11 @@ pub enum Node {
 }
 
 impl Correction {
-    /// The one in use.
-    pub fn fitted() -> &'static Correction {
-        static FITTED: LazyLock<Correction> =
-            LazyLock::new(|| include_str!("correction.txt").parse().expect("the tool has written it"));
-        &FITTED
+    /// The one in use, if it is for `target`. No other target waits for its trees to be read.
+    pub(crate) fn fitted_for(target: &Target) -> Option<&'static Correction> {
+        static TEXT: &str = include_str!("correction.txt");
+        static FITTED: LazyLock<Correction> = LazyLock::new(|| TEXT.parse().expect("the tool has written it"));
+        (TEXT.lines().next() == Some(target.name)).then(|| &*FITTED)
     }
 
     /// How much longer than its estimate a kernel with these features takes, as far as that differs between a problem's kernels.

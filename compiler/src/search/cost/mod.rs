@@ -19,7 +19,7 @@ use crate::plan::gpu::Plan;
 use crate::plan::instruction;
 use crate::plan::nest::Nest;
 use crate::plan::product::Product;
-use crate::target::{MmaAtom, Target};
+use crate::target::MmaAtom;
 pub use correction::{Correction, LEAF_UNIT, Node, Tree};
 use einsmith_runtime::Kind;
 pub use features::feature_names;
@@ -45,25 +45,19 @@ pub struct Cost {
     pub profile: Profile,
     /// Their time under the weights in use.
     pub seconds: f64,
-    /// Its [features](feature_names), if it is of a kind that the correction has seen.
+    /// Its [features](feature_names), if they are wanted and it is of a kind that the correction has seen.
     pub features: Option<Vec<f32>>,
 }
 
 impl Cost {
-    pub(crate) fn of(plan: &Plan) -> Cost {
+    pub(crate) fn of(plan: &Plan, wants_features: bool) -> Cost {
         let traffic = &Traffic::of(&plan.nest);
         let reuse = &Reuse::of(plan, traffic);
         let profile = Profile::of(plan, traffic, reuse);
         let bounds = &profile.bounds(&Weights::FITTED);
         let kernel = features::Kernel { plan, traffic, reuse, profile: &profile, bounds };
-        let features = kernel.is_like_those_timed().then(|| kernel.features());
+        let features = (wants_features && kernel.is_like_those_timed()).then(|| kernel.features());
         Cost { profile, seconds: bounds.seconds, features }
-    }
-
-    /// The factor of the correction in use, where that applies to a kernel for `target`.
-    pub(crate) fn correction(&self, target: &Target) -> Option<f64> {
-        let correction = Correction::fitted();
-        self.features.as_ref().filter(|_| correction.target == target.name).map(|features| correction.factor(features))
     }
 }
 

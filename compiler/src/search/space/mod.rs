@@ -9,7 +9,7 @@ mod pipelines;
 mod sketches;
 mod variety;
 
-use super::cost::Cost;
+use super::cost::{Correction, Cost};
 use crate::contraction::Contraction;
 use crate::layout::DIMS;
 use crate::layout::Dim::{M, N};
@@ -236,10 +236,11 @@ impl<'a> Search<'a> {
 
 impl Estimated {
     fn of(plan: Plan) -> Estimated {
-        let cost = Cost::of(&plan);
-        let correction = cost.correction(plan.nest.setting.target);
-        let rank = cost.seconds * correction.unwrap_or(1.0) * spill_handicap(&plan);
-        Estimated { plan, seconds: cost.seconds, rank, is_corrected: correction.is_some() }
+        let correction = Correction::fitted_for(plan.nest.setting.target);
+        let Cost { seconds, features, .. } = Cost::of(&plan, correction.is_some());
+        let factor = correction.zip(features).map(|(correction, features)| correction.factor(&features));
+        let rank = seconds * factor.unwrap_or(1.0) * spill_handicap(&plan);
+        Estimated { plan, seconds, rank, is_corrected: factor.is_some() }
     }
 }
 
