@@ -84,7 +84,9 @@ impl TileOrder {
     pub fn usable_units(&self) -> HostExpr {
         match i64::from(self.cluster_size()) {
             ..=2 => HostExpr::Units,
-            size => (HostExpr::Units * 20).apply(HostOp::Div, 18 + size.max(4)),
+            // Groups have an even number of units, so threes leave more over than fours.
+            3 => (HostExpr::Units * 20).apply(HostOp::Div, 23),
+            size => (HostExpr::Units * 20).apply(HostOp::Div, 18 + size),
         }
     }
 

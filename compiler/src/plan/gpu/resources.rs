@@ -134,6 +134,7 @@ impl Resources {
         };
         let with_read_ahead = |each| match pipeline(each) {
             Pipeline::Overlapped => in_loop(each) + operand_registers(each) / 2,
+            Pipeline::None if role_registers.is_some() => in_loop(each) - spared_registers(each),
             pipeline => in_loop(each) + if pipeline.reads_ahead() { operand_registers(each) } else { 0 },
         };
         let in_steps = plan.loops().map(with_read_ahead).max().unwrap_or(0) + coordinate_registers(plan);
@@ -214,10 +215,21 @@ fn hoisted_registers(each: PlannedLoop, pipeline: Pipeline) -> u32 {
     slices * operand_registers(each)
 }
 
-fn operand_registers(each: PlannedLoop) -> u32 {
+/// The registers that the assembler does without, when it must, in a loop that only reads fragments and multiplies
+/// them. It reads the larger operand in halves, and has no products in flight between steps.
+fn spared_registers(each: PlannedLoop) -> u32 {
+    let is_bare = each.tiling().atom.is_some_and(|atom| !atom.is_async())
+        && each.operands().all(|planned| planned.plan.tma.is_some())
+        && each.source.reductions().count() == 1
+        && computing_registers(each) == 0;
+    if is_bare { fragment_registers(each).max().unwrap_or(0) / 2 + ROLE_MARGIN / 2 } else { 0 }
+}
+
+/// The registers of each operand that is loaded into them.
+fn fragment_registers(each: PlannedLoop) -> impl Iterator<Item = u32> {
     let tiling = each.tiling();
     let loaded = each.operands().filter(|planned| planned.plan.feed != Feed::Descriptor);
-    let registers = loaded.map(|PlannedOperand { position, operand, plan }| {
+    loaded.map(move |PlannedOperand { position, operand, plan }| {
         let is_direct = plan.transport == Transport::Direct && tiling.atom.is_some();
         let (elements, stored) = (tiling.operand_elements(position) / tiling.repeats[K], operand.value.element());
         // Scalar operands from shared memory are widened together, and the narrowest fills a register.
@@ -233,11 +245,14 @@ fn operand_registers(each: PlannedLoop) -> u32 {
             }
             _ => registers,
         }
-    });
+    })
+}
+
+fn operand_registers(each: PlannedLoop) -> u32 {
     let own = |norm: &Norm| {
         Some(each.own_layout(norm)?.registers().saturating_mul(norm.operand().value.element().bytes()) / 4)
     };
-    registers.chain(each.source.norms.iter().filter_map(own)).fold(0, u32::saturating_add)
+    fragment_registers(each).chain(each.source.norms.iter().filter_map(own)).fold(0, u32::saturating_add)
 }
 
 fn scale_registers(each: PlannedLoop) -> u32 {
