@@ -17,7 +17,7 @@ test_packages=(git valgrind xz-utils)
 # The tests that use these are skipped where the archive lacks them.
 optional_packages=(gcc-aarch64-linux-gnu libamdhip64-5 libbenchmark-tools libc6-dev-arm64-cross lld-22 munge qemu-user
     slurm-client slurmctld slurmd)
-python_test_packages=(hypothesis numpy opt_einsum pytest)
+python_test_packages=(distributed hypothesis numpy opt_einsum pytest)
 python_packages=("${python_test_packages[@]}" maturin ml_dtypes mypy ruff scipy 'nvidia-cuda-nvcc==13.0.*'
     nvidia-cuda-cuobjdump nvidia-cuda-nvdisasm)
 
@@ -125,6 +125,7 @@ install_with_apt "${wheel_packages[@]}"
 install_python_packages
 [[ $level != wheel ]] || exit 0
 install_test_tools
-if [[ $level == all && ! -x $tools/frameworks/bin/pytest ]]; then
+if [[ $level == all && $(cat "$tools/frameworks/packages" 2>/dev/null) != "${python_test_packages[*]}" ]]; then
     install_with_conda frameworks python=3.12 pytorch-cpu jax "${python_test_packages[@]}"
+    echo "${python_test_packages[*]}" >"$tools/frameworks/packages"
 fi

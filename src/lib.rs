@@ -27,9 +27,10 @@ mod tensile;
 mod tune;
 
 #[doc(hidden)]
-pub use api::{Choice, Occasion, Recent};
+pub use api::{Choice, Occasion, Recent, Tasks, Worker, open_with_threads};
 pub use api::{
-    Compiler, Error, Kernel, LibraryBuilder, ScheduleError, Specialize, Stages, Statistics, open_device, statistics,
+    Compiler, Error, Kernel, LibraryBuilder, ProductOrder, ScheduleError, Specialize, Stages, Statistics, open_device,
+    statistics,
 };
 #[doc(hidden)]
 pub use cli::run_command_line;

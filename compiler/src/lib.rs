@@ -22,6 +22,7 @@ pub mod layout;
 pub mod llvm;
 pub mod lower;
 pub mod network;
+pub mod order;
 mod plan;
 pub mod program;
 mod ragged;

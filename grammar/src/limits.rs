@@ -15,8 +15,10 @@ pub const OPERATORS: usize = 1024;
 pub const PARTS: usize = 100_000;
 /// Axes of a tensor.
 pub const RANK: usize = 64;
-/// Inputs of a contraction, and operands of an einsum.
+/// Inputs of a contraction.
 pub const OPERANDS: usize = 1000;
+/// Operands of an einsum. One that is written out as a contraction has that limit.
+pub const EINSUM_OPERANDS: usize = 10_000;
 /// Results of a contraction.
 pub const RESULTS: usize = 1000;
 /// Extents of a contraction.

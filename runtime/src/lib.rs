@@ -24,6 +24,8 @@ mod number;
 mod open;
 mod problem;
 mod problem_builder;
+#[doc(hidden)]
+pub mod progress;
 mod replace;
 mod signature;
 mod strided;

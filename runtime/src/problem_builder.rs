@@ -98,6 +98,12 @@ impl ProblemBuilder<'_> {
         Ok(self)
     }
 
+    /// As [`argument`](Self::argument), for the parameter at `position`.
+    #[doc(hidden)]
+    pub fn argument_at(&mut self, position: usize, argument: &Argument) -> Result<(), CallError> {
+        self.set_argument(position, argument)
+    }
+
     /// Whether the extent of that name has been given.
     pub fn has_size(&self, extent: &str) -> bool {
         self.signature.extent(extent).is_some_and(|position| self.extents[position].is_some())

@@ -81,7 +81,7 @@ impl Layout {
 ///
 /// The largest goes first, each to the lowest place that is free for all of its life.
 fn pack(blocks: &[(u64, Range<usize>)]) -> Option<(Vec<u64>, u64)> {
-    let mut order = Vec::from_iter(0..blocks.len());
+    let mut order = Vec::from_iter((0..blocks.len()).filter(|&block| blocks[block].0 > 0));
     order.sort_by_key(|&block| Reverse(blocks[block].0));
     let (mut starts, mut end, mut by_start) = (vec![0u64; blocks.len()], 0, Vec::<usize>::new());
     for block in order {

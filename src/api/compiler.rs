@@ -4,13 +4,14 @@ use super::cache::Cache;
 use super::device::Destination;
 use super::kernel::{Einsums, Instances, Site, Variants};
 use super::tunings::Tunings;
-use super::{Error, Kernel, Specialize, job, source};
+use super::{Error, Kernel, Specialize, Tasks, Worker, job, source};
 use einsmith_compiler::expression::Precision;
+use einsmith_compiler::order;
 use einsmith_compiler::program::check;
 use einsmith_compiler::program::{Einsum, EinsumOperand, Program, Source};
 use einsmith_compiler::schedule::syntax::WrittenSchedules;
 use einsmith_runtime::fork::Mutex;
-use einsmith_runtime::{Device, Element};
+use einsmith_runtime::{Argument, Device, Element, Signature};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -44,6 +45,12 @@ impl Compiler {
     /// Takes schedules from this tuning file.
     pub fn with_tunings(self, path: impl AsRef<Path>) -> Result<Compiler, Error> {
         Ok(Compiler { tunings: Some(Arc::new(Tunings::read(path.as_ref())?)), einsums: Arc::default(), ..self })
+    }
+
+    /// Reads no tuning file.
+    #[doc(hidden)]
+    pub fn without_tunings(self) -> Compiler {
+        Compiler { tunings: Some(Arc::default()), einsums: Arc::default(), ..self }
     }
 
     /// Obeys these schedule items, such as `tile(m=64) stages(3)`, which beat those of the source.
@@ -92,14 +99,58 @@ impl Compiler {
         result: Option<Element>,
         precision: Precision,
     ) -> Result<Kernel, Error> {
+        self.einsum_along(subscripts, operands, result, precision, None)
+    }
+
+    /// As [`Compiler::einsum_with`], with the products in the order of `path` if that is given.
+    ///
+    /// It is in opt_einsum's form: each step has the positions of some operands, which leave the list, and their
+    /// product joins its end.
+    pub fn einsum_along(
+        &self,
+        subscripts: &str,
+        operands: &[(Element, &[i64])],
+        result: Option<Element>,
+        precision: Precision,
+        path: Option<&[Vec<i64>]>,
+    ) -> Result<Kernel, Error> {
         let operand = |&(element, shape): &(Element, &[i64])| EinsumOperand { element, shape: Some(shape.to_vec()) };
         let operands: Vec<_> = operands.iter().map(operand).collect();
         let signature = Einsum::parse(subscripts)?.signature(&operands, result)?;
-        // Items name the indices, so they hold only for the einsum as it is written. Shared kernels lose nothing.
-        if self.schedule.is_some() || precision != Precision::default() {
-            return Ok(self.kernels(check(&Einsum::source_with(&signature, precision))?)?.remove(0));
+        let path = path.map(|steps| order::Path::new(steps, operands.len())).transpose()?;
+        match (&self.schedule, path.filter(order::Path::is_binding)) {
+            (None, path) => self.einsum_of(signature, precision, path),
+            // Items name the indices, so they hold only for the einsum as it is written.
+            (Some(_), None) => Ok(self.kernels(vec![source::einsum(&signature, precision)?])?.remove(0)),
+            (Some(_), Some(_)) => Err(Error::PathWithSchedule),
         }
-        Kernel::of_einsum(signature, &self.einsums()?, self.tunings(), self.specialize)
+    }
+
+    fn einsum_of(
+        &self,
+        signature: Signature,
+        precision: Precision,
+        path: Option<order::Path>,
+    ) -> Result<Kernel, Error> {
+        Kernel::of_einsum(signature, (precision, path), &self.einsums()?, self.tunings(), self.specialize)
+    }
+
+    /// What runs the `encoded` tasks on this compiler's device. This build must have made them.
+    #[doc(hidden)]
+    pub fn worker(&self, encoded: &[u8]) -> Result<Worker, Error> {
+        let tasks: Tasks =
+            postcard::from_bytes(encoded).map_err(|error| Error::Internal(format!("a task is damaged: {error}")))?;
+        let kernel = match &tasks.einsum {
+            Some(einsum) => self.einsum_of(einsum.signature.clone(), einsum.precision, None)?,
+            None => self.compile("<task>", &tasks.spread.task.text)?.remove(0),
+        };
+        Ok(Worker::new(tasks, kernel))
+    }
+
+    /// Computes the results, which end `arguments`, from the call's inputs and the dense `totals` of its `tasks`.
+    #[doc(hidden)]
+    pub fn finish(&self, tasks: &Tasks, arguments: &[Argument], totals: &[Argument]) -> Result<(), Error> {
+        tasks.finish(self.compile("<finish>", &tasks.spread.finish.text)?.remove(0), arguments, totals)
     }
 
     fn kernels(&self, programs: Vec<Program>) -> Result<Vec<Kernel>, Error> {

@@ -16,7 +16,7 @@ pub fn open_device(name: Option<&str>) -> Result<Arc<dyn Device>, Error> {
 }
 
 /// As [`open_device`], with a limit on the threads of `cpu`.
-pub(crate) fn open_with_threads(name: Option<&str>, threads: Option<usize>) -> Result<Arc<dyn Device>, Error> {
+pub fn open_with_threads(name: Option<&str>, threads: Option<usize>) -> Result<Arc<dyn Device>, Error> {
     let device = match name {
         Some(name) if let Some(target) = name.strip_prefix(SIMULATOR_PREFIX) => {
             return Ok(Arc::new(Simulator::new(target_named(target)?)));

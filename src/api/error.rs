@@ -1,6 +1,7 @@
 //! Why something could not be compiled or run.
 
 use einsmith_compiler::PlanError;
+use einsmith_compiler::order::PathError;
 use einsmith_compiler::program::{DeriveError, SourceError};
 use einsmith_compiler::reference::TooLargeToCheck;
 use einsmith_compiler::{CompileError, ProgramPlan};
@@ -28,6 +29,16 @@ pub enum Error {
     #[diagnostic(transparent)]
     #[doc(hidden)]
     Derive(#[from] DeriveError),
+
+    /// The path of an einsum is not valid.
+    #[error(transparent)]
+    #[diagnostic(transparent)]
+    Path(#[from] PathError),
+
+    /// An einsum is given both a path and schedule items.
+    #[error("an einsum with a path cannot obey schedule items")]
+    #[diagnostic(code(path::schedule), help("each of its products is a problem of its own, and can be tuned as one"))]
+    PathWithSchedule,
 
     /// A schedule item, or the cap on the workspace, cannot be obeyed.
     #[error(transparent)]

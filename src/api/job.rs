@@ -283,9 +283,7 @@ impl Job {
         }
 
         let (plan, origin) = self.plan()?;
-        let products =
-            format!("{:?}", einsmith_compiler::contraction::split(&self.program, &self.problem).contractions);
-        let code_key = Key::of(&("code", &common, plan.schedules().to_string(), products, plan.slicing()));
+        let code_key = Key::of(&("code", &common, plan.schedules().to_string(), plan.arrangement()));
         let variant = match cache.get(code_key).inspect(|_| _ = CACHED.fetch_add(1, Relaxed)) {
             Some(variant) => variant,
             None => self.generate(&plan).inspect(|variant| cache.put(code_key, variant))?,

@@ -16,9 +16,9 @@ pub(crate) mod tunings;
 pub(crate) mod warning;
 
 pub use compiler::Compiler;
-pub use device::open_device;
+pub use device::{open_device, open_with_threads};
 pub use error::{Error, ScheduleError};
-pub use kernel::{Choice, Kernel, Occasion, Recent, Specialize};
+pub use kernel::{Choice, Kernel, Occasion, ProductOrder, Recent, Specialize, Tasks, Worker};
 pub use library::LibraryBuilder;
 pub use stages::Stages;
 pub use statistics::{Statistics, statistics};

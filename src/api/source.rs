@@ -1,6 +1,7 @@
 //! Finding contractions in texts and files.
 
 use super::{Error, files};
+use einsmith_compiler::expression::Precision;
 use einsmith_compiler::program::check;
 use einsmith_compiler::program::{Einsum, Program, Source};
 use einsmith_runtime::Signature;
@@ -55,9 +56,13 @@ pub(crate) fn choose(file: &str, programs: Vec<Program>, name: Option<&str>) -> 
 }
 
 /// The contraction of an einsum that has this signature.
-pub(crate) fn einsum(signature: &Signature) -> Result<Program, Error> {
-    let source = Einsum::source(signature);
-    choose(&source.name, check(&source)?, None)
+pub(crate) fn einsum(signature: &Signature, precision: Precision) -> Result<Program, Error> {
+    written(&Einsum::source_with(signature, precision))
+}
+
+/// The contraction of a `source` that einsmith has written.
+pub(crate) fn written(source: &Source) -> Result<Program, Error> {
+    choose(&source.name, check(source)?, None)
 }
 
 pub(super) fn unspaced(text: &str) -> String {

@@ -93,7 +93,7 @@ impl EinsumOptions {
             let element = dtype.unwrap_or(given.map_or(usual, |tensor| tensor.element));
             EinsumOperand { element, shape: given.map(|tensor| tensor.shape.clone()) }
         };
-        source::einsum(&einsum.signature(&(0..einsum.operand_count()).map(operand).collect_vec(), dtype)?)
+        source::written(&einsum.write(&(0..einsum.operand_count()).map(operand).collect_vec(), dtype)?)
     }
 }
 

@@ -130,7 +130,7 @@ impl Entry {
                     self.dtype.as_ref().map_or(Ok(Element::F32), Types::of_einsum)?,
                 );
                 let operands = vec![EinsumOperand { element, shape: None }; einsum.operand_count()];
-                source::einsum(&einsum.signature(&operands, Some(element))?)?
+                source::written(&einsum.write(&operands, Some(element))?)?
             }
         };
         let signature = program.signature();

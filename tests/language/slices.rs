@@ -164,7 +164,7 @@ fn the_triples_of_a_real_molecule_fit_in_a_gigabyte() {
     assert!(plan(&text, "sm_80", Some(Cap::Given(1_000_000_000))).workspace_bytes() <= 1_000_000_000);
     // Free memory is rounded, so that its small changes leave the plan alone.
     let [less, more] = [30, 40].map(|free| plan(&text, "sm_80", Some(Cap::Free(free << 30))));
-    assert!(less.workspace_bytes() < 30 << 30 && less.slicing() == more.slicing());
+    assert!(less.workspace_bytes() < 30 << 30 && less.arrangement() == more.arrangement());
 }
 
 #[test]

@@ -9,12 +9,14 @@ mod data;
 mod fusion;
 mod looked_up;
 mod lookups;
+mod networks;
 mod program;
 mod schedule;
 mod shape;
 mod slices;
 mod specialize;
 mod statements;
+mod tasks;
 mod view;
 
 use crate::support::{TestDevice, Trial, all_devices, in_parallel, setting};

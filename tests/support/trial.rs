@@ -151,6 +151,13 @@ impl<'a> Trial<'a> {
             .map_err(|problem| format!("{problem}\nschedule: {}", binding.schedule()))
     }
 
+    /// Has `call` compute the results from the arguments, and compares with the reference.
+    pub fn check_call(&mut self, call: impl FnOnce(&[Argument]) -> Result<(), String>) -> Result<(), String> {
+        self.harness.restore().map_err(describe)?;
+        call(&self.arguments())?;
+        self.compare(&self.download(true)?).map(drop)
+    }
+
     /// Makes compiled code callable, and puts the case's data in place.
     pub fn load(&mut self, variant: Variant) -> Result<Executable, String> {
         self.harness.restore().map_err(describe)?;

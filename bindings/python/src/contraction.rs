@@ -1,5 +1,6 @@
 //! A checked contraction, as Python sees it.
 
+use crate::call::Allowance;
 use crate::error::{Failure, element_named};
 use crate::plan::{Operand, Origin, outline};
 use crate::{call, signals};
@@ -40,15 +41,10 @@ impl Contraction {
     /// Each scalar that declares a value, with that value.
     #[getter]
     fn defaults<'py>(&self, py: Python<'py>) -> PyResult<Vec<(&str, Bound<'py, PyAny>)>> {
-        let object = |value| match value {
-            Number::Integer(value) => value.into_bound_py_any(py),
-            Number::Float(value) => value.into_bound_py_any(py),
-            Number::Complex(re, im) => PyComplex::from_doubles(py, re, im).into_bound_py_any(py),
-        };
         let inputs = self.program.signature().inputs().iter().enumerate();
         let declared =
             inputs.filter_map(|(position, input)| Some((input, self.program.signature().default_of(position)?)));
-        declared.map(|(input, value)| Ok((input.name.as_str(), object(value)?))).collect()
+        declared.map(|(input, value)| Ok((input.name.as_str(), object(py, value)?))).collect()
     }
 
     /// Each result's name.
@@ -152,14 +148,13 @@ impl Contraction {
     /// Runs it on one argument for each input, a scalar being an `int` or a `complex`.
     ///
     /// `out` has an array or `None` for each result, and the array of each is returned.
-    #[pyo3(signature = (framework, arguments, sizes, out, max_workspace=None))]
     fn call<'py>(
         &self,
         framework: &Bound<'py, PyAny>,
         arguments: Vec<Bound<'py, PyAny>>,
         sizes: Vec<(String, i64)>,
         out: Vec<Option<Bound<'py, PyAny>>>,
-        max_workspace: Option<u64>,
+        allowance: Allowance<'py>,
     ) -> Result<Vec<Bound<'py, PyAny>>, Failure> {
         if out.len() != self.program.signature().results().len() {
             let (needed, given) = (self.program.signature().results().len(), out.len());
@@ -173,7 +168,7 @@ impl Contraction {
                 None => number(argument).map(Operand::Scalar),
             });
         let origin = Origin::Source { source: &self.source, name: &self.program.signature().name, sizes: &sizes };
-        call::run(framework, origin, &inputs.collect::<PyResult<Vec<_>>>()?, &out, max_workspace)
+        call::run(framework, origin, &inputs.collect::<PyResult<Vec<_>>>()?, &out, &allowance)
     }
 }
 
@@ -187,6 +182,14 @@ impl Contraction {
         let program = self.program.clone();
         let derived = signals::detach(py, || interrupt::abandonable(move || derive(&program)))?;
         Ok(derived.map_err(einsmith::Error::from)?.map_err(einsmith::Error::from)?)
+    }
+}
+
+pub fn object(py: Python<'_>, value: Number) -> PyResult<Bound<'_, PyAny>> {
+    match value {
+        Number::Integer(value) => value.into_bound_py_any(py),
+        Number::Float(value) => value.into_bound_py_any(py),
+        Number::Complex(re, im) => PyComplex::from_doubles(py, re, im).into_bound_py_any(py),
     }
 }
 

@@ -70,7 +70,7 @@ type Numbers = SmallVec<[i64; 6]>;
 /// A framework's array.
 pub struct Array<'py> {
     /// It keeps the memory alive. It is never marked as used, so dropping it releases the array.
-    _capsule: Bound<'py, PyAny>,
+    pub capsule: Bound<'py, PyAny>,
     pub place: Place,
     pub element: Element,
     pub address: u64,
@@ -98,7 +98,7 @@ impl<'py> Array<'py> {
             false => list(tensor.strides).map(signed).collect(),
         };
         let (place, address) = (tensor.place(framework)?, tensor.data as u64 + tensor.byte_offset);
-        Ok(Array { place, element, address, shape, strides, is_read_only: flags & READ_ONLY != 0, _capsule: capsule })
+        Ok(Array { place, element, address, shape, strides, is_read_only: flags & READ_ONLY != 0, capsule })
     }
 }
 

@@ -6,6 +6,8 @@ use einsmith_runtime::{CallError, DeviceError, Element, LARGEST_EXTENT};
 use pyo3::exceptions::{PyMemoryError, PyOSError, PyRuntimeError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
+pyo3::import_exception!(einsmith._path, PathError);
+
 /// Why a call failed. An error of einsmith keeps its type until Python is given it, so that a caller can reword it.
 pub enum Failure {
     Python(PyErr),
@@ -101,6 +103,7 @@ impl From<Failure> for PyErr {
             (_, Some(DeviceError::OutOfMemory { .. })) => PyMemoryError::new_err::<String>,
             (_, Some(_)) | (Error::Compile(_) | Error::Internal(_), _) => PyRuntimeError::new_err,
             (Error::Call(CallError::Argument { .. } | CallError::UnknownName { .. }), _) => PyTypeError::new_err,
+            (Error::Path(_), _) => PathError::new_err,
             (Error::File { .. }, _) => PyOSError::new_err,
             _ => PyValueError::new_err,
         };

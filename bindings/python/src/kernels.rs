@@ -7,6 +7,7 @@ use einsmith_compiler::program::{Source, result_type};
 use einsmith_runtime::fork::{self, Mutex};
 use einsmith_runtime::{Cpu, Element, interrupt};
 use pyo3::pyfunction;
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 
@@ -18,7 +19,27 @@ static SPECIALIZE: Mutex<Option<Specialize>> = Mutex::new(None);
 static COMPILERS: Mutex<BTreeMap<Place, Compiler>> = Mutex::new(BTreeMap::new());
 
 /// By device, and then by source text and name, or by subscripts and all else that their meaning depends on.
-type Kernels = Recent<(Place, String, Vec<u8>, Precision), Kernel, MOST_KERNELS>;
+type Kernels = Recent<(Place, String, Vec<u8>), Kernel, MOST_KERNELS>;
+
+/// An einsum, but for its operands.
+#[derive(Clone, Copy)]
+pub struct Formula<'a> {
+    pub subscripts: &'a str,
+    pub precision: Precision,
+    pub path: Option<&'a str>,
+}
+
+impl<'a> Formula<'a> {
+    /// A text that no other formula has.
+    pub fn text(self) -> Cow<'a, str> {
+        match (self.precision.statement(), self.path) {
+            (None, None) => self.subscripts.into(),
+            (said, path) => {
+                format!("{}\0{}\0{}", said.unwrap_or_default(), path.unwrap_or("-"), self.subscripts).into()
+            }
+        }
+    }
+}
 
 pub fn kernels(place: Place) -> &'static Kernels {
     static KERNELS: LazyLock<[Kernels; Place::TABLES]> = LazyLock::new(Default::default);
@@ -48,7 +69,7 @@ pub fn configured(kernel: Kernel, max_workspace: Option<u64>) -> Kernel {
 
 /// The kernel of the contraction `name` of `source`. Where threads make one at once, all get the first.
 pub fn of_source(place: Place, source: &Arc<Source>, name: &str) -> Result<Kernel, Error> {
-    let (kernels, key) = (kernels(place), (place, source.text.to_string(), name.into(), Precision::default()));
+    let (kernels, key) = (kernels(place), (place, source.text.to_string(), name.into()));
     if let Some(known) = kernels.get(&key) {
         return Ok(known);
     }
@@ -62,7 +83,7 @@ pub fn of_source(place: Place, source: &Arc<Source>, name: &str) -> Result<Kerne
 /// The kernel of an einsum. One that is kept has not seen these extents, which [`new_einsum`] would check.
 pub fn of_einsum(
     place: Place,
-    (subscripts, precision): (&str, Precision),
+    formula: Formula,
     operands: &[(Element, &[i64])],
     result: Option<Element>,
 ) -> Result<Kernel, Error> {
@@ -70,23 +91,41 @@ pub fn of_einsum(
     for (element, shape) in operands {
         types.extend(shape.iter().map(|&extent| u8::from(extent == 1)).chain([2 + *element as u8]));
     }
-    let (kernels, key) = (kernels(place), (place, subscripts.to_owned(), types, precision));
+    let (kernels, key) = (kernels(place), (place, formula.text().into_owned(), types));
     match kernels.get(&key) {
         Some(known) => Ok(known),
-        None => Ok(kernels.get_or_put(key, new_einsum(place, (subscripts, precision), operands, result)?)),
+        None => Ok(kernels.get_or_put(key, new_einsum(place, formula, operands, result)?)),
     }
 }
 
 pub fn new_einsum(
     place: Place,
-    (subscripts, precision): (&str, Precision),
+    formula: Formula,
     operands: &[(Element, &[i64])],
     result: Option<Element>,
 ) -> Result<Kernel, Error> {
-    compiler(place)?.einsum_with(subscripts, operands, result, precision)
+    let Formula { subscripts, precision, path } = formula;
+    compiler(place)?.einsum_along(subscripts, operands, result, precision, path.map(steps).as_deref())
 }
 
-fn compiler(place: Place) -> Result<Compiler, Error> {
+/// The steps of a path as `_path.py` writes it. What is no number is no position either, and is refused as one.
+pub fn steps(path: &str) -> Vec<Vec<i64>> {
+    let step = |step: &str| step.split_terminator(',').map(|position| position.parse().unwrap_or(i64::MAX)).collect();
+    path.split_terminator(';').map(step).collect()
+}
+
+/// The compiler of the tasks that this process runs for others. Each takes one thread of a CPU, and reads no tuning
+/// file, so that its bits do not depend on the worker.
+pub fn for_tasks(device: &str) -> Result<Compiler, Error> {
+    static OF_TASKS: Mutex<BTreeMap<String, Compiler>> = Mutex::new(BTreeMap::new());
+    if let Some(known) = OF_TASKS.lock().get(device) {
+        return Ok(known.clone());
+    }
+    let new = Compiler::new(einsmith::open_with_threads(Some(device), Some(1))?).without_tunings();
+    Ok(OF_TASKS.lock().entry(device.to_owned()).or_insert(new).clone())
+}
+
+pub fn compiler(place: Place) -> Result<Compiler, Error> {
     if let Some(known) = COMPILERS.lock().get(&place) {
         return Ok(known.clone());
     }

@@ -7,6 +7,7 @@ mod call;
 mod contraction;
 mod dlpack;
 mod error;
+mod executor;
 mod kernels;
 mod names;
 mod order;
@@ -14,12 +15,14 @@ mod plan;
 mod signals;
 mod xla;
 
+use call::Allowance;
+use einsmith_compiler::order::Path;
 use einsmith_compiler::program::{Einsum, EinsumOperand};
 use error::{Failure, element_named};
-use plan::{Operand, Origin};
+use kernels::Formula;
+use plan::{Operand, Origin, Request};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedStr;
 use pyo3::types::PyTuple;
 use std::ffi::OsString;
 
@@ -31,20 +34,53 @@ fn einsum<'py>(
     subscripts: &str,
     operands: &Bound<'py, PyTuple>,
     out: Option<Bound<'py, PyAny>>,
-    allowance: (Option<u64>, PyBackedStr),
+    allowance: Allowance<'py>,
     element: Option<&str>,
 ) -> Result<Bound<'py, PyAny>, Failure> {
-    let (max_workspace, precision) = (allowance.0, allowance.1.parse().map_err(PyValueError::new_err)?);
-    let element = element.map(element_named).transpose()?;
-    let inputs = operands.iter().map(|operand| Operand::array(framework, &operand)).collect::<PyResult<Vec<_>>>()?;
     let out = [out];
-    match call::run(framework, Origin::Einsum { subscripts, element, precision }, &inputs, &out, max_workspace) {
-        Ok(mut results) => Ok(results.remove(0)),
-        Err(failure) => {
-            let arrays = inputs.iter().filter_map(Operand::as_array).map(|it| (it.element, &it.shape[..]));
-            Err(failure.of_einsum(subscripts, &Vec::from_iter(arrays), out[0].as_ref()))
-        }
-    }
+    let run = |origin: Origin, inputs: &[Operand<'py>]| call::run(framework, origin, inputs, &out, &allowance);
+    Ok(with_einsum(framework, (subscripts, operands, out[0].as_ref()), &allowance, element, run)?.remove(0))
+}
+
+/// The path that `einsum` would take with these arguments, and a report of it.
+#[pyfunction]
+#[pyo3(signature = (framework, subscripts, operands, allowance, element=None))]
+fn einsum_path<'py>(
+    framework: &Bound<'py, PyAny>,
+    subscripts: &str,
+    operands: &Bound<'py, PyTuple>,
+    allowance: Allowance<'py>,
+    element: Option<&str>,
+) -> Result<(Vec<(usize, usize)>, String), Failure> {
+    with_einsum(framework, (subscripts, operands, None), &allowance, element, |origin, inputs| {
+        let (kernel, problem, _) = Request::new(framework, origin, (inputs, &[None]), allowance.0)?.posed()?;
+        let order = signals::detach(framework.py(), || kernel.order(&problem))??.expect("it is an einsum");
+        Ok((order.path.iter().map(|&pair| pair.into()).collect(), order.to_string()))
+    })
+}
+
+/// Does `work` on an einsum's subscripts, operands and `out`, and words its errors for a caller who knows only those.
+fn with_einsum<'py, T>(
+    framework: &Bound<'py, PyAny>,
+    (subscripts, operands, out): (&str, &Bound<'py, PyTuple>, Option<&Bound<'py, PyAny>>),
+    Allowance(_, precision, path, _): &Allowance,
+    element: Option<&str>,
+    work: impl FnOnce(Origin, &[Operand<'py>]) -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    let (precision, element) =
+        (precision.parse().map_err(PyValueError::new_err)?, element.map(element_named).transpose()?);
+    let inputs = operands.iter().map(|operand| Operand::array(framework, &operand)).collect::<PyResult<Vec<_>>>()?;
+    let formula = Formula { subscripts, precision, path: path.as_deref() };
+    work(Origin::Einsum { formula, element }, &inputs).map_err(|failure| {
+        let arrays = inputs.iter().filter_map(Operand::as_array).map(|it| (it.element, &it.shape[..]));
+        failure.of_einsum(subscripts, &Vec::from_iter(arrays), out)
+    })
+}
+
+/// Refuses a path that is not one for so many operands.
+#[pyfunction]
+fn check_path(path: &str, operands: usize) -> Result<(), Failure> {
+    Ok(Path::new(&kernels::steps(path), operands).map(drop).map_err(einsmith::Error::from)?)
 }
 
 /// The element type that `einsum` gives for operands of these element types and ranks.
@@ -94,7 +130,13 @@ mod _native {
     use super::contraction::{Contraction, check};
 
     #[pymodule_export]
-    use super::{configure, einsum, einsum_element, run_command_line, statistics};
+    use super::{check_path, configure, einsum, einsum_element, einsum_path, run_command_line, statistics};
+
+    #[pymodule_export]
+    use super::executor::{Tasks, Worker};
+
+    #[pymodule_export]
+    const BUILD: &str = einsmith::Tasks::BUILD;
 
     #[pymodule_export]
     use super::xla::{einsum_outline, xla_compile, xla_handler};

@@ -2,15 +2,15 @@
 
 use crate::dlpack::{Array, Place};
 use crate::error::Failure;
+use crate::kernels::Formula;
 use crate::names::names;
 use crate::{kernels, order, signals};
-use einsmith::{Choice, Kernel, Occasion, Precision, Recent};
+use einsmith::{Choice, Kernel, Occasion, Recent};
 use einsmith_compiler::program::Source;
-use einsmith_runtime::{Argument, Element, Number, Order, Stream, View};
+use einsmith_runtime::{Argument, Element, Number, Order, Problem, Stream, View};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 
 /// The alignment past which no kernel is faster, and which every framework's allocator gives.
@@ -29,11 +29,11 @@ pub enum Operand<'py> {
 /// What is to be computed.
 #[derive(Clone, Copy)]
 pub enum Origin<'a> {
-    Einsum { subscripts: &'a str, element: Option<Element>, precision: Precision },
+    Einsum { formula: Formula<'a>, element: Option<Element> },
     Source { source: &'a Arc<Source>, name: &'a str, sizes: &'a [(String, i64)] },
 }
 
-type OfEinsum = fn(Place, (&str, Precision), &[(Element, &[i64])], Option<Element>) -> Result<Kernel, einsmith::Error>;
+type OfEinsum = fn(Place, Formula, &[(Element, &[i64])], Option<Element>) -> Result<Kernel, einsmith::Error>;
 
 /// All that decides a [`Plan`].
 #[derive(PartialEq, Eq, Hash)]
@@ -44,11 +44,13 @@ pub struct Plan {
     pub kernel: Kernel,
     pub choice: Choice,
     /// The framework's functions that allocate, where something must be.
-    pub new_results: Vec<Option<Py<PyAny>>>,
+    pub new_results: NewResults,
     pub new_workspace: Option<Py<PyAny>>,
     /// The key holds its address, which must not be reused.
     _source: Option<Arc<Source>>,
 }
+
+type NewResults = Vec<Option<Py<PyAny>>>;
 
 type Plans = Recent<Key, Arc<Plan>, MOST_PLANS>;
 
@@ -122,6 +124,8 @@ pub struct Request<'a, 'py> {
     pub origin: Origin<'a>,
     pub place: Place,
     pub stream: Stream,
+    /// Whether the framework orders its own work on that stream.
+    pub is_ordered: bool,
     pub inputs: &'a [Operand<'py>],
     /// One entry for each result.
     pub out: &'a [Option<Array<'py>>],
@@ -144,10 +148,7 @@ impl<'py> Request<'_, 'py> {
             false if is_hot => Occasion::Hot,
             false => Occasion::Call,
         };
-        // Extents that do not match are best shown in the subscripts.
-        let plan =
-            self.new_plan(kernel, occasion).map_err(|error| self.kernel(kernels::new_einsum).err().unwrap_or(error));
-        let plan = Arc::new(plan?);
+        let plan = Arc::new(self.new_plan(kernel, occasion)?);
         plans.put(key, Arc::clone(&plan));
         // Forgetting may unload a kernel, which waits for the device and so would ruin a capture.
         if occasion != Occasion::Prepare {
@@ -159,10 +160,7 @@ impl<'py> Request<'_, 'py> {
 
     fn key(&self) -> Key {
         let (text, kind) = match self.origin {
-            Origin::Einsum { subscripts, element, precision } => (
-                precision.statement().map_or(Cow::from(subscripts), |said| format!("{said}\0{subscripts}").into()),
-                element.map_or(-1, |it| it as i64),
-            ),
+            Origin::Einsum { formula, element } => (formula.text(), element.map_or(-1, |it| it as i64)),
             Origin::Source { source, name, sizes } => (
                 if sizes.is_empty() { name.into() } else { format!("{name} {sizes:?}").into() },
                 Arc::as_ptr(source) as i64,
@@ -203,7 +201,7 @@ impl<'py> Request<'_, 'py> {
                 let instance = || kernels::of_source(place, source, name)?.instance_for(tensors.into_iter());
                 return Ok(signals::detach(py, instance)??);
             }
-            Origin::Einsum { subscripts, element, precision } => ((subscripts, precision), element),
+            Origin::Einsum { formula, element } => (formula, element),
         };
         let operands =
             Vec::from_iter(self.inputs.iter().filter_map(Operand::as_array).map(|it| (it.element, &it.shape[..])));
@@ -212,18 +210,27 @@ impl<'py> Request<'_, 'py> {
         Ok(signals::detach(py, || of_einsum(place, formula, &operands, out.or(element)))??)
     }
 
-    fn new_plan(&self, kernel: Kernel, occasion: Occasion) -> Result<Plan, Failure> {
-        let (source, sizes) = match self.origin {
-            Origin::Source { source, sizes, .. } => (Some(Arc::clone(source)), sizes),
-            Origin::Einsum { .. } => (None, &[][..]),
-        };
+    /// The kernel, its problem, and the function that makes each result that `out` lacks. It compiles nothing.
+    pub fn posed(&self) -> Result<(Kernel, Problem, NewResults), Failure> {
+        let kernel = kernels::configured(self.kernel(kernels::of_einsum)?, self.max_workspace);
+        let (problem, new_results) = self.pose(&kernel).map_err(|error| self.in_the_subscripts(error))?;
+        Ok((kernel, problem, new_results))
+    }
+
+    /// Extents that do not match are best shown there.
+    fn in_the_subscripts(&self, error: Failure) -> Failure {
+        self.kernel(kernels::new_einsum).err().unwrap_or(error)
+    }
+
+    fn pose(&self, kernel: &Kernel) -> Result<(Problem, NewResults), Failure> {
+        let sizes = if let Origin::Source { sizes, .. } = self.origin { sizes } else { &[] };
         let signature = kernel.signature();
         let mut builder = signature.problem();
         for (extent, value) in sizes {
             builder.size(extent, *value)?;
         }
-        for (parameter, input) in signature.inputs().iter().zip(self.inputs) {
-            builder.argument(&parameter.name, &input.outline())?;
+        for (position, input) in self.inputs.iter().enumerate() {
+            builder.argument_at(position, &input.outline())?;
         }
         for (result, out) in signature.results().iter().zip(self.out) {
             out.iter().try_for_each(|out| builder.argument(&result.name, &out.outline()).map(drop))?;
@@ -248,7 +255,12 @@ impl<'py> Request<'_, 'py> {
             }
             new_results.push(new.map(Bound::unbind));
         }
-        let problem = builder.build()?;
+        Ok((builder.build()?, new_results))
+    }
+
+    fn new_plan(&self, kernel: Kernel, occasion: Occasion) -> Result<Plan, Failure> {
+        let source = if let Origin::Source { source, .. } = self.origin { Some(Arc::clone(source)) } else { None };
+        let (problem, new_results) = self.pose(&kernel).map_err(|error| self.in_the_subscripts(error))?;
         let choice = signals::detach(self.framework.py(), || kernel.choose(&problem, occasion))??;
         let bytes = choice.binding.workspace_bytes();
         let new_workspace =

@@ -139,7 +139,7 @@ def test_the_command_runs_and_reports() -> None:
 
 
 def test_the_examples_are_right() -> None:
-    for name in "attention", "drop_in", "moments":
+    for name in "attention", "drop_in", "moments", "network":
         runpy.run_path(str(Path(__file__).parents[1] / f"examples/{name}.py"))
     for module in einsmith, _einsum, _module, _subscripts:
         outcome = doctest.testmod(module)

@@ -1,6 +1,6 @@
 //! What `explain` says of a plan: as data for programs, and as text for people.
 
-use super::ProgramPlan;
+use super::{Floor, ProgramPlan};
 use crate::slices::{CutExplanation, RunExplanation};
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -14,7 +14,7 @@ pub struct Explanation {
     pub launches: usize,
     /// The temporary memory of one call.
     pub workspace_bytes: u64,
-    /// Two for each term of a reduction, and eight for a complex one.
+    /// Two for each term of a reduction, and eight for a complex one. What slices compute again counts again.
     pub operations: u128,
     /// The bytes of each argument and result, once.
     pub bytes: u128,
@@ -76,10 +76,15 @@ impl ProgramPlan {
             }
         };
         let (kernels, floor) = (self.division.units.iter().enumerate().map(kernel).collect_vec(), self.floor());
+        let again = self.launches.sliced.kernels.iter().filter(|kernel| kernel.times > 1.0).map(|kernel| {
+            let statements = &self.division.units[kernel.origin].fused.statements;
+            let own = statements.iter().map(|&statement| self.unfused[statement].clone()).collect_vec();
+            (kernel.times - 1.0) * Floor::of(&self.setting, &own, |_| None).operations
+        });
         Explanation {
             launches: kernels.iter().map(|kernel| kernel.launches).fold(0, usize::saturating_add),
             workspace_bytes: self.workspace_bytes(),
-            operations: floor.operations as u128,
+            operations: (floor.operations + again.sum::<f64>()) as u128,
             bytes: floor.bytes as u128,
             floor_seconds: floor.seconds,
             estimate_seconds: self.estimate(),

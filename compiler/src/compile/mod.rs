@@ -7,6 +7,7 @@ mod items;
 mod judge;
 mod kernels;
 mod launch;
+mod networks;
 mod ragged;
 mod sharing;
 mod statement;
@@ -121,6 +122,11 @@ impl CompileRequest<'_> {
 
 /// Chooses all that the request leaves open. This builds no kernel.
 pub fn plan(request: &CompileRequest) -> Result<ProgramPlan, PlanError> {
+    networks::plan(request, plan_in_order)
+}
+
+/// The plan that takes products in the order that would be cheapest with no cap.
+fn plan_in_order(request: &CompileRequest) -> Result<ProgramPlan, PlanError> {
     let (setting, sequence) = (request.setting(), split(request.program, request.problem));
     let plain = || plan_sequence(request, &sequence, kernels::divide(&setting, &sequence, request.schedules)?);
     let repeated = (request.target.backend != Backend::Host).then(|| repeat(&setting, &sequence)).flatten();
@@ -257,11 +263,12 @@ impl ProgramPlan {
         self.uncapped_bytes
     }
 
-    /// A text that differs between two plans of one program and one schedule if they are sliced differently.
-    pub fn slicing(&self) -> String {
+    /// A text that differs between two plans of one program and one schedule if they order their products or are
+    /// sliced differently.
+    pub fn arrangement(&self) -> String {
         let sliced = &self.launches.sliced;
         let order = sliced.kernels.iter().map(|kernel| (kernel.origin, kernel.role)).collect_vec();
-        format!("{order:?} {:?} {:?} {:?}", sliced.repeats, sliced.windows, sliced.temporaries)
+        format!("{:?} {order:?} {:?} {:?} {:?}", self.unfused, sliced.repeats, sliced.windows, sliced.temporaries)
     }
 
     /// What the costliest statement's kernel asks of a GPU, unless it may spill registers, which nothing counts.

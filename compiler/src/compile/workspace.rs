@@ -85,7 +85,8 @@ impl Planner<'_> {
         }
     }
 
-    fn bytes_between(self, sliced: &Sliced) -> u64 {
+    /// The workspace of `sliced`, without what its kernels add.
+    pub fn bytes_between(self, sliced: &Sliced) -> u64 {
         slices::workspace_bytes(self.setting, &sliced.temporaries, &sliced.repeats)
     }
 
@@ -109,7 +110,7 @@ impl Planner<'_> {
     }
 
     /// A plan for each kernel of `sliced`. One whose own temporaries would pass `most_added` bytes does without them.
-    fn launches(self, sliced: Sliced, most_added: Option<u64>) -> Result<Launches, PlanError> {
+    pub fn launches(self, sliced: Sliced, most_added: Option<u64>) -> Result<Launches, PlanError> {
         let (mut plans, mut first_temporary) = (Vec::new(), sliced.temporaries.len());
         for kernel in &sliced.kernels {
             let plan = |may_add_launches| {

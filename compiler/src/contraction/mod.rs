@@ -22,7 +22,7 @@ mod tree;
 
 use crate::expression::Tensor;
 pub use repeat::{Repeated, repeat};
-pub use split::{split, steps};
+pub use split::{LinearRun, LinearRuns, split, split_within};
 use std::sync::Arc;
 pub use tree::{Contraction, Item, Reduction, Store};
 

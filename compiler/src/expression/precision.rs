@@ -4,7 +4,7 @@ use itertools::Itertools;
 use std::str::FromStr;
 
 /// The words of a `precision` statement. Each allows a loss, and never requires it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Precision {
     /// `f32` products may round their inputs to 10 bits of fraction.
     pub tf32: bool,

@@ -10,19 +10,17 @@ mod gpu;
 mod place;
 mod table;
 
-use crate::contraction::steps;
 use crate::facts::Facts;
 use crate::network::{Network, Node};
 use crate::plan::LONG_SUM;
 use crate::schedule::Schedule;
 use crate::target::Target;
 use einsmith_runtime::manifest::Storage;
-use einsmith_runtime::{Element, Kind, Problem};
+use einsmith_runtime::{Element, Problem};
 pub use form::Form;
 use form::{Axis, RESULT};
 use itertools::Itertools;
 use place::{Placement, Product};
-use std::collections::BTreeSet;
 use table::{Table, Types};
 
 /// The launches of general kernels that compute one network.
@@ -92,8 +90,8 @@ impl General {
             holders.iter_mut().for_each(|count| *count += 1);
         }
         let mut planner = Planner { general: self, network, holders, itinerary: Itinerary::default() };
-        let pairs = order(network);
-        let may_round = roundable(network, &pairs);
+        let pairs = network.order_of_few();
+        let elements = network.partial_types(&pairs);
         for (number, pair) in pairs.iter().enumerate() {
             let (a, b) = (operands[pair[0]].take()?, operands[pair[1]].take()?);
             let a = planner.summed_alone(a, &b.node)?;
@@ -101,7 +99,7 @@ impl General {
             if number + 1 == pairs.len() {
                 planner.multiply(&a, Some(&b), &result)?;
             } else {
-                operands.push(Some(planner.partial(&a, Some(&b), may_round[number])?));
+                operands.push(Some(planner.partial(&a, Some(&b), elements[number])?));
             }
         }
         if pairs.is_empty() {
@@ -109,31 +107,6 @@ impl General {
         }
         Some(planner.itinerary)
     }
-}
-
-/// The pairs to multiply. The product of each takes the next position after the operands and the earlier products.
-fn order(network: &Network) -> Vec<[usize; 2]> {
-    let count = network.operands().len();
-    if count <= 2 || network.keeps_order() {
-        return (1..count).map(|next| [if next == 1 { 0 } else { count + next - 2 }, next]).collect();
-    }
-    let tensors: Vec<BTreeSet<_>> = network.operands().iter().map(|node| node.indices().collect()).collect();
-    let reduced = (0..network.extents.len()).filter(|&index| network.result().stride(index).is_none()).collect();
-    steps(&tensors, &reduced, &network.extents.iter().map(|&extent| extent as f64).collect_vec())
-}
-
-/// Whether the language lets the product of each pair be rounded: it must be of some of the factors that a sum runs
-/// over, but not all, and have no other. A factor of the whole sum is applied in the wide type, as is a written order.
-fn roundable(network: &Network, pairs: &[[usize; 2]]) -> Vec<bool> {
-    let is_summed = |node: &Node| node.indices().any(|index| network.result().stride(index).is_none());
-    let mut factors = network.operands().iter().map(|node| is_summed(node).then_some(1)).collect_vec();
-    let most = if network.keeps_order() { 0 } else { factors.iter().flatten().count() };
-    let multiply = |&[a, b]: &[usize; 2]| {
-        let count = factors[a].zip(factors[b]).map(|(a, b)| a + b);
-        factors.push(count);
-        count.is_some_and(|count| count < most)
-    };
-    pairs.iter().map(multiply).collect()
 }
 
 struct Planner<'a> {
@@ -160,20 +133,20 @@ impl Planner<'_> {
             || floor(size, size * f64::from(element.bytes())) + floor(together / own, 0.0) < floor(together, 0.0);
         let is_factor = || other.indices().all(|index| self.network.result().stride(index).is_some());
         if own > 1.0 && (own > LONG_SUM || is_factor() || is_quicker()) {
-            self.partial(&operand, None, false)
+            self.partial(&operand, None, self.network.partial_type(false))
         } else {
             Some(operand)
         }
     }
 
     /// Multiplies into a new temporary, which keeps the indices that other tensors have.
-    fn partial(&mut self, a: &Operand, b: Option<&Operand>, may_round: bool) -> Option<Operand> {
+    fn partial(&mut self, a: &Operand, b: Option<&Operand>, element: Element) -> Option<Operand> {
         let (of_a, of_b) = (a.node.indices(), b.iter().flat_map(|b| b.node.indices()));
         let mut kept = of_a.chain(of_b).inspect(|&index| self.holders[index] -= 1).unique().collect_vec();
         kept.retain(|&index| self.holders[index] > 0);
         kept.iter().for_each(|&index| self.holders[index] += 1);
         kept.sort_by_key(|&index| a.node.stride(index).and(b.and_then(|b| b.node.stride(index))).is_none());
-        let (element, mut size, mut axes) = (self.partial_type(may_round), 1i64, Vec::new());
+        let (mut size, mut axes) = (1i64, Vec::new());
         for index in kept.into_iter().rev() {
             axes.insert(0, (index, size));
             size = size.checked_mul(self.network.extents[index])?;
@@ -181,20 +154,6 @@ impl Planner<'_> {
         let storage = self.temporary(size.checked_mul(element.bytes().into())?);
         let partial = Operand { node: Node { element, axes }, storage, alignment: 256 };
         self.multiply(a, b, &partial).map(|()| partial)
-    }
-
-    /// The type of partial products. Integers wrap as the result does, and `bf16` has the range of `f32`.
-    fn partial_type(&self, may_round: bool) -> Element {
-        let result = self.network.result().element;
-        let is_double = self.network.tensors.iter().any(|node| node.element.real() == Element::F64);
-        match result.kind() {
-            Kind::Bool | Kind::Integer => result,
-            Kind::Float if result == Element::BF16 && may_round => result,
-            Kind::Float if is_double => Element::F64,
-            Kind::Float => Element::F32,
-            Kind::Complex if is_double => Element::C128,
-            Kind::Complex => Element::C64,
-        }
     }
 
     fn temporary(&mut self, bytes: i64) -> Storage {

@@ -29,6 +29,13 @@ impl PlanError {
         )
     }
 
+    /// The refusal of a cap for a product of many tensors, with a larger one that has been found to do.
+    pub fn too_little_for_a_network(cap: u64, enough: u64) -> PlanError {
+        let reason = format!("the cap is {cap} bytes, and of those tried, the least that would do is {enough} bytes");
+        PlanError::refused("max_workspace", reason)
+            .help("raise the cap; within it, no slices were found that repeat less than 10,000 times the work")
+    }
+
     pub(crate) fn help(self, help: impl Into<String>) -> PlanError {
         PlanError { help: Some(help.into()), ..self }
     }

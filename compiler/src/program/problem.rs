@@ -112,6 +112,12 @@ pub(super) fn index_name(label: char) -> String {
     if label.is_ascii() { label.to_string() } else { format!("u{:04x}", u32::from(label)) }
 }
 
+/// The label that gave an einsum's extent its `name`, or else that name.
+pub fn label_of(name: &str) -> String {
+    let code = name.strip_prefix('u').and_then(|digits| u32::from_str_radix(digits, 16).ok());
+    code.and_then(char::from_u32).map_or_else(|| name.to_owned(), String::from)
+}
+
 /// The extent that `name` stands for. A label of an einsum string may be a character that source has no name for.
 pub fn extent_name(name: String) -> String {
     name.chars().exactly_one().ok().map(index_name).unwrap_or(name)

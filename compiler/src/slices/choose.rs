@@ -35,8 +35,8 @@ type Grouping<'a> = Vec<Rc<Study<'a>>>;
 
 /// Slices one program.
 pub struct Slicer<'a> {
-    setting: &'a Setting,
-    kernels: &'a [Contraction],
+    pub(super) setting: &'a Setting,
+    pub(super) kernels: &'a [Contraction],
     temporaries: &'a [Arc<Tensor>],
 }
 
@@ -46,7 +46,7 @@ impl<'a> Slicer<'a> {
         Slicer { setting, kernels, temporaries }
     }
 
-    fn writer(&self) -> Writer<'a> {
+    pub(super) fn writer(&self) -> Writer<'a> {
         Writer::new(self.setting, self.kernels, self.temporaries)
     }
 

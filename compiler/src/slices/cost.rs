@@ -4,6 +4,7 @@ use super::group::Group;
 use super::trim::Trim;
 use crate::contraction::Contraction;
 use crate::expression::{Access, Value};
+use crate::order::MOST_WIDENED;
 use einsmith_runtime::manifest::Storage;
 use einsmith_runtime::{Element, HostExpr, Kind};
 use itertools::Itertools;
@@ -26,8 +27,6 @@ const LAUNCH: f64 = 15e3;
 const SHARING: f64 = 1.15;
 /// Where slices run at once and add up a reduction, each worker has this many totals to fill in turn.
 pub const WAYS_PER_WORKER: i64 = 16;
-/// Totals of `f32` sums are kept in `f64` up to this many elements, so that their error does not grow with the slices.
-const MOST_WIDENED: f64 = 65_536.0;
 
 /// One way to run a group.
 #[derive(Clone, Debug)]

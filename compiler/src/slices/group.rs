@@ -52,6 +52,8 @@ pub struct Group<'a> {
     pub classes: Vec<Class>,
     /// For each member, the class of each of its indices.
     pub class_of: Vec<Vec<usize>>,
+    /// Whether the last member is known to be linear in what each other stores. It can then add up the slices of any sum.
+    pub is_linear: bool,
 }
 
 impl<'a> Group<'a> {
@@ -64,7 +66,7 @@ impl<'a> Group<'a> {
                 && flow.readers.get(storage).is_some_and(|all| all.iter().all(is_inside))
         };
         let locals = stores.filter(is_local).collect();
-        let mut group = Group { flow, members, locals, classes: Vec::new(), class_of: Vec::new() };
+        let mut group = Group { flow, members, locals, classes: Vec::new(), class_of: Vec::new(), is_linear: false };
         group.find_classes();
         group
     }
@@ -128,13 +130,21 @@ impl<'a> Group<'a> {
     /// Whether the members give the same results when they repeat over slices of `class`.
     pub fn can_cut(&self, class: &Class) -> bool {
         let allows = |(member, kernel): (usize, &Contraction)| match class.indices[member] {
-            Some(index) if index >= kernel.parallel => self.can_finish_later(kernel),
+            _ if self.adds_up(member, class) => self.can_finish_later(kernel),
             // What lacks the index is computed again for each slice, and may not be seen from outside.
             index => kernel
                 .writes()
                 .all(|to| self.locals.contains(&to.tensor.storage) || index.is_some_and(|index| to.uses(index))),
         };
         class.is_consistent && self.kernels().all(allows) && self.spares_inputs(class)
+    }
+
+    /// Whether `member` adds up the slices along `class`.
+    pub fn adds_up(&self, member: usize, class: &Class) -> bool {
+        match self.is_linear {
+            true => class.is_reduced && member + 1 == self.members.len(),
+            false => class.indices[member].is_some_and(|index| index >= self.kernel(member).parallel),
+        }
     }
 
     /// Whether `kernel` can leave its stores until after the last slice.

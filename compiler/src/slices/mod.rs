@@ -15,10 +15,12 @@
 //! | `trim` | which part of another index a mask leaves to each slice |
 //! | `cost` | which steps along those cuts are worth their time |
 //! | `choose` | which kernels form runs, under a cap or for a CPU's caches |
+//! | `given` | which kernels form the runs that came with the order of a product |
 //! | `rewrite` | what the kernels then are |
 
 mod choose;
 mod cost;
+mod given;
 mod group;
 mod linear;
 mod rewrite;
@@ -27,6 +29,7 @@ mod trim;
 use crate::contraction::Contraction;
 use crate::setting::Setting;
 pub use choose::Slicer;
+pub use cost::total_type;
 use einsmith_runtime::HostExpr;
 use einsmith_runtime::manifest::{Repeat, Temporary, Window};
 use einsmith_runtime::workspace::Layout;
@@ -60,6 +63,8 @@ pub struct SlicedKernel {
     pub origin: usize,
     /// What it does for that one.
     pub role: Role,
+    /// How often each of its terms is computed in the typical call, since it lacks some of the indices that are cut.
+    pub times: f64,
 }
 
 /// The part that a kernel plays.

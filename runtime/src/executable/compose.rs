@@ -1,15 +1,20 @@
 //! A binding that is made of other contractions' bindings, which run in order on its tensors and on temporaries.
 
-use super::binding::{self, Binding, Bound, Stage};
+use super::binding::{self, Binding, Bound, Loop, Stage};
 use crate::manifest::{Storage, Temporary};
 use crate::workspace::Layout;
 use crate::{CallError, Executable, Problem};
+use std::ops::Range;
 use std::sync::Arc;
 
 /// A [`Binding`] that is being put together.
 pub struct Composition {
     bound: Bound,
     temporaries: Vec<Temporary>,
+    /// The parts so far.
+    parts: usize,
+    /// For each loop that has not ended: the stages before it, the loop without its body, and its first part.
+    open: Vec<(Vec<Stage>, Loop, usize)>,
 }
 
 impl Composition {
@@ -18,21 +23,42 @@ impl Composition {
         let mut tensors = binding::tensors(executable.signature(), problem)?;
         tensors.iter_mut().flatten().for_each(|(_, alignment)| *alignment = 1);
         let bound = Bound { executable, variant: None, tensors, layout: Arc::default(), stages: vec![] };
-        Ok(Composition { bound, temporaries: vec![] })
+        Ok(Composition { bound, temporaries: vec![], parts: 0, open: vec![] })
     }
 
     /// Adds an entry of the workspace, which lives from the first part that uses it to the last.
-    pub fn temporary(&mut self, bytes: i64) {
+    pub fn temporary(&mut self, bytes: i64) -> usize {
         self.temporaries.push(Temporary { bytes: bytes.into(), live: 0..0, is_local: false });
+        self.temporaries.len() - 1
+    }
+
+    /// Starts a loop over `slices`. Each of `advances` moves a tensor by so many bytes for each slice.
+    pub fn repeat(&mut self, slices: Range<u64>, advances: Vec<(Storage, i64)>) {
+        self.open.push((std::mem::take(&mut self.bound.stages), Loop { slices, advances, body: vec![] }, self.parts));
+    }
+
+    /// Ends the latest loop. What it takes from before, or takes in slices, is needed throughout.
+    pub fn end(&mut self) {
+        let Some((before, empty, first)) = self.open.pop() else { return };
+        let body = std::mem::replace(&mut self.bound.stages, before);
+        for (storage, _) in &empty.advances {
+            if let Storage::Workspace(sliced) = *storage {
+                let live = &mut self.temporaries[sliced].live;
+                *live = live.start.min(first)..self.parts;
+            }
+        }
+        self.bound.stages.push(Stage::Loop(Loop { body, ..empty }.into()));
+        let lives = self.temporaries.iter_mut().map(|temporary| &mut temporary.live);
+        lives.filter(|live| live.start < first && first < live.end).for_each(|live| live.end = self.parts);
     }
 
     /// Appends `part`, with the memory behind each of its parameters.
     ///
     /// # Safety
-    /// Each tensor of `part` lies within that memory, and its results are results or temporaries of the whole.
+    /// Each tensor of `part` lies within that memory in each slice, and its results are results or temporaries of the whole.
     pub unsafe fn push(&mut self, part: Binding, tensors: Vec<Storage>) {
-        let (number, scratch) = (self.bound.stages.len(), self.temporaries.len());
-        self.temporary(part.workspace_bytes() as i64);
+        let (number, scratch) = (self.parts, self.temporary(part.workspace_bytes() as i64));
+        self.parts += 1;
         for storage in tensors.iter().chain([&Storage::Workspace(scratch)]) {
             if let Storage::Workspace(temporary) = *storage {
                 let live = &mut self.temporaries[temporary].live;

@@ -5,7 +5,7 @@
 use super::resolve::{Addresses, Resolver};
 use crate::manifest::Repeat;
 use crate::workspace::Layout;
-use crate::{CallError, DeviceError, Executable, Prepared, Problem, Stream};
+use crate::{CallError, DeviceError, Executable, Prepared, Problem, Stream, progress};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -18,7 +18,7 @@ pub struct Slices {
     problem: Problem,
     /// The slices along each cut, and in all.
     counts: Vec<u64>,
-    total: u64,
+    pub total: u64,
     ways: u64,
     workers: u64,
 }
@@ -86,7 +86,14 @@ impl PreparedSlices {
     ///
     /// # Safety
     /// As [`Prepared::launch`]. No other thread is `worker`.
-    unsafe fn run(&self, resolver: &mut Resolver, way: u64, worker: u64, stream: Stream) -> Result<(), CallError> {
+    unsafe fn run(
+        &self,
+        resolver: &mut Resolver,
+        way: u64,
+        worker: u64,
+        done: &AtomicU64,
+        stream: Stream,
+    ) -> Result<(), CallError> {
         let PreparedSlices { slices, parameters, layout, workspace } = self;
         let (executable, addresses) =
             (&slices.executable, Addresses { parameters, temporaries: &layout.places, workspace: *workspace, worker });
@@ -100,6 +107,7 @@ impl PreparedSlices {
                 // SAFETY: the caller vouches for the memory.
                 unsafe { step.prepare(&**executable.device(), &addresses)?.launch(stream) }?;
             }
+            progress::set(done.fetch_add(1, Relaxed) + 1);
             if crate::interrupt::is_requested() {
                 return Err(DeviceError::Interrupted.into());
             }
@@ -110,20 +118,26 @@ impl PreparedSlices {
 
 impl Prepared for PreparedSlices {
     unsafe fn launch(&self, stream: Stream) -> Result<(), DeviceError> {
-        let (slices, next) = (&self.slices, AtomicU64::new(0));
+        let (slices, next, done) = (&self.slices, AtomicU64::new(0), AtomicU64::new(progress::slices()));
         let work = |worker: u64| {
             let mut resolver = slices.resolver();
             while let way = next.fetch_add(1, Relaxed)
                 && way < slices.ways
             {
                 // SAFETY: the caller vouches for the memory, and the device gives each worker to one thread.
-                unsafe { self.run(&mut resolver, way, worker, stream) }.map_err(|error| match error {
-                    CallError::Device(error) => error,
-                    other => DeviceError::Fault(other.to_string()),
-                })?;
+                unsafe { self.run(&mut resolver, way, worker, &done, stream) }.map_err(CallError::into_fault)?;
             }
             Ok(())
         };
-        slices.executable.device().share(slices.workers.min(slices.ways), &work)
+        slices.executable.device().share(slices.workers.min(slices.ways), &work)?;
+        progress::set(done.into_inner());
+        Ok(())
+    }
+}
+
+impl CallError {
+    /// This error of a slice that was encoded while the call ran.
+    pub(super) fn into_fault(self) -> DeviceError {
+        if let CallError::Device(error) = self { error } else { DeviceError::Fault(self.to_string()) }
     }
 }

@@ -4,13 +4,20 @@ mod einsums;
 mod family;
 mod instances;
 mod lock;
+mod part;
 mod policy;
 mod recent;
+mod report;
+mod tasks;
 mod variants;
+mod worker;
 
 use super::tunings::Tunings;
 use super::{Error, Stages, cache, source};
 use einsmith_compiler::Cap;
+use einsmith_compiler::expression::Precision;
+use einsmith_compiler::network::Network;
+use einsmith_compiler::order::Path;
 use einsmith_runtime::fork::Mutex;
 use einsmith_runtime::manifest::Manifest;
 use einsmith_runtime::{Argument, Binding, Call, Device, Element, Executable, Problem, Signature};
@@ -20,9 +27,12 @@ pub(super) use instances::Instances;
 use policy::Policy;
 pub use policy::{Choice, Occasion, Specialize};
 pub use recent::Recent;
+pub use report::ProductOrder;
 use std::fmt;
 use std::sync::Arc;
+pub use tasks::Tasks;
 pub(super) use variants::{Site, Variants};
+pub use worker::Worker;
 
 /// The calls whose bindings a kernel keeps.
 const MOST_CALLS: usize = 256;
@@ -57,6 +67,8 @@ enum Body {
     Einsum {
         einsums: Arc<Einsums>,
         tunings: Arc<Tunings>,
+        precision: Precision,
+        path: Option<Path>,
         /// The einsum under its own labels. Most calls never need it, and checking it takes longer than they do.
         written: Mutex<Option<Arc<Variants>>>,
     },
@@ -74,11 +86,12 @@ impl Kernel {
 
     pub(super) fn of_einsum(
         signature: Signature,
+        (precision, path): (Precision, Option<Path>),
         einsums: &Arc<Einsums>,
         tunings: Arc<Tunings>,
         specialize: Specialize,
     ) -> Result<Kernel, Error> {
-        let body = Body::Einsum { einsums: Arc::clone(einsums), tunings, written: Mutex::default() };
+        let body = Body::Einsum { einsums: Arc::clone(einsums), tunings, precision, path, written: Mutex::default() };
         Kernel::new(signature, body, None, &einsums.site, specialize)
     }
 
@@ -188,7 +201,11 @@ impl Kernel {
     /// A binding whose code is that of [`stages`](Kernel::stages), where it is the shape's own.
     #[doc(hidden)]
     pub fn bind_for(&self, problem: &Problem, occasion: Occasion) -> Result<Binding, Error> {
-        if self.specialize == Specialize::Never || problem.is_empty(self.signature()) {
+        let is_stepwise = || match &self.shared.body {
+            Body::Source(_) => false,
+            Body::Einsum { path, .. } => path.is_some() || Network::written(self.signature(), problem).is_many(),
+        };
+        if self.specialize == Specialize::Never || problem.is_empty(self.signature()) || is_stepwise() {
             return Ok(self.choose(problem, occasion)?.binding);
         }
         Ok(self.written()?.choose(problem, self.policy(occasion))?.binding)
@@ -201,10 +218,21 @@ impl Kernel {
         match body {
             _ if problem.is_empty(self.signature()) => Ok(Choice::lasting(shell.bind(problem)?)),
             Body::Source(variants) => variants.choose(problem, policy),
-            Body::Einsum { einsums, tunings, .. } => {
-                einsums.choose(Request { shell, problem, policy, tunings, written: &|| self.written() })
+            Body::Einsum { einsums, tunings, precision, path, .. } => {
+                let (precision, path, written) = (*precision, path.as_ref(), &|| self.written());
+                einsums.choose(Request { shell, problem, policy, tunings, precision, path, written })
             }
         }
+    }
+
+    /// The order in which an einsum multiplies its operands for `problem`, within the cap. It compiles nothing.
+    ///
+    /// A contraction from source has none here: [`stages`](Kernel::stages) explains it.
+    pub fn order(&self, problem: &Problem) -> Result<Option<ProductOrder>, Error> {
+        let Body::Einsum { einsums, path, .. } = &self.shared.body else { return Ok(None) };
+        let network = Network::written(self.signature(), problem);
+        let order = einsums.order_within(&network, path.as_ref(), self.policy(Occasion::Call).cap(&**self.device()))?;
+        Ok(Some(ProductOrder::new(self.signature(), &network, &order)))
     }
 
     /// What each stage of the compiler makes of `problem`, for a kernel of its own.
@@ -229,14 +257,14 @@ impl Kernel {
     }
 
     fn written(&self) -> Result<Arc<Variants>, Error> {
-        let (einsums, tunings, written) = match &self.shared.body {
+        let (einsums, tunings, precision, written) = match &self.shared.body {
             Body::Source(variants) => return Ok(Arc::clone(variants)),
-            Body::Einsum { einsums, tunings, written } => (einsums, tunings, written),
+            Body::Einsum { einsums, tunings, precision, written, .. } => (einsums, tunings, *precision, written),
         };
         if let Some(variants) = written.lock().clone() {
             return Ok(variants);
         }
-        let variants = Variants::new(source::einsum(self.signature())?, einsums.site.clone(), None, tunings);
+        let variants = Variants::new(source::einsum(self.signature(), precision)?, einsums.site.clone(), None, tunings);
         Ok(Arc::clone(written.lock().get_or_insert(variants.into())))
     }
 }

@@ -105,6 +105,10 @@ impl Policy {
 pub(super) struct Account(AtomicU64);
 
 impl Account {
+    pub fn new(calls: u64) -> Account {
+        Account(calls.into())
+    }
+
     /// Counts a call, and says whether the shape has earned its own kernel with it.
     pub fn count(&self) -> bool {
         self.0.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_err()
@@ -121,7 +125,7 @@ impl<K: Hash + Eq + Clone> Ledger<K> {
 
     /// Counts a call of a shape that may make so many `calls` on general kernels. `None` if it has now made them.
     pub fn admit(&self, shape: &K, calls: u64) -> Option<Arc<Account>> {
-        let account = self.0.get_or_put(shape.clone(), Arc::new(Account(calls.into())));
+        let account = self.0.get_or_put(shape.clone(), Arc::new(Account::new(calls)));
         self.0.trim();
         (!account.count()).then_some(account)
     }

@@ -90,6 +90,10 @@ impl Variants {
         self.program.signature()
     }
 
+    pub(super) fn program(&self) -> &Program {
+        &self.program
+    }
+
     /// The problems of its tuning entries.
     pub(super) fn tuned(&self) -> &[Problem] {
         &self.tuned

@@ -5,10 +5,21 @@
 array([3., 4.])
 """
 
-from ._einsum import einsum, tensordot, transpose
+from ._einsum import einsum, einsum_path, tensordot, transpose
 from ._module import Contraction, Module, compile, load
 from ._native import VERSION
 from ._settings import configure, statistics
 
-__all__ = ["Contraction", "Module", "compile", "configure", "einsum", "load", "statistics", "tensordot", "transpose"]
+__all__ = [
+    "Contraction",
+    "Module",
+    "compile",
+    "configure",
+    "einsum",
+    "einsum_path",
+    "load",
+    "statistics",
+    "tensordot",
+    "transpose",
+]
 __version__ = VERSION

@@ -8,16 +8,31 @@ WORDS = ("tf32", "fast", "split", "three")
 
 class Allowance(NamedTuple):
     # The most bytes of workspace.
-    cap: int | None
+    cap: int | None = None
     # The words of a `precision` statement.
-    precision: str
+    precision: str = ""
+    # The order of an einsum's products, as `_path.as_text` writes it.
+    path: str | None = None
+    executor: Any = None
+
+    def recorded(self) -> "Allowance":
+        """Itself, for a call that becomes part of a framework's program, which cannot hold an executor."""
+        if self.executor is not None:
+            raise TypeError(
+                "a call with an `executor` cannot be compiled, traced or transformed: make it outside those"
+            )
+        return self
+
+    def without_path(self) -> "Allowance":
+        """That of an einsum with other operands, such as a gradient."""
+        return self._replace(path=None)
 
 
-DEFAULTS = Allowance(None, "")
+DEFAULTS = Allowance()
 
 
-def allowance_of(max_workspace: Any, precision: Any) -> Allowance:
-    """The options of `einsum`, checked. `torch.compile` can trace this."""
+def allowance_of(max_workspace: Any, precision: Any = None, path: str | None = None, executor: Any = None) -> Allowance:
+    """The options of a call, checked. `torch.compile` can trace this."""
     given = [] if precision is None else precision if isinstance(precision, (list, tuple)) else [precision]
     if not all(isinstance(text, str) for text in given):
         raise TypeError(f"`precision` is a string of words, or a list of them, not {precision!r}")
@@ -25,10 +40,10 @@ def allowance_of(max_workspace: Any, precision: Any) -> Allowance:
     for word in words:
         if word not in WORDS:
             raise ValueError(f"there is no precision {word!r}: the words are {', '.join(map(repr, WORDS))}")
-    return Allowance(workspace_cap(max_workspace), " ".join([word for word in WORDS if word in words]))
+    return Allowance(_workspace_cap(max_workspace), " ".join([word for word in WORDS if word in words]), path, executor)
 
 
-def workspace_cap(max_workspace: Any) -> int | None:
+def _workspace_cap(max_workspace: Any) -> int | None:
     """`max_workspace` as a whole number of bytes. A float is taken, since `2e9` is the usual way to write one."""
     if max_workspace is None:
         return None

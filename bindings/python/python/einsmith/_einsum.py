@@ -1,4 +1,4 @@
-"""NumPy's `einsum`, and the two functions that make this package a back end of opt_einsum."""
+"""NumPy's `einsum` and `einsum_path`, and the two functions that make this package a back end of opt_einsum."""
 
 import operator
 from collections.abc import Iterable, Sequence
@@ -8,11 +8,12 @@ from typing import Any
 import numpy
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from . import _casting, _numpy_einsum
+from . import _casting, _native, _numpy_einsum
 from ._allowance import DEFAULTS, allowance_of
 from ._find import framework_of
 from ._numpy import NUMPY
 from ._overrides import overrides
+from ._path import MARK, as_text, steps_of
 from ._subscripts import from_sublists, labels, without_surrogates
 
 
@@ -25,6 +26,7 @@ def einsum(
     optimize: Any = True,
     precision: str | Sequence[str] | None = None,
     max_workspace: float | None = None,
+    executor: Any = None,
 ) -> Any:
     """Computes what the einsum of the operands' own framework does, with its result's type, on their device.
 
@@ -32,12 +34,16 @@ def einsum(
 
     It takes `subscripts, a, b, ...`, or the sublist form `a, axes_of_a, b, axes_of_b, ..., [axes_of_result]`. `out`,
     `dtype`, `order` and `casting` are those of `numpy.einsum`, but only NumPy's arrays take the orders "F" and "A".
-    The order of products is always chosen, whatever `optimize` says.
+
+    `optimize` may be a path in NumPy's or opt_einsum's form, which is obeyed. It may also be one of cotengra's trees,
+    or a search of either package. With a bool or a name, einsmith chooses the order of products.
 
     `precision` has the words of the language's statement, as in "tf32" or "split, three". Each allows a loss for speed.
 
     The partial products take at most `max_workspace` bytes, by default what the device has free. Those that need more
     are computed in slices. A cap that cannot be met raises `ValueError`, with the least that would do.
+
+    With a `dask.distributed.Client` or a `concurrent.futures.Executor` as `executor`, its workers share the work.
 
     >>> einsum([[1, 2], [3, 4]], [0, 1], [1, 0])
     array([[1, 3],
@@ -45,6 +51,36 @@ def einsum(
     >>> einsum("i,i", [1, 2], [3, 4], dtype="float32", casting="same_kind")
     np.float32(11.0)
     """
+    subscripts, arrays = _subscripts_and_arrays(operands, optimize)
+    allowance = DEFAULTS
+    if optimize is not True or max_workspace is not None or precision is not None or executor is not None:
+        optimize, path = _checked_path(optimize, subscripts, arrays)
+        allowance = allowance_of(max_workspace, precision, path, executor)
+    framework = framework_of(arrays)
+    if framework is NUMPY:
+        return _numpy_einsum.einsum(subscripts, arrays, out, dtype, order, casting, optimize, allowance)
+    if dtype is None and order == "K" and casting == "safe":
+        return framework.einsum(subscripts, arrays, out, allowance)
+    return _casting.einsum(framework, subscripts, arrays, out, dtype, order, casting, allowance)
+
+
+def einsum_path(*operands: Any, optimize: Any = True, max_workspace: float | None = None) -> tuple[list[Any], str]:
+    """The order in which `einsum` would multiply these operands, as `numpy.einsum_path` gives one, and a report.
+
+    It reads only the operands' types, shapes and strides. Under a cap, the report counts what the slices repeat.
+
+    >>> path, report = einsum_path("ij,jk,k", numpy.ones((9, 9)), numpy.ones((9, 9)), numpy.ones(9))
+    >>> path
+    ['einsum_path', (1, 2), (0, 1)]
+    """
+    subscripts, arrays = _subscripts_and_arrays(operands, optimize)
+    allowance = allowance_of(max_workspace, path=_checked_path(optimize, subscripts, arrays)[1])
+    framework = framework_of(arrays)
+    steps, report = (_numpy_einsum if framework is NUMPY else framework).einsum_path(subscripts, arrays, allowance)
+    return [MARK, *(steps or [(0,)])], report
+
+
+def _subscripts_and_arrays(operands: tuple[Any, ...], optimize: Any) -> tuple[str, tuple[Any, ...]]:
     if len(operands) < 2:
         raise ValueError("einsum needs subscripts and at least one operand")
     subscripts, arrays = operands[0], operands[1:]
@@ -55,29 +91,18 @@ def einsum(
             subscripts, arrays = from_sublists(operands, takes_large_labels=optimize is not False)
     if len(operands) == 2 and _is_list_of_operands(subscripts, arrays[0]):
         arrays = tuple(arrays[0])
-    if not subscripts.isascii():
-        subscripts = without_surrogates(subscripts)
-    if optimize is not True and isinstance(optimize, (list, tuple)):
-        _check_path(optimize, len(arrays))
-    allowance = DEFAULTS if max_workspace is None and precision is None else allowance_of(max_workspace, precision)
-    framework = framework_of(arrays)
-    if framework is NUMPY:
-        return _numpy_einsum.einsum(subscripts, arrays, out, dtype, order, casting, optimize, allowance)
-    if dtype is None and order == "K" and casting == "safe":
-        return framework.einsum(subscripts, arrays, out, allowance)
-    return _casting.einsum(framework, subscripts, arrays, out, dtype, order, casting, allowance)
+    return subscripts if subscripts.isascii() else without_surrogates(subscripts), arrays
 
 
-def _check_path(path: Sequence[Any], operands: int) -> None:
-    """Refuses a path from `numpy.einsum_path` that was made for another number of operands."""
-    if not path or path[0] != "einsum_path":
-        return
-    for step in path[1:]:
-        if not all(-operands <= position < operands for position in step):
-            raise IndexError(f"the step {step} of the path in `optimize` names an operand past the {operands} left")
-        operands -= len(step) - 1
-    if operands != 1:
-        raise RuntimeError(f"the path in `optimize` leaves {operands} operands, but must leave one")
+def _checked_path(optimize: Any, subscripts: str, arrays: tuple[Any, ...]) -> tuple[Any, str | None]:
+    """`optimize` in a form that NumPy takes, and as text if it is a path."""
+    steps = steps_of(optimize, subscripts, arrays)
+    if steps is None:
+        return optimize, None
+    # A lone operand may give a view, which passes the compiler by.
+    if len(arrays) == 1:
+        _native.check_path(as_text(steps), 1)
+    return [MARK, *steps], as_text(steps)
 
 
 def _is_list_of_operands(subscripts: str, value: Any) -> bool:

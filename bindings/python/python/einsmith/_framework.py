@@ -78,6 +78,10 @@ class Framework(ABC):
         """As `einsum`, where the caller has chosen the operands' type, so that no mode of the library may lower it."""
         return self.einsum(subscripts, operands, None, allowance)
 
+    def einsum_path(self, subscripts: str, operands: tuple[Any, ...], allowance: Allowance) -> tuple[list[Any], str]:
+        """The products that `einsum` would take, and a report of them."""
+        return _native.einsum_path(self, subscripts, operands, allowance)
+
     def element_of(self, dtype: Any) -> str:
         """The element type of one of this library's types."""
         name = numpy.dtype(dtype).name
@@ -114,7 +118,13 @@ class Framework(ABC):
         return False
 
     def record(
-        self, source: str, name: str, inputs: dict[str, Any], sizes: dict[str, Any], out: Sequence[Any], cap: int | None
+        self,
+        source: str,
+        name: str,
+        inputs: dict[str, Any],
+        sizes: dict[str, Any],
+        out: Sequence[Any],
+        allowance: Allowance,
     ) -> Sequence[Any]:
         """As `call`, for the contraction `name` of `source`."""
         raise NotImplementedError
@@ -128,10 +138,10 @@ class Framework(ABC):
         values: list[Any],
         sizes: list[tuple[str, int]],
         out: Sequence[Any],
-        cap: int | None,
+        allowance: Allowance,
     ) -> list[Any]:
         """Runs a contraction on this library's arrays. `out` has an array or None for each result."""
-        return contraction.call(self, values, sizes, out, cap)
+        return contraction.call(self, values, sizes, out, allowance)
 
 
 def is_unpacked(array: Any, name: str, element: str) -> bool:

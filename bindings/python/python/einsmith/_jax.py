@@ -32,6 +32,9 @@ class Jax(Arrays):
         arrays = [array.astype(dtype) if array.weak_type else array for array in arrays]
         return einsum(Einsum(subscripts, ELEMENTS.get(dtype.name), is_weak, allowance), arrays)
 
+    def einsum_path(self, subscripts: str, operands: tuple[Any, ...], allowance: Allowance) -> tuple[list[Any], str]:
+        return super().einsum_path(with_summed_ellipsis(subscripts, operands), operands, allowance)
+
     def packed(self, array: Any, name: str, element: str) -> Any:
         if not is_unpacked(array, name, element):
             return array
@@ -46,10 +49,10 @@ class Jax(Arrays):
         values: list[Any],
         sizes: list[tuple[str, int]],
         out: Sequence[Any],
-        cap: int | None,
+        allowance: Allowance,
     ) -> list[Any]:
         _refuse(out)
-        return call_contraction(contraction, values, sizes, cap)
+        return call_contraction(contraction, values, sizes, allowance)
 
 
 def _refuse(out: Sequence[Any]) -> None:

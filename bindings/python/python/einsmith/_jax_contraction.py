@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from . import _native
+from ._allowance import Allowance
 from ._framework import PACKED_NAMES
 from ._jax_arrays import arrays_for, element_of, result_dtype, shape_of
 from ._jax_primitive import bind, define, result_type
@@ -24,15 +25,15 @@ class Call:
     scalars: tuple[Any, ...] = field(compare=False)
     scalars_as_text: str
     sizes: tuple[tuple[str, int], ...]
-    cap: int | None
+    allowance: Allowance
 
     @staticmethod
-    def of(program: Program, values: Sequence[Any], sizes: Sizes, cap: int | None) -> "Call":
+    def of(program: Program, values: Sequence[Any], sizes: Sizes, allowance: Allowance) -> "Call":
         """`values` has one entry for each input."""
         scalars = [value if own.extents is None else None for own, value in zip(program.inputs, values, strict=True)]
         named = zip(program.inputs, scalars, strict=True)
         text = " ".join([f"{own.name}={_as_text(value)}" for own, value in named if value is not None])
-        return Call(program, tuple(scalars), text, tuple(sizes), cap)
+        return Call(program, tuple(scalars), text, tuple(sizes), allowance)
 
     def __call__(self, values: Sequence[Any]) -> list[Any]:
         return bind(CONTRACTION, self, self.tensors(values))
@@ -61,7 +62,7 @@ class Call:
 
     def derived(self, program: Program, values: Sequence[Any], extents: Sequence[int]) -> "Call":
         """A call of `program`, which is derived from that of this call, whose `extents` are given."""
-        return Call.of(program, values, program.sizes_from(self.program, extents), self.cap)
+        return Call.of(program, values, program.sizes_from(self.program, extents), self.allowance)
 
 
 def _as_text(value: complex) -> str:
@@ -70,7 +71,7 @@ def _as_text(value: complex) -> str:
     return repr(value.real) if repr(value.imag) == "0.0" else f"{value.real!r},{value.imag!r}"
 
 
-def contraction(native: _native.Contraction, values: Sequence[Any], sizes: Sizes, cap: int | None) -> list[Any]:
+def contraction(native: _native.Contraction, values: Sequence[Any], sizes: Sizes, allowance: Allowance) -> list[Any]:
     """Checks a user's call, and makes it. A scalar or an extent may be a tracer."""
     for name, size in sizes:
         if isinstance(size, jax.core.Tracer):
@@ -97,7 +98,7 @@ def contraction(native: _native.Contraction, values: Sequence[Any], sizes: Sizes
             values[position] = arguments[position] = int(values[position].real)
     if traced:
         sizes = general.sizes_from(program, program.extents(arguments, sizes))
-    return Call.of(general, values, sizes, cap)(values)
+    return Call.of(general, values, sizes, allowance)(values)
 
 
 def _with_tensors(program: Program, traced: tuple[int, ...]) -> Program:
@@ -154,7 +155,7 @@ def _as_declared(
 def _eager(call: Call, operands: Sequence[Any]) -> list[Any]:
     def run(tensors: Sequence[Any]) -> list[Any]:
         out = [None] * len(call.program.results)
-        return call.program.native.call(arrays_for(tensors), call.values(tensors), call.sizes, out, call.cap)
+        return call.program.native.call(arrays_for(tensors), call.values(tensors), call.sizes, out, call.allowance)
 
     return _as_declared(call, operands, _result_dtypes(call), run)
 
@@ -167,7 +168,7 @@ def _staged(platform: str, results: Sequence[Any], call: Call, operands: Sequenc
     def run(tensors: Sequence[Any]) -> list[Any]:
         pairs = zip(results, program.results, strict=True)
         declared = [jax.ShapeDtypeStruct(result.shape, dtype_of(own.element)) for result, own in pairs]
-        return custom_call(platform, attributes, tensors, declared, call.cap)
+        return custom_call(platform, attributes, tensors, declared, call.allowance.recorded().cap)
 
     return _as_declared(call, operands, [result.dtype for result in results], run)
 

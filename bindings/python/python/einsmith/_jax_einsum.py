@@ -52,8 +52,9 @@ def _eager(call: Einsum, operands: Sequence[Any]) -> list[Any]:
 
 
 def _staged(platform: str, results: Sequence[Any], call: Einsum, operands: Sequence[Any]) -> list[Any]:
-    cap, precision = call.allowance
-    return custom_call(platform, {"subscripts": call.subscripts, "precision": precision}, operands, results, cap)
+    cap, precision, path, _ = call.allowance.recorded()
+    attributes = {"subscripts": call.subscripts, "precision": precision} | ({} if path is None else {"path": path})
+    return custom_call(platform, attributes, operands, results, cap)
 
 
 def _jvp(operands: Sequence[Any], tangents: Sequence[Any], *, call: Einsum) -> tuple[list[Any], list[Any]]:
@@ -86,7 +87,7 @@ def _gradient(call: Einsum, operands: Sequence[Any], position: int, cotangent: A
     # It sums over an axis that was broadcast, and is constant along one that nothing else has.
     extents = dict(zip(term, own.shape, strict=True))
     kept = "".join(label for label, extent in extents.items() if label in sources and extent != 1)
-    values = call._replace(subscripts=f"{sources}->{kept}", is_weak=False)([cotangent, *others])
+    values = Einsum(f"{sources}->{kept}", call.element, False, call.allowance.without_path())([cotangent, *others])
     if own.dtype.kind != "c":
         values = values.real
     values = jax.lax.broadcast_in_dim(values.astype(own.dtype), own.shape, [term.index(label) for label in kept])

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from . import _native
-from ._allowance import workspace_cap
+from ._allowance import DEFAULTS, allowance_of
 from ._find import framework_of, framework_of_tracers
 from ._framework import PACKED_NAMES
 from ._numpy import NUMPY
@@ -30,7 +30,15 @@ class Contraction:
         last = takewhile(self._defaults.__contains__, reversed(self._inputs))
         self._last_defaults = tuple([self._defaults[name] for name in last][::-1])
 
-    def __call__(self, /, *arguments: Any, out: Any = None, max_workspace: float | None = None, **named: Any) -> Any:
+    def __call__(
+        self,
+        /,
+        *arguments: Any,
+        out: Any = None,
+        max_workspace: float | None = None,
+        executor: Any = None,
+        **named: Any,
+    ) -> Any:
         """Computes the result, into `out` or into a new array of the arguments' kind, on their device.
 
         Inputs go by position or by name. Any other name gives an extent, such as one that only a result has. A
@@ -40,6 +48,8 @@ class Contraction:
 
         The temporaries take at most `max_workspace` bytes, by default what the device has free. Those that need more
         are computed in slices. A cap that cannot be met raises `ValueError`, with the least that would do.
+
+        With a `dask.distributed.Client` or a `concurrent.futures.Executor` as `executor`, its workers share the work.
         """
         missing = len(self._inputs) - len(arguments)
         if named or not 0 <= missing <= len(self._last_defaults):
@@ -59,12 +69,13 @@ class Contraction:
             for name, value in named.items()
             if name not in self._inputs
         ]
-        cap = workspace_cap(max_workspace)
+        is_plain = max_workspace is None and executor is None
+        allowance = DEFAULTS if is_plain else allowance_of(max_workspace, executor=executor)
         if framework.is_recording():
             inputs = dict(zip(self._inputs, values, strict=True))
-            results = framework.record(self._source[1], self._name, inputs, dict(sizes), outs, cap)
+            results = framework.record(self._source[1], self._name, inputs, dict(sizes), outs, allowance)
         else:
-            results = framework.call(self._native, values, sizes, outs, cap)
+            results = framework.call(self._native, values, sizes, outs, allowance)
         return results[0] if len(results) == 1 else tuple(results)
 
     def _one_for_each_result(self, out: Any) -> Sequence[Any]:

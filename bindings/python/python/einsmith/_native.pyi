@@ -5,13 +5,18 @@ from ._allowance import Allowance
 from ._framework import Framework
 
 __all__ = [
+    "BUILD",
     "VERSION",
     "Contraction",
+    "Tasks",
+    "Worker",
     "check",
+    "check_path",
     "configure",
     "einsum",
     "einsum_element",
     "einsum_outline",
+    "einsum_path",
     "run_command_line",
     "safe_casts",
     "statistics",
@@ -19,6 +24,7 @@ __all__ = [
     "xla_handler",
 ]
 
+BUILD: str
 VERSION: str
 
 @final
@@ -52,10 +58,25 @@ class Contraction:
         arguments: Sequence[Any],
         sizes: Sequence[tuple[str, int]],
         out: Sequence[Any],
-        max_workspace: int | None = None,
+        allowance: Allowance,
     ) -> list[Any]: ...
 
+@final
+class Tasks:
+    @property
+    def count(self) -> int: ...
+    @property
+    def totals(self) -> list[tuple[str, int, list[int], list[int | None], list[int], str]]: ...
+    def slices(self, task: int) -> list[tuple[int, int]]: ...
+    def encode(self) -> bytes: ...
+
+@final
+class Worker:
+    def __new__(cls, tasks: bytes, device: str, inputs: Sequence[Any]) -> Worker: ...
+    def run(self, task: int) -> list[bytes]: ...
+
 def check(name: str, text: str) -> list[Contraction]: ...
+def check_path(path: str, operands: int) -> None: ...
 def configure(specialize: str | None, threads: int | None) -> None: ...
 def safe_casts() -> list[tuple[str, str]]: ...
 def statistics() -> tuple[int, int]: ...
@@ -67,6 +88,9 @@ def einsum(
     allowance: Allowance,
     element: str | None = None,
 ) -> Any: ...
+def einsum_path(
+    framework: Framework, subscripts: str, operands: tuple[Any, ...], allowance: Allowance, element: str | None = None
+) -> tuple[list[tuple[int, int]], str]: ...
 def einsum_element(subscripts: str, operands: Sequence[tuple[str, int]]) -> str: ...
 def einsum_outline(
     subscripts: str, operands: Sequence[tuple[str, Sequence[int]]], element: str | None

@@ -100,6 +100,17 @@ def einsum(
     return result if result.ndim else result[()]
 
 
+def einsum_path(subscripts: str, operands: tuple[Any, ...], allowance: Allowance) -> tuple[list[Any], str]:
+    """An array that no kernel would be given counts by its shape, and is not converted."""
+
+    def outline(operand: Any) -> Any:
+        array = operand if overrides(operand) else asarray(operand)
+        is_usual = not overrides(array) and _element(array.dtype) is not None
+        return array if is_usual else numpy.broadcast_to(0.0, array.shape)
+
+    return IN_ORDER["K"].einsum_path(subscripts, tuple(map(outline, operands)), allowance)
+
+
 def _is_flag(optimize: Any) -> bool:
     return optimize is True or optimize is False or optimize is None
 

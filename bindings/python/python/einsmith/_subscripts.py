@@ -7,15 +7,15 @@ from typing import Any
 
 # NumPy's labels, in the order in which it sorts them.
 LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
-# The compiler takes any letter as a label, and this starts the longest run of them.
-FIRST_IDEOGRAPH = 0x4E00
+# The compiler takes any character from here on as a label, and no surrogates follow.
+FIRST_SYMBOL = 0x20000
 # What stands for `...` among the numbers of a sublist.
 ELLIPSIS = -1
 
 
 def labels(count: int) -> str:
     """`count` different labels."""
-    return LETTERS[:count] + "".join([chr(FIRST_IDEOGRAPH + more) for more in range(count - len(LETTERS))])
+    return LETTERS[:count] + "".join([chr(FIRST_SYMBOL + more) for more in range(count - len(LETTERS))])
 
 
 def is_label(character: str) -> bool:
@@ -29,7 +29,7 @@ def without_surrogates(subscripts: str) -> str:
         return subscripts
     # They keep their order, which is that of an implicit result's axes.
     old = sorted({character for character in subscripts if not character.isascii() and is_label(character)})
-    return subscripts.translate({ord(label): FIRST_IDEOGRAPH + rank for rank, label in enumerate(old)})
+    return subscripts.translate({ord(label): FIRST_SYMBOL + rank for rank, label in enumerate(old)})
 
 
 def from_sublists(arguments: tuple[Any, ...], takes_large_labels: bool) -> tuple[str, tuple[Any, ...]]:
@@ -39,7 +39,7 @@ def from_sublists(arguments: tuple[Any, ...], takes_large_labels: bool) -> tuple
     large = sorted({label for sublist in sublists for label in sublist if label >= len(LETTERS)})
     if large and not takes_large_labels:
         raise ValueError(f"with `optimize=False`, a label in a sublist is under 52, as in NumPy, and not {large[0]}")
-    names = {label: chr(FIRST_IDEOGRAPH + rank) for rank, label in enumerate(large)} | {ELLIPSIS: "..."}
+    names = {label: chr(FIRST_SYMBOL + rank) for rank, label in enumerate(large)} | {ELLIPSIS: "..."}
     terms = ["".join([names[label] if label in names else LETTERS[label] for label in sublist]) for sublist in sublists]
     return "->".join([",".join(terms[: paired // 2]), *terms[paired // 2 :]]), arguments[:paired:2]
 

@@ -38,6 +38,11 @@ class Torch(Arrays):
     def exact_einsum(self, subscripts: str, operands: tuple[Any, ...], allowance: Allowance) -> Any:
         return super().einsum(with_summed_ellipsis(subscripts, operands), operands, None, allowance)
 
+    def einsum_path(self, subscripts: str, operands: tuple[Any, ...], allowance: Allowance) -> tuple[list[Any], str]:
+        subscripts = with_summed_ellipsis(subscripts, operands)
+        element = _torch_types.result_element(subscripts, operands)
+        return _native.einsum_path(ARRAYS, subscripts, operands, allowance, element)
+
     def element_of(self, dtype: Any) -> str:
         return _torch_types.element_of(dtype) if isinstance(dtype, torch.dtype) else super().element_of(dtype)
 
@@ -60,8 +65,9 @@ class Torch(Arrays):
             return self._compute_into(subscripts, operands, out, allowance)
         if torch.compiler.is_compiling() or is_observed(operands):
             require_tensors(operands)
+            cap, precision, path, _ = allowance.recorded()
             return torch.ops.einsmith.einsum(
-                subscripts, list(operands), max_workspace=allowance.cap, precision=allowance.precision
+                subscripts, list(operands), max_workspace=cap, precision=precision, path=path
             )
         if needs_derivative(operands):
             return differentiate(Einsum(subscripts, allowance), None, *operands)[0]
@@ -87,7 +93,13 @@ class Torch(Arrays):
         return torch.compiler.is_compiling() or torch._C._is_tracing()
 
     def record(
-        self, source: str, name: str, inputs: dict[str, Any], sizes: dict[str, Any], out: Sequence[Any], cap: int | None
+        self,
+        source: str,
+        name: str,
+        inputs: dict[str, Any],
+        sizes: dict[str, Any],
+        out: Sequence[Any],
+        allowance: Allowance,
     ) -> Sequence[Any]:
         values = {key: torch.as_tensor(it) if isinstance(it, numpy.ndarray) else it for key, it in inputs.items()}
         tensors = [value for value in values.values() if isinstance(value, Tensor)]
@@ -99,7 +111,7 @@ class Torch(Arrays):
         if like:
             _refuse_gradient([*tensors, *out])
         results = torch.ops.einsmith.contraction(
-            source, name, tensors, *encode_numbers(numbers), like, max_workspace=cap
+            source, name, tensors, *encode_numbers(numbers), like, max_workspace=allowance.recorded().cap
         )
         return _delivered(results, out)
 
@@ -113,7 +125,7 @@ class Torch(Arrays):
         values: list[Any],
         sizes: list[tuple[str, int]],
         out: Sequence[Any],
-        cap: int | None,
+        allowance: Allowance,
     ) -> list[Any]:
         given = [tensor for tensor in out if tensor is not None]
         everything = [*values, *given]
@@ -124,15 +136,15 @@ class Torch(Arrays):
             or any([isinstance(values[at], Tensor) for at in scalars])
         )
         if is_usual and not needs_derivative(everything):
-            results = contraction.call(ARRAYS, values, sizes, out, cap)
+            results = contraction.call(ARRAYS, values, sizes, out, allowance)
             _changed(given)
             return results
         if given:
             _refuse_gradient(everything)
         elif is_usual and torch.is_grad_enabled():
             require_tensors([value for at, value in enumerate(values) if at not in scalars] if scalars else values)
-            return list(_torch_contraction.usual_call(contraction, values, sizes, cap))
-        return _delivered(_torch_contraction.call(contraction, values, sizes, out, cap, is_eager=True), out)
+            return list(_torch_contraction.usual_call(contraction, values, sizes, allowance))
+        return _delivered(_torch_contraction.call(contraction, values, sizes, out, allowance, is_eager=True), out)
 
 
 def _has_gradient(values: Sequence[Any]) -> bool:

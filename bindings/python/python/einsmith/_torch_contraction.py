@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from . import _native
+from ._allowance import Allowance
 from ._program import MOST_PROGRAMS, Program, Sizes, instance_of
 from ._torch_arrays import require_tensors
 from ._torch_operation import LIBRARY, Values, differentiate, hint, is_observed, needs_derivative, run, untraced
@@ -25,24 +26,26 @@ def scalars_of(contraction: _native.Contraction) -> tuple[int, ...]:
     return tuple([position for position, (_, is_tensor) in enumerate(contraction.inputs) if not is_tensor])
 
 
-def usual_call(contraction: _native.Contraction, values: Values, sizes: Sizes, cap: int | None) -> Sequence[Tensor]:
+def usual_call(
+    contraction: _native.Contraction, values: Values, sizes: Sizes, allowance: Allowance
+) -> Sequence[Tensor]:
     """As `call`, and several times cheaper, for plain tensors that are not autocast, numbers, and no `out`."""
     outlines = tuple([(it.dtype, it.shape, it.requires_grad) if isinstance(it, Tensor) else it for it in values])
     named = tuple([(name, operator.index(size)) for name, size in sizes])
-    operation, count = _usual_operation(contraction, outlines, named, cap)
+    operation, count = _usual_operation(contraction, outlines, named, allowance)
     return differentiate(operation, None, *values)[:count]
 
 
 @lru_cache(maxsize=MOST_PROGRAMS)
 def _usual_operation(
-    contraction: _native.Contraction, outlines: tuple[Any, ...], sizes: Sizes, cap: int | None
+    contraction: _native.Contraction, outlines: tuple[Any, ...], sizes: Sizes, allowance: Allowance
 ) -> tuple[Call, int]:
     tensors = [(element_of(it[0]), len(it[1])) if isinstance(it, tuple) else None for it in outlines]
     wrt = tuple([at for at, it in enumerate(outlines) if isinstance(it, tuple) and it[2]])
     program = instance_of(contraction, tuple(tensors))
     pairs = zip(program.inputs, outlines, strict=True)
     arguments = [own.shape_of(it[1], it[0]) if isinstance(it, tuple) else whole(it) for own, it in pairs]
-    return _operation(program, tensors, arguments, (), sizes, wrt, cap), len(program.results)
+    return _operation(program, tensors, arguments, (), sizes, wrt, allowance), len(program.results)
 
 
 def call(
@@ -50,7 +53,7 @@ def call(
     values: Values,
     sizes: Sizes,
     like: Sequence[Tensor | None],
-    cap: int | None,
+    allowance: Allowance,
     is_eager: bool,
 ) -> Sequence[Tensor]:
     """New tensors with the results. `like` is the call's `out`, which gives only types, extents and a device.
@@ -80,7 +83,7 @@ def call(
         for at, it in enumerate(values)
     ]
     wrt = tuple([at for at, it in enumerate(values) if _requires_grad(it)]) if torch.is_grad_enabled() else ()
-    operation = _operation(program, inputs, arguments, held, sizes, wrt, cap)
+    operation = _operation(program, inputs, arguments, held, sizes, wrt, allowance)
     if not tensors and not held:
         operation.device = device
     return (run(operation, values) if is_eager else operation.dispatch(values))[: len(program.results)]
@@ -93,13 +96,13 @@ def _operation(
     held: tuple[int, ...],
     sizes: Sizes,
     wrt: tuple[int, ...],
-    cap: int | None,
+    allowance: Allowance,
 ) -> Call:
     """Checks a call whose scalars at `held` are tensors, and adds the results that a gradient for `wrt` will want."""
     typical = _checked_extents(program, tuple([it[0] if it else "" for it in tensors]), arguments, sizes)
     origin = program.with_tensors(held) if held else program
     forward = origin.keeping(wrt, typical) if wrt and any(it.is_differentiable for it in origin.results) else origin
-    return Call(forward, [(name, size) for name, size in sizes if name in forward.open_extents], cap, origin)
+    return Call(forward, [(name, size) for name, size in sizes if name in forward.open_extents], allowance, origin)
 
 
 def _sizes_of_results(program: Program, like: Sequence[Tensor | None], sizes: Sizes) -> Sizes:
@@ -199,7 +202,7 @@ def _expand(
     numbers = decode_numbers(names, integers, floats)
     values, sizes = in_order([name for name, _ in contraction.inputs], tensors, numbers)
     like = like or [None] * len(contraction.results)
-    return list(call(contraction, values, sizes, like, max_workspace, is_eager=False))
+    return list(call(contraction, values, sizes, like, Allowance(max_workspace), is_eager=False))
 
 
 # `torch.compile` cannot trace `call`, so it records this operator, which then expands to what `call` does.

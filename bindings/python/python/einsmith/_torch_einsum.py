@@ -24,8 +24,8 @@ class Einsum(Operation):
         return (launch(self.subscripts, tuple(values), None, self.allowance),)
 
     def dispatch(self, values: Values) -> Sequence[Tensor]:
-        cap, precision = self.allowance
-        return (OPERATOR(self.subscripts, list(values), max_workspace=cap, precision=precision),)
+        cap, precision, path, _ = self.allowance.recorded()
+        return (OPERATOR(self.subscripts, list(values), max_workspace=cap, precision=precision, path=path),)
 
     def outline(self, values: Values) -> Sequence[Tensor]:
         # This also checks the subscripts.
@@ -68,7 +68,7 @@ class Einsum(Operation):
         extents = dict(zip(term, shape, strict=True))
         # The gradient sums over an axis that was broadcast, and is constant along one that nothing else has.
         kept = "".join([label for label, extent in extents.items() if label in sources and not _is_one(extent)])
-        (values,) = run(Einsum(f"{sources}->{kept}", self.allowance), operands)
+        (values,) = run(Einsum(f"{sources}->{kept}", self.allowance.without_path()), operands)
         if values.is_complex() and not dtype.is_complex:
             values = values.real
         if kept == term and values.dtype == dtype and values.shape == shape:
@@ -115,11 +115,17 @@ def _on_diagonals(term: str, values: Tensor) -> Tensor:
 
 
 def _decode(
-    subscripts: str, operands: list[Tensor], *, max_workspace: int | None = None, precision: str = ""
+    subscripts: str,
+    operands: list[Tensor],
+    *,
+    max_workspace: int | None = None,
+    precision: str = "",
+    path: str | None = None,
 ) -> tuple[Operation, Values]:
-    return Einsum(subscripts, Allowance(max_workspace, precision)), operands
+    return Einsum(subscripts, Allowance(max_workspace, precision, path)), operands
 
 
 OPERATOR = define(
-    'einsum(str subscripts, Tensor[] operands, *, int? max_workspace=None, str precision="") -> Tensor', _decode
+    'einsum(str subscripts, Tensor[] operands, *, int? max_workspace=None, str precision="", str? path=None) -> Tensor',
+    _decode,
 )

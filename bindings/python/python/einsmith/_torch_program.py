@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ._allowance import Allowance
 from ._program import ARITHMETIC, MOST_PROGRAMS, Program, Sizes, program_of
 from ._torch_arrays import ARRAYS, empty_column_major
 from ._torch_operation import Operation, Values, define, run
@@ -25,7 +26,7 @@ class Call(Operation):
 
     program: Program
     sizes: Sizes
-    cap: int | None
+    allowance: Allowance
     # What the user called, of which `program` is the form that keeps values. A derivative has None.
     origin: Program | None = None
     # Where the results go, if there is no tensor among the inputs.
@@ -33,7 +34,7 @@ class Call(Operation):
 
     def launch(self, values: Values) -> Sequence[Tensor]:
         out = [None] * len(self.program.results) if self.device is None else self.outline(values)
-        return self.program.native.call(ARRAYS, values, self.sizes, out, self.cap)
+        return self.program.native.call(ARRAYS, values, self.sizes, out, self.allowance)
 
     def dispatch(self, values: Values) -> Sequence[Tensor]:
         pairs = list(zip(self.program.inputs, values, strict=True))
@@ -44,7 +45,7 @@ class Call(Operation):
             *encode_numbers([*numbers, *self.sizes]),
             origin=self.origin and self.origin.text,
             device=self.device,
-            max_workspace=self.cap,
+            max_workspace=self.allowance.recorded().cap,
         )
 
     def outline(self, values: Values) -> Sequence[Tensor]:
@@ -93,9 +94,9 @@ class Call(Operation):
 
     def _derived(self, program: Program, arguments: Values) -> "Call":
         if not program.open_extents:
-            return Call(program, (), self.cap)
+            return Call(program, (), self.allowance)
         extents = self.program.extents(arguments, self.sizes, SYMBOLIC)
-        return Call(program, program.sizes_from(self.program, extents), self.cap)
+        return Call(program, program.sizes_from(self.program, extents), self.allowance)
 
 
 class _CheckedCall(Call):
@@ -187,7 +188,9 @@ def _decode(
 ) -> tuple[Operation, Values]:
     program = program_of(source)
     values, sizes = in_order([it.name for it in program.inputs], tensors, decode_numbers(names, integers, floats))
-    return _CheckedCall(program, sizes, max_workspace, program_of(origin) if origin else None, device), values
+    return _CheckedCall(
+        program, sizes, Allowance(max_workspace), program_of(origin) if origin else None, device
+    ), values
 
 
 OPERATOR = define(

@@ -15,7 +15,7 @@ use std::sync::Arc;
 #[derive(PartialEq, Eq, Hash)]
 pub struct Site {
     pub place: Place,
-    /// By name. An einsum has `subscripts` and `precision`. A contraction has `source` and `name`, and may have
+    /// By name. An einsum has `subscripts` and `precision`, and may have `path`. A contraction has `source` and `name`, and may have
     /// `scalars` and `sizes`, which read like `n=3 scale=0.5 z=1.0,-2.0`. Both may have `max_workspace`.
     pub attributes: Vec<(String, String)>,
     /// The inputs that are tensors, and then the results.
@@ -70,7 +70,8 @@ impl Site {
             self.attribute("subscripts").zip(self.tensors.split_last()).ok_or_else(|| malformed("no program"))?;
         let operands = Vec::from_iter(operands.iter().map(|tensor| (tensor.element, &tensor.shape[..])));
         let precision = parse(self.attribute("precision").unwrap_or_default())?;
-        kernels::of_einsum(self.place, (subscripts, precision), &operands, Some(result.element))
+        let formula = kernels::Formula { subscripts, precision, path: self.attribute("path") };
+        kernels::of_einsum(self.place, formula, &operands, Some(result.element))
     }
 
     fn problem(&self, signature: &Signature) -> Result<Problem, Error> {

@@ -6,7 +6,7 @@ use einsmith_runtime::manifest::Storage;
 use einsmith_runtime::{Element, Kind, Number};
 
 /// An index with fewer values than this is not worth a temporary.
-const FEW: f64 = 8.0;
+const FEW: i64 = 8;
 
 /// `term` of the reduction `op`, taken where all of `parts` hold.
 pub fn taken_if<'a>(term: Value, parts: impl IntoIterator<Item = &'a Value>, op: ReduceOp) -> Value {
@@ -95,7 +95,7 @@ impl Splitter<'_> {
         let (shared, own) =
             shared.zip(own).filter(|_| scattered != *reduced && condition.conjuncts().iter().any(is_equation))?;
         let columns = &(&shared.free_indices() - reduced) - &(&span | &own.free_indices());
-        if self.volume(&columns) < FEW || product.element().kind() != Kind::Float {
+        if self.volume(&columns) < FEW as f64 || product.element().kind() != Kind::Float {
             return None;
         }
         let always = Value::Const(Element::Bool, Number::Integer(1));

@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 /// A matrix of fewer elements is not worth a temporary between two sums, nor a shorter range.
 const SMALLEST_MATRIX: f64 = 1024.0;
-const SHORTEST_RANGE: f64 = 32.0;
+const SHORTEST_RANGE: i64 = 32;
 
 /// Whether `condition` compares sums of indices and numbers, in which each index is added or subtracted once.
 fn is_plain_inequality(condition: &Value) -> bool {
@@ -143,7 +143,7 @@ impl Splitter<'_> {
                 part.nodes().iter().any(|node| matches!(node, Value::Integer(_, it) if is_solvable(it, index)))
                     && part.accesses().iter().all(|access| !access.uses(index))
             };
-            let bounded = *reduced.iter().rev().filter(is_bounded).max_by_key(|&&index| self.extents[index] as u64)?;
+            let bounded = *reduced.iter().rev().filter(is_bounded).max_by_key(|&&index| self.extents[index])?;
             let others = &among(part.indices().into_iter().collect()) - &[bounded].into();
             (self.extents[bounded] >= SHORTEST_RANGE).then_some(others)
         });

@@ -6,11 +6,9 @@
 //!
 //! Reductions that were not one inside the other never share a contraction, so no index needs a new name.
 
-mod anneal;
 mod conditions;
 mod factors;
 mod lookups;
-mod order;
 mod product;
 mod recompute;
 
@@ -19,7 +17,6 @@ use crate::expression::{Access, IndexId, LocalId, ReduceOp, Subscript, Tensor, V
 use crate::program::{Program, Statement};
 use einsmith_runtime::manifest::Storage;
 use einsmith_runtime::{Element, Problem};
-pub use order::steps;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
@@ -30,6 +27,43 @@ const ACCUMULATOR: LocalId = LocalId(0);
 
 /// Splits `program` into contractions of one reduction each. The outcome is right for every problem, and cheap for this.
 pub fn split(program: &Program, problem: &Problem) -> Sequence {
+    split_for(program, problem, &mut Fitting::default())
+}
+
+/// As [`split`], with each product of many tensors in an order and in slices that keep its temporaries within `bytes`.
+///
+/// It gives no runs if all fit as they are, and nothing if one cannot.
+pub fn split_within(program: &Program, problem: &Problem, bytes: u64) -> Option<(Sequence, Option<LinearRuns>)> {
+    let mut fitting = Fitting { bytes: Some(bytes), ..Fitting::default() };
+    let sequence = split_for(program, problem, &mut fitting);
+    (!fitting.has_failed).then_some((sequence, fitting.runs))
+}
+
+/// How products of many tensors have been made to fit a cap.
+#[derive(Default)]
+pub struct LinearRuns {
+    /// What repeats for each slice.
+    pub runs: Vec<LinearRun>,
+    /// The names of the partial products, each of which must be stored.
+    pub kept: Vec<String>,
+}
+
+/// The statements that write or read some partial products. The last is linear in each, so it can add up their slices.
+pub struct LinearRun {
+    /// The names of those partial products.
+    pub locals: Vec<String>,
+    /// The name and the step of each index that is cut.
+    pub cuts: Vec<(String, i64)>,
+}
+
+#[derive(Default)]
+struct Fitting {
+    bytes: Option<u64>,
+    runs: Option<LinearRuns>,
+    has_failed: bool,
+}
+
+fn split_for(program: &Program, problem: &Problem, fitting: &mut Fitting) -> Sequence {
     let tensors = program.statements.iter().map(|statement| &statement.tensor);
     let temporaries =
         tensors.clone().filter(|tensor| matches!(tensor.storage, Storage::Workspace(_))).cloned().collect();
@@ -39,9 +73,9 @@ pub fn split(program: &Program, problem: &Problem) -> Sequence {
     let mut sequence = Sequence { contractions: Vec::new(), temporaries };
     for statement in recompute::at_lookups(&program.statements, problem).iter() {
         let extents = statement.indices.iter().map(|index| index.extent.evaluate(problem, 0).unwrap_or(1).max(1));
-        let extents = extents.map(|extent| extent as f64).collect();
+        let (extents, sequence) = (extents.collect(), &mut sequence);
         let mut splitter =
-            Splitter { program, problem, statement, extents, names: &names, named: 0, sequence: &mut sequence };
+            Splitter { program, problem, statement, extents, names: &names, named: 0, sequence, fitting };
         let value = splitter.flatten(&statement.value);
         splitter.emit(statement.tensor.clone(), &Vec::from_iter(0..statement.tensor.shape.len()), &value);
     }
@@ -53,18 +87,19 @@ struct Splitter<'a> {
     problem: &'a Problem,
     statement: &'a Statement,
     /// The extent of each of the statement's indices in the problem that guides the split.
-    extents: Vec<f64>,
+    extents: Vec<i64>,
     /// The names that the source gives to tensors.
     names: &'a HashSet<&'a str>,
     /// The number in the name of the statement's latest temporary.
     named: usize,
     sequence: &'a mut Sequence,
+    fitting: &'a mut Fitting,
 }
 
 impl Splitter<'_> {
     /// The number of points that `indices` span.
     fn volume<'i>(&self, indices: impl IntoIterator<Item = &'i IndexId>) -> f64 {
-        indices.into_iter().map(|&index| self.extents[index]).product()
+        indices.into_iter().map(|&index| self.extents[index] as f64).product()
     }
 
     /// `value` with every reduction flat.

@@ -1,10 +1,11 @@
 //! A sum of products, as a series of sums over two operands each.
 
 use super::factors::{Factors, times};
-use super::{Indices, Splitter, order, reduce};
-use crate::expression::{BinaryOp, IndexId, ReduceOp, UnaryOp, Value};
+use super::{Indices, LinearRun, Splitter, reduce};
+use crate::expression::{BinaryOp, ReduceOp, UnaryOp, Value};
+use crate::order::{self, Cut, Graph, Order, Room, Run};
 use einsmith_runtime::{Element, Kind};
-use std::collections::HashMap;
+use itertools::Itertools;
 
 /// What one more contraction costs before it does any work, in terms summed.
 const OVERHEAD: f64 = 4096.0;
@@ -53,40 +54,57 @@ impl Splitter<'_> {
 
     /// Joins each factor to the smallest one that has all its indices, until only two are left.
     fn absorb_scales(&self, operands: Vec<Operand>) -> Vec<Operand> {
-        let volumes: Vec<f64> = operands.iter().map(|operand| self.volume(&operand.indices)).collect();
-        let mut smallest_first: Vec<usize> = (0..operands.len()).rev().collect();
-        smallest_first.sort_by(|&a, &b| {
-            volumes[a].total_cmp(&volumes[b]).then(operands[a].indices.len().cmp(&operands[b].indices.len()))
-        });
-        let mut left = operands.len();
+        let tensors: Vec<Indices> = operands.iter().map(|operand| operand.indices.clone()).collect();
         let mut operands: Vec<Option<Operand>> = operands.into_iter().map(Some).collect();
-        for (rank, &scale) in smallest_first.iter().enumerate() {
-            let covers = |host: &&usize| match (&operands[**host], &operands[scale]) {
-                (Some(host), Some(scale)) => host.indices.is_superset(&scale.indices),
-                _ => false,
-            };
-            if left > 2
-                && let Some(&host) = smallest_first[rank + 1..].iter().find(covers)
-                && let (Some(large), Some(small)) = (operands[host].take(), operands[scale].take())
-            {
-                operands[host] = Some(Operand { indices: large.indices.clone(), value: large.times(small) });
-                left -= 1;
-            }
+        for [host, scale] in order::scales(&tensors, &self.extents) {
+            let both = operands[host].take().zip(operands[scale].take());
+            operands[host] =
+                both.map(|(large, small)| Operand { indices: tensors[host].clone(), value: large.times(small) });
         }
         operands.into_iter().flatten().collect()
     }
 
+    /// A cheap order for `operands`, within the cap if there is one, and whether the cap has changed it.
+    fn order(&mut self, operands: &[Operand], reduced: &Indices) -> (Order, bool) {
+        let tensors = operands.iter().map(|operand| operand.indices.iter().copied());
+        let graph = Graph::new(tensors.clone(), tensors.flatten().filter(|it| !reduced.contains(it)), &self.extents);
+        let (whole, wide) = (Order::whole(graph.search()), operands[0].value.element());
+        let Some(bytes) = self.fitting.bytes else { return (whole, false) };
+        let room = Room { bytes, element: self.temporary_type(wide).unwrap_or(wide).bytes() };
+        let is_summed = |cut: &Cut| reduced.contains(&cut.index);
+        // The slices are added to the sum of a run's last step, so that must have one.
+        let can_add = |order: &Order| {
+            let (indices, first) = (graph.indices(&order.steps), operands.len());
+            let sums = |step: usize| {
+                order.steps[step].iter().flat_map(|&it| &indices[it]).any(|it| !indices[first + step].contains(it))
+            };
+            order.runs.iter().all(|run| sums(run.steps.end - 1) || !run.cuts.iter().any(is_summed))
+        };
+        let found = graph.within(&whole.steps, room, false).filter(can_add);
+        self.fitting.has_failed |= found.is_none();
+        found.filter(|order| *order != whole).map_or((whole, false), |order| (order, true))
+    }
+
+    /// Notes the runs of `order`, whose partial products have these `names`.
+    fn note_runs(&mut self, order: &Order, names: Vec<String>) {
+        let run = |Run { steps, cuts }: &Run| LinearRun {
+            locals: names[steps.start..steps.end - 1].to_vec(),
+            cuts: cuts.iter().map(|cut| (self.statement.indices[cut.index].name.clone(), cut.step)).collect(),
+        };
+        let all = self.fitting.runs.get_or_insert_default();
+        all.runs.extend(order.runs.iter().map(run));
+        all.kept.extend(names);
+    }
+
     /// Multiplies `operands` two at a time in a cheap order, and sums each index as soon as no other operand has it.
     fn contract(&mut self, op: ReduceOp, mut reduced: Indices, operands: Vec<Operand>) -> Value {
-        let tensors: Vec<Indices> = operands.iter().map(|operand| operand.indices.clone()).collect();
-        let mut holders: HashMap<IndexId, usize> = HashMap::new();
-        tensors.iter().flatten().for_each(|&index| *holders.entry(index).or_default() += 1);
-        let steps = order::steps(&tensors, &reduced, &self.extents);
+        let mut holders = operands.iter().flat_map(|operand| &operand.indices).copied().counts();
+        let ((order, is_fitted), mut names) = (self.order(&operands, &reduced), Vec::new());
         let mut operands: Vec<Option<Operand>> = operands.into_iter().map(Some).collect();
         let take = |operands: &mut Vec<Option<Operand>>, position: usize| {
             operands[position].take().expect("an operand is used once")
         };
-        let Some((last, earlier)) = steps.split_last() else {
+        let Some((last, earlier)) = order.steps.split_last() else {
             return reduce(op, reduced, take(&mut operands, 0).value);
         };
         for step in earlier {
@@ -96,6 +114,10 @@ impl Splitter<'_> {
                 a.indices.union(&b.indices).copied().filter(|index| holders[index] == 1 && reduced.remove(index));
             let product = self.pair(op, finished.collect(), a, b);
             operands.push(Some(self.partial_product(product)));
+            names.extend(self.sequence.contractions.last().map(|stored| stored.name.clone()));
+        }
+        if is_fitted {
+            self.note_runs(&order, names);
         }
         let [a, b] = last.map(|position| take(&mut operands, position));
         self.pair(op, reduced, a, b)

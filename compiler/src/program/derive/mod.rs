@@ -1,4 +1,4 @@
-//! Programs that are made from programs: gradients, tangents and batched forms.
+//! Programs that are made from programs: gradients, tangents, batched forms and tasks.
 //!
 //! Each is source text, so that fusion, the cache, tuning and libraries serve it like any other. It is derived from
 //! the checked statements, in which calls are written out and every type is settled.
@@ -15,6 +15,7 @@ mod product;
 mod rounding;
 mod scalars;
 mod solve;
+mod spread;
 mod zeros;
 
 use super::{Program, Source, SourceError, check};
@@ -24,6 +25,7 @@ use einsmith_runtime::manifest::Storage;
 use einsmith_runtime::{Element, Extent, HostExpr, Order, Parameter};
 use itertools::Itertools;
 use miette::Diagnostic;
+pub use spread::{Feed, Procedure, Spread, Total};
 use std::collections::HashSet;
 use std::sync::Arc;
 

@@ -122,6 +122,11 @@ impl Einsum {
 
     /// The source of a contraction called `einsum` that means the same for `operands`: that of [`Einsum::signature`].
     pub fn write(&self, operands: &[EinsumOperand], result: Option<Element>) -> Result<Source, SourceError> {
+        let all = self.operands[0].span.to(self.operands[self.operands.len() - 1].span);
+        limits::enforce(self.operands.len(), limits::OPERANDS, "operands", all).map_err(|error| {
+            let advice = format!("from Python, Rust or C, an einsum may have {}", limits::EINSUM_OPERANDS);
+            error.advise(advice).within(&self.source)
+        })?;
         Ok(Einsum::source(&self.signature(operands, result)?))
     }
 
@@ -133,14 +138,14 @@ impl Einsum {
         let promoted = result_type(operands.iter().map(|operand| operand.element));
         let result = result.unwrap_or(promoted);
         let signature = self.resolve(operands, result).map_err(|error| error.within(&self.source))?;
-        // The checker costs more than a small product, and can refuse only a narrowing or a size past a limit.
+        // The checker costs more than a small product, and can refuse only a narrowing.
         let is_widening = result == promoted || operands.iter().all(|operand| promote::holds(result, operand.element));
         if let Some((operand, term)) = operands.iter().zip(&self.operands).find(|(it, _)| it.element.is_packed()) {
             let message = format!("an einsum cannot take an operand of type `{}`", operand.element);
             let error = SourceError::new(ErrorKind::Type, message).at(term.span, "this operand");
             return Err(error.advise("declare it as an input of a contraction").within(&self.source));
         }
-        if !is_widening || signature.extents.len() > limits::EXTENTS {
+        if !is_widening && operands.len() <= limits::OPERANDS {
             super::check(&Einsum::source(&signature))?;
         }
         Ok(signature)

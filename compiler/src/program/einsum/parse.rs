@@ -15,7 +15,7 @@ pub fn terms(text: &str) -> Result<(Vec<Term>, Term), SourceError> {
         return Err(SourceError::new(ErrorKind::Limit, message));
     }
     let inputs = text.split("->").next().unwrap_or(text);
-    limits::enforce(inputs.split(',').count(), limits::OPERANDS, "operands", whole)?;
+    limits::enforce(inputs.split(',').count(), limits::EINSUM_OPERANDS, "operands", whole)?;
     let mut operands = Vec::new();
     let mut start = 0;
     for part in inputs.split(',') {

@@ -47,16 +47,15 @@ impl<'a> Writer<'a> {
 
     fn push(&mut self, contraction: Contraction, origin: usize, role: Role) {
         let (setting, rooms) = (self.setting.clone(), Vec::new());
-        self.sliced.kernels.push(SlicedKernel { contraction, setting, rooms, origin, role });
+        self.sliced.kernels.push(SlicedKernel { contraction, setting, rooms, origin, role, times: 1.0 });
     }
 
     pub fn run(&mut self, group: &Group, trim: Option<&Trim>, choice: &Choice) {
         let trim = trim.filter(|trim| choice.steps[trim.class].is_none());
         let (mut slice, setting) = (Slice::new(group, trim, choice), self.setting);
         let slices = slice.counts.iter().fold(HostExpr::Const(1), |product, count| product * count.clone());
-        let is_totalled = |member: usize| {
-            group.class_of[member][group.kernel(member).parallel..].iter().any(|&it| choice.steps[it].is_some())
-        };
+        let cut = || group.classes.iter().zip(&choice.steps).filter_map(|(class, step)| Some((class, (*step)?)));
+        let is_totalled = |member: usize| cut().any(|(class, _)| group.adds_up(member, class));
         let ways = match choice.workers {
             1 => 1.into(),
             workers if (0..group.members.len()).any(is_totalled) => {
@@ -77,16 +76,19 @@ impl<'a> Writer<'a> {
             slice.kernel(member, totalled[member].as_ref().map_or(whole, |it| &it.add), &mut self.sliced.windows)
         };
         let (contractions, first) = (group.kernels().map(member).collect_vec(), self.sliced.kernels.len());
-        for (contraction, &origin) in contractions.into_iter().zip(&group.members) {
+        for (member, (contraction, &origin)) in contractions.into_iter().zip(&group.members).enumerate() {
+            let lacking = cut().filter(|(class, _)| class.indices[member].is_none());
+            let times =
+                lacking.map(|(it, step)| (setting.typical(&it.index.extent) as f64 / step as f64).ceil()).product();
             let (setting, rooms, role) = (slice.setting.clone(), slice.rooms(), Role::Slice(self.sliced.repeats.len()));
-            self.sliced.kernels.push(SlicedKernel { contraction, setting, rooms, origin, role });
+            self.sliced.kernels.push(SlicedKernel { contraction, setting, rooms, origin, role, times });
         }
         let launches = first..self.sliced.kernels.len();
         around().for_each(|(totalled, origin)| self.push(totalled.finish.clone(), origin, Role::Finish));
 
-        let cuts = group.classes.iter().zip(&choice.steps).filter_map(|(class, step)| {
+        let cuts = cut().map(|(class, step)| {
             let (index, extent) = (class.index.name.clone(), setting.typical(&class.index.extent));
-            Some(CutExplanation { index, extent, step: (*step)?, is_reduced: class.is_reduced })
+            CutExplanation { index, extent, step, is_reduced: class.is_reduced }
         });
         self.sliced.runs.push(RunExplanation {
             kernels: group.kernels().map(|(_, kernel)| kernel.name.clone()).collect(),

@@ -3,10 +3,14 @@
 //! `asb,btc->astc` on dense tensors, `ij,jk->ik` and `kj,ij->ik` on a transposed view are one network: a matrix product.
 //! Axes of extent 1 are gone, a diagonal is one axis, and indices that continue each other in every tensor are one.
 
+mod order;
+mod steps;
+
 use crate::program::Einsum;
 use einsmith_runtime::{ArgumentLayout, Element, Extent, Kind, Problem, Signature};
 use itertools::Itertools;
 use std::cmp::Reverse;
+pub use steps::{Product, Step, Steps};
 
 /// The product of some tensors, summed over the indices that the result lacks.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -41,6 +45,11 @@ impl Node {
 impl Network {
     /// The network of `problem`, whose result is not empty, and the parameter of the einsum behind each tensor.
     pub fn of(signature: &Signature, problem: &Problem) -> (Network, Vec<usize>) {
+        Network::written(signature, problem).canonical()
+    }
+
+    /// The same work, with the operands in their places, and the signature's extents as its indices.
+    pub fn written(signature: &Signature, problem: &Problem) -> Network {
         let node = |(position, parameter): (usize, &einsmith_runtime::Parameter)| {
             let mut axes = Vec::<(usize, i64)>::with_capacity(problem.strides(position).len());
             for (&index, &stride) in parameter.shape.iter().flatten().zip(problem.strides(position)) {
@@ -54,11 +63,15 @@ impl Network {
             Node { element: parameter.element, axes }
         };
         let tensors = signature.parameters.iter().enumerate().map(node).collect();
-        let mut network = Network { extents: problem.extents.clone(), tensors };
-        let only = network.without_terms();
-        network.merge();
-        let parameters = only.unwrap_or_else(|| network.in_order());
-        (network.renumbered(&parameters), parameters)
+        Network { extents: problem.extents.clone(), tensors }
+    }
+
+    /// The form that all spellings share, and the position here of each of its tensors.
+    pub fn canonical(mut self) -> (Network, Vec<usize>) {
+        let only = self.without_terms();
+        self.merge();
+        let parameters = only.unwrap_or_else(|| self.in_order());
+        (self.renumbered(&parameters), parameters)
     }
 
     /// The tensors that are multiplied.

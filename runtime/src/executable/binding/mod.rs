@@ -1,5 +1,7 @@
 //! A variant's launches, evaluated for one problem and waiting for addresses.
 
+mod loops;
+
 use super::resolve::{Addresses, Resolver, Step};
 use super::slices::{PreparedSlices, Slices};
 use crate::manifest::{Storage, Variant};
@@ -7,6 +9,8 @@ use crate::problem_builder::check_address;
 use crate::strided::Footprint;
 use crate::workspace::{self, Layout};
 use crate::{ArgumentLayout, CallError, DeviceError, Executable, Prepared, Problem, Signature, Stream};
+pub(super) use loops::Loop;
+use loops::PreparedLoop;
 use std::{ops::Range, sync::Arc};
 
 /// One problem, with its variant chosen and loaded, that can be called at any addresses. Clones are cheap.
@@ -40,6 +44,20 @@ pub(super) enum Stage {
     Sliced(Arc<Slices>),
     /// Another binding, with the memory behind each of its parameters, and the temporary that is its workspace.
     Nested(Binding, Vec<Storage>, usize),
+    Loop(Arc<Loop>),
+}
+
+impl Stage {
+    /// The slices of `stages` that have no others inside.
+    pub fn slices(stages: &[Stage]) -> u64 {
+        let own = |stage: &Stage| match stage {
+            Stage::Once(_) => 0,
+            Stage::Sliced(slices) => slices.total,
+            Stage::Nested(binding, ..) => binding.slices(),
+            Stage::Loop(it) => (it.slices.end - it.slices.start).saturating_mul(Stage::slices(&it.body).max(1)),
+        };
+        stages.iter().map(own).fold(0, u64::saturating_add)
+    }
 }
 
 impl Binding {
@@ -83,6 +101,12 @@ impl Binding {
         self.0.layout.bytes as usize
     }
 
+    /// The slices that a call is computed in, or 0.
+    #[doc(hidden)]
+    pub fn slices(&self) -> u64 {
+        Stage::slices(&self.0.stages)
+    }
+
     /// Queues one call on `stream`. It touches no device memory but that given, so a CUDA graph can capture it.
     ///
     /// # Safety
@@ -117,15 +141,31 @@ impl Binding {
         let locate = |(tensor, address): (&Option<(Footprint, u32)>, u64)| {
             tensor.as_ref().map_or((0, 0..0), |(footprint, _)| (address, footprint.at(address)))
         };
-        let (parameters, layout) = (Vec::from_iter(self.0.tensors.iter().zip(addresses).map(locate)), &self.0.layout);
-        let addresses = Addresses { parameters: &parameters, temporaries: &layout.places, workspace, worker: 0 };
-        for stage in &self.0.stages {
+        let parameters = Vec::from_iter(self.0.tensors.iter().zip(addresses).map(locate));
+        self.encode_stages(&self.0.stages, &parameters, &self.0.layout, workspace, launches)
+    }
+
+    fn encode_stages(
+        &self,
+        stages: &[Stage],
+        parameters: &[(u64, Range<u64>)],
+        layout: &Arc<Layout>,
+        workspace: u64,
+        launches: &mut Vec<Box<dyn Prepared>>,
+    ) -> Result<(), CallError> {
+        let addresses = Addresses { parameters, temporaries: &layout.places, workspace, worker: 0 };
+        for stage in stages {
             match stage {
                 Stage::Once(step) => launches
                     .push(step.prepare(&**self.executable().device(), &addresses).map_err(|it| self.failure(it))?),
                 Stage::Sliced(slices) => {
-                    let (slices, parameters, layout) = (slices.clone(), parameters.clone(), layout.clone());
+                    let (slices, parameters, layout) = (slices.clone(), parameters.to_vec(), layout.clone());
                     launches.push(Box::new(PreparedSlices { slices, parameters, layout, workspace }));
+                }
+                Stage::Loop(repeated) => {
+                    let (whole, repeated) = (self.clone(), repeated.clone());
+                    let (parameters, layout) = (parameters.to_vec(), layout.clone());
+                    launches.push(Box::new(PreparedLoop { whole, repeated, parameters, layout, workspace }));
                 }
                 Stage::Nested(binding, tensors, scratch) => {
                     let own = &mut tensors.iter().map(|&tensor| addresses.of(tensor).0);
