@@ -162,7 +162,7 @@ def workers(_: list[Network]) -> None:
     results: dict[str, Any] = {}
     for count in 8, 1:
         with (
-            distributed.LocalCluster(count, threads_per_worker=1, dashboard_address=None) as cluster,
+            distributed.LocalCluster(n_workers=count, threads_per_worker=1, dashboard_address=None) as cluster,
             cluster.get_client() as client,
         ):
             for name, program in programs.items():

@@ -66,10 +66,11 @@ impl Facts {
         }
         for (position, argument) in problem.arguments.iter().enumerate() {
             let scalar = HostExpr::Scalar(position);
-            let is_small = scalar.evaluate(problem, 0).is_some_and(|value| value.unsigned_abs() < 1 << 15);
-            if matches!(argument, ArgumentLayout::Scalar(_)) && is_small {
-                facts.known.insert(scalar, Range::between(-1 << 15, 1 << 15));
-            }
+            let size = scalar.evaluate(problem, 0).filter(|_| matches!(argument, ArgumentLayout::Scalar(_)));
+            // A condition becomes a range of its index only where the arithmetic on such a scalar cannot overflow.
+            let bound =
+                size.and_then(|it| [1 << 15, 1 << 30].into_iter().find(|&bound| it.unsigned_abs() < bound as u64));
+            facts.known.extend(bound.map(|bound: i64| (scalar, Range::between(-bound, bound))));
         }
         for InputWindow { offset, .. } in &signature.windows {
             let multiple = offset.evaluate(problem, 0).map_or(1, |bytes| num_integer::gcd(bytes, USEFUL_MULTIPLE));

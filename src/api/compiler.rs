@@ -8,7 +8,7 @@ use super::{Error, Kernel, Specialize, Tasks, Worker, job, source};
 use einsmith_compiler::expression::Precision;
 use einsmith_compiler::order;
 use einsmith_compiler::program::check;
-use einsmith_compiler::program::{Einsum, EinsumOperand, Program, Source};
+use einsmith_compiler::program::{Einsum, EinsumOperand, Program, Round, Source};
 use einsmith_compiler::schedule::syntax::WrittenSchedules;
 use einsmith_runtime::fork::Mutex;
 use einsmith_runtime::{Argument, Device, Element, Signature};
@@ -140,11 +140,12 @@ impl Compiler {
     pub fn worker(&self, encoded: &[u8]) -> Result<Worker, Error> {
         let tasks: Tasks =
             postcard::from_bytes(encoded).map_err(|error| Error::Internal(format!("a task is damaged: {error}")))?;
-        let kernel = match &tasks.einsum {
-            Some(einsum) => self.einsum_of(einsum.signature.clone(), einsum.precision, None)?,
-            None => self.compile("<task>", &tasks.spread.task.text)?.remove(0),
+        let kernel = |round: &Round| match &tasks.einsum {
+            Some(einsum) => self.einsum_of(einsum.signature.clone(), einsum.precision, None),
+            None => Ok(self.compile("<task>", &round.task.text)?.remove(0)),
         };
-        Ok(Worker::new(tasks, kernel))
+        let kernels = tasks.spread.rounds.iter().map(kernel).collect::<Result<_, _>>()?;
+        Ok(Worker::new(tasks, kernels))
     }
 
     /// Computes the results, which end `arguments`, from the call's inputs and the dense `totals` of its `tasks`.

@@ -18,7 +18,10 @@ const MOST_CUTS: usize = 3;
 enum Shape {
     Joined,
     Reduced,
+    Rounds,
 }
+
+const QUOTAS: [(Shape, usize); 3] = [(Shape::Joined, 40), (Shape::Reduced, 20), (Shape::Rounds, 20)];
 
 fn combined(reduction: &str, a: Number, b: Number) -> Number {
     let ([w, x], [y, z]) = ([a.real(), a.imaginary()], [b.real(), b.imaginary()]);
@@ -55,20 +58,25 @@ fn assembled<'a>(total: &Total, parts: impl Iterator<Item = (&'a [Range<i64>], &
     places.flat_map(|place| element.encode(values[&place]).to_le_bytes().into_iter().take(size)).collect()
 }
 
-fn compute(compiler: &Compiler, tasks: &Tasks, arguments: &[Argument]) -> Result<(), einsmith::Error> {
-    let worker = compiler.worker(&tasks.encode())?;
-    // SAFETY: the arguments are on the compiler's device.
-    let run = |task| Ok::<_, einsmith::Error>((tasks.slices(task), unsafe { worker.run(task, arguments) }?));
-    let done: Vec<_> = (0..tasks.count()).map(run).try_collect()?;
-    let buffer = |(number, total): (usize, &Total)| {
-        let parts = done.iter().map(|(slices, parts)| (&slices[..], &parts[number][..]));
-        Buffer::from_slice(compiler.device(), &assembled(total, parts)).unwrap()
-    };
-    let buffers = tasks.totals().iter().enumerate().map(buffer).collect_vec();
-    let views = buffers.iter().zip(tasks.totals()).map(|(buffer, Total { element, shape, .. })| {
-        buffer.view(*element, 0, shape, &Order::RowMajor.strides(shape)).unwrap().into()
-    });
-    compiler.finish(tasks, arguments, &views.collect_vec())
+fn compute(compiler: &Compiler, tasks: &Tasks, arguments: &[Argument], inputs: usize) -> Result<(), einsmith::Error> {
+    fn views<'a>(totals: &'a [(Buffer, &Total)]) -> Vec<Argument<'a>> {
+        let view = |(buffer, Total { element, shape, .. }): &'a (Buffer, &Total)| {
+            buffer.view(*element, 0, shape, &Order::RowMajor.strides(shape)).unwrap().into()
+        };
+        totals.iter().map(view).collect()
+    }
+    let (worker, mut totals) = (compiler.worker(&tasks.encode())?, Vec::new());
+    for (numbers, own) in tasks.rounds() {
+        let known = [&arguments[..inputs], &views(&totals)].concat();
+        // SAFETY: the arguments are on the compiler's device.
+        let run = |task| Ok::<_, einsmith::Error>((tasks.locate(task).1, unsafe { worker.run(task, &known) }?));
+        let done: Vec<_> = numbers.map(run).try_collect()?;
+        for (number, total) in own.iter().enumerate() {
+            let parts = done.iter().map(|(slices, parts)| (&slices[..], &parts[number][..]));
+            totals.push((Buffer::from_slice(compiler.device(), &assembled(total, parts))?, total));
+        }
+    }
+    compiler.finish(tasks, arguments, &views(&totals))
 }
 
 fn run(device: &TestDevice, seed: u64) -> Result<BTreeSet<Shape>, String> {
@@ -86,20 +94,25 @@ fn run(device: &TestDevice, seed: u64) -> Result<BTreeSet<Shape>, String> {
         if trial.problem.extents.contains(&0) {
             return Ok(BTreeSet::new());
         }
-        let mut cuts = 0;
-        let spread = trial.program.spread_by(&trial.problem, |extent| {
-            let is_cut = extent > 1 && cuts < MOST_CUTS && !one_in(&mut rng, 3);
-            cuts += usize::from(is_cut);
-            if is_cut { rng.i64(extent / 3 + 1..extent.max(extent / 3 + 2)).min(extent - 1) } else { extent }
+        let (mut cuts, inputs) = ([0; 2], trial.program.signature().inputs().len());
+        let spread = trial.program.spread_by(&trial.problem, |round, extent| {
+            match cuts.get_mut(round).filter(|cuts| extent > 1 && **cuts < MOST_CUTS && !one_in(&mut rng, 3)) {
+                Some(cuts) => *cuts += 1,
+                None => return extent,
+            }
+            rng.i64(extent / 3 + 1..extent)
         });
         let spread = spread.map_err(|error| einsmith::Error::from(error).render())?;
-        written = format!("{:?}\n{}{}", spread.cuts, spread.task.text, spread.finish.text);
+        written =
+            spread.rounds.iter().map(|it| format!("{:?}\n{}", it.cuts, it.task.text)).join("") + &spread.finish.text;
+        let totals = || spread.rounds.iter().flat_map(|round| &round.totals);
         let found = [
-            (Shape::Joined, spread.totals.iter().flat_map(|total| &total.axes).any(Option::is_some)),
-            (Shape::Reduced, spread.totals.iter().any(|total| !total.reduced.is_empty())),
+            (Shape::Joined, totals().flat_map(|total| &total.axes).any(Option::is_some)),
+            (Shape::Reduced, totals().any(|total| !total.reduced.is_empty())),
+            (Shape::Rounds, spread.rounds.len() > 1),
         ];
         let tasks = Tasks::of_source(spread, None);
-        trial.check_call(|arguments| compute(&compiler, &tasks, arguments).map_err(|error| error.render()))?;
+        trial.check_call(|arguments| compute(&compiler, &tasks, arguments, inputs).map_err(|error| error.render()))?;
         Ok(found.into_iter().filter_map(|(shape, is_found)| is_found.then_some(shape)).collect())
     });
     attempt.map_err(|problem| format!("{command} cargo test --test main in_tasks\n{problem}\n{case}\n{written}"))
@@ -109,5 +122,5 @@ fn run(device: &TestDevice, seed: u64) -> Result<BTreeSet<Shape>, String> {
 fn random_programs_match_the_reference_in_tasks() {
     let devices = devices_or(&["cpu"]);
     let shapes = require_all(in_parallel(&jobs(&devices, USUAL_CASES), |&(device, seed)| run(device, seed)));
-    require_quotas(&shapes, if shapes.len() >= 30 { &[(Shape::Joined, 40), (Shape::Reduced, 20)] } else { &[] });
+    require_quotas(&shapes, if shapes.len() >= 30 { &QUOTAS } else { &[] });
 }

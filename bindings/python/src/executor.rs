@@ -6,7 +6,9 @@ use crate::error::{Failure, element_named};
 use crate::plan::{Operand, Request, USEFUL_ALIGNMENT};
 use crate::{kernels, signals};
 use einsmith::{Error, Kernel};
-use einsmith_runtime::{Argument, Buffer, Device, Element, Number, Order, Problem, View};
+use einsmith_compiler::program::Total;
+use einsmith_runtime::fork::Mutex;
+use einsmith_runtime::{Argument, Buffer, Device, Element, Number, Problem, View};
 use pyo3::IntoPyObjectExt;
 use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::PyValueError;
@@ -23,22 +25,24 @@ pub struct Tasks(einsmith::Tasks);
 
 #[pymethods]
 impl Tasks {
+    /// The first task of each round, the one after its last, and its totals.
     #[getter]
-    fn count(&self) -> u64 {
-        self.0.count()
+    fn rounds(&self) -> Vec<(u64, u64, Vec<Described<'_>>)> {
+        fn described(it: &Total) -> Described<'_> {
+            (it.element.to_string(), it.element.bytes(), &it.shape, &it.axes, &it.reduced, &it.reduction)
+        }
+        let rounds = self.0.rounds().into_iter();
+        rounds.map(|(tasks, totals)| (tasks.start, tasks.end, totals.iter().map(described).collect())).collect()
     }
 
-    #[getter]
-    fn totals(&self) -> Vec<Described<'_>> {
-        let totals = self.0.totals().iter();
-        totals
-            .map(|it| (it.element.to_string(), it.element.bytes(), &*it.shape, &*it.axes, &*it.reduced, &*it.reduction))
-            .collect()
+    /// Whether a task reads the input at `position`. The totals count on from the call's inputs.
+    fn reads(&self, position: usize) -> bool {
+        self.0.reads(position)
     }
 
     /// The start and the end of the task's slice along each cut.
     fn slices(&self, task: u64) -> Vec<(i64, i64)> {
-        self.0.slices(task).into_iter().map(|slice| (slice.start, slice.end)).collect()
+        self.0.locate(task).1.into_iter().map(|slice| (slice.start, slice.end)).collect()
     }
 
     fn encode(&self) -> Vec<u8> {
@@ -53,24 +57,23 @@ enum Held {
 }
 
 impl Held {
+    /// A tensor as `_executor.py` packs one: its type, shape and strides, where its element 0 is, and its bytes.
+    ///
     /// The bytes stay where they are if the device can use them there. Their alignment must not choose the kernels.
-    fn tensor(
-        device: &Arc<dyn Device>,
-        (element, shape, strides): (Element, Vec<i64>, Vec<i64>),
-        bytes: PyBuffer<u8>,
-    ) -> Result<Held, Failure> {
-        let last: i64 = shape.iter().zip(&strides).map(|(extent, stride)| (extent - 1) * stride).sum();
-        let (start, length) = (bytes.buf_ptr() as u64, bytes.len_bytes());
-        if !bytes.is_c_contiguous() || length as i64 != (last + 1) * i64::from(element.bytes()) {
-            return Err(PyValueError::new_err(format!("{length} bytes are no dense tensor of shape {shape:?}")).into());
+    fn tensor(device: &Arc<dyn Device>, packed: &Bound<PyAny>) -> Result<Held, Failure> {
+        let (element, shape, strides, offset, bytes): (String, Vec<i64>, Vec<i64>, u64, PyBuffer<u8>) =
+            packed.extract()?;
+        let (element, start, length) = (element_named(&element)?, bytes.buf_ptr() as u64, bytes.len_bytes());
+        if !bytes.is_c_contiguous() || span(element, &shape, &strides) != (offset, length) {
+            return Err(PyValueError::new_err(format!("{length} bytes are no tensor of shape {shape:?}")).into());
         }
         if device.uses_host_memory() && start.is_multiple_of(USEFUL_ALIGNMENT) {
-            return Ok(Held::Tensor { element, address: start, shape, strides, _memory: Box::new(bytes) });
+            return Ok(Held::Tensor { element, address: start + offset, shape, strides, _memory: Box::new(bytes) });
         }
         // SAFETY: the buffer has these bytes for as long as it lives.
         let copy = Buffer::from_slice(device, unsafe { std::slice::from_raw_parts(start as *const u8, length) });
         let copy = copy.map_err(Error::from)?;
-        Ok(Held::Tensor { element, address: copy.address(), shape, strides, _memory: Box::new(copy) })
+        Ok(Held::Tensor { element, address: copy.address() + offset, shape, strides, _memory: Box::new(copy) })
     }
 
     fn argument(&self) -> Argument<'_> {
@@ -88,30 +91,36 @@ impl Held {
 #[pyclass(frozen, module = "einsmith._native")]
 pub struct Worker {
     worker: einsmith::Worker,
-    inputs: Vec<Held>,
+    device: Arc<dyn Device>,
+    inputs: Mutex<Vec<Arc<Held>>>,
 }
 
 #[pymethods]
 impl Worker {
     #[new]
-    fn new(py: Python, tasks: &[u8], device: &str, inputs: Vec<Option<Bound<PyAny>>>) -> Result<Worker, Failure> {
+    fn new(py: Python, tasks: &[u8], device: &str) -> Result<Worker, Failure> {
         let compiler = signals::detach(py, || kernels::for_tasks(device))??;
-        let hold = |input: Option<Bound<PyAny>>| match input {
-            Some(tensor) if tensor.is_instance_of::<pyo3::types::PyTuple>() => {
-                let (element, shape, strides, bytes): (String, _, _, _) = tensor.extract()?;
-                Held::tensor(compiler.device(), (element_named(&element)?, shape, strides), bytes)
-            }
+        let worker = signals::detach(py, || compiler.worker(tasks))??;
+        Ok(Worker { worker, device: Arc::clone(compiler.device()), inputs: Mutex::default() })
+    }
+
+    /// Takes the arguments of the next parcel.
+    fn receive(&self, arguments: Vec<Option<Bound<PyAny>>>) -> Result<(), Failure> {
+        let hold = |argument: Option<Bound<PyAny>>| match argument {
+            Some(tensor) if tensor.is_instance_of::<pyo3::types::PyTuple>() => Held::tensor(&self.device, &tensor),
             Some(scalar) => Ok(Held::Scalar(number(&scalar)?)),
             None => Ok(Held::Scalar(Number::Integer(0))),
         };
-        let inputs = inputs.into_iter().map(hold).collect::<Result<_, _>>()?;
-        Ok(Worker { worker: signals::detach(py, || compiler.worker(tasks))??, inputs })
+        let held = arguments.into_iter().map(hold).collect::<Result<Vec<_>, _>>()?;
+        self.inputs.lock().extend(held.into_iter().map(Arc::new));
+        Ok(())
     }
 
-    /// The task's part of each total.
+    /// The task's part of each total of its round.
     fn run<'py>(&self, py: Python<'py>, task: u64) -> Result<Vec<Bound<'py, PyBytes>>, Failure> {
+        let inputs = self.inputs.lock().clone();
         // SAFETY: the inputs came with the tasks.
-        let run = || unsafe { self.worker.run(task, &Vec::from_iter(self.inputs.iter().map(Held::argument))) };
+        let run = || unsafe { self.worker.run(task, &Vec::from_iter(inputs.iter().map(|held| held.argument()))) };
         Ok(signals::detach(py, run)??.iter().map(|part| PyBytes::new(py, part)).collect())
     }
 }
@@ -136,10 +145,7 @@ pub fn run(
     let inputs = request.inputs.iter().enumerate().map(on_host).collect::<Result<Vec<_>, Failure>>()?;
     let kind = request.place.name().split(':').next().map(str::to_owned);
     let totals = py.import("einsmith._executor")?.call_method1("compute", (executor, &tasks, kind, inputs))?;
-    let totals = own.totals().iter().zip(totals.extract::<Vec<PyBuffer<u8>>>()?).map(|(total, bytes)| {
-        Held::tensor(device, (total.element, total.shape.clone(), Order::RowMajor.strides(&total.shape)), bytes)
-    });
-    let totals = totals.collect::<Result<Vec<_>, _>>()?;
+    let totals = totals.try_iter()?.map(|total| Held::tensor(device, &total?)).collect::<Result<Vec<_>, _>>()?;
 
     let given = |(position, &address): (usize, &u64)| match request.inputs.get(position) {
         Some(Operand::Scalar(value)) => Held::Scalar(*value),
@@ -169,23 +175,28 @@ pub fn run(
     Ok(signals::detach(py, finish)??)
 }
 
-/// The type, the size of an element, the shape, the strides and the host's address of `array`, and what owns that.
+/// The bytes of a tensor that lie before its element 0, and all from its first to its last.
+fn span(element: Element, shape: &[i64], strides: &[i64]) -> (u64, usize) {
+    let reaches = shape.iter().zip(strides).map(|(extent, stride)| (extent - 1) * stride);
+    let (before, all) = reaches.fold((0, 1), |(before, all), reach| (before - reach.min(0), all + reach.abs()));
+    (before as u64 * u64::from(element.bytes()), all as usize * element.bytes() as usize)
+}
+
+/// What `_executor.py` takes of `array`: its type, the size of an element, its shape and strides, where its element 0 is
+/// in its span, and that span on the host, as an address, a length and what owns it.
 fn on_host(py: Python, device: &dyn Device, array: &Array) -> Result<Py<PyAny>, Failure> {
-    let (size, mut address, mut owner) = (array.element.bytes(), array.address, array.capsule.clone().unbind());
+    let Array { element, shape, strides, .. } = array;
+    let (offset, length) = span(*element, shape, strides);
+    let mut memory = (array.address - offset, length, array.capsule.clone());
     if !device.uses_host_memory() {
-        let reaches =
-            array.shape.iter().zip(&array.strides).map(|(extent, stride)| (extent - 1) * stride * i64::from(size));
-        let (before, after) =
-            reaches.fold((0, 0), |(before, after), reach| (before - reach.min(0), after + reach.max(0)));
         let mut outcome = Ok(());
-        let copy = PyByteArray::new_with(py, (before + after) as usize + size as usize, |bytes| {
+        let copy = PyByteArray::new_with(py, length, |bytes| {
             // SAFETY: the array spans these bytes, and its capsule keeps it alive.
-            outcome = unsafe { device.download(array.address - before as u64, bytes) };
+            outcome = unsafe { device.download(memory.0, bytes) };
             Ok(())
         })?;
         outcome.map_err(Error::from)?;
-        (address, owner) = (copy.data() as u64 + before as u64, copy.into_any().unbind());
+        memory = (copy.data() as u64, length, copy.into_any());
     }
-    Ok((array.element.to_string(), size, array.shape.to_vec(), array.strides.to_vec(), address, owner)
-        .into_py_any(py)?)
+    Ok((element.to_string(), element.bytes(), shape.to_vec(), strides.to_vec(), offset, memory).into_py_any(py)?)
 }

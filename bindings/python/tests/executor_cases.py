@@ -19,6 +19,10 @@ contraction causal(Q: f32[i, d], K: f32[j, d], scale: f32) -> (O: f32[i, d], bes
     O[i, d] = sum[j](exp(S[i, j] - top[i]) * K[j, d])
     best[i] = argmax[j](S[i, j])
 }
+contraction apart(a: f64[i], b: f64[j]) -> (distance: f64[], total: f64[]) {
+    distance[] = mean[i, k](abs(a[i] - a[k])) + mean[j, k](abs(b[j] - b[k])) - 2 * mean[i, j](abs(a[i] - b[j]))
+    total[] = logsumexp[i, j](a[i] * b[j])
+}
 contraction summary(X: f32[i, d]) -> (spread: f32[], nearest: f32[], is_large: bool[]) {
     let D[i, j] = sum[d]((X[i, d] - X[j, d]) ^ 2)
     spread[] = sqrt(mean[i, j](D[i, j]))
@@ -54,6 +58,7 @@ CASES = {
     "capped network": partial(network, max_workspace=100e3),
     "triples": triples,
     "causal": lambda: partial(einsmith.compile(SOURCE).causal, *normal(2, 700, 32, dtype="f4"), 0.2),
+    "apart": lambda: partial(einsmith.compile(SOURCE).apart, normal(1500), normal(1301)),
     "summary": lambda: partial(einsmith.compile(SOURCE).summary, normal(900, 16, dtype="f4")),
 }
 

@@ -42,19 +42,31 @@ def wait_until(condition):
 
 
 def midway(client, action):
-    """Does `action` on a thread, once some tasks have ended and most have not."""
-    before = client.run(lambda dask_worker: dask_worker.state.executed_count)
+    """Does `action` on a thread, once each worker has ended three tasks and is held in its fourth."""
 
-    def is_midway():
-        now = client.run(lambda dask_worker: dask_worker.state.executed_count)
-        return all(now[worker] >= count + 3 for worker, count in before.items()) and tasks_in(client, "queued") > 5
+    def hold(dask_worker):
+        from einsmith import _worker
 
-    thread = threading.Thread(target=lambda: (wait_until(is_midway), action()))
+        def held(*arguments):
+            dask_worker.started += 1
+            assert dask_worker.started <= 3 or dask_worker.gate.wait(60)
+            return run(*arguments)
+
+        run, _worker.run = _worker.run, held
+        dask_worker.started, dask_worker.gate = 0, threading.Event()
+
+    def act():
+        wait_until(lambda: min(client.run(lambda dask_worker: dask_worker.started).values()) > 3)
+        action()
+        client.run(lambda dask_worker: dask_worker.gate.set(), on_error="ignore")
+
+    client.run(hold)
+    thread = threading.Thread(target=act)
     thread.start()
     return thread
 
 
-@pytest.mark.parametrize("name", ["product", "capped network", "triples", "causal"])
+@pytest.mark.parametrize("name", ["product", "capped network", "triples", "causal", "apart"])
 def test_a_cluster_gives_the_bits_of_any_other_executor(client, name):
     call = CASES[name]()
     np.testing.assert_equal(call(executor=client), in_threads(call))
@@ -73,9 +85,20 @@ def test_each_worker_gets_the_inputs_once_and_shares_the_tasks(client):
         return dask_worker.state.executed_count
 
     before = client.run(count_arrivals)
-    triples(8, 40)(executor=client)
+    CASES["apart"]()(executor=client)
     after = client.run(lambda dask_worker: (dask_worker.arrivals, dask_worker.state.executed_count))
     assert all(arrivals == 1 and count > before[worker] + 3 for worker, (arrivals, count) in after.items()), after
+
+
+def test_a_worker_keeps_the_inputs_of_two_calls_at_most(client):
+    def count_loaded():
+        from einsmith._worker import _LOADED
+
+        return len(_LOADED)
+
+    for _ in range(5):
+        CASES["product"]()(executor=client)
+    assert max(client.run(count_loaded).values()) <= 2
 
 
 def test_an_error_on_a_worker_is_raised_in_the_caller(client):

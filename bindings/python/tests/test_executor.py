@@ -7,8 +7,11 @@ import random
 import signal
 import threading
 import time
+import tracemalloc
 import weakref
+from collections import Counter
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -34,17 +37,18 @@ class Shuffled(Executor):
     """Runs the tasks in a random order, once no more come."""
 
     def __init__(self):
-        self.waiting = []
-        threading.Timer(0, self.run).start()
+        self.waiting, self.timer = [], threading.Timer(0, int)
 
     def submit(self, function, *arguments):
-        self.waiting.append((Future(), function, arguments))
-        return self.waiting[-1][0]
+        self.timer.cancel()
+        self.waiting.append((future := Future(), function, arguments))
+        self.timer = threading.Timer(0.05, self.run)
+        self.timer.start()
+        return future
 
     def run(self):
-        while (count := len(self.waiting)) == 0 or time.sleep(0.2) or count != len(self.waiting):
-            time.sleep(0.01)
-        for future, function, arguments in random.Random(0).sample(self.waiting, count):
+        waiting, self.waiting = self.waiting, []
+        for future, function, arguments in random.Random(0).sample(waiting, len(waiting)):
             future.set_result(function(*arguments))
 
 
@@ -58,6 +62,41 @@ def test_tasks_give_the_result_with_the_same_bits_in_any_order(name):
     with Pool(3) as three:
         for executor in three, Shuffled():
             np.testing.assert_equal(call(executor=executor), result)
+
+
+def test_sums_that_share_no_index_or_need_each_other_each_get_a_round():
+    class Rounds(ThreadPoolExecutor):
+        def submit(self, function, name, task, *parcels):
+            counts[len(parcels)] += 1
+            return super().submit(function, name, task, *parcels)
+
+    counts = Counter()
+    with Rounds(2) as pool:
+        CASES["apart"]()(executor=pool)
+    # Three means, and the maximum and the sum of `logsumexp`.
+    assert len(counts) == 5 and min(counts.values()) > 1, counts
+
+
+def test_a_task_far_along_its_index_keeps_the_range_of_a_condition():
+    band = (
+        "contraction f(x: f32[i], y: f32[j]) -> s: f32[i] { s[i] = sum[j if j <= i and i - 9 < j](sin(x[i] * y[j])) }"
+    )
+    call = partial(einsmith.compile(band).f, *np.random.default_rng(0).random((2, 300_000), "f4"))
+    with Pool() as pool:
+        start = time.process_time()
+        assert_close(call(executor=pool), call())
+    # All 9e10 pairs would take minutes.
+    assert time.process_time() - start < 10
+
+
+def test_a_sliding_window_is_sent_as_its_span():
+    window = np.lib.stride_tricks.sliding_window_view(np.arange(20_000.0), 500)[::-1]
+    with Pool() as pool:
+        tracemalloc.start()
+        result = einsmith.einsum("ij,ij->i", window, window, executor=pool)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < window.nbytes / 20 and np.array_equal(result, np.einsum("ij,ij->i", window, window))
 
 
 def test_processes_read_the_inputs_from_a_file_that_is_then_removed(tmp_path, monkeypatch):
@@ -161,6 +200,13 @@ def test_pytorch_spreads_its_gradients_too_but_cannot_compile_an_executor():
             assert len(pool.futures) > forward > 1
             with pytest.raises(TypeError, match="cannot be compiled, traced or transformed"):
                 torch.vmap(lambda x: function(x, executor=pool))(x[None])  # noqa: B023
+
+
+def test_a_call_with_an_executor_breaks_the_graph_of_torch_compile():
+    torch = pytest.importorskip("torch")
+    with Pool() as pool:
+        square = torch.compile(lambda x: einsmith.einsum("ij,jk", x, x, executor=pool) + 1, backend="eager")
+        assert (square(torch.ones(200, 200)) == 201).all() and pool.futures
 
 
 def test_jax_takes_an_executor_outside_jit():

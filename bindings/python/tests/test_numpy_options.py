@@ -141,12 +141,15 @@ def test_a_broadcast_operand_is_converted_without_being_filled_in() -> None:
 )
 def test_an_odd_option_is_taken_or_refused_as_in_numpy(options: dict[str, Any]) -> None:
     def attempt(einsum: Any) -> Any:
-        try:
-            return einsum("ij,j", numpy.ones((2, 3)), numpy.ones(3), **options).tolist()
-        except Exception as error:
-            return next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
+        return einsum("ij,j", numpy.ones((2, 3)), numpy.ones(3), **options).tolist()
 
-    assert attempt(einsmith.einsum) == attempt(numpy.einsum)
+    try:
+        expected = attempt(numpy.einsum)
+    except Exception as error:
+        with pytest.raises(next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")):
+            attempt(einsmith.einsum)
+    else:
+        assert attempt(einsmith.einsum) == expected
 
 
 def test_a_named_path_assigns_to_any_out() -> None:

@@ -48,9 +48,14 @@ impl Tree {
         sweeps as f64 * (self.factors.len() as f64 + held as f64 / INDICES_IN_A_MOVE)
     }
 
+    /// How many times dearer it counts for the slices that it will need, to keep within `limit` elements.
+    pub fn oversize(&self, limit: f64) -> f64 {
+        libm::pow((self.largest() / limit).max(1.0), OVERSIZE)
+    }
+
     /// One round, which leaves the best order that it has met. Partial products should keep within `limit` elements.
     pub fn anneal(&mut self, sweeps: usize, limit: f64, random: &mut Rng) {
-        let score = |tree: &Tree| tree.cost() * libm::pow((tree.largest() / limit).max(1.0), OVERSIZE);
+        let score = |tree: &Tree| tree.cost() * tree.oversize(limit);
         let (mut tree, mut least, mut marks) = (self.clone(), score(self), vec![0; self.extents.len()]);
         let first = if limit.is_finite() { COLDNESS_AFTER_A_CUT } else { COLDNESS[0] };
         for sweep in 0..sweeps {

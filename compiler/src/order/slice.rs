@@ -33,12 +33,12 @@ const HOPELESS: [f64; 2] = [1e4, 1e12];
 
 /// What a search is for.
 #[derive(Clone, Copy)]
-struct Goal {
-    room: Room,
+pub struct Goal {
+    pub room: Room,
     /// Whether the order is the user's, and only cuts are to be chosen.
-    is_fixed: bool,
+    pub is_fixed: bool,
     /// Its share of the effort that the work earns.
-    effort: f64,
+    pub effort: f64,
 }
 
 /// An order with one run, while it is searched for.
@@ -79,7 +79,7 @@ impl Graph {
         order.terms(self).into_iter().sum::<f64>() + LAUNCH * launches.sum::<f64>()
     }
 
-    fn in_one_run(&self, steps: &[Pair], goal: Goal) -> Option<Order> {
+    pub(super) fn in_one_run(&self, steps: &[Pair], goal: Goal) -> Option<Order> {
         let mut start = Slicing { graph: self, goal, tree: Tree::new(self, steps), steps: self.extents.clone() };
         let most = (HOPELESS[0] * start.tree.cost()).max(HOPELESS[1]);
         let (mut random, mut moves) = (Rng::with_seed(0), 0.0);

@@ -1,6 +1,6 @@
 //! The cuts that divide a network into tasks.
 
-use super::slice::{FREE_MOVES, SHARES, SWEEPS};
+use super::slice::{FREE_MOVES, Goal, SHARES, SWEEPS};
 use super::tasks::{self, Work};
 use super::tree::Tree;
 use super::{Cut, Graph, Order, Pair, Room};
@@ -8,37 +8,55 @@ use fastrand::Rng;
 
 /// The share of the usual effort that each search gets. All workers wait for it.
 const EFFORT: f64 = 0.3;
+/// For n tasks, the first cuts are those that would shrink the memory n to this power times.
+const SHRINKING: f64 = 0.75;
 
 impl Graph {
     /// Cuts that divide the work of `steps` into tasks, and the order of one task if that can fit `room`.
     pub fn in_tasks(&self, steps: &[Pair], room: Room, is_fixed: bool) -> (Vec<Cut>, Option<Order>) {
-        let mut start = Tree::new(self, steps);
+        let (mut start, limit) = (Tree::new(self, steps), room.elements() / SHARES[0]);
         let sizes = self.whole.iter().map(|own| self.volume(own.iter().copied()));
-        let (terms, whole) = (start.cost(), self.work(&start).total(&self.extents, &self.extents));
-        let (wanted, sweeps) = (tasks::count(terms + sizes.sum::<f64>()), if is_fixed { 0 } else { SWEEPS });
+        let (terms, sweeps) = (start.cost(), if is_fixed { 0 } else { SWEEPS });
+        let (wanted, most) = (tasks::count(terms + sizes.sum::<f64>()), EFFORT * start.earned_moves(FREE_MOVES, terms));
         let (mut random, mut moves) = (Rng::with_seed(0), 0.0);
         let (mut least, mut best) = (f64::INFINITY, (start.steps(), self.extents.clone()));
+        let mut first = self.first_cuts(steps, Goal { room, is_fixed, effort: EFFORT }, wanted);
         // An order that has been annealed for some cuts shows which would have been better.
-        while least.is_infinite()
-            || (!is_fixed && wanted >= 2.0 && moves < EFFORT * start.earned_moves(FREE_MOVES, terms))
-        {
-            let (mut tree, mut sides) = (start.clone(), self.extents.clone());
-            let total = loop {
+        for round in 0.. {
+            if round >= 2 && (is_fixed || wanted < 2.0 || moves >= most) {
+                break;
+            }
+            let (mut tree, mut sides) = first.take().unwrap_or_else(|| (start.clone(), self.extents.clone()));
+            loop {
                 tree.resize(&sides);
-                tree.anneal(sweeps, room.elements() / SHARES[0], &mut random);
-                moves += tree.moves_in(2 * SWEEPS).max(1.0) + FREE_MOVES / tree.tensors() as f64;
+                tree.anneal(sweeps, limit, &mut random);
+                moves += tree.moves_in(2 * SWEEPS) + FREE_MOVES / tree.tensors() as f64;
                 let work = self.work(&tree);
                 let cost = |sides: &[i64]| work.total(&self.extents, sides);
-                if !tasks::cut(&self.extents, &mut sides, work.candidates(&self.extents), wanted, whole, cost) {
-                    break cost(&sides);
+                let score = tasks::score(&self.extents, &sides, wanted, cost(&sides) * tree.oversize(limit));
+                if score < least {
+                    (least, best, start) = (score, (tree.steps(), sides.clone()), tree.clone());
                 }
-            };
-            let score = (total / Cut::slices(&Cut::all(&self.extents, &sides)).min(wanted)).min(f64::MAX);
-            if score < least {
-                (least, best, start) = (score, (tree.steps(), sides), tree);
+                if !tasks::cut(&self.extents, &mut sides, &work.candidates(&self.extents), wanted, cost) {
+                    break;
+                }
             }
         }
         (Cut::all(&self.extents, &best.1), self.with(&best.1).fitted(&best.0, room, is_fixed, EFFORT))
+    }
+
+    /// An order and the sides of a task to start from. The cuts that spare memory find the indices that all large products share.
+    fn first_cuts(&self, steps: &[Pair], goal: Goal, wanted: f64) -> Option<(Tree, Vec<i64>)> {
+        let bytes = Order::whole(steps.to_vec()).bytes(self, goal.room.element) as f64 / libm::pow(wanted, SHRINKING);
+        let room = Room { bytes: goal.room.bytes.min(bytes as u64), ..goal.room };
+        let order = (wanted >= 2.0 && steps.len() > 1).then(|| self.in_one_run(steps, Goal { room, ..goal }))??;
+        let (mut sides, mut tasks) = (self.extents.clone(), 1.0);
+        for cut in order.runs.iter().flat_map(|run| &run.cuts) {
+            if tasks < wanted && tasks * cut.count() as f64 <= tasks::MOST_OVER_WANTED * wanted {
+                (sides[cut.index], tasks) = (cut.step, tasks * cut.count() as f64);
+            }
+        }
+        Some((Tree::new(self, &order.steps), sides))
     }
 
     fn work(&self, tree: &Tree) -> Work {

@@ -6,13 +6,15 @@ use itertools::Itertools;
 /// The terms of a call that is not divided. A thousand times as many make ten tasks, each a hundred times as long.
 const UNDIVIDED: f64 = 1e5;
 const MOST_TASKS: f64 = 16_384.0;
-/// The tasks together may be estimated at the whole, times their number to this power.
+/// One cut may make so many times the tasks that are wanted.
+pub const MOST_OVER_WANTED: f64 = 4.0;
+/// So many times the tasks are worth so many times the work, to this power.
 const MOST_REPEATING: f64 = 0.6;
 /// The terms that take as long as reading or writing an element, and as sending one to the caller.
 const MOVING: f64 = 4.0;
 const SENDING: f64 = 100.0;
-/// What the caller does alone keeps about so many workers waiting.
-pub const WAITING: f64 = 8.0;
+/// The caller receives alone, and keeps about so many workers waiting.
+const WAITING: f64 = 8.0;
 /// Cuts are looked for among the indices of this many loops, the longest.
 const LONGEST_LOOPS: usize = 8;
 /// A step over this may leave a short last slice. Each such cut doubles the shapes that need kernels.
@@ -74,30 +76,31 @@ impl Work {
     }
 }
 
-/// Makes one of `steps` finer, at the least `cost` for the tasks that it adds.
+/// How good a division with these `steps` is, whose tasks have a `total` of so many terms. Less is better.
 ///
-/// It says no if there are as many tasks as are `wanted`, or if more would cost too much beside the `whole`.
+/// The first cuts of a network can repeat most of its work, and only later ones pay. So a search goes on to the tasks
+/// that are `wanted`, and takes the best division on its way.
+pub fn score(extents: &[i64], steps: &[i64], wanted: f64, total: f64) -> f64 {
+    total.min(f64::MAX) / libm::pow(Cut::slices(&Cut::all(extents, steps)).min(wanted), MOST_REPEATING)
+}
+
+/// Makes one of `steps` finer, at the least `cost` for the tasks that it adds, unless there are as many as are `wanted`.
 pub fn cut(
     extents: &[i64],
     steps: &mut [i64],
-    candidates: Vec<usize>,
+    candidates: &[usize],
     wanted: f64,
-    whole: f64,
     cost: impl Fn(&[i64]) -> f64,
 ) -> bool {
     let (cuts, before) = (Cut::all(extents, steps), cost(steps));
-    let candidate = |index: usize| {
+    let candidate = |&index: &usize| {
         let mut next = steps.to_vec();
         next[index] = finer(extents[index], steps[index], may_be_ragged(&cuts))?;
-        let (tasks, after) = (Cut::slices(&Cut::all(extents, &next)), cost(&next));
-        let loss = libm::log(after / before) / libm::log(tasks / Cut::slices(&cuts));
-        (tasks <= 4.0 * wanted && after <= whole * libm::pow(tasks, MOST_REPEATING)).then_some((
-            loss,
-            index,
-            next[index],
-        ))
+        let tasks = Cut::slices(&Cut::all(extents, &next));
+        let loss = libm::log(cost(&next) / before) / libm::log(tasks / Cut::slices(&cuts));
+        (tasks <= MOST_OVER_WANTED * wanted).then_some((loss, index, next[index]))
     };
-    let candidates = candidates.into_iter().filter(|_| Cut::slices(&cuts) < wanted.floor()).filter_map(candidate);
+    let candidates = candidates.iter().filter(|_| Cut::slices(&cuts) < wanted.floor()).filter_map(candidate);
     let best = candidates.min_by(|a, b| a.0.total_cmp(&b.0));
     best.map(|(_, index, step)| steps[index] = step).is_some()
 }

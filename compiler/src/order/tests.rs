@@ -54,6 +54,19 @@ fn a_lattice_in_a_sixteenth_of_its_memory_repeats_little() {
 }
 
 #[test]
+fn a_lattice_is_divided_into_many_tasks_though_its_first_cuts_gain_little() {
+    let graph = lattice(10, 5);
+    let whole = Order::whole(graph.search());
+    for bytes in [32 << 20, 2 << 30] {
+        let (cuts, task) = graph.in_tasks(&whole.steps, Room { bytes, element: 8 }, false);
+        let mut sides = graph.extents.clone();
+        cuts.iter().for_each(|cut| sides[cut.index] = cut.step);
+        let share = terms(&graph.with(&sides), &task.unwrap()) / terms(&graph, &whole);
+        assert!(Cut::slices(&cuts) >= 25.0 && share < 1.0 / 8.0, "{cuts:?} {share}");
+    }
+}
+
+#[test]
 fn annealing_never_makes_an_order_dearer() {
     let mut random = Rng::with_seed(0);
     for graph in std::iter::repeat_with(|| random_graph(&mut random)).take(40) {

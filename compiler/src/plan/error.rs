@@ -33,7 +33,7 @@ impl PlanError {
     pub fn too_little_for_a_network(cap: u64, enough: u64) -> PlanError {
         let reason = format!("the cap is {cap} bytes, and of those tried, the least that would do is {enough} bytes");
         PlanError::refused("max_workspace", reason)
-            .help("raise the cap; within it, no slices were found that repeat less than 10,000 times the work")
+            .help("raise the cap; each partial product takes 256 bytes at least, and slices may not repeat over 10,000 times the work")
     }
 
     pub(crate) fn help(self, help: impl Into<String>) -> PlanError {

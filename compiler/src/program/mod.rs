@@ -14,7 +14,7 @@ use crate::schedule::Schedules;
 use crate::schedule::syntax::WrittenSchedules;
 use crate::target::{Backend, Target};
 pub use check::{Instance, check};
-pub use derive::{DeriveError, Feed, Gradient, Procedure, Spread, Total};
+pub use derive::{DeriveError, Feed, Gradient, Procedure, Round, Spread, Total};
 pub use einsmith_grammar::{ErrorKind, Source, SourceError};
 use einsmith_runtime::{Element, HostExpr, Signature};
 pub use einsum::{Einsum, EinsumOperand, result_type};

@@ -84,8 +84,8 @@ impl TileOrder {
     pub fn usable_units(&self) -> HostExpr {
         match i64::from(self.cluster_size()) {
             ..=2 => HostExpr::Units,
-            // Groups have an even number of units, so threes leave more over than fours.
-            3 => (HostExpr::Units * 20).apply(HostOp::Div, 23),
+            // Of 132 units, a driver reports that clusters of 3 to 8 fill 117, 120, 110, 102, 105 and 120.
+            size @ (3 | 6) => (HostExpr::Units * 20).apply(HostOp::Div, 20 + size),
             size => (HostExpr::Units * 20).apply(HostOp::Div, 18 + size),
         }
     }

@@ -9,7 +9,7 @@ use einsmith_compiler::Cap;
 use einsmith_compiler::expression::{Precision, ReduceOp};
 use einsmith_compiler::network::Network;
 use einsmith_compiler::order::{Cut, Order};
-use einsmith_compiler::program::{Einsum, Feed, Procedure, Spread, Total};
+use einsmith_compiler::program::{Einsum, Feed, Procedure, Round, Spread, Total};
 use einsmith_runtime::{Argument, Element, Kind, Problem, Signature, View, interrupt};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -73,7 +73,8 @@ fn of_einsum(whole: &Signature, problem: &Problem, cuts: Vec<Cut>, wide: Element
     let copy = [element, result].map(|element| (element, (0..extents.len()).collect_vec()));
     let text = Einsum::source(&Einsum::declare(extents, copy.into())).text.to_string();
     let task = Procedure { text: String::new(), feeds: (0..last).map(|it| Feed::Input(it, axes(it))).collect() };
-    (Spread { cuts, task, totals: vec![total], finish: Procedure { text, feeds: vec![Feed::Total(0)] } }, signature)
+    let finish = Procedure { text, feeds: vec![Feed::Input(last, Vec::new())] };
+    (Spread { rounds: vec![Round { cuts, task, totals: vec![total] }], finish }, signature)
 }
 
 impl Tasks {
@@ -90,29 +91,35 @@ impl Tasks {
         cache::encode(self)
     }
 
-    /// How many there are.
-    pub fn count(&self) -> u64 {
-        Cut::slices(&self.spread.cuts) as u64
+    /// The numbers of the tasks of each round, and what they come to.
+    pub fn rounds(&self) -> Vec<(Range<u64>, &[Total])> {
+        let mut end = 0;
+        let numbers = |round: &Round| {
+            end..{
+                end += Cut::slices(&round.cuts) as u64;
+                end
+            }
+        };
+        self.spread.rounds.iter().map(numbers).zip(self.spread.rounds.iter().map(|it| &*it.totals)).collect()
     }
 
-    /// What they come to.
-    pub fn totals(&self) -> &[Total] {
-        &self.spread.totals
-    }
-
-    /// Whether they need the input at `position`.
+    /// Whether they need the input at `position`. The totals count on from the call's inputs.
     pub fn reads(&self, position: usize) -> bool {
-        self.spread.task.feeds.iter().any(|feed| matches!(feed, Feed::Input(own, _) if *own == position))
+        let mut feeds = self.spread.rounds.iter().flat_map(|round| &round.task.feeds);
+        feeds.any(|feed| matches!(feed, Feed::Input(own, _) if *own == position))
     }
 
-    /// The positions that `task` takes along each cut.
-    pub fn slices(&self, mut task: u64) -> Vec<Range<i64>> {
+    /// The round of `task`, and the positions that it takes along each cut of that.
+    pub fn locate(&self, task: u64) -> (usize, Vec<Range<i64>>) {
+        let rounds = self.rounds();
+        let round = rounds.partition_point(|(tasks, _)| tasks.end <= task);
+        let mut task = task - rounds[round].0.start;
         let slice = |cut: &Cut| {
             let start = (task % cut.count() as u64) as i64 * cut.step;
             task /= cut.count() as u64;
             start..cut.extent.min(start + cut.step)
         };
-        self.spread.cuts.iter().rev().map(slice).collect_vec().into_iter().rev().collect()
+        (round, self.spread.rounds[round].cuts.iter().rev().map(slice).collect_vec().into_iter().rev().collect())
     }
 
     /// Computes the results with the `kernel` of the finish.
@@ -127,21 +134,15 @@ impl Tasks {
             .max_workspace
             .filter(|_| self.einsum.is_none())
             .map_or(kernel.clone(), |it| kernel.with_max_workspace(it));
-        let (results, spare) =
-            (&arguments[arguments.len() - kernel.signature().results().len()..], totals[0].address());
-        let inputs = feeds.iter().map(|feed| argument(feed, arguments, totals, &[], spare));
+        let (inputs, results) = arguments.split_at(arguments.len() - kernel.signature().results().len());
+        let all = [inputs, totals].concat();
+        let inputs = feeds.iter().map(|feed| argument(feed, &all, &[], totals[0].address()));
         kernel.run(&inputs.chain(results.iter().cloned()).collect_vec())
     }
 }
 
 /// The argument for `feed` in the task that has these `slices`. `spare` is the address of some byte that is not written.
-pub(super) fn argument<'a>(
-    feed: &Feed,
-    inputs: &[Argument<'a>],
-    totals: &[Argument<'a>],
-    slices: &[Range<i64>],
-    spare: u64,
-) -> Argument<'a> {
+pub(super) fn argument<'a>(feed: &Feed, inputs: &[Argument<'a>], slices: &[Range<i64>], spare: u64) -> Argument<'a> {
     // SAFETY: it has one byte, which is never read.
     let length = |length: i64| unsafe { View::from_raw(Element::U8, spare, &[length], &[0]) }.into();
     match *feed {
@@ -156,7 +157,6 @@ pub(super) fn argument<'a>(
             // SAFETY: it is a part of a view.
             unsafe { View::from_raw(whole.element(), address, &shape, whole.strides()) }.into()
         }
-        Feed::Total(total) => totals[total].clone(),
         Feed::Start(cut) => slices[cut].start.into(),
         Feed::Length(extent) => length(extent),
         Feed::SliceLength(cut) => length(slices[cut].end - slices[cut].start),

@@ -19,7 +19,7 @@ class Allowance(NamedTuple):
         """Itself, for a call that becomes part of a framework's program, which cannot hold an executor."""
         if self.executor is not None:
             raise TypeError(
-                "a call with an `executor` cannot be compiled, traced or transformed: make it outside those"
+                "a call with an `executor` needs plain arrays with data, and cannot be compiled, traced or transformed"
             )
         return self
 

@@ -1,12 +1,13 @@
 """Hands a call's tasks to an executor, and combines their parts. It alone schedules, sends and retries."""
 
 import concurrent.futures
+import math
 import pickle
 import queue
 import sys
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from typing import Any
 
@@ -15,7 +16,7 @@ import numpy
 from . import _native, _worker
 from ._numpy import dtype_of
 from ._progress import ON_A_TERMINAL, Progress
-from ._worker import Job, JobInFile
+from ._worker import Job, Parcel
 
 COMBINE: dict[str, Any] = {
     "sum": numpy.add,
@@ -30,56 +31,74 @@ WIDER = {"f32": "f64", "c64": "c128"}
 
 
 def compute(executor: Any, tasks: _native.Tasks, device: str, inputs: Sequence[Any]) -> list[Any]:
-    """The bytes of each total. `inputs` are as in a `Job`, but with a tensor's address and what keeps that valid."""
-    inputs = [_dense(*it) if isinstance(it, tuple) else it for it in inputs]
-    job = Job(uuid.uuid4().hex, _native.BUILD, tasks.encode(), device, inputs)
-    totals = [_Total(*total) for total in tasks.totals]
+    """Each total, packed as a `Parcel` holds a tensor. `inputs` have what `_packed` takes for each tensor."""
+    # Where it gives up on a call, `torch.compile` goes on to trace what that calls back.
+    function = sys.modules["torch"].compiler.disable(_compute) if "torch._dynamo" in sys.modules else _compute
+    return function(executor, tasks, device, inputs)
+
+
+def _compute(executor: Any, tasks: _native.Tasks, device: str, inputs: Sequence[Any]) -> list[Any]:
+    arguments = [_packed(*it) if isinstance(it, tuple) else it for it in inputs]
+    parcel: Parcel = Job(arguments.copy(), _native.BUILD, tasks.encode(), device)
     with ExitStack() as cleanup:
-        cleanup.callback(_worker.forget, job.name)
-        submit = _submitter(executor, job, cleanup)
-        futures: dict[int, Any] = {}
-        cleanup.callback(_cancel, executor, futures)
-        for task in range(tasks.count):
-            futures[task] = submit(task)
-        progress = cleanup.enter_context(closing(Progress("tasks", tasks.count)))
-        for task, parts in enumerate(_in_order(futures, progress)):
-            for total, part in zip(totals, parts, strict=True):
-                total.take(part, tasks.slices(task))
-    return [total.as_bytes() for total in totals]
+        call = _Call(executor, cleanup)
+        progress = cleanup.enter_context(closing(Progress("tasks", tasks.rounds[-1][1])))
+        for first, end, described in tasks.rounds:
+            call.send(parcel)
+            for task in range(first, end):
+                call.submit(task)
+            totals = [_Total(*total) for total in described]
+            for task, parts in enumerate(_in_order(call.futures, progress), first):
+                for total, part in zip(totals, parts, strict=True):
+                    total.take(part, tasks.slices(task))
+            packed = [total.packed() for total in totals]
+            parcel = Parcel([it if tasks.reads(at) else None for at, it in enumerate(packed, len(arguments))])
+            arguments += packed
+    return arguments[len(inputs) :]
 
 
-def _is_dask(executor: Any) -> bool:
-    return "distributed" in sys.modules and isinstance(executor, sys.modules["distributed"].Client)
+class _Call:
+    """What an executor holds of one call, until `cleanup`."""
 
+    def __init__(self, executor: Any, cleanup: ExitStack) -> None:
+        self._is_dask = "distributed" in sys.modules and isinstance(executor, sys.modules["distributed"].Client)
+        if self._is_dask:
+            # Scattering needs a worker that has started, and an adaptive cluster starts one only for a task.
+            executor.submit(int, pure=False).result()
+        elif not isinstance(executor, concurrent.futures.Executor):
+            kinds = "a `dask.distributed.Client` or a `concurrent.futures.Executor`"
+            raise TypeError(f"`executor` must be {kinds}, not {type(executor).__name__}")
+        self._executor, self._name = executor, f"einsmith-{uuid.uuid4().hex}"
+        self._parcels: list[Any] = []
+        # Those of the tasks whose results have not been taken.
+        self.futures: dict[int, Any] = {}
+        self._sent = cleanup.enter_context(ExitStack())
+        cleanup.callback(_worker.forget, self._name)
+        cleanup.callback(self._cancel)
 
-def _submitter(executor: Any, job: Job, cleanup: ExitStack) -> Callable[[int], Any]:
-    """A function that starts a task. Where the executor allows, the job goes to each worker once."""
-    if _is_dask(executor):
-        # Data can be scattered only to workers that have started, and an adaptive cluster starts one only for a task.
-        executor.submit(int, pure=False).result()
-        [shared] = executor.scatter([job], broadcast=True, hash=False)
-        cleanup.callback(shared.release)
-        return lambda task: executor.submit(
-            _worker.run, shared, task, key=(f"einsmith-{job.name}", task), priority=-task
-        )
-    if not isinstance(executor, concurrent.futures.Executor):
-        kinds = "a `dask.distributed.Client` or a `concurrent.futures.Executor`"
-        raise TypeError(f"`executor` must be {kinds}, not {type(executor).__name__}")
-    sent: Job | JobInFile = job
-    if isinstance(executor, concurrent.futures.ProcessPoolExecutor):
-        file = cleanup.enter_context(tempfile.NamedTemporaryFile(prefix="einsmith-"))
-        pickle.dump(job, file, pickle.HIGHEST_PROTOCOL)
-        file.flush()
-        sent = JobInFile(job.name, file.name)
-    return lambda task: executor.submit(_worker.run, sent, task)
+    def send(self, parcel: Parcel) -> None:
+        """Gives `parcel` to all later tasks. Where the executor allows, it goes to each worker once."""
+        if self._is_dask:
+            self._parcels += self._executor.scatter([parcel], broadcast=True, hash=False)
+            self._sent.callback(self._parcels[-1].release)
+        elif isinstance(self._executor, concurrent.futures.ProcessPoolExecutor):
+            file = self._sent.enter_context(tempfile.NamedTemporaryFile(prefix="einsmith-"))  # noqa: SIM115
+            pickle.dump(parcel, file, pickle.HIGHEST_PROTOCOL)
+            file.flush()
+            self._parcels.append(file.name)
+        else:
+            self._parcels.append(parcel)
 
+    def submit(self, task: int) -> None:
+        options = {"key": (self._name, task), "priority": -task} if self._is_dask else {}
+        self.futures[task] = self._executor.submit(_worker.run, self._name, task, *self._parcels, **options)
 
-def _cancel(executor: Any, futures: dict[int, Any]) -> None:
-    if futures and _is_dask(executor):
-        executor.cancel(list(futures.values()))
-    else:
-        for future in futures.values():
-            future.cancel()
+    def _cancel(self) -> None:
+        if self._is_dask and self.futures:
+            self._executor.cancel(list(self.futures.values()))
+        else:
+            for future in self.futures.values():
+                future.cancel()
 
 
 def _in_order(futures: dict[int, Any], progress: Progress) -> Iterator[list[bytes]]:
@@ -88,7 +107,7 @@ def _in_order(futures: dict[int, Any], progress: Progress) -> Iterator[list[byte
     for task, future in futures.items():
         future.add_done_callback(lambda _, task=task: ended.put(task))
     waiting: dict[int, list[bytes]] = {}
-    for turn in range(len(futures)):
+    for turn in sorted(futures):
         while turn not in waiting:
             with suppress(queue.Empty):
                 task = ended.get(timeout=ON_A_TERMINAL)
@@ -98,25 +117,27 @@ def _in_order(futures: dict[int, Any], progress: Progress) -> Iterator[list[byte
 
 
 class _Memory:
-    """Shows NumPy the elements of any framework's array on the host."""
+    """Shows NumPy the bytes of any framework's array on the host."""
 
-    def __init__(self, size: int, shape: Sequence[int], strides: Sequence[int], address: int, owner: Any) -> None:
+    def __init__(self, address: int, length: int, owner: Any) -> None:
         self.owner = owner
-        self.__array_interface__ = {
-            "version": 3,
-            "typestr": f"|V{size}",
-            "shape": tuple(shape),
-            "strides": tuple(stride * size for stride in strides),
-            "data": (address, True),
-        }
+        self.__array_interface__ = {"version": 3, "typestr": "|u1", "shape": (length,), "data": (address, True)}
 
 
-def _dense(element: str, size: int, shape: list[int], strides: list[int], address: int, owner: Any) -> tuple[Any, ...]:
-    """A tensor in row-major order. What is broadcast stays so, since it may be very large."""
+def _packed(element: str, size: int, shape: list[int], strides: list[int], offset: int, memory: Any) -> tuple[Any, ...]:
+    """A tensor as its span, unless it has fewer elements than that. So a broadcast or a sliding window stays small."""
+    span = numpy.asarray(_Memory(*memory))
     distinct = [extent if stride else 1 for extent, stride in zip(shape, strides, strict=True)]
-    array = numpy.asarray(_Memory(size, distinct, strides, address, owner), order="C")
-    dense = [step // size if extent > 1 else 0 for extent, step in zip(distinct, array.strides, strict=True)]
-    return element, shape, dense, array.reshape(-1).view(numpy.uint8)
+    if len(span) <= size * math.prod(distinct):
+        return element, shape, strides, offset, span
+    view: Any = numpy.ndarray(distinct, f"V{size}", span, offset, [size * stride for stride in strides])
+    return _dense(element, shape, view.copy())
+
+
+def _dense(element: str, shape: Sequence[int], array: Any) -> tuple[Any, ...]:
+    """The row-major `array`, broadcast to `shape`."""
+    strides = [step // array.itemsize * (extent > 1) for extent, step in zip(array.shape, array.strides, strict=True)]
+    return element, list(shape), strides, 0, array.reshape(-1).view(numpy.uint8)
 
 
 class _Total:
@@ -125,7 +146,7 @@ class _Total:
     def __init__(
         self, element: str, size: int, shape: list[int], axes: list[int | None], reduced: list[int], reduction: str
     ) -> None:
-        self._axes, self._reduced, self._combine = axes, reduced, COMBINE[reduction]
+        self._element, self._axes, self._reduced, self._combine = element, axes, reduced, COMBINE[reduction]
         self._dtype = dtype_of(element) if reduced else numpy.dtype(f"V{size}")
         self._array = numpy.empty(shape, dtype_of(WIDER.get(element, element)) if reduced else self._dtype)
 
@@ -142,6 +163,6 @@ class _Total:
             else:
                 window[...] = values
 
-    def as_bytes(self) -> Any:
+    def packed(self) -> tuple[Any, ...]:
         with numpy.errstate(all="ignore"):
-            return self._array.astype(self._dtype, copy=False).reshape(-1).view(numpy.uint8)
+            return _dense(self._element, self._array.shape, self._array.astype(self._dtype, copy=False))

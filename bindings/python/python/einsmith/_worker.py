@@ -15,64 +15,83 @@ IDLE_SECONDS = 5.0
 
 
 @dataclass
-class Job:
-    """All that the tasks of one call share."""
+class Parcel:
+    """Arguments of a call's tasks: its inputs, or the totals of one round."""
 
-    name: str
+    # Each is a number, None if no task reads it, or a tensor's type, shape, strides, offset and bytes.
+    arguments: list[Any]
+
+    def __sizeof__(self) -> int:
+        # Dask counts memory by this.
+        return sum(it[-1].nbytes for it in self.arguments if isinstance(it, tuple))
+
+
+@dataclass
+class Job(Parcel):
+    """The inputs, and all else that the tasks share."""
+
     build: str
     tasks: bytes
     # The kind of device that the caller's arrays are on.
     device: str
-    # Each is a number, None if no task reads it, or a tensor's type, shape, strides and bytes.
-    inputs: list[Any]
-
-    def __sizeof__(self) -> int:
-        # Dask counts memory by this.
-        return sum(it[-1].nbytes for it in self.inputs if isinstance(it, tuple))
-
-    def load(self) -> _native.Worker:
-        if self.build != _native.BUILD:
-            raise RuntimeError(f"the caller has einsmith {self.build}, but a worker has {_native.BUILD}")
-        return _native.Worker(self.tasks, os.environ.get(DEVICE_VARIABLE) or self.device, self.inputs)
 
 
 @dataclass
-class JobInFile:
-    """A job that the processes of one machine each read once."""
-
-    name: str
-    path: str
-
-    def load(self) -> _native.Worker:
-        with open(self.path, "rb") as file:
-            return pickle.load(file).load()
+class _Loaded:
+    worker: _native.Worker
+    parcels: int = 0
+    # It forgets the call, unless a task starts first.
+    timer: threading.Timer | None = None
 
 
-# By the name of the job. Each has the timer that will forget it, while no task has started since.
-_LOADED: dict[str, tuple[_native.Worker, threading.Timer | None]] = {}
+# By the name of the call, with the one whose task started last at the end.
+_LOADED: dict[str, _Loaded] = {}
 
 
-def run(job: Job | JobInFile, task: int) -> list[bytes]:
-    """The task's part of each total."""
+def run(name: str, task: int, *parcels: Parcel | str) -> list[bytes]:
+    """The task's part of each total of its round. `parcels` are the job and those of earlier rounds, or their files."""
     with NO_FORK:
-        worker = _keep(job.name, _LOADED[job.name][0] if job.name in _LOADED else job.load(), None)
+        loaded = forget(name)
+        # Two calls at once take turns, and any before those has ended.
+        for idle in [other for other, it in _LOADED.items() if it.timer][:-1]:
+            forget(idle)
+        _LOADED[name] = loaded = _with_parcels(loaded, parcels)
     try:
-        return worker.run(task)
+        return loaded.worker.run(task)
     finally:
-        timer = threading.Timer(IDLE_SECONDS, forget, [job.name])
-        timer.daemon = True
         with NO_FORK:
-            _keep(job.name, worker, timer)
-        timer.start()
+            forget(name)
+            _LOADED[name], loaded.timer = loaded, threading.Timer(IDLE_SECONDS, forget, [name])
+            loaded.timer.daemon = True
+            loaded.timer.start()
 
 
-def _keep(name: str, worker: _native.Worker, timer: threading.Timer | None) -> _native.Worker:
-    forget(name)
-    _LOADED[name] = worker, timer
-    return worker
+def _with_parcels(loaded: _Loaded | None, parcels: tuple[Parcel | str, ...]) -> _Loaded:
+    for parcel in map(_opened, parcels[loaded.parcels if loaded else 0 :]):
+        loaded = loaded or _Loaded(_worker_for(parcel))
+        loaded.worker.receive(parcel.arguments)
+        loaded.parcels += 1
+    assert loaded
+    return loaded
 
 
-def forget(name: str) -> None:
-    _, timer = _LOADED.pop(name, (None, None))
-    if timer is not None:
-        timer.cancel()
+def _opened(parcel: Parcel | str) -> Any:
+    if not isinstance(parcel, str):
+        return parcel
+    with open(parcel, "rb") as file:
+        return pickle.load(file)
+
+
+def _worker_for(job: Job) -> _native.Worker:
+    if job.build != _native.BUILD:
+        raise RuntimeError(f"the caller has einsmith {job.build}, but a worker has {_native.BUILD}")
+    return _native.Worker(job.tasks, os.environ.get(DEVICE_VARIABLE) or job.device)
+
+
+def forget(name: str) -> _Loaded | None:
+    with NO_FORK:
+        loaded = _LOADED.pop(name, None)
+        if loaded and loaded.timer:
+            loaded.timer.cancel()
+            loaded.timer = None
+        return loaded

@@ -25,7 +25,7 @@ use einsmith_runtime::manifest::Storage;
 use einsmith_runtime::{Element, Extent, HostExpr, Order, Parameter};
 use itertools::Itertools;
 use miette::Diagnostic;
-pub use spread::{Feed, Procedure, Spread, Total};
+pub use spread::{Feed, Procedure, Round, Spread, Total};
 use std::collections::HashSet;
 use std::sync::Arc;
 

@@ -44,7 +44,9 @@ impl Classes {
             }
         }
         let broken: HashSet<_> = broken.into_iter().map(|index| of[index]).collect();
-        let can_cut = of.iter().map(|class| !broken.contains(class)).collect_vec();
+        let steps = draft.steps.iter().flat_map(|step| step.left.iter().copied().chain(step.value.indices()));
+        let used: HashSet<_> = steps.map(|index| of[index]).collect();
+        let can_cut = of.iter().map(|class| used.contains(class) && !broken.contains(class)).collect_vec();
         let of = (0..of.len()).map(|index| if can_cut[index] { of[index] } else { index }).collect();
         let extents = draft.indices.iter().map(|index| index.extent.evaluate(problem, 0).unwrap_or(1).max(1));
         Classes { of, can_cut, extents: extents.collect() }

@@ -13,6 +13,11 @@ use std::collections::HashMap;
 /// What it costs to start a run of neighbouring elements, in terms.
 const RUN_START: f64 = 128.0;
 
+/// Cuts are looked for in each of this many units, the longest.
+const LONGEST_UNITS: usize = 4;
+/// A round must save this share of the time that is left.
+const LEAST_GAIN: f64 = 0.01;
+
 /// A statement or a reduction, without the reductions inside it.
 struct Unit {
     /// The classes that it reduces, and those of its value.
@@ -30,7 +35,8 @@ struct Units<'a> {
     statements: HashMap<Storage, usize>,
 }
 
-pub fn cuts(draft: &Draft, classes: &Classes) -> Vec<Cut> {
+/// The cuts of the `round` that starts on `draft`.
+pub fn cuts(draft: &Draft, classes: &Classes, round: usize) -> Vec<Cut> {
     let mut units = Units { classes, units: Vec::new(), statements: HashMap::new() };
     for step in &draft.steps {
         let unit = units.add(&step.value, step.left.clone(), None);
@@ -38,12 +44,29 @@ pub fn cuts(draft: &Draft, classes: &Classes) -> Vec<Cut> {
         units.statements.insert(step.storage(), unit);
     }
     let extents = &classes.extents;
-    let all = Work { loops: units.units.iter().flat_map(|unit| unit.work.loops.clone()).collect() };
-    let (wanted, whole) = (tasks::count(all.total(extents, extents)), units.cost(extents));
-    let candidates = all.candidates(extents).into_iter().filter(|&class| classes.can_cut[class]).collect_vec();
-    let mut steps = extents.clone();
-    while tasks::cut(extents, &mut steps, candidates.clone(), wanted, whole, |steps| units.cost(steps)) {}
-    Cut::all(extents, &steps)
+    let length = |unit: &Unit| unit.work.total(extents, extents);
+    let wanted = tasks::count(units.units.iter().map(length).sum());
+    let longest = units.units.iter().sorted_by(|a, b| length(b).total_cmp(&length(a))).take(LONGEST_UNITS);
+    let divisions = longest.flat_map(|unit| {
+        let candidates =
+            unit.work.candidates(extents).into_iter().filter(|&class| classes.can_cut[class]).collect_vec();
+        let (units, cost) = (&units, |[of_tasks, left]: [f64; 2]| of_tasks + left);
+        let finer = move |steps: &Vec<i64>| {
+            let mut next = steps.clone();
+            tasks::cut(extents, &mut next, &candidates, wanted, |steps| cost(units.costs(steps))).then_some(next)
+        };
+        std::iter::successors(Some(extents.clone()), finer).skip(1)
+    });
+    let score = |steps: &Vec<i64>| {
+        let [of_tasks, left] = units.costs(steps);
+        tasks::score(extents, steps, wanted, of_tasks) + left
+    };
+    // With no cuts, the first round is one task, which sends the results too.
+    let mut sent = Work::default();
+    units.units.iter().filter(|unit| unit.is_result && round == 0).for_each(|unit| sent.sends(unit.free.clone()));
+    let most = (1.0 - LEAST_GAIN) * (score(extents) + sent.total(extents, extents));
+    let best = divisions.map(|steps| (score(&steps), steps)).min_by(|a, b| a.0.total_cmp(&b.0));
+    best.filter(|(score, _)| *score < most).map_or_else(Vec::new, |(_, steps)| Cut::all(extents, &steps))
 }
 
 impl Units<'_> {
@@ -79,19 +102,20 @@ impl Units<'_> {
         self.units.len() - 1
     }
 
-    /// The terms of all tasks, with the caller's own work counted for each worker that waits for it.
-    fn cost(&self, steps: &[i64]) -> f64 {
+    /// The terms of all tasks together, and those that they leave.
+    fn costs(&self, steps: &[i64]) -> [f64; 2] {
+        let is_cut = |own: &[usize]| own.iter().any(|&class| steps[class] < self.classes.extents[class]);
         let (extents, count) = (&self.classes.extents, self.units.len());
         // A unit is late if it needs a total.
         let (mut is_late, mut is_total) = (vec![false; count], vec![false; count]);
         for (number, unit) in self.units.iter().enumerate() {
             is_late[number] = unit.sources.iter().any(|&source| is_late[source] || is_total[source]);
-            is_total[number] = !is_late[number] && unit.bound.iter().any(|&class| steps[class] < extents[class]);
+            is_total[number] = !is_late[number] && is_cut(&unit.bound);
         }
         let (mut of_task, mut of_caller) = (Work::default(), Work::default());
         let (mut task_needs, mut caller_needs) = (vec![false; count], vec![false; count]);
         for (number, unit) in self.units.iter().enumerate().rev() {
-            if is_total[number] || (unit.is_result && !is_late[number]) {
+            if is_total[number] || (unit.is_result && !is_late[number] && is_cut(&unit.free)) {
                 task_needs[number] = true;
                 of_task.sends(unit.free.clone());
             } else if unit.is_result || caller_needs[number] {
@@ -103,6 +127,6 @@ impl Units<'_> {
                 unit.sources.iter().for_each(|&source| task_needs[source] = true);
             }
         }
-        of_task.total(extents, steps) + tasks::WAITING * of_caller.total(extents, extents)
+        [of_task.total(extents, steps), of_caller.total(extents, extents)]
     }
 }

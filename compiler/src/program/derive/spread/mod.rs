@@ -6,7 +6,8 @@
 //!                                                   finish:  Y[i] = log(Y_total[i])
 //! ```
 //!
-//! Both parts are source, so each machine compiles them for its own device, and fuses them as usual.
+//! What is left for the finish is divided again, in a further *round* of tasks, for as long as that gains.
+//! All parts are source, so each machine compiles them for its own device, and fuses them as usual.
 
 mod classes;
 mod cost;
@@ -19,17 +20,27 @@ use classes::Classes;
 use einsmith_runtime::{Element, Problem};
 use serde::{Deserialize, Serialize};
 
-/// A call in tasks. There is one for each combination of slices, and the last cut varies fastest.
+/// A longer series of sums that need each other leaves the rest to the caller.
+const MOST_ROUNDS: usize = 64;
+
+/// A call in tasks.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Spread {
+    /// Each may need the totals of those before it.
+    pub rounds: Vec<Round>,
+    /// What computes the call's results from the totals.
+    pub finish: Procedure,
+}
+
+/// Tasks that need nothing of each other. There is one for each combination of slices, and the last cut varies fastest.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Round {
     /// The indices that are cut. Other fields name them by their position here.
     pub cuts: Vec<Cut>,
     /// What each task runs. Its results are its parts of the totals.
     pub task: Procedure,
     /// What the tasks come to.
     pub totals: Vec<Total>,
-    /// What computes the call's results from those.
-    pub finish: Procedure,
 }
 
 /// A contraction, and what it is given.
@@ -44,10 +55,8 @@ pub struct Procedure {
 /// An argument of a [`Procedure`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Feed {
-    /// An input of the call, with the cut along each axis. Of those, it has the task's slice.
+    /// The task's slice of an input of the call, with the cut along each axis. The totals so far count on from the inputs.
     Input(usize, Vec<Option<usize>>),
-    /// An entry of [`Spread::totals`].
-    Total(usize),
     /// The first position of the task's slice along a cut.
     Start(usize),
     /// A vector of bytes that is never read, and gives an extent.
@@ -78,10 +87,12 @@ impl Program {
     }
 
     /// As [`Program::spread`], where `step` gives the values in a slice for the extent of each index that can be cut.
-    pub fn spread_by(&self, problem: &Problem, mut step: impl FnMut(i64) -> i64) -> Result<Spread, DeriveError> {
-        self.spread_along(problem, |_, Classes { of, can_cut, extents }| {
-            let own =
-                |index: usize| if of[index] == index && can_cut[index] { step(extents[index]) } else { extents[index] };
+    /// It is also given the number of the round.
+    pub fn spread_by(&self, problem: &Problem, mut step: impl FnMut(usize, i64) -> i64) -> Result<Spread, DeriveError> {
+        self.spread_along(problem, |_, Classes { of, can_cut, extents }, round| {
+            let own = |index: usize| {
+                if of[index] == index && can_cut[index] { step(round, extents[index]) } else { extents[index] }
+            };
             Cut::all(extents, &Vec::from_iter((0..extents.len()).map(own)))
         })
     }
@@ -89,12 +100,20 @@ impl Program {
     fn spread_along(
         &self,
         problem: &Problem,
-        cuts: impl FnOnce(&Draft, &Classes) -> Vec<Cut>,
+        mut cuts: impl FnMut(&Draft, &Classes, usize) -> Vec<Cut>,
     ) -> Result<Spread, DeriveError> {
-        let mut draft = Draft::of(self, &self.signature);
+        let (mut left, mut rounds) = (Draft::of(self, &self.signature), Vec::new());
         // As a copy, which fusion removes again, a slice of an input is cut like any other `let`.
-        draft.steps.iter_mut().for_each(|step| step.kind = StepKind::Whole);
-        let classes = Classes::of(&draft, problem);
-        rewrite::spread(&draft, &classes, cuts(&draft, &classes), problem)
+        left.steps.iter_mut().for_each(|step| step.kind = StepKind::Whole);
+        while rounds.len() < MOST_ROUNDS {
+            left.prune();
+            let classes = Classes::of(&left, problem);
+            let cuts = cuts(&left, &classes, rounds.len());
+            if cuts.is_empty() && !rounds.is_empty() {
+                break;
+            }
+            rounds.push(rewrite::round(&mut left, &classes, cuts, problem)?);
+        }
+        Ok(Spread { rounds, finish: rewrite::procedure(left, Vec::new(), problem)? })
     }
 }

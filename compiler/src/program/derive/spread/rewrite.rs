@@ -1,12 +1,11 @@
-//! Writes the task and the finish for some cuts.
+//! Writes the task for some cuts, and what is left after it.
 
 use super::classes::Classes;
-use super::{Feed, Procedure, Spread, Total};
+use super::{Feed, Procedure, Round, Total};
 use crate::expression::{Access, IndexId, ReduceOp, Subscript, Tensor, Value};
 use crate::order::Cut;
 use crate::program::derive::draft::{Draft, Input, Step, StepKind};
 use crate::program::derive::{DeriveError, finish, take_needed};
-use einsmith_runtime::manifest::Storage;
 use einsmith_runtime::{Element, Extent, HostExpr, Order, Parameter, Problem, Signature};
 use itertools::Itertools;
 use std::collections::{HashMap, HashSet};
@@ -15,11 +14,13 @@ use std::sync::Arc;
 /// What may be passed to a draft.
 type Offers = Vec<(Input, Feed)>;
 
-pub fn spread(whole: &Draft, classes: &Classes, cuts: Vec<Cut>, problem: &Problem) -> Result<Spread, DeriveError> {
+/// Takes the work of one round out of `last`, which then has its totals as further inputs. With no cuts, that is all.
+pub fn round(last: &mut Draft, classes: &Classes, cuts: Vec<Cut>, problem: &Problem) -> Result<Round, DeriveError> {
+    let whole = &last.clone();
     let cut_of = classes.of.iter().map(|&class| cuts.iter().position(|cut| cut.index == class)).collect_vec();
-    let (signature, mut task, mut last) = (with_slices(whole, &cuts), whole.clone(), whole.clone());
+    let (signature, mut task) = (with_slices(whole, &cuts), whole.clone());
     (task.steps, task.results, last.steps) = Default::default();
-    let (mut totals, mut late, mut of_totals) = (Vec::new(), HashSet::new(), Offers::new());
+    let (mut totals, mut late) = (Vec::new(), HashSet::new());
     for step in &whole.steps {
         let binds_cut =
             |node: &Value| matches!(node, Value::Reduce(_, own, _) if own.iter().any(|&it| cut_of[it].is_some()));
@@ -32,7 +33,7 @@ pub fn spread(whole: &Draft, classes: &Classes, cuts: Vec<Cut>, problem: &Proble
             let Tensor { name, element, shape, .. } = &*part.tensor;
             let total = last.tensor(format!("{name}_total"), *element, shape.clone());
             task.results.push((part.tensor.clone(), Order::RowMajor));
-            of_totals.push((Input::Tensor(total.clone(), Order::RowMajor), Feed::Total(totals.len())));
+            last.inputs.push(Input::Tensor(total.clone(), Order::RowMajor));
             totals.push(Total {
                 element: *element,
                 shape: part.left.iter().map(|&index| classes.extents[index]).collect(),
@@ -56,14 +57,19 @@ pub fn spread(whole: &Draft, classes: &Classes, cuts: Vec<Cut>, problem: &Proble
             value
         } else {
             task.steps.push(step.clone());
-            if whole.is_result(step.storage()) { send(&mut task, step, ReduceOp::Sum, &[]) } else { step.value.clone() }
+            let is_taken = cuts.is_empty() || step.left.iter().any(|&index| cut_of[index].is_some());
+            if is_taken && whole.is_result(step.storage()) {
+                send(&mut task, step, ReduceOp::Sum, &[])
+            } else {
+                step.value.clone()
+            }
         };
         last.steps.push(Step { value, ..step.clone() });
     }
     task.signature = &signature;
     let of_slices = to_one_slice(&mut task, whole.signature, &cut_of, cuts.len());
     let task = procedure(task, of_slices, problem)?;
-    Ok(Spread { cuts, task, totals, finish: procedure(last, of_totals, problem)? })
+    Ok(Round { cuts, task, totals })
 }
 
 /// The draft's signature, followed by the extent and the start of a slice along each of `cuts`.
@@ -117,7 +123,8 @@ fn to_one_slice(draft: &mut Draft, origin: &Signature, cut_of: &[Option<usize>],
     }
     for access in draft.steps.iter().flat_map(|step| step.value.accesses()).cloned().collect_vec() {
         let (Tensor { name, element, storage, shape, .. }, axes) = (&*access.tensor, axes(&access));
-        if let Storage::Parameter(position) = *storage
+        let is_own = |input: &Input| matches!(input, Input::Tensor(it, _) if it.storage == *storage);
+        if let Some(position) = draft.inputs.iter().position(is_own)
             && axes.iter().any(Option::is_some)
             && !tensors.contains_key(&(*storage, axes.clone()))
         {
@@ -173,7 +180,7 @@ fn length(draft: &mut Draft, extent: HostExpr) -> Input {
 }
 
 /// `draft` with the origin's inputs and `more`, as far as it needs them.
-fn procedure(mut draft: Draft, more: Offers, problem: &Problem) -> Result<Procedure, DeriveError> {
+pub fn procedure(mut draft: Draft, more: Offers, problem: &Problem) -> Result<Procedure, DeriveError> {
     // These come first, so that an input is never passed for its shape alone.
     let lengths = problem.extents.iter().enumerate();
     let mut offers =
