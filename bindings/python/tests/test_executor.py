@@ -204,9 +204,15 @@ def test_pytorch_spreads_its_gradients_too_but_cannot_compile_an_executor():
 
 def test_a_call_with_an_executor_breaks_the_graph_of_torch_compile():
     torch = pytest.importorskip("torch")
-    with Pool() as pool:
-        square = torch.compile(lambda x: einsmith.einsum("ij,jk", x, x, executor=pool) + 1, backend="eager")
-        assert (square(torch.ones(200, 200)) == 201).all() and pool.futures
+    source = "contraction f(X: f32[n, n]) -> Y: f32[n, n] { Y[i, k] = sum[j](X[i, j] * X[j, k]) }"
+    for square in lambda x, **it: einsmith.einsum("ij,jk", x, x, **it), einsmith.compile(source).f:
+        with Pool() as pool:
+            compiled = torch.compile(lambda x: square(x * 1, executor=pool) + 1, backend="aot_eager")  # noqa: B023
+            x = torch.ones(200, 200, requires_grad=True)
+            for _ in range(2):
+                result = compiled(x)
+                assert (result == 201).all() and (torch.autograd.grad(result.sum(), x)[0] == 400).all()
+            assert pool.futures
 
 
 def test_jax_takes_an_executor_outside_jit():

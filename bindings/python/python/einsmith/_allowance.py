@@ -1,6 +1,7 @@
 """What a call may use and lose."""
 
 import numbers
+import sys
 from typing import Any, NamedTuple
 
 WORDS = ("tf32", "fast", "split", "three")
@@ -29,6 +30,16 @@ class Allowance(NamedTuple):
 
 
 DEFAULTS = Allowance()
+
+
+def is_compiling() -> bool:
+    """Whether `torch.compile` is tracing the caller."""
+    return "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling()
+
+
+def uncompiled(function: Any) -> Any:
+    """`function`, at which `torch.compile` breaks its graph, since that cannot hold an executor."""
+    return sys.modules["torch"].compiler.disable(function)
 
 
 def allowance_of(max_workspace: Any, precision: Any = None, path: str | None = None, executor: Any = None) -> Allowance:

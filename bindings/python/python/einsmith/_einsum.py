@@ -9,7 +9,7 @@ import numpy
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from . import _casting, _native, _numpy_einsum
-from ._allowance import DEFAULTS, allowance_of
+from ._allowance import DEFAULTS, allowance_of, is_compiling, uncompiled
 from ._find import framework_of
 from ._numpy import NUMPY
 from ._overrides import overrides
@@ -51,6 +51,11 @@ def einsum(
     >>> einsum("i,i", [1, 2], [3, 4], dtype="float32", casting="same_kind")
     np.float32(11.0)
     """
+    if executor is not None and is_compiling():
+        options = {"out": out, "dtype": dtype, "order": order, "casting": casting, "optimize": optimize}
+        return uncompiled(einsum)(
+            *operands, **options, precision=precision, max_workspace=max_workspace, executor=executor
+        )
     subscripts, arrays = _subscripts_and_arrays(operands, optimize)
     allowance = DEFAULTS
     if optimize is not True or max_workspace is not None or precision is not None or executor is not None:

@@ -32,12 +32,6 @@ WIDER = {"f32": "f64", "c64": "c128"}
 
 def compute(executor: Any, tasks: _native.Tasks, device: str, inputs: Sequence[Any]) -> list[Any]:
     """Each total, packed as a `Parcel` holds a tensor. `inputs` have what `_packed` takes for each tensor."""
-    # Where it gives up on a call, `torch.compile` goes on to trace what that calls back.
-    function = sys.modules["torch"].compiler.disable(_compute) if "torch._dynamo" in sys.modules else _compute
-    return function(executor, tasks, device, inputs)
-
-
-def _compute(executor: Any, tasks: _native.Tasks, device: str, inputs: Sequence[Any]) -> list[Any]:
     arguments = [_packed(*it) if isinstance(it, tuple) else it for it in inputs]
     parcel: Parcel = Job(arguments.copy(), _native.BUILD, tasks.encode(), device)
     with ExitStack() as cleanup:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from . import _native
-from ._allowance import DEFAULTS, allowance_of
+from ._allowance import DEFAULTS, allowance_of, is_compiling, uncompiled
 from ._find import framework_of, framework_of_tracers
 from ._framework import PACKED_NAMES
 from ._numpy import NUMPY
@@ -51,6 +51,9 @@ class Contraction:
 
         With a `dask.distributed.Client` or a `concurrent.futures.Executor` as `executor`, its workers share the work.
         """
+        if executor is not None and is_compiling():
+            call = uncompiled(Contraction.__call__)
+            return call(self, *arguments, out=out, max_workspace=max_workspace, executor=executor, **named)
         missing = len(self._inputs) - len(arguments)
         if named or not 0 <= missing <= len(self._last_defaults):
             arguments = self._in_order(arguments, named)
