@@ -4,7 +4,7 @@
     bench/networks.py order     the operations of its order, beside opt_einsum's
     bench/networks.py cap       those in a sixteenth of the memory, beside cotengra's
     bench/networks.py calls     the times of calls on many small tensors, beside opt_einsum's with a ready path
-    bench/networks.py workers   the times on Dask clusters of one and of eight processes
+    bench/networks.py workers   the times on Dask clusters of one process and of eight, or of one for each core
 
 The exit status is 1 if a result is wrong.
 """
@@ -160,7 +160,7 @@ def workers(_: list[Network]) -> None:
     }
     print("| Program | Workers | First call, s | Second, s |\n" + "|---" * 4 + "|")
     results: dict[str, Any] = {}
-    for count in 8, 1:
+    for count in min(8, len(os.sched_getaffinity(0))), 1:
         with (
             distributed.LocalCluster(n_workers=count, threads_per_worker=1, dashboard_address=None) as cluster,
             cluster.get_client() as client,
@@ -168,7 +168,7 @@ def workers(_: list[Network]) -> None:
             for name, program in programs.items():
                 (result, first), (_, second) = (timed(functools.partial(program, executor=client)) for _ in range(2))
                 if results.setdefault(name, result) != result:
-                    sys.exit(f"wrong: {name} gives {result} with {count} workers, and {results[name]} with 8")
+                    sys.exit(f"wrong: {name} gives {result} with one worker, and {results[name]} with more")
                 print(f"| {name} | {count} | {first:.2f} | {second:.2f} |", flush=True)
     for name, program in programs.items():
         check(name, results[name], program())

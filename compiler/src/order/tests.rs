@@ -79,8 +79,10 @@ fn annealing_never_makes_an_order_dearer() {
 fn slices_fit_their_room_and_keep_a_fixed_order() {
     let (mut random, mut sliced) = (Rng::with_seed(1), 0);
     for case in 0..60 {
-        let (graph, is_fixed) = (random_graph(&mut random), case % 2 == 0);
-        let whole = Order::whole(graph.search());
+        // Each temporary takes at least 256 bytes, so slices cannot shrink a small workspace.
+        let is_large = |graph: &Graph| Order::whole(graph.search()).bytes(graph, 8) > 1 << 16;
+        let graph = std::iter::repeat_with(|| random_graph(&mut random)).find(is_large).unwrap();
+        let (whole, is_fixed) = (Order::whole(graph.search()), case % 2 == 0);
         let room = Room { bytes: whole.bytes(&graph, 8) / random.u64(2..20), element: 8 };
         let Some(order) = graph.within(&whole.steps, room, is_fixed) else { continue };
         assert!(order.bytes(&graph, 8) <= room.bytes && terms(&graph, &order) > 0.0, "{graph:?}");
