@@ -16,10 +16,13 @@ pub(super) const MOST_NETWORKS: usize = 256;
 /// The cuts between tasks, and the order of one.
 type Division = (Vec<Cut>, Order);
 
+/// What searches within a `Limit` have found, or that they found nothing.
+type Findings<Limit, Found> = Recent<(Graph, Option<Path>, Limit), Option<Found>, MOST_NETWORKS>;
+
 #[derive(Default)]
 pub(super) struct Searched {
-    orders: Recent<(Graph, Option<Path>, Option<Room>), Option<Arc<Order>>, MOST_NETWORKS>,
-    divisions: Recent<(Graph, Option<Path>, Room), Option<Division>, MOST_NETWORKS>,
+    orders: Findings<Option<Room>, Arc<Order>>,
+    divisions: Findings<Room, Division>,
 }
 
 impl Einsums {

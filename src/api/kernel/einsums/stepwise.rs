@@ -16,7 +16,7 @@ use einsmith_compiler::program::Source;
 use einsmith_runtime::fork::Mutex;
 use einsmith_runtime::{Binding, Composition, Element, Kind};
 use itertools::Itertools;
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::sync::Arc;
 
 /// The calls that are expected of a shape that gets its own kernels at once.
@@ -149,12 +149,12 @@ impl Stepwise<'_> {
             match step {
                 Step::Product(product) => {
                     let key = (&product.network, &product.alignments);
-                    if !parts.contains_key(&key) {
+                    if let Entry::Vacant(entry) = parts.entry(key) {
                         let times = alike[&key].iter().map(|it| it.times).sum();
                         let spare = alike[&key].iter().filter_map(|it| spare(it.step)).min();
                         match self.part(product, times, spare, &mut next) {
                             Err(error) if error.is_of_the_cap() => return Ok(None),
-                            part => parts.insert(key, part?),
+                            part => entry.insert(part?),
                         };
                     }
                     // SAFETY: the steps keep each tensor within its memory.
