@@ -85,7 +85,10 @@ def test_each_worker_gets_the_inputs_once_and_shares_the_tasks(client):
         return dask_worker.state.executed_count
 
     before = client.run(count_arrivals)
+    # Between two rounds, Dask's memory manager may drop a worker's copy, which Dask then fetches again.
+    client.amm.stop()
     CASES["apart"]()(executor=client)
+    client.amm.start()
     after = client.run(lambda dask_worker: (dask_worker.arrivals, dask_worker.state.executed_count))
     assert all(arrivals == 1 and count > before[worker] + 3 for worker, (arrivals, count) in after.items()), after
 
