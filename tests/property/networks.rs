@@ -1,9 +1,8 @@
 //! Random products of many tensors against the reference: along a path, under a cap, as an einsum and as source.
 
 use super::{command, jobs, one_in, pick, require_all, require_quotas, rng_for, view, without_panic};
-use crate::support::{Case, TestDevice, Trial, devices_or, in_parallel, least_workspace};
+use crate::support::{Case, TestDevice, Trial, devices_or, in_parallel};
 use einsmith::{Compiler, Error, Precision, Specialize};
-use einsmith_compiler::Cap;
 use einsmith_compiler::program::{Einsum, EinsumOperand};
 use einsmith_compiler::schedule::Schedules;
 use einsmith_runtime::Element::*;
@@ -95,14 +94,8 @@ fn as_einsum(trial: &mut Trial, kernel: &einsmith::Kernel, rng: &mut Rng) -> Res
 
 fn as_source(trial: &mut Trial, rng: &mut Rng) -> Result<bool, String> {
     let schedules = Schedules::default();
-    let mut cap = trial.plan(&schedules).map_err(|error| error.to_string())?.workspace_bytes() / rng.u64(2..10);
-    trial.cap = Some(Cap::Given(cap));
-    let plan = trial.plan(&schedules).or_else(|refusal| {
-        cap = least_workspace(&refusal);
-        trial.cap = Some(Cap::Given(cap));
-        trial.plan(&schedules).map_err(|error| error.to_string())
-    })?;
-    assert!(plan.workspace_bytes() <= cap);
+    let cap = trial.plan(&schedules).map_err(|error| error.to_string())?.workspace_bytes() / rng.u64(2..10);
+    let (plan, cap) = trial.plan_within(&schedules, cap)?;
     let repeats = plan.explanation().operations > plan.floor().operations as u128;
     trial.run(plan).map(|_| repeats).map_err(|problem| format!("as source, under {cap} bytes: {problem}"))
 }

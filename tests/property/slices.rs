@@ -1,8 +1,7 @@
 //! Random programs of several statements under a random cap, against the reference and the uncapped plan.
 
 use super::{command, jobs, one_in, require_all, require_quotas, rng_for, statements, without_panic};
-use crate::support::{TestDevice, Trial, all_devices, in_parallel, least_workspace};
-use einsmith_compiler::Cap;
+use crate::support::{TestDevice, Trial, all_devices, in_parallel};
 use einsmith_compiler::schedule::Schedules;
 use itertools::Itertools;
 use std::collections::BTreeSet;
@@ -32,15 +31,9 @@ fn run(device: &TestDevice, seed: u64) -> Result<BTreeSet<Shape>, String> {
         asked = if names.is_empty() { String::new() } else { format!("keep({})", names.iter().format(", ")) };
         let schedules = asked.parse().unwrap();
         let whole = trial.plan(&schedules).map_err(|error| error.to_string())?;
-        let mut cap = whole.workspace_bytes() / rng.u64(2..8);
+        let cap = whole.workspace_bytes() / rng.u64(2..8);
         asked += &format!(" under {cap} bytes, or the least");
-        trial.cap = Some(Cap::Given(cap));
-        let plan = trial.plan(&schedules).or_else(|refusal| {
-            cap = least_workspace(&refusal);
-            trial.cap = Some(Cap::Given(cap));
-            trial.plan(&schedules).map_err(|error| error.to_string())
-        })?;
-        assert!(plan.workspace_bytes() <= cap, "{} bytes", plan.workspace_bytes());
+        let (plan, _) = trial.plan_within(&schedules, cap)?;
         let again = trial.plan(&plan.schedules()).map_err(|error| format!("its own schedule: {error}"))?;
         assert_eq!(again.tile_ir(), plan.tile_ir());
         let (runs, sliced) = (plan.explanation().sliced, trial.run(plan)?);

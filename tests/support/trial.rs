@@ -130,6 +130,18 @@ impl<'a> Trial<'a> {
         einsmith_compiler::plan(&self.request(schedules))
     }
 
+    /// Plans under `cap`, or under the one that its refusal names, and gives that too. The plan must obey it.
+    pub fn plan_within(&mut self, schedules: &Schedules, mut cap: u64) -> Result<(ProgramPlan, u64), String> {
+        self.cap = Some(Cap::Given(cap));
+        let plan = self.plan(schedules).or_else(|refusal| {
+            cap = least_workspace(&refusal);
+            self.cap = Some(Cap::Given(cap));
+            self.plan(schedules).map_err(|error| error.to_string())
+        })?;
+        assert!(plan.workspace_bytes() <= cap, "{} bytes", plan.workspace_bytes());
+        Ok((plan, cap))
+    }
+
     /// Compiles a plan, runs it and compares with the reference.
     pub fn run(&mut self, plan: ProgramPlan) -> Result<Outcome, String> {
         match self.on.compile(&plan).map_err(describe).and_then(|variant| self.check(variant)) {
