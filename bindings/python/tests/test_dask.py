@@ -12,13 +12,18 @@ import numpy as np
 import pytest
 from executor_cases import CASES, ROOT, triples
 
-distributed = pytest.importorskip("distributed")
+dask, distributed = pytest.importorskip("dask"), pytest.importorskip("distributed")
 
 
 @pytest.fixture(scope="module")
 def client():
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster, set_as_default=False) as own:
+    with (
+        # So that it drops any copy that it may, even between two rounds.
+        dask.config.set({"distributed.scheduler.active-memory-manager.interval": "5ms"}),
+        distributed.LocalCluster(**options) as cluster,
+        distributed.Client(cluster, set_as_default=False) as own,
+    ):
         yield own
 
 
@@ -70,7 +75,7 @@ def midway(client, action):
 def test_a_cluster_gives_the_bits_of_any_other_executor(client, name):
     call = CASES[name]()
     np.testing.assert_equal(call(executor=client), in_threads(call))
-    wait_until(lambda: not any(client.has_what().values()))
+    wait_until(lambda: client.run_on_scheduler(lambda dask_scheduler: not dask_scheduler.tasks))
 
 
 def test_each_worker_gets_the_inputs_once_and_shares_the_tasks(client):
@@ -85,10 +90,7 @@ def test_each_worker_gets_the_inputs_once_and_shares_the_tasks(client):
         return dask_worker.state.executed_count
 
     before = client.run(count_arrivals)
-    # Between two rounds, Dask's memory manager may drop a worker's copy, which Dask then fetches again.
-    client.amm.stop()
     CASES["apart"]()(executor=client)
-    client.amm.start()
     after = client.run(lambda dask_worker: (dask_worker.arrivals, dask_worker.state.executed_count))
     assert all(arrivals == 1 and count > before[worker] + 3 for worker, (arrivals, count) in after.items()), after
 

@@ -35,12 +35,10 @@ def compute(executor: Any, tasks: _native.Tasks, device: str, inputs: Sequence[A
     arguments = [_packed(*it) if isinstance(it, tuple) else it for it in inputs]
     parcel: Parcel = Job(arguments.copy(), _native.BUILD, tasks.encode(), device)
     with ExitStack() as cleanup:
-        call = _Call(executor, cleanup)
+        call = _call_on(executor, cleanup)
         progress = cleanup.enter_context(closing(Progress("tasks", tasks.rounds[-1][1])))
         for first, end, described in tasks.rounds:
-            call.send(parcel)
-            for task in range(first, end):
-                call.submit(task)
+            call.start(parcel, range(first, end))
             totals = [_Total(*total) for total in described]
             for task, parts in enumerate(_in_order(call.futures, progress), first):
                 for total, part in zip(totals, parts, strict=True):
@@ -52,16 +50,9 @@ def compute(executor: Any, tasks: _native.Tasks, device: str, inputs: Sequence[A
 
 
 class _Call:
-    """What an executor holds of one call, until `cleanup`."""
+    """What a `concurrent.futures.Executor` holds of one call, until `cleanup`."""
 
     def __init__(self, executor: Any, cleanup: ExitStack) -> None:
-        self._is_dask = "distributed" in sys.modules and isinstance(executor, sys.modules["distributed"].Client)
-        if self._is_dask:
-            # Scattering needs a worker that has started, and an adaptive cluster starts one only for a task.
-            executor.submit(int, pure=False).result()
-        elif not isinstance(executor, concurrent.futures.Executor):
-            kinds = "a `dask.distributed.Client` or a `concurrent.futures.Executor`"
-            raise TypeError(f"`executor` must be {kinds}, not {type(executor).__name__}")
         self._executor, self._name = executor, f"einsmith-{uuid.uuid4().hex}"
         self._parcels: list[Any] = []
         # Those of the tasks whose results have not been taken.
@@ -70,29 +61,66 @@ class _Call:
         cleanup.callback(_worker.forget, self._name)
         cleanup.callback(self._cancel)
 
-    def send(self, parcel: Parcel) -> None:
-        """Gives `parcel` to all later tasks. Where the executor allows, it goes to each worker once."""
-        if self._is_dask:
-            self._parcels += self._executor.scatter([parcel], broadcast=True, hash=False)
-            self._sent.callback(self._parcels[-1].release)
-        elif isinstance(self._executor, concurrent.futures.ProcessPoolExecutor):
+    def start(self, parcel: Parcel, tasks: range) -> None:
+        """Submits `tasks`. They and all later ones get `parcel`."""
+        if isinstance(self._executor, concurrent.futures.ProcessPoolExecutor):
             file = self._sent.enter_context(tempfile.NamedTemporaryFile(prefix="einsmith-"))  # noqa: SIM115
             pickle.dump(parcel, file, pickle.HIGHEST_PROTOCOL)
             file.flush()
             self._parcels.append(file.name)
         else:
             self._parcels.append(parcel)
-
-    def submit(self, task: int) -> None:
-        options = {"key": (self._name, task), "priority": -task} if self._is_dask else {}
-        self.futures[task] = self._executor.submit(_worker.run, self._name, task, *self._parcels, **options)
+        for task in tasks:
+            self.futures[task] = self._executor.submit(_worker.run, self._name, task, *self._parcels)
 
     def _cancel(self) -> None:
-        if self._is_dask and self.futures:
-            self._executor.cancel(list(self.futures.values()))
-        else:
-            for future in self.futures.values():
-                future.cancel()
+        for future in self.futures.values():
+            future.cancel()
+
+
+class _DaskCall(_Call):
+    """The same for Dask's client, which sends each parcel to a worker once."""
+
+    def __init__(self, client: Any, cleanup: ExitStack) -> None:
+        super().__init__(client, cleanup)
+        self._keepers: list[Any] = []
+        # No worker has this resource, so the task never runs.
+        self._never = client.submit(int, key=f"keep-{self._name}", resources={"einsmith-never": 1})
+        # Scattering needs a worker that has started, and an adaptive cluster starts one only for a task.
+        self._catch_up()
+
+    def start(self, parcel: Parcel, tasks: range) -> None:
+        client = self._executor
+        self._parcels += client.scatter([parcel], hash=False)
+        self._sent.callback(self._parcels[-1].release)
+        # A worker that joins later gets its copies with a task.
+        self._keep_copies(len(client.nthreads()) + len(tasks))
+        client.replicate(self._parcels[-1:])
+        for task in tasks:
+            options = {"key": (self._name, task), "priority": -task}
+            self.futures[task] = client.submit(_worker.run, self._name, task, *self._parcels, **options)
+
+    def _keep_copies(self, count: int) -> None:
+        """Dask's memory manager leaves one copy of a parcel for each task that waits for it, so these wait for ever."""
+        keys = [f"keep-{self._name}-{len(self._parcels)}-{copy}" for copy in range(count)]
+        self._keepers = self._executor.map(len, [[self._never, *self._parcels]] * count, key=keys)
+        self._catch_up()
+
+    def _catch_up(self) -> None:
+        """Returns once the scheduler knows all that was submitted."""
+        self._executor.submit(int, pure=False).result()
+
+    def _cancel(self) -> None:
+        self._executor.cancel([self._never, *self._keepers, *self.futures.values()])
+
+
+def _call_on(executor: Any, cleanup: ExitStack) -> _Call:
+    if "distributed" in sys.modules and isinstance(executor, sys.modules["distributed"].Client):
+        return _DaskCall(executor, cleanup)
+    if isinstance(executor, concurrent.futures.Executor):
+        return _Call(executor, cleanup)
+    kinds = "a `dask.distributed.Client` or a `concurrent.futures.Executor`"
+    raise TypeError(f"`executor` must be {kinds}, not {type(executor).__name__}")
 
 
 def _in_order(futures: dict[int, Any], progress: Progress) -> Iterator[list[bytes]]:
