@@ -94,7 +94,8 @@ impl Tree {
                 size *= only(extent, mark & (IN_B | IN_WHOLE) != 0);
             }
         }
-        let mut ratio = (terms[0] + terms[1]) / (self.terms[inner] + self.terms[outer]);
+        let cost = |terms: f64, size: f64| terms + self.traffic * (size + self.sizes[outer]);
+        let mut ratio = cost(terms[0] + terms[1], size) / cost(self.terms[inner] + self.terms[outer], old);
         if size.max(old) > limit {
             ratio *= libm::pow(size.max(limit) / old.max(limit), OVERSIZE);
         }

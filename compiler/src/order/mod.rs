@@ -41,6 +41,8 @@ pub struct Graph {
     /// The indices of the result, sorted.
     kept: Vec<usize>,
     extents: Vec<i64>,
+    /// The terms that a search counts for each element of a product, which is written and then read.
+    traffic: u8,
 }
 
 /// Products of two factors each, some runs of which repeat for each slice.
@@ -105,7 +107,7 @@ impl Graph {
         let kept = kept.into_iter().filter(|index| holders.contains_key(index)).sorted().dedup().collect_vec();
         let is_shared = |index: &usize| holders[index] > 1 || kept.binary_search(index).is_ok();
         let tensors = whole.iter().map(|own| own.iter().copied().filter(is_shared).collect()).collect();
-        Graph { whole, tensors, kept, extents: extents.iter().map(|&extent| extent.max(1)).collect() }
+        Graph { whole, tensors, kept, extents: extents.iter().map(|&extent| extent.max(1)).collect(), traffic: 0 }
     }
 
     /// The same tensors with other `extents`.
@@ -149,15 +151,25 @@ impl Order {
     /// The terms that each step sums, in all of its slices together.
     pub fn terms(&self, graph: &Graph) -> Vec<f64> {
         let indices = graph.indices(&self.steps);
-        let both = |step: usize| tree::union(&indices[self.steps[step][0]], &indices[self.steps[step][1]]);
-        let mut terms = (0..self.steps.len()).map(|step| graph.volume(both(step))).collect_vec();
+        self.turns(graph, |step| tree::union(&indices[self.steps[step][0]], &indices[self.steps[step][1]]))
+    }
+
+    /// The elements that each step writes, in all of its slices together.
+    fn elements(&self, graph: &Graph) -> Vec<f64> {
+        let indices = graph.indices(&self.steps);
+        self.turns(graph, |step| indices[graph.tensors.len() + step].iter().copied())
+    }
+
+    /// The turns of a loop over some indices of each step, which repeats along each cut that it lacks.
+    fn turns<I: Iterator<Item = usize>>(&self, graph: &Graph, looped: impl Fn(usize) -> I) -> Vec<f64> {
+        let mut turns = (0..self.steps.len()).map(|step| graph.volume(looped(step))).collect_vec();
         for Run { steps, cuts } in &self.runs {
             let counts: HashMap<_, _> = cuts.iter().map(|cut| (cut.index, cut.count() as f64)).collect();
             for step in steps.clone() {
-                terms[step] *= Cut::slices(cuts) / both(step).filter_map(|it| counts.get(&it)).product::<f64>();
+                turns[step] *= Cut::slices(cuts) / looped(step).filter_map(|it| counts.get(&it)).product::<f64>();
             }
         }
-        terms
+        turns
     }
 }
 

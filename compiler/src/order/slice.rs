@@ -16,7 +16,7 @@ pub const FREE_MOVES: f64 = 12_000.0;
 /// The sweeps after each cut, and the effort of the rest of a cut in sweeps.
 pub const SWEEPS: usize = 60;
 const BOOKKEEPING: usize = 8;
-/// What a launch costs, and each element that it reads or writes, in terms summed.
+/// What a launch costs, and at least each element that it reads or writes, in terms summed.
 const LAUNCH: f64 = 1024.0;
 const ELEMENT: f64 = 1.0;
 /// A product holds two or three large tensors, so each may take one part in so many of the room.
@@ -76,7 +76,8 @@ impl Graph {
 
     fn cost(&self, order: &Order) -> f64 {
         let launches = order.runs.iter().map(|run| Cut::slices(&run.cuts) * run.steps.len() as f64);
-        order.terms(self).into_iter().sum::<f64>() + LAUNCH * launches.sum::<f64>()
+        let [terms, elements] = [order.terms(self), order.elements(self)].map(|steps| steps.iter().sum::<f64>());
+        terms + f64::from(self.traffic) * elements + LAUNCH * launches.sum::<f64>()
     }
 
     pub(super) fn in_one_run(&self, steps: &[Pair], goal: Goal) -> Option<Order> {
@@ -115,7 +116,8 @@ impl Graph {
             let mut inner = Order::whole(stretch.iter().map(|&it| tree.factors[it].map(|node| own[&node])).collect());
             if stretch.len() > 1 {
                 let indices = leaves.iter().map(|&leaf| tree.indices[leaf].clone());
-                let graph = Graph::new(indices, tree.indices[tensors + end].clone(), &self.extents);
+                let kept = tree.indices[tensors + end].clone();
+                let graph = Graph { traffic: self.traffic, ..Graph::new(indices, kept, &self.extents) };
                 if !inner.fits(&graph, room) {
                     inner = graph.in_one_run(&inner.steps, Goal { room, ..goal })?;
                 }
@@ -195,7 +197,7 @@ impl Slicing<'_> {
             total += LAUNCH + tree.terms[product];
         }
         for own in &tree.indices {
-            let moving = ELEMENT * tree.volume(own.iter().copied());
+            let moving = ELEMENT.max(tree.traffic) * tree.volume(own.iter().copied());
             own.iter().for_each(|&index| spared[index] += moving);
             total += moving;
         }

@@ -10,17 +10,20 @@ use fastrand::Rng;
 const EFFORT: f64 = 0.3;
 /// For n tasks, the first cuts are those that would shrink the memory n to this power times.
 const SHRINKING: f64 = 0.75;
+/// Each element of a product is written and then read. Cuts make products thin, so that this is much of a task's time.
+const TRAFFIC: u8 = 2 * tasks::MOVING;
 
 impl Graph {
     /// Cuts that divide the work of `steps` into tasks, and the order of one task if that can fit `room`.
     pub fn in_tasks(&self, steps: &[Pair], room: Room, is_fixed: bool) -> (Vec<Cut>, Option<Order>) {
-        let (mut start, limit) = (Tree::new(self, steps), room.elements() / SHARES[0]);
+        let graph = Graph { traffic: TRAFFIC, ..self.clone() };
+        let (mut start, limit) = (Tree::new(&graph, steps), room.elements() / SHARES[0]);
         let sizes = self.whole.iter().map(|own| self.volume(own.iter().copied()));
-        let (terms, sweeps) = (start.cost(), if is_fixed { 0 } else { SWEEPS });
+        let (terms, sweeps) = (start.terms.iter().sum::<f64>(), if is_fixed { 0 } else { SWEEPS });
         let (wanted, most) = (tasks::count(terms + sizes.sum::<f64>()), EFFORT * start.earned_moves(FREE_MOVES, terms));
         let (mut random, mut moves) = (Rng::with_seed(0), 0.0);
         let (mut least, mut best) = (f64::INFINITY, (start.steps(), self.extents.clone()));
-        let mut first = self.first_cuts(steps, Goal { room, is_fixed, effort: EFFORT }, wanted);
+        let mut first = graph.first_cuts(steps, Goal { room, is_fixed, effort: EFFORT }, wanted);
         // An order that has been annealed for some cuts shows which would have been better.
         for round in 0.. {
             if round >= 2 && (is_fixed || wanted < 2.0 || moves >= most) {
@@ -42,7 +45,7 @@ impl Graph {
                 }
             }
         }
-        (Cut::all(&self.extents, &best.1), self.with(&best.1).fitted(&best.0, room, is_fixed, EFFORT))
+        (Cut::all(&self.extents, &best.1), graph.with(&best.1).fitted(&best.0, room, is_fixed, EFFORT))
     }
 
     /// An order and the sides of a task to start from. The cuts that spare memory find the indices that all large products share.
@@ -62,7 +65,8 @@ impl Graph {
     fn work(&self, tree: &Tree) -> Work {
         let mut work = Work::default();
         work.loops.extend((0..tree.factors.len()).map(|product| (tree.looped(product).collect(), 1.0)));
-        self.whole.iter().chain(&tree.indices[tree.tensors()..]).for_each(|own| work.moves(own.clone()));
+        self.whole.iter().for_each(|own| work.moves(own.clone()));
+        work.loops.extend(tree.indices[tree.tensors()..].iter().map(|own| (own.clone(), tree.traffic)));
         work.sends(self.kept.clone());
         work
     }

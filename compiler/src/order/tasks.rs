@@ -11,7 +11,7 @@ pub const MOST_OVER_WANTED: f64 = 4.0;
 /// So many times the tasks are worth so many times the work, to this power.
 const MOST_REPEATING: f64 = 0.6;
 /// The terms that take as long as reading or writing an element, and as sending one to the caller.
-const MOVING: f64 = 4.0;
+pub(super) const MOVING: u8 = 4;
 const SENDING: f64 = 100.0;
 /// The caller receives alone, and keeps about so many workers waiting.
 const WAITING: f64 = 8.0;
@@ -50,7 +50,7 @@ pub struct Work {
 impl Work {
     /// Adds the reading or writing of a tensor.
     pub fn moves(&mut self, indices: Vec<usize>) {
-        self.loops.push((indices, MOVING));
+        self.loops.push((indices, MOVING.into()));
     }
 
     /// Adds a tensor that goes to the caller.

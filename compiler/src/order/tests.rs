@@ -67,6 +67,18 @@ fn a_lattice_is_divided_into_many_tasks_though_its_first_cuts_gain_little() {
 }
 
 #[test]
+fn the_tasks_of_a_lattice_with_thin_bonds_write_few_elements() {
+    let graph = lattice(20, 2);
+    let (cuts, task) = graph.in_tasks(&graph.search(), Room { bytes: 64 << 20, element: 8 }, false);
+    let mut sides = graph.extents.clone();
+    cuts.iter().for_each(|cut| sides[cut.index] = cut.step);
+    let (task, one) = (task.unwrap(), graph.with(&sides));
+    let intensity = terms(&one, &task) / task.elements(&one).iter().sum::<f64>();
+    // A search that counts only the terms comes to about 15.
+    assert!(intensity > 25.0, "{intensity}");
+}
+
+#[test]
 fn annealing_never_makes_an_order_dearer() {
     let mut random = Rng::with_seed(0);
     for graph in std::iter::repeat_with(|| random_graph(&mut random)).take(40) {

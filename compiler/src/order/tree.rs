@@ -15,6 +15,8 @@ pub struct Tree {
     pub sizes: Vec<f64>,
     /// The values of each index, in one slice.
     pub extents: Vec<f64>,
+    /// The terms that each element of a product counts for.
+    pub traffic: f64,
 }
 
 pub fn union<'a>(a: &'a [usize], b: &'a [usize]) -> impl Iterator<Item = usize> + 'a {
@@ -23,8 +25,8 @@ pub fn union<'a>(a: &'a [usize], b: &'a [usize]) -> impl Iterator<Item = usize> 
 
 impl Tree {
     pub fn new(graph: &Graph, steps: &[Pair]) -> Tree {
-        let (indices, factors) = (graph.indices(steps), steps.to_vec());
-        let mut tree = Tree { indices, factors, terms: Vec::new(), sizes: Vec::new(), extents: Vec::new() };
+        let (indices, factors, traffic) = (graph.indices(steps), steps.to_vec(), graph.traffic.into());
+        let mut tree = Tree { indices, factors, terms: Vec::new(), sizes: Vec::new(), extents: Vec::new(), traffic };
         tree.resize(&graph.extents);
         tree
     }
@@ -62,8 +64,9 @@ impl Tree {
         indices.map(|index| self.extents[index]).product()
     }
 
+    /// Its terms, and those that its traffic counts for.
     pub fn cost(&self) -> f64 {
-        self.terms.iter().sum()
+        self.terms.iter().sum::<f64>() + self.traffic * self.sizes.iter().sum::<f64>()
     }
 
     /// The elements of the largest partial product.
