@@ -74,7 +74,7 @@ fn the_tasks_of_a_lattice_with_thin_bonds_write_few_elements() {
     cuts.iter().for_each(|cut| sides[cut.index] = cut.step);
     let (task, one) = (task.unwrap(), graph.with(&sides));
     let intensity = terms(&one, &task) / task.elements(&one).iter().sum::<f64>();
-    // A search that counts only the terms comes to about 15.
+    // A search that counts only the terms comes to about 20.
     assert!(intensity > 25.0, "{intensity}");
 }
 
