@@ -167,13 +167,14 @@ def parse_arguments() -> tuple[argparse.Namespace, list[str]]:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False
     )
     parser.add_argument("--einsmith", default="einsmith", help="the einsmith command")
-    parser.add_argument("--device", default="cuda", help="einsmith's device; PyTorch takes the first GPU")
+    parser.add_argument("--device", default="cuda", help="such as hip:1; PyTorch takes the same GPU")
     parser.add_argument("--workloads", type=Path, action="append", help="default: workloads.json and features.json")
     parser.add_argument("--suite", action="append", help="run only these suites, separated by commas")
     parser.add_argument("--filter", default="", help="run only the workloads whose name this expression matches")
     parser.add_argument("--json", type=Path, help="where to write the results, again after each workload")
     parser.add_argument("--timeout", type=float, default=20, help="seconds after which a workload counts as hung")
     parser.add_argument("--no-torch", action="store_true", help="compare with the floor alone")
+    parser.add_argument("--outer-events", action="store_true", help="time PyTorch as on ROCm, from outside its graph")
     return parser.parse_known_args()
 
 
@@ -207,7 +208,9 @@ def main() -> int:
     for path, workloads in files.items():
         command = [options.einsmith, "bench", "--workloads", str(path), "--device", options.device, *passed_on]
         for workload, benchmark in benchmarks(command, workloads, options.timeout):
-            timer = timer or (peer.result().Timer() if peer else None)
+            if peer and not timer:
+                peer.result().select(options.device)
+                timer = peer.result().Timer(options.outer_events)
             cases.append(measure(workload, benchmark, timer, is_h100))
             print_case(cases[-1])
             if options.json:

@@ -102,7 +102,8 @@ def fused_attention(causal: bool) -> dict[str, Operation]:
 
         return run
 
-    return {"cuDNN": through(SDPBackend.CUDNN_ATTENTION), "FlashAttention-2": through(SDPBackend.FLASH_ATTENTION)}
+    nvidia_only = {} if torch.version.hip else {"cuDNN": through(SDPBackend.CUDNN_ATTENTION)}
+    return nvidia_only | {"FlashAttention-2": through(SDPBackend.FLASH_ATTENTION)}
 
 
 @functools.cache

@@ -15,7 +15,7 @@ from typing import Any
 import compare
 import torch
 from program_cases import Case
-from torch_peer import Tensor
+from torch_peer import Tensor, select
 
 SAFETENSORS_TYPES = {torch.float64: "F64", torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16"}
 MICROSECONDS = {"ns": 1e-3, "us": 1.0, "ms": 1e3, "s": 1e6}
@@ -117,7 +117,7 @@ class Einsmith:
             runs = []
             for _ in range(2):
                 self.output("run", case, *options)
-                runs.append(read_safetensors(out, self.device))
+                runs.append(read_safetensors(out, select(self.device)))
                 out.unlink()
             return runs[0].view(result.dtype), torch.equal(*runs)
         finally:

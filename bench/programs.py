@@ -33,7 +33,7 @@ import torch._inductor.config
 from compare import Benchmark
 from program_cases import CASES, Case
 from program_command import CommandError, Einsmith
-from torch_peer import HostTimer, Operation, Tensor, Timer, copies_to_rotate
+from torch_peer import HostTimer, Operation, Tensor, Timer, copies_to_rotate, select
 
 EAGER, COMPILED = "PyTorch", "torch.compile"
 # A workspace may be as large as the inputs and the result together, or this many bytes.
@@ -142,7 +142,7 @@ def warm(name: str, options: argparse.Namespace) -> None:
     """Fills `torch.compile`'s cache on disk. A failure shows again when the peer is timed."""
     case = next(case for case in chosen_cases(options) if case.name == name)
     with torch.no_grad(), suppress(Exception):
-        inputs = case.random_inputs(options.device)
+        inputs = case.random_inputs(select(options.device))
         for peer in peer_names(case, options):
             if peer == COMPILED:
                 torch.compile(case.plain, dynamic=False, backend=compile_without_running)(*inputs)
@@ -178,13 +178,19 @@ class Run:
         torch.cuda.empty_cache()
         with noting(row.failures):
             self.time_einsmith(case, row)
-        with noting(row.failures), torch.no_grad():
+        inputs, reference = [], None
+        # A card may lack the memory for the reference, which is no failure of einsmith's.
+        with noting(row.notes), torch.no_grad():
             torch.manual_seed(0)
-            inputs = case.random_inputs(self.options.device)
-            reference = None if self.options.no_errors else case.reference(inputs)
+            inputs = case.random_inputs(select(self.options.device))
+            with noting(row.notes):
+                reference = None if self.options.no_errors else case.reference(inputs)
             for name in peer_names(case, self.options):
                 row.peers[name] = saved.get(name) or self.measure_peer(case, name, inputs, reference)
             torch.cuda.empty_cache()
+        if reference is None and not case.can_be_sampled:
+            row.notes.append("not checked")
+        with noting(row.failures), torch.no_grad():
             row.launches, row.schedule = plan.result()["launches"], plan.result()["schedule"]
             row.workspace_bytes = workspace = plan.result()["workspace_bytes"]
             # The least traffic, which is each tensor's bytes once.
@@ -200,7 +206,7 @@ class Run:
     def time_einsmith(self, case: Case, row: Row) -> None:
         if not case.can_be_sampled:
             row.microseconds = self.einsmith.microseconds_of_single_calls(case)
-            row.notes.append("timed by `einsmith run`" + (", and not checked" if self.options.no_errors else ""))
+            row.notes.append("timed by `einsmith run`")
         elif "error_message" in (benchmark := next(self.benchmarks)):
             raise CommandError(benchmark["error_message"])
         else:
@@ -295,7 +301,8 @@ def parse_arguments() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter, allow_abbrev=False
     )
     parser.add_argument("--einsmith", default="einsmith", help="the einsmith command")
-    parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"], help="`cpu` is for trying the script out")
+    parser.add_argument("--device", default="cuda", help="cuda[:N] or hip[:N]; `cpu` is for trying the script out")
+    parser.add_argument("--outer-events", action="store_true", help="time PyTorch as on ROCm, from outside its graph")
     parser.add_argument("--target", help="an older target that the device also runs, such as sm_80")
     parser.add_argument("--filter", default="", help="run only the cases whose name this expression matches")
     parser.add_argument("--only-peers", default="", help="time only the peers whose name this expression matches")
@@ -308,8 +315,10 @@ def parse_arguments() -> argparse.Namespace:
     options = parser.parse_args()
     if not shutil.which(options.einsmith):
         parser.error(f"there is no command `{options.einsmith}`: name it with --einsmith")
-    if options.device == "cuda" and not torch.cuda.is_available():
-        parser.error("PyTorch finds no GPU: without one, try --device cpu --shrink 16")
+    try:
+        select(options.device)
+    except ValueError as error:
+        parser.error(f"{error}: without a GPU, try --device cpu --shrink 16")
     if not chosen_cases(options):
         parser.error(f"--filter matches none of {', '.join(case.name for case in CASES)}")
     if unknown := options.size.keys() - {index for case in chosen_cases(options) for index in case.sizes}:
@@ -330,7 +339,7 @@ def scratch_folder() -> tempfile.TemporaryDirectory[str]:
 
 def main() -> int:
     options, start = parse_arguments(), time.perf_counter()
-    cases, timer = chosen_cases(options), Timer() if options.device == "cuda" else HostTimer()
+    cases, timer = chosen_cases(options), HostTimer() if options.device == "cpu" else Timer(options.outer_events)
     saved = saved_peers(cases, options, timer.description)
     rows: list[Row] = []
     with scratch_folder() as folder:

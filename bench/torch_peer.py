@@ -7,7 +7,8 @@ import subprocess
 import sys
 import time
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeAlias
 
 import torch
@@ -113,15 +114,32 @@ def floor_bandwidth(device: str = "cuda") -> float:
     return float(report["bytes"] / report["floor_seconds"])
 
 
-class Timer:
-    """Times workloads on one stream, which graph capture needs to be other than the default one."""
+def select(device: str) -> str:
+    """Makes einsmith's `device` the current one, and gives PyTorch's name for that, which is `cuda` for AMD too."""
+    vendor, _, number = device.partition(":")
+    if vendor == "cpu":
+        return "cpu"
+    if vendor != ("hip" if torch.version.hip else "cuda") or not torch.cuda.is_available():
+        raise ValueError(f"PyTorch {torch.__version__} finds no device `{device}`")
+    torch.cuda.set_device(int(number or 0))
+    return "cuda"
 
-    def __init__(self) -> None:
+
+class Timer:
+    """Times workloads on one stream, which graph capture needs to be other than the default one.
+
+    Its events are nodes of the graph, so the time leaves out the host's start of a replay. With `outer_events` they are
+    recorded around the replay, as they must be on ROCm, where most releases of PyTorch refuse such nodes.
+    """
+
+    def __init__(self, outer_events: bool = False) -> None:
         torch.manual_seed(0)
-        torch.backends.cudnn.benchmark = True
+        # On ROCm this would ask MIOpen for an exhaustive search.
+        torch.backends.cudnn.benchmark = not torch.version.hip
         self.stream = torch.cuda.Stream()
-        # External events become nodes of the graph, so the time leaves out the host's start of a replay.
-        self.start, self.end = (torch.cuda.Event(enable_timing=True, external=True) for _ in range(2))
+        self.outer_events = outer_events or bool(torch.version.hip)
+        external = {} if self.outer_events else {"external": True}
+        self.start, self.end = (torch.cuda.Event(enable_timing=True, **external) for _ in range(2))
         self.description = f"PyTorch {torch.__version__} on {torch.cuda.get_device_name()}"
 
     def microseconds(self, workload: Workload, copies: int, launches: int, replays: int) -> float:
@@ -162,17 +180,23 @@ class Timer:
         graph = torch.cuda.CUDAGraph()
         graph.capture_begin()
         try:
-            self.start.record(self.stream)
-            for launch in range(launches):
-                operation(*inputs[launch % len(inputs)])
-            self.end.record(self.stream)
+            with nullcontext() if self.outer_events else self.between_events():
+                for launch in range(launches):
+                    operation(*inputs[launch % len(inputs)])
         finally:
             graph.capture_end()
         return graph
 
+    @contextmanager
+    def between_events(self) -> Iterator[None]:
+        self.start.record(self.stream)
+        yield
+        self.end.record(self.stream)
+
     def replay(self, graph: Any) -> float:
         """Seconds for one replay. A pause as long follows, because a card held at full power slows down."""
-        graph.replay()
+        with self.between_events() if self.outer_events else nullcontext():
+            graph.replay()
         self.stream.synchronize()
         seconds = float(self.start.elapsed_time(self.end)) / 1e3
         time.sleep(max(seconds, SHORTEST_PAUSE))
