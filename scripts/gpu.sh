@@ -4,6 +4,7 @@
 #   scripts/gpu.sh                        the device tests, then the comparison with PyTorch
 #   scripts/gpu.sh test [FILTER...]       the device tests
 #   scripts/gpu.sh compare [OPTION...]    bench/compare.py
+#   scripts/gpu.sh report [OPTION...]     bench/report.py: every kind of kernel and the timings, in one file
 #   scripts/gpu.sh python [OPTION...]     the wheel's tests, after `scripts/pack.sh --wheel`; they need pytest-xdist
 #   scripts/gpu.sh calls [OPTION...]      the time that the wheel's calls take, against PyTorch and `bench`
 #   scripts/gpu.sh survey FOLDER          every check and figure that needs a GPU, as tools/survey.sh lists them
@@ -11,6 +12,8 @@
 #
 # EINSMITH_TEST_DEVICE names the device of the tests; the default is `cuda`.
 set -euo pipefail
+# The caller's Python is the one that has PyTorch, and the next line may put the tests' own before it.
+caller=$PWD python=$(command -v python3 || echo python3)
 source "$(dirname "$0")/environment.sh"
 
 [[ -f dist/einsmith.tar.xz ]] || { echo "dist/einsmith.tar.xz is missing: scripts/pack.sh makes it" >&2 && exit 1; }
@@ -48,9 +51,10 @@ case $command in
     all) run_tests && compare ;;
     test) run_tests "$@" ;;
     compare) compare "$@" ;;
+    report) cd "$caller" && exec "$python" "$OLDPWD/bench/report.py" "$@" ;;
     python) run_pytest bindings/python/tests --ignore-glob '*_speed.py' -n auto --dist worksteal "$@" ;;
     calls) run_pytest bindings/python/tests/test_gpu_speed.py --capture no "$@" ;;
     survey) tools/survey.sh "$@" ;;
     exec) "$@" ;;
-    *) echo "usage: scripts/gpu.sh [test | compare | python | calls | survey | exec] [ARGUMENT...]" >&2 && exit 2 ;;
+    *) echo "usage: scripts/gpu.sh [test | compare | report | python | calls | survey | exec] [ARGUMENT...]" >&2 && exit 2 ;;
 esac

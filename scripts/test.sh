@@ -10,7 +10,8 @@ scripts/setup.sh
 
 # One set of packages and features serves every test, so that no crate is built twice.
 everything=(--locked --workspace --all-features)
-"$cargo" build "${everything[@]}" --lib --bins --tests
+test_program=$("$cargo" build "${everything[@]}" --lib --bins --tests --message-format json-render-diagnostics |
+    sed -n 's|.*"executable":"\([^"]*/main-[0-9a-f]*\)".*|\1|p')
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
@@ -23,6 +24,7 @@ sed -nE 's/^test (.*) \.\.\. ignored(, )?/request\t\1\t/p' "$work/log" >>"$EINSM
 for script in bindings/*/test.sh; do
     "$script" "$target/debug" || failed+=("$script")
 done
+tests/runtime/report.sh "$target/debug/einsmith" "$test_program" || failed+=(tests/runtime/report.sh)
 scripts/skips.sh "$EINSMITH_TEST_SKIPS" "$@" || failed+=("a test that must run here was skipped")
 if ((${#failed[@]})); then
     printf 'failed: %s\n' "${failed[@]}" >&2 && exit 1

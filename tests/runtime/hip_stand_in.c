@@ -4,12 +4,14 @@
 //   -DHIP_6               has the newer function for a device's properties
 //   STAND_IN_TARGET       the GPUs' target
 //   STAND_IN_FAILS        the function that fails
+//   STAND_IN_LAUNCH       `aborts`, as HIP does at a kernel's bad address, or `hangs`
 #include <elf.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define REQUIRE(condition) require(condition, #condition)
 #define MAY_FAIL(status) \
@@ -115,6 +117,9 @@ int hipModuleLaunchKernel(Module *function, unsigned grid_x, unsigned grid_y, un
                           unsigned block_y, unsigned block_z, unsigned shared, void *stream, void **params,
                           void **extra) {
     MAY_FAIL(719);
+    const char *fate = getenv("STAND_IN_LAUNCH") ? getenv("STAND_IN_LAUNCH") : "";
+    while (!strcmp(fate, "hangs")) pause();
+    if (!strcmp(fate, "aborts")) fputs("stand-in: memory access fault\n", stderr), abort();
     REQUIRE(function->gpu == selected && !stream && !params && shared == 0);
     REQUIRE(extra[0] == (void *)1 && extra[2] == (void *)2 && extra[4] == (void *)3);
     REQUIRE(grid_x > 0 && (uint64_t)grid_x * block_x < 1ull << 32 && grid_y * grid_z * block_y * block_z == 1);
