@@ -56,7 +56,7 @@ TESTS = {
     "fused programs": ("property::fusion", "property::networks", "property::slices"),
     "chains": ("property::chains",),
     "lookups, ragged sums and scatters": ("property::lookups",),
-    "narrow and quantised formats": ("every_kind_of_weight_is_decoded",),
+    "narrow and quantised formats": ("every_kind_of_weight_is_decoded", "scales_multiply_the_sum_of_each_run"),
     "split reductions": ("atomic_sums_keep_subnormals",),
     "gradients": ("the_chains_of_attention_s_gradient",),
     "general kernels and libraries": ("property::specialize",),

@@ -1,7 +1,9 @@
 //! Deletes each barrier, wait and fence of real kernels in turn. The simulator must object, or the reason is given here.
+//!
+//! The copies and loads that whole sub-groups make are also altered, as are the waits that count them.
 
 use crate::support::{Case, TestDevice, Trial, in_parallel};
-use einsmith_compiler::kernel::{Stmt, SyncOp};
+use einsmith_compiler::kernel::{Address, Op, Stmt, SyncOp};
 use einsmith_compiler::sim;
 use itertools::Itertools;
 
@@ -146,6 +148,97 @@ fn a_kernel_that_reads_ahead_or_decodes_needs_its_whole_protocol() {
     let [_, _, commit, wait] = THREAD_PRODUCERS;
     let excused = [HINT, commit, wait, ("ProxyFence 1", JUST_FREED), ("WaveBarrier 1", JUST_FREED)];
     check("sim:sm_90a", case.schedule(schedule), &excused);
+}
+
+/// A product in an interleaved loop, of which `A` is not contiguous along the sum.
+fn interleaved(items: &str) -> Case {
+    let source = "contraction f(A: f16[k, m], B: f16[n, k]) -> C: f32[m, n] { C[m, n] = sum[k](A[k, m] * B[n, k]) }";
+    let case = Case::new(source).sizes(&[("m", 512), ("n", 64), ("k", 384)]);
+    case.schedule(format!(
+        "tile(m=128, n=64, k=64) waves(m=2, n=1, k=1) split_k(1) persistent(1) store(direct) {items}"
+    ))
+}
+
+#[test]
+fn an_interleaved_loop_needs_its_barriers_and_waits() {
+    check("sim:gfx942", interleaved("instruction(mfma, m16n16k16) stages(1)"), &[]);
+    check("sim:gfx942", interleaved("instruction(mfma, m16n16k16) stages(2)"), &[]);
+    for stages in [2, 3] {
+        check("sim:gfx950", interleaved(&format!("instruction(mfma) load(A=async, B=async) stages({stages})")), &[]);
+    }
+}
+
+/// Applies `change` to the first statement after `skip` others that it changes.
+fn alter(body: &mut [Stmt], skip: &mut usize, change: fn(&Stmt) -> Option<Stmt>) -> bool {
+    body.iter_mut().any(|stmt| match change(stmt) {
+        Some(changed) if *skip == 0 => {
+            *stmt = changed;
+            true
+        }
+        Some(_) => {
+            *skip -= 1;
+            false
+        }
+        None => stmt.bodies_mut().into_iter().any(|inner| alter(inner, skip, change)),
+    })
+}
+
+/// How many of the first `most` kernels that `change` makes of `case` fault or give a wrong result, and how many there are.
+fn caught(device: &str, case: &Case, most: usize, change: fn(&Stmt) -> Option<Stmt>) -> (usize, usize) {
+    let device = TestDevice::named(device);
+    let plan = case.check(&device).plan;
+    let (kernel, variant) = (plan.kernels().unwrap().remove(0), device.compile(&plan).unwrap());
+    let is_caught = |mut skip: usize| {
+        let (mut mutant, mut variant) = (kernel.clone(), variant.clone());
+        alter(&mut mutant.body, &mut skip, change).then(|| {
+            variant.launches[0].code = sim::encode(&mutant);
+            Trial::new(case, &device).unwrap().check(variant).is_err()
+        })
+    };
+    let fates = (0..most).map_while(is_caught).collect_vec();
+    (fates.iter().filter(|&&is_caught| is_caught).count(), fates.len())
+}
+
+#[test]
+fn a_wait_that_leaves_one_copy_more_is_a_race() {
+    let longer = |stmt: &Stmt| match stmt.clone() {
+        Stmt::Sync(SyncOp::WaitGroups { queue, pending, regs }) => {
+            Some(Stmt::Sync(SyncOp::WaitGroups { queue, pending: pending + 1, regs }))
+        }
+        _ => None,
+    };
+    for stages in [2, 3] {
+        let case = interleaved(&format!("instruction(mfma) load(A=async, B=async) stages({stages})"));
+        assert_eq!(caught("sim:gfx950", &case, usize::MAX, longer), (3, 3));
+    }
+}
+
+#[test]
+fn a_copy_by_a_sub_group_needs_one_destination_and_its_place_in_the_count() {
+    let case = interleaved("instruction(mfma) load(A=async, B=async) stages(2)");
+    let scattered = |stmt: &Stmt| match *stmt {
+        Stmt::CopyWave { from, to, mask } => {
+            Some(Stmt::CopyWave { from, to: Address { offset: from.offset, ..to }, mask })
+        }
+        _ => None,
+    };
+    assert_eq!(caught("sim:gfx950", &case, 2, scattered), (2, 2));
+    let dropped = |stmt: &Stmt| matches!(stmt, Stmt::CopyWave { .. }).then_some(Stmt::KeepOrder);
+    assert_eq!(caught("sim:gfx950", &case, 2, dropped), (2, 2));
+}
+
+#[test]
+fn a_transposition_of_the_wrong_elements_gives_a_wrong_result() {
+    let wrong = |stmt: &Stmt| match stmt.clone() {
+        Stmt::LoadTransposed { to, piece, .. } => Some(Stmt::LoadTransposed { to, piece, element: 1 }),
+        Stmt::Assign { to, op: Op::PickBytes, args } => {
+            Some(Stmt::Assign { to, op: Op::PickBytes, args: vec![args[1], args[0], args[2]] })
+        }
+        _ => None,
+    };
+    for device in ["sim:gfx942", "sim:gfx950"] {
+        assert_eq!(caught(device, &interleaved("instruction(mfma) stages(2)"), 2, wrong), (2, 2));
+    }
 }
 
 /// Two loops, of which the first also takes the norm of its rows.

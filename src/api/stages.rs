@@ -30,9 +30,10 @@ impl Stages {
 
     /// What was chosen and why, and what it costs.
     pub fn explanation(&self) -> String {
+        let explanation = self.plan.explanation_with_code();
         match self.origin {
-            Origin::Compiler | Origin::Given => self.plan.explain(),
-            origin => format!("The schedule is from {origin}.\n{}", self.plan.explain()),
+            Origin::Compiler | Origin::Given => explanation.to_string(),
+            origin => format!("The schedule is from {origin}.\n{explanation}"),
         }
     }
 
@@ -46,7 +47,7 @@ impl Stages {
             explanation: Explanation,
         }
         let (target, schedule_from) = (self.target, self.origin.to_string());
-        let report = Report { target, schedule_from, explanation: self.plan.explanation() };
+        let report = Report { target, schedule_from, explanation: self.plan.explanation_with_code() };
         serde_json::to_string_pretty(&report).expect("its keys are strings")
     }
 

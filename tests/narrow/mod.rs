@@ -8,9 +8,9 @@ use crate::support::{Case, TestDevice, Trial, devices_or, setting};
 use einsmith_compiler::ProgramPlan;
 use fastrand::Rng;
 
-/// A simulator for each family of matrix instructions.
+/// A simulator for each family of matrix instructions, and one whose fastest sums more terms than a short run has.
 fn devices() -> Vec<TestDevice> {
-    devices_or(&["sim:sm_90a", "sim:sm_80", "sim:gfx942", "sim:gfx1100"])
+    devices_or(&["sim:sm_90a", "sim:sm_80", "sim:gfx942", "sim:gfx1100", "sim:gfx950"])
 }
 
 /// Checks `case` under the compiler's choice and a few more of the tuner's candidates, and returns their plans.

@@ -7,6 +7,7 @@ mod chained;
 mod chains;
 mod data;
 mod fusion;
+mod interleaved;
 mod looked_up;
 mod lookups;
 mod networks;

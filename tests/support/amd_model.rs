@@ -3,6 +3,7 @@
 //! The IR is compiled as it is, except that each AMD intrinsic becomes a call that suspends the thread, which is a
 //! coroutine. A wave runs as far as it can before the next starts, so a missing barrier gives a wrong answer.
 
+use super::amd_memory::WaveMemory;
 use super::amd_tables::{Instruction, Tables, input_types};
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, CoroutineResult, Yielder};
@@ -18,7 +19,7 @@ use inkwell::module::{Linkage, Module as LlvmModule};
 use inkwell::targets::TargetMachine;
 use inkwell::values::{AsValueRef, BasicMetadataValueEnum, FunctionValue};
 use inkwell::{AddressSpace, OptimizationLevel};
-use itertools::{Itertools, iproduct};
+use itertools::{Itertools, iproduct, izip};
 use std::cell::Cell;
 use std::sync::Arc;
 
@@ -85,8 +86,8 @@ struct Launch {
 }
 
 /// The arguments of a call, and in the last row its result.
-type Frame = [[u8; 64]; 10];
-const RESULT: usize = 9;
+pub type Frame = [[u8; 64]; 10];
+pub const RESULT: usize = 9;
 
 /// A suspended call of the intrinsic with this number.
 type Call = (usize, *mut Frame);
@@ -147,11 +148,15 @@ impl Launch {
             })
         };
         let mut threads = stacks.into_iter().map(start).collect_vec();
+        let width = self.target.wave as usize;
+        let mut memories = threads.chunks(width).map(|_| WaveMemory::default()).collect_vec();
         loop {
-            let waves = (0..).step_by(self.target.wave as usize).zip(threads.chunks_mut(self.target.wave as usize));
-            let waiting = waves.map(|(first, wave)| self.run_wave(block, first, wave, intrinsics)).collect_vec();
+            let waves = izip!((0..).step_by(width), threads.chunks_mut(width), &mut memories);
+            let waiting =
+                waves.map(|(first, wave, memory)| self.run_wave(block, first, wave, memory, intrinsics)).collect_vec();
             assert!(waiting.iter().all_equal(), "only some waves reached a barrier");
             if !waiting[0] {
+                assert!(memories.iter().all(WaveMemory::is_idle), "a copy outlives its work-group");
                 return threads.into_iter().map(Thread::into_stack).collect();
             }
         }
@@ -163,6 +168,7 @@ impl Launch {
         block: u32,
         first: u32,
         wave: &mut [Thread],
+        memory: &mut WaveMemory,
         intrinsics: &[(&str, Option<Instruction>)],
     ) -> bool {
         loop {
@@ -170,7 +176,8 @@ impl Launch {
                 let CoroutineResult::Yield((intrinsic, frame)) = thread.resume(()) else { return None };
                 // SAFETY: the frame is on the stack of a coroutine that stays suspended while it is used.
                 let frame = unsafe { &mut *frame };
-                if !serve_alone(intrinsics[intrinsic].0, frame, id, block) {
+                let name = intrinsics[intrinsic].0;
+                if !serve_alone(name, frame, id, block) && !memory.serve_lane(name, frame) {
                     return Some((intrinsic, frame));
                 }
             };
@@ -186,7 +193,7 @@ impl Launch {
                     permute(&mut lanes, 1, |frame| usize::from(frame[0][0]) / 4 % self.target.wave as usize);
                 }
                 (name, Some(instruction)) => multiply(self.target.name, name, instruction, &mut lanes),
-                (name, None) => panic!("{name} has no model"),
+                (name, None) => assert!(memory.serve_wave(name, &mut lanes), "{name} has no model"),
             }
         }
     }
@@ -200,7 +207,7 @@ fn serve_alone(name: &str, frame: &mut Frame, thread: u32, block: u32) -> bool {
         "llvm.amdgcn.workgroup.id.x" => (Element::U32, Number::Integer(block.into())),
         "llvm.amdgcn.exp2.f32" => (Element::F32, Number::Float(float.exp2())),
         "llvm.amdgcn.rcp.f32" => (Element::F32, Number::Float(float.recip())),
-        "llvm.amdgcn.sched.barrier" | "llvm.amdgcn.s.waitcnt" | "llvm.amdgcn.s.wait.dscnt" => return true,
+        "llvm.amdgcn.sched.barrier" | "llvm.amdgcn.s.wait.dscnt" => return true,
         NARROW_TO_BF16 => (Element::BF16, Number::Float(float)),
         _ => return false,
     };

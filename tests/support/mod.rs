@@ -1,5 +1,6 @@
 //! What the tests that run kernels share: the devices, and a [`Case`] that is checked against the reference.
 
+mod amd_memory;
 mod amd_model;
 pub mod amd_tables;
 mod case;

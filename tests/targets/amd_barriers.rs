@@ -71,12 +71,12 @@ pub fn races(disassembly: &str) -> Vec<String> {
         .collect()
 }
 
-fn amd_targets() -> Vec<&'static Target> {
+pub fn amd_targets() -> Vec<&'static Target> {
     Target::all().iter().filter(|target| target.backend == Backend::Amdgpu).collect()
 }
 
 /// `C[m, n]` from two matrices with these types and axes.
-fn product([input, result]: [&str; 2], [a, b]: [&str; 2], reduction: &str, [m, n, k]: [i64; 3]) -> Example {
+pub fn product([input, result]: [&str; 2], [a, b]: [&str; 2], reduction: &str, [m, n, k]: [i64; 3]) -> Example {
     let join = if reduction == "sum" { '*' } else { '+' };
     Example::of(&format!(
         "contraction f(A: {input}[{a}], B: {input}[{b}]) -> C: {result}[m, n] {{
@@ -89,7 +89,7 @@ fn large_product() -> Example {
     product(["bf16"; 2], ["m, k", "n, k"], "sum", [8192, 4096, 4096])
 }
 
-fn default_kernels(example: &Example, target: &'static Target) -> Vec<String> {
+pub fn default_kernels(example: &Example, target: &'static Target) -> Vec<String> {
     let launches = example.default_plan(target).variant(Code::Native).unwrap().launches;
     launches.iter().map(|launch| disassemble(&launch.code)).collect()
 }

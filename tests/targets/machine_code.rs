@@ -24,7 +24,7 @@ const PRODUCTS: [(&str, Element); 10] = [
 ];
 
 const MATRIX_INSTRUCTION: &str = r"\b([HIDQ]G?MMA|v_mfma_\w+|v_wmma_\w+)\b";
-const WIDE_LOAD: &str = r"\b(UTMALDG|LDG(STS)?[.\w]*\.128|global_load_(dwordx4|b128))\b";
+const WIDE_LOAD: &str = r"\b(UTMALDG|LDG(STS)?[.\w]*\.128|(global|buffer)_load_(dwordx4|b128))\b";
 
 /// The disassembly of a GPU's kernel, and what is wrong with it. NVIDIA's is slow to make, and empty unless it `is_read`.
 fn disassemble(target: &Target, code: &[u8], is_read: bool) -> (String, Option<String>) {
@@ -95,14 +95,33 @@ fn a_division_by_a_constant_takes_no_high_product_on_nvidia() {
     }
 }
 
+/// Given a constant, driver 580 can widen another number in its place, and the zeros past a sum's end then add to it.
+#[test]
+fn no_operand_of_an_8_bit_float_product_is_a_constant_on_nvidia() {
+    let source =
+        "contraction f(A: f8e4m3[m, k], B: f8e4m3[n, k]) -> C: f32[m, n] { C[m, n] = sum[k](A[m, k] * B[n, k]) }";
+    let items =
+        "tile(m=16, n=8, k=96) waves(m=1, n=1, k=1) instruction(mma) rows(A) load(A=direct, B=direct) split_k(1)";
+    let case = Case::new(source).sizes(&[("m", 16), ("n", 8), ("k", 69)]).schedule(items);
+    for device in devices_or(&["sim:sm_90a"]).into_iter().filter(|device| device.target.features.tma) {
+        let launches = case.check(&device).plan.variant(Code::Native).unwrap().launches;
+        let (text, _) = disassemble(device.target, &launches[0].code, true);
+        let sources = Regex::new(r"UNPACK_B R\d+, (\S+)").unwrap();
+        let sources = sources.captures_iter(&text).map(|found| found[1].to_owned()).collect_vec();
+        let is_register = Regex::new(r"^U?R\d").unwrap();
+        assert!(!sources.is_empty() && sources.iter().all(|source| is_register.is_match(source)), "{sources:?}");
+    }
+}
+
+/// The tile is too small for an interleaved loop.
 #[test]
 fn a_product_on_amd_needs_no_padding_and_multiplies_before_it_awaits_its_prefetch() {
     let example = Example::named("linear");
-    let items = "tile(m=128, n=64, k=64) waves(m=2, n=2, k=1) stages(2) load(X=registers, W=registers) store(direct)";
+    let items = "tile(m=64, n=64, k=64) waves(m=2, n=2, k=1) stages(2) load(X=registers, W=registers) store(direct)";
     let [product, wait] = [MATRIX_INSTRUCTION, "vmcnt|loadcnt"].map(|pattern| Regex::new(pattern).unwrap());
     for target in Target::all().iter().filter(|target| target.backend == Backend::Amdgpu) {
         let plan = example.plan(target, example.program.sizes().last().unwrap(), &items.parse().unwrap());
-        assert_eq!(plan.kernels().unwrap()[0].shared_bytes(), 2 * (128 + 64) * 64 * 2, "{}", target.name);
+        assert_eq!(plan.kernels().unwrap()[0].shared_bytes(), 2 * (64 + 64) * 64 * 2, "{}", target.name);
         let assembly = plan.assembly().unwrap();
         let products = &assembly[product.find(&assembly).unwrap().start()..];
         let [early, all] = [wait.split(products).next().unwrap(), products].map(|text| product.find_iter(text).count());

@@ -3,6 +3,8 @@
 mod amd_barriers;
 mod amd_emitted;
 mod amd_layouts;
+mod amd_loops;
+mod amd_scratch;
 mod atomics;
 mod code_objects;
 pub mod example;

@@ -155,7 +155,7 @@ impl Builder {
             Load {
                 to: self.shared(&format!("{tensor}_tile"), indices, Some(ring)),
                 value: Value::Read(self.access(tensor, indices)),
-                by: Transfer::Registers(ThreadCopy { extents, vector: 1 }),
+                by: Transfer::Registers(ThreadCopy::new(extents, 1)),
             }
         });
         (

@@ -1,7 +1,9 @@
 //! What `explain` says of a plan: as data for programs, and as text for people.
 
 use super::{Floor, ProgramPlan};
+use crate::llvm::MachineCode;
 use crate::slices::{CutExplanation, RunExplanation};
+use crate::target::Backend;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::Serialize;
@@ -47,6 +49,9 @@ pub struct KernelExplanation {
     pub not_fused: IndexMap<String, String>,
     /// The other choices in words, each under a topic.
     pub notes: Vec<(String, String)>,
+    /// What its own launch compiles to, on an AMD GPU and if that was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine_code: Option<MachineCode>,
 }
 
 impl ProgramPlan {
@@ -73,6 +78,7 @@ impl ProgramPlan {
                 estimate_seconds: own().map(|at| launches.seconds(at, launches.plans[at].estimate())).sum(),
                 not_fused: refusals.map(|((statement, _), why)| (name(*statement), why.clone())).collect(),
                 notes: plan.explain(),
+                machine_code: None,
             }
         };
         let (kernels, floor) = (self.division.units.iter().enumerate().map(kernel).collect_vec(), self.floor());
@@ -92,6 +98,24 @@ impl ProgramPlan {
             kernels,
             sliced: self.launches.sliced.runs.clone(),
         }
+    }
+
+    /// As [`ProgramPlan::explanation`], with what the machine code shows where that is final. This runs LLVM.
+    pub fn explanation_with_code(&self) -> Explanation {
+        let mut explanation = self.explanation();
+        let kernels = explanation.kernels.iter_mut().enumerate();
+        for (unit, kernel) in kernels.filter(|_| self.setting.target.backend == Backend::Amdgpu) {
+            match self.plan_of(unit).machine_code(self.setting.target) {
+                Ok(code) => {
+                    // They take the place of the planner's estimates.
+                    kernel.notes.retain(|(topic, _)| !matches!(&**topic, "registers" | "occupancy"));
+                    kernel.notes.extend(code.explain());
+                    kernel.machine_code = Some(code);
+                }
+                Err(error) => kernel.notes.push(("no code".to_owned(), error.to_string())),
+            }
+        }
+        explanation
     }
 
     /// The [`ProgramPlan::explanation`] as text.

@@ -9,6 +9,7 @@ mod kernels;
 mod launch;
 mod networks;
 mod ragged;
+mod scratch;
 mod sharing;
 mod statement;
 mod workspace;
@@ -120,7 +121,7 @@ impl CompileRequest<'_> {
     }
 }
 
-/// Chooses all that the request leaves open. This builds no kernel.
+/// Chooses all that the request leaves open. This builds no kernel, but to see whether one for an AMD GPU spills.
 pub fn plan(request: &CompileRequest) -> Result<ProgramPlan, PlanError> {
     networks::plan(request, plan_in_order)
 }

@@ -1,8 +1,10 @@
 //! The plan of one contraction on either kind of target, with the launches that it needs around its own.
 
+use super::Cause;
 use super::ragged;
 use crate::expression::ragged::Groups;
 use crate::kernel::{Kernel, VerifyError};
+use crate::llvm::MachineCode;
 use crate::lower;
 use crate::plan::PlanError;
 use crate::plan::chain::ChainPlan;
@@ -12,7 +14,7 @@ use crate::plan::gpu::Plan;
 use crate::ragged::Rewritten;
 use crate::schedule::Schedule;
 use crate::search::{ChainSearch, Search};
-use crate::target::{Backend, Family};
+use crate::target::{Backend, Family, Target};
 use crate::tile::TileKernel;
 use crate::tile::cpu::TaskKernel;
 use crate::tile::table::{TableJob, TableKernel};
@@ -270,6 +272,13 @@ impl StatementPlan {
             helpers.iter().map(move |helper| (topic.to_owned(), helper.describe(&plan.nest.setting.signature)))
         });
         plan.explain().into_iter().chain(helpers).collect()
+    }
+
+    /// What the launch that the schedule describes compiles to, for an AMD GPU.
+    pub(super) fn machine_code(&self, target: &Target) -> Result<MachineCode, Cause> {
+        let is_own = |form: &TileForm| matches!(form, TileForm::Gpu(kernel) if kernel.name == "own");
+        let form = self.tile_forms("own").into_iter().find(is_own).expect("one launch has the name itself");
+        Ok(MachineCode::of(&form.lower()?, target)?)
     }
 
     /// Its launches in order. The one that the schedule describes is called `name`.

@@ -1,6 +1,7 @@
 //! Plans a program's kernels, whole or in slices, so that its workspace fits a cap.
 
 use super::kernels::Division;
+use super::scratch;
 use super::statement::StatementPlan;
 use crate::plan::PlanError;
 use crate::schedule::{Schedule, SplitK};
@@ -141,10 +142,12 @@ impl Planner<'_> {
             given.split_k.get_or_insert(SplitK { ways: 1, ..SplitK::default() });
         }
         let search = Search { may_add_launches, ..Search::new(setting, contraction, &given, first) };
-        let mut chosen = StatementPlan::choose(search)?;
+        let open = if matches!(role, Role::Whole) { &unit.given } else { &given };
+        let choose = |search| Ok(scratch::avoid(StatementPlan::choose(search)?, Search { given: open, ..search }));
+        let mut chosen = choose(search)?;
         if may_add_launches && kernel.origin != self.division.main && chosen.on_gpu().is_some() && chosen.launches() > 1
         {
-            let alone = StatementPlan::choose(Search { given: &unit.given, may_add_launches: false, ..search });
+            let alone: Result<_, PlanError> = choose(Search { given: &unit.given, may_add_launches: false, ..search });
             let most = chosen.estimate() + (self.least_gain)();
             chosen = alone.ok().filter(|alone| alone.estimate() <= most).unwrap_or(chosen);
         }

@@ -264,6 +264,11 @@ impl Builder {
         (var, self.make(|exprs| exprs.leaf(Node::Var(var), range, self.loop_depth.get())))
     }
 
+    /// An integer in `range` that nothing binds. It must be [replaced](Int::substitute) wherever it is used.
+    pub fn placeholder(&self, range: Range) -> Int<'_> {
+        self.var("placeholder", range).1
+    }
+
     /// Appends a loop from `start` to below `end`, whose body `write` appends. It is not unrolled.
     pub fn repeat<'b>(&'b self, name: &str, [start, end, step]: [Int<'b>; 3], write: impl FnOnce(Int<'b>)) {
         let multiple = start.range().plus(step.range()).multiple.max(1);

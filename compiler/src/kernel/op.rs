@@ -126,7 +126,8 @@ pub enum Op {
     WidenE4m3,
     /// `(a & b) ^ c` in `I32`, as one instruction even where two of them are constants (`lop3`).
     AndXor,
-    /// Of the eight bytes of two `I32`, those whose numbers are the four low hexadecimal digits of a third (`prmt`).
+    /// Of the eight bytes of two `I32`, those whose numbers are the four low hexadecimal digits of a third (`prmt`,
+    /// `v_perm_b32`). Each digit is below 8.
     PickBytes,
     /// Narrow integers that fill the result, the first in its low bits.
     Pack,

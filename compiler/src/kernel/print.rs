@@ -245,6 +245,13 @@ impl<'k> Printer<'k> {
             Stmt::CopyAsync { from, to, bytes, mask } => {
                 format!("copy_async.{bytes} {} <- {}{}", self.address(*to), self.address(*from), self.mask(*mask))
             }
+            Stmt::CopyWave { from, to, mask } => {
+                format!("copy_wave {} <- {}{}", self.address(*to), self.address(*from), self.mask(*mask))
+            }
+            Stmt::LoadTransposed { to, piece, element } => {
+                format!("{} = load_transposed.{element} {}", self.slots(to), self.address(*piece))
+            }
+            Stmt::KeepOrder => "keep_order".to_owned(),
             Stmt::TensorLoad { map, origin, to, barrier, multicast } => {
                 let (to, barrier, map) = (self.address(*to), self.address(*barrier), &self.params[*map]);
                 let multicast = if *multicast == 0 { String::new() } else { format!(" multicast {multicast}") };

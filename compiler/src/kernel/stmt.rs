@@ -158,6 +158,22 @@ pub enum Stmt {
     PrefetchMap(ParamId),
     Sync(SyncOp),
     Tiles(TileOp),
+    /// A whole sub-group reads 8 bytes a thread (`ds_read_b64_tr_b16` and `_b8`). Each 16 threads name, in order, the
+    /// pieces of a matrix of 16 columns of `element` bytes. Each gets its own column in `to`, which is two `I32`.
+    LoadTransposed {
+        to: Vec<Slot>,
+        piece: Address,
+        element: u32,
+    },
+    /// A whole sub-group starts to copy 16 aligned bytes a thread (`buffer_load_dwordx4 … lds`). All name the same `to`,
+    /// and thread `t` writes `16 t` bytes past it: zeros, if it is masked off. It is a group of [`Queue::Copies`].
+    CopyWave {
+        from: Address,
+        to: Address,
+        mask: Expr,
+    },
+    /// The code generator moves no instruction across this place.
+    KeepOrder,
 }
 
 /// A use of a CPU's tile registers, which are known by number. Each is a square of 32-bit words, and in memory its rows
@@ -230,7 +246,7 @@ pub struct Descriptor {
 /// A thread's asynchronous operations of one kind, which complete in the groups that it commits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Queue {
-    /// [`Stmt::CopyAsync`].
+    /// [`Stmt::CopyAsync`] and [`Stmt::CopyWave`].
     Copies,
     /// [`Stmt::TensorStore`]. Waiting shows only that shared memory has been read.
     TensorStores,

@@ -175,6 +175,17 @@ impl Verifier<'_> {
                 self.shared(*to)?;
                 self.exprs(&[*mask])?;
             }
+            Stmt::CopyWave { from, to, mask } => {
+                self.global(*from)?;
+                self.shared(*to)?;
+                self.exprs(&[*mask])?;
+            }
+            Stmt::LoadTransposed { to, piece, element } => {
+                require!(to.len() == 2 && matches!(element, 1 | 2), "there is no such transposing load");
+                words(&self.slots(to)?)?;
+                self.shared(*piece)?;
+            }
+            Stmt::KeepOrder => {}
             Stmt::TensorLoad { map, origin, to, barrier, .. } => {
                 self.tensor_copy(*map, origin, *to)?;
                 self.shared(*barrier)?;
@@ -198,7 +209,8 @@ impl Verifier<'_> {
                 features.roles && (features.role_registers || roles.iter().all(|role| role.registers.is_none()))
             }
             Stmt::Assign { op: Op::Exp2 | Op::Reciprocal, .. } => features.exp2,
-            Stmt::Assign { op: Op::Pair(..) | Op::AndXor | Op::PickBytes, .. } => features.half_pairs,
+            Stmt::Assign { op: Op::Pair(..) | Op::AndXor, .. } => features.half_pairs,
+            Stmt::Assign { op: Op::PickBytes, .. } => features.picks_bytes,
             Stmt::Assign { op: Op::WidenE4m3, .. } => features.widens_e4m3,
             Stmt::LoadLanes { .. } | Stmt::StoreLanes { .. } | Stmt::StorePastCaches { .. } | Stmt::Prefetch { .. } => {
                 self.is_host()
@@ -210,6 +222,9 @@ impl Verifier<'_> {
             Stmt::LoadMatrices { .. } => features.matrix_load,
             Stmt::StoreMatrices { .. } => features.matrix_store,
             Stmt::CopyAsync { .. } => features.async_copy,
+            Stmt::CopyWave { .. } => features.wave_copy,
+            Stmt::LoadTransposed { .. } => features.transposing_load,
+            Stmt::KeepOrder => features.keeps_order,
             Stmt::TensorLoad { .. } | Stmt::TensorStore { .. } | Stmt::PrefetchMap(_) => features.tma,
             Stmt::Sync(op) => match op {
                 Barrier | WaveBarrier => true,
@@ -221,7 +236,8 @@ impl Verifier<'_> {
                 | Arrive { .. }
                 | Wait { .. } => features.roles,
                 ArriveAfterCopies { .. } => features.roles && features.async_copy,
-                Commit(Queue::Copies) | WaitGroups { queue: Queue::Copies, .. } => features.async_copy,
+                Commit(Queue::Copies) => features.async_copy,
+                WaitGroups { queue: Queue::Copies, .. } => features.async_copy || features.wave_copy,
                 Commit(Queue::Mma) | WaitGroups { queue: Queue::Mma, .. } | MmaFence { .. } => {
                     self.target.mma.iter().any(MmaAtom::is_async)
                 }

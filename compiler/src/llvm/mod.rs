@@ -19,8 +19,8 @@ mod walker;
 
 use crate::kernel::{Kernel, Op, Slot, Stmt};
 use crate::target::{Backend, Target};
-pub use amdgpu::{Resources, resources};
-use integers::Place;
+pub use amdgpu::{LoopCounts, MachineCode, Resources, resources};
+use integers::{Place, Window};
 use ir::{Ir, Ty, Value};
 use miette::Diagnostic;
 use session::Processor;
@@ -69,10 +69,7 @@ impl LlvmError {
 /// The code of `kernel`, which is in thread form and verified. Any number of threads may call this at once.
 pub fn emit(kernel: &Kernel, target: &Target, format: Format) -> Result<Vec<u8>, LlvmError> {
     match target.backend {
-        Backend::Nvptx(least) => {
-            let version = kernel.atoms.iter().map(crate::target::oldest_ptx).fold(least, u32::max);
-            session::compile(kernel, &nvptx::Nvptx { target, version }, format)
-        }
+        Backend::Nvptx(least) => session::compile(kernel, &nvptx::Nvptx::new(kernel, target, least), format),
         Backend::Amdgpu => session::compile(kernel, &amdgpu::Amdgpu { target }, format),
         Backend::Host if let Some(level) = target.level() => {
             session::compile(kernel, &host::Host { target, level }, format)
@@ -100,6 +97,11 @@ trait Dialect {
 
     /// The passes that run before it, in the syntax of `opt -passes`, once registers are SSA values.
     fn passes(&self) -> &'static str;
+
+    /// Whether its assembly has LLVM's comments on loops and registers.
+    fn comments(&self) -> bool {
+        false
+    }
 
     /// What the code generator has written, as it is to be used.
     fn amend(&self, code: &[u8]) -> Vec<u8> {
@@ -150,6 +152,14 @@ trait Dialect {
         None
     }
 
+    /// Loads through windows, if the target has them.
+    fn windows(&self) -> Option<&dyn Windows> {
+        None
+    }
+
+    /// Amends the function once all of it is written.
+    fn leave(&self, _walker: &Walker) {}
+
     /// Whether a global access takes a base that the sub-group shares and a 32-bit offset for each thread.
     fn has_scalar_base(&self) -> bool {
         false
@@ -168,4 +178,10 @@ trait Predication {
 
     /// Stores `words` where `mask` holds.
     fn store<'c>(&self, ir: &Ir<'c>, to: Place<'c>, words: &[Value<'c>], mask: Value<'c>);
+}
+
+/// Loads from global memory that give zeros outside a range of addresses, and so need no branch for a mask.
+trait Windows {
+    /// A value of type `ty`, which has up to 16 bytes.
+    fn load<'c>(&self, ir: &Ir<'c>, from: Window<'c>, ty: Ty<'c>) -> Value<'c>;
 }

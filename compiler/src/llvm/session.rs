@@ -34,6 +34,7 @@ pub fn compile(kernel: &Kernel, dialect: &dyn Dialect, format: Format) -> Result
     let errors = RefCell::new(Vec::<String>::new());
     // A fatal error leaves LLVM's objects half changed, so they are dropped only if there was none.
     let machine = ManuallyDrop::new(target_machine(&processor)?);
+    machine.set_asm_verbosity(dialect.comments());
     let context = ManuallyDrop::new(Context::create());
     // SAFETY: `errors` outlives every use of the context, and only this thread uses either.
     unsafe {

@@ -1,13 +1,15 @@
 //! Which matrix instructions can compute a nest's products, and in which types they hold their sums.
 
+use super::grain::grain;
 use super::nest::Nest;
 use super::product::Product;
 use crate::expression::Precision;
+use crate::layout::Dim::K;
 use crate::layout::OPERAND_DIMS;
 use crate::schedule::Method;
 use crate::target::MmaAtom;
 use einsmith_runtime::{Element, Kind};
-use itertools::Itertools;
+use itertools::{Itertools, iproduct};
 use std::collections::BTreeMap;
 
 /// So many products of bytes sum to a number that an `f32` holds exactly.
@@ -60,6 +62,15 @@ pub fn eligible(nest: &Nest) -> Result<Vec<&'static MmaAtom>, String> {
         *least = width(atom).min(*least);
     }
     atoms.retain(|atom| width(atom) == narrowest[&(atom.family as u8)]);
+    // No scale may change within one instruction's terms.
+    let grains = |product: &Product| {
+        let along = iproduct!(&product.scales, product.group(K).collect_vec());
+        along.map(|(scale, index)| grain(&nest.setting.facts, scale, index)).collect_vec()
+    };
+    let run = nest.products().flat_map(grains).filter(|&grain| grain > 1).min().unwrap_or(u64::MAX);
+    if atoms.iter().any(|atom| u64::from(atom.shape[2]) <= run) {
+        atoms.retain(|atom| u64::from(atom.shape[2]) <= run);
+    }
     Ok(atoms)
 }
 

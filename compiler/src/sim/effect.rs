@@ -141,6 +141,8 @@ pub enum Collective {
     Shuffle { to: Word, value: Input, lane: Input },
     LoadMatrices { to: Vec<Word>, row: Place, transposed: bool },
     StoreMatrices { values: Vec<Input>, row: Place, transposed: bool },
+    LoadTransposed { to: Vec<Word>, piece: Place, element: usize },
+    CopyWave { from: Place, to: Place, mask: Input },
     Multiply(Multiply),
 }
 

@@ -58,7 +58,8 @@ fn gfx950() -> Target {
     mma.extend(pairings([F8E4M3, F8E5M2]).into_iter().flat_map(scaled_mfma));
     let speeds =
         Speeds { units: 256, chiplets: 8, clock: 2e9, bandwidth: 6.5e12, cache: 32 * MIB, f32_rate: 64, f64_rate: 64 };
-    target("gfx950", 64, Limits { banks: 64, first_readers: 0x0ff0_f00f, ..cdna_limits(160) }, mma, speeds)
+    let row = target("gfx950", 64, Limits { banks: 64, first_readers: 0x0ff0_f00f, ..cdna_limits(160) }, mma, speeds);
+    Target { features: Features { wave_copy: true, transposing_load: true, ..row.features }, ..row }
 }
 
 /// Speeds of an RX 7900 XTX.
@@ -85,7 +86,8 @@ fn gfx1201() -> Target {
 }
 
 fn target(name: &'static str, wave: u32, limits: Limits, mma: Vec<MmaAtom>, speeds: Speeds) -> Target {
-    let features = Features { exp2: true, hoists_reads: true, ..Features::default() };
+    let features =
+        Features { exp2: true, picks_bytes: true, keeps_order: true, hoists_reads: true, ..Features::default() };
     Target { name, backend: Backend::Amdgpu, wave, limits, features, mma, mma_from_registers: Vec::new(), speeds }
 }
 

@@ -16,6 +16,13 @@ use std::sync::LazyLock;
 /// The widest access of one thread, in bytes.
 pub const VECTOR_BYTES: u32 = 16;
 
+/// The threads that a transposing load serves together, each with one column.
+pub const TRANSPOSED_COLUMNS: u32 = 16;
+/// The bytes that each of them names and gets.
+pub const TRANSPOSED_BYTES: u32 = 8;
+/// A thread's offset from the base that its sub-group shares must be below this, for a masked load to need no branch.
+pub const WINDOW_BYTES: i64 = 1 << 31;
+
 const KIB: u32 = 1 << 10;
 const MIB: u64 = 1 << 20;
 
@@ -130,6 +137,10 @@ pub struct Limits {
 pub struct Features {
     /// `CopyAsync`.
     pub async_copy: bool,
+    /// `CopyWave`, which then stands for every asynchronous copy.
+    pub wave_copy: bool,
+    /// `LoadTransposed`.
+    pub transposing_load: bool,
     /// `LoadMatrices`.
     pub matrix_load: bool,
     /// `StoreMatrices`.
@@ -144,8 +155,12 @@ pub struct Features {
     pub overlapped_launch: bool,
     /// `Op::Exp2` and `Op::Reciprocal`.
     pub exp2: bool,
-    /// `Op::Pair`, `Op::AndXor` and `Op::PickBytes`.
+    /// `Op::Pair` and `Op::AndXor`.
     pub half_pairs: bool,
+    /// `Op::PickBytes`.
+    pub picks_bytes: bool,
+    /// `KeepOrder`: no later assembler orders its instructions, so the lowering may.
+    pub keeps_order: bool,
     /// `Op::WidenE4m3`.
     pub widens_e4m3: bool,
     /// Its code generator may read several slices of operands before it multiplies one, even if they then spill.

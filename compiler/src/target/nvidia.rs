@@ -117,6 +117,7 @@ fn target(name: &'static str, ptx: u32, limits: Limits, mma: Vec<MmaAtom>, speed
         matrix_load: true,
         exp2: true,
         half_pairs: true,
+        picks_bytes: true,
         widens_e4m3,
         ..Features::default()
     };

@@ -6,6 +6,7 @@ use crate::layout::Dim::{Index, Reg, Thread};
 use crate::layout::{Layout, PerDim};
 use einsmith_runtime::Element;
 use einsmith_runtime::manifest::TensorMapSpec;
+use num_integer::gcd;
 
 /// The most vectors that a thread copies without a loop, and so the most that it holds while it multiplies.
 pub const MOST_UNROLLED_VECTORS: u32 = 32;
@@ -21,6 +22,8 @@ pub enum Transfer {
     /// The tensor memory accelerator (`cp.async.bulk.tensor`), which one thread starts.
     Tma(TensorCopy),
     /// Each thread starts copies that pass its registers by (`cp.async`). Loads only.
+    ///
+    /// Where a target copies by whole sub-groups, the threads take the tile's vectors in the order of shared memory.
     Async(ThreadCopy),
     /// Each thread loads and stores.
     Registers(ThreadCopy),
@@ -33,6 +36,19 @@ pub struct ThreadCopy {
     pub extents: Extents,
     /// The elements along the first of those that a thread copies at once.
     pub vector: u32,
+    /// If shared memory is contiguous along another index: how threads transpose what they load.
+    pub transposition: Option<Transposition>,
+}
+
+/// Each thread loads a block of several vectors, and stores its columns.
+#[derive(Clone, Copy, Debug)]
+pub struct Transposition {
+    /// The index along which a column lies.
+    pub index: IndexId,
+    /// The elements of a column.
+    pub depth: u32,
+    /// The most consecutive threads that take neighbouring vectors. The next ones go along `index`, to other banks.
+    pub neighbours: u32,
 }
 
 /// The TMA boxes that fill or drain a tile.
@@ -114,11 +130,36 @@ impl Staging {
 }
 
 impl ThreadCopy {
+    /// A copy that stores each vector as it was loaded.
+    pub fn new(extents: Extents, vector: u32) -> ThreadCopy {
+        ThreadCopy { extents, vector, transposition: None }
+    }
+
+    /// The vectors that a thread stores together.
+    pub fn depth(&self) -> u32 {
+        self.transposition.map_or(1, |it| it.depth)
+    }
+
+    /// Whether each of `threads` takes the same number of elements, so that no store needs a mask.
+    pub fn is_even(&self, element_bytes: u32, threads: u32) -> bool {
+        let (layout, elements) = (self.layout(element_bytes, threads), self.extents.iter().map(|(_, extent)| extent));
+        layout.size(Thread) == threads && threads * layout.size(Reg) == elements.product::<u32>()
+    }
+
     /// Which of up to `threads` takes which element. They form a box inside the tile's, so that each thread's vectors
     /// are a constant distance apart, and all its addresses come from one base.
     pub fn layout(&self, element_bytes: u32, threads: u32) -> Layout {
-        let ThreadCopy { extents, vector } = self;
-        let unit = |level: usize| if level == 0 { *vector } else { 1 };
+        let ThreadCopy { extents, vector, transposition } = self;
+        let is_deep = |level: usize| transposition.is_some_and(|it| it.index == extents[level].0);
+        let unit = |level: usize| {
+            if level == 0 {
+                *vector
+            } else if is_deep(level) {
+                self.depth()
+            } else {
+                1
+            }
+        };
         let units: Vec<u32> = extents.iter().enumerate().map(|(level, (_, extent))| extent / unit(level)).collect();
         let cost = |counts: &Vec<u32>| {
             let rounds: f64 =
@@ -129,8 +170,16 @@ impl ThreadCopy {
         };
         let counts = arrangements(&units, threads, 0).into_iter().min_by_key(cost).unwrap_or_default();
         let levels = || extents.iter().enumerate().map(|(level, &(index, _))| (level, Index(index)));
+        let first = |level: usize| match transposition {
+            Some(it) if level == 0 => gcd(counts[0], it.neighbours),
+            _ => counts[level],
+        };
         Layout::default()
-            .with(Thread, levels().map(|(level, index)| (counts[level], index, unit(level))))
+            .with(Thread, levels().map(|(level, index)| (first(level), index, unit(level))))
+            .with(
+                Thread,
+                levels().map(|(level, index)| (counts[level] / first(level), index, unit(level) * first(level))),
+            )
             .with(Reg, levels().map(|(level, index)| (unit(level), index, 1)))
             .with(
                 Reg,

@@ -39,7 +39,7 @@ use crate::expression::{Index, IndexId, LocalId};
 use crate::facts::Facts;
 use crate::target::Target;
 pub use allocate::{BARRIER_BYTES, Owner, Place, SharedMemory, allocate};
-pub use copy::{MOST_UNROLLED_VECTORS, Staging, TensorCopy, ThreadCopy, Transfer, direct_batch};
+pub use copy::{MOST_UNROLLED_VECTORS, Staging, TensorCopy, ThreadCopy, Transfer, Transposition, direct_batch};
 use einsmith_runtime::{Element, Signature};
 pub use order::{Cluster, Grid, Split, TileOrder};
 pub use registers::{Joining, RegisterLayout, ThreadDigit};

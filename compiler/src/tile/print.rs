@@ -66,8 +66,12 @@ impl Printer<'_> {
         self.layout(fragment) + &when(*groups != Layout::default(), format!(" where {}", self.layout(groups)))
     }
 
-    fn shared(self, SharedLayout { element: _, layout, swizzle, pitch: _, bytes }: &SharedLayout) -> String {
-        format!("{}{}, {bytes} bytes", self.layout(layout), when(*swizzle > 0, format!(" swizzle {swizzle}")))
+    fn shared(self, SharedLayout { element: _, layout, swizzle, line, pitch: _, bytes }: &SharedLayout) -> String {
+        format!(
+            "{}{}, {bytes} bytes",
+            self.layout(layout),
+            when(*swizzle > 0, format!(" swizzle {swizzle}{}", when(*line > 128, format!(" by lines of {line}"))))
+        )
     }
 
     fn tile(self, Tile { name, element, indices, zero_past, neutral_past, home }: &Tile) -> String {
@@ -138,8 +142,9 @@ impl Printer<'_> {
         format!("shared {} at {offset}..{}{stride}", self.buffer(owner), offset + bytes)
     }
 
-    fn thread_copy(self, ThreadCopy { extents, vector }: &ThreadCopy) -> String {
-        format!("{} in vectors of {vector}", self.extents(extents))
+    fn thread_copy(self, ThreadCopy { extents, vector, transposition }: &ThreadCopy) -> String {
+        let blocks = transposition.map(|it| format!(", transposed by {}", self.extents(&vec![(it.index, it.depth)])));
+        format!("{} in vectors of {vector}{}", self.extents(extents), blocks.unwrap_or_default())
     }
 
     fn tensor_copy(self, TensorCopy { spec, subscripts, extents, boxes, slice, .. }: &TensorCopy) -> String {
@@ -222,6 +227,7 @@ impl Printer<'_> {
                     Pipeline::Registers => ", loading ahead into registers",
                     Pipeline::Slots => ", loading ahead",
                     Pipeline::SlotsAndSlices => ", loading and reading ahead",
+                    Pipeline::Interleaved => ", loading and reading between products",
                     Pipeline::Slices => ", reading ahead",
                     Pipeline::Overlapped => ", computing ahead",
                     Pipeline::Turns => ", in turns",
@@ -243,6 +249,7 @@ impl Printer<'_> {
             TileStmt::Move { to, from, with } => {
                 let with = match with {
                     MoveWith::Vectors => String::new(),
+                    MoveWith::Transposing => " transposed".to_owned(),
                     MoveWith::Parts => " in parts".to_owned(),
                     MoveWith::Matrices { transposed } => format!(" as matrices{}", when(*transposed, " transposed")),
                 };

@@ -7,12 +7,15 @@ use crate::target::Limits;
 use crate::target::VECTOR_BYTES;
 use einsmith_runtime::Element;
 use itertools::Itertools;
+use num_integer::gcd;
 
 /// An index and the extent of a box along it.
 pub type Extents = Vec<(IndexId, u32)>;
 
 /// The spans of the swizzles that TMA and `wgmma` know, widest first.
 pub const SWIZZLE_SPANS: [u32; 3] = [128, 64, 32];
+/// The bytes whose parts those swizzles permute alike.
+const LINE: u32 = 128;
 /// A swizzle repeats after this many rows.
 pub const SWIZZLE_ROWS: u32 = 8;
 /// A TMA box starts at a multiple of this. The swizzle follows the address, so a box may start partway down its pattern.
@@ -25,8 +28,10 @@ pub struct SharedLayout {
     pub element: Element,
     /// From coordinates to an offset in elements, before the swizzle.
     pub layout: Layout,
-    /// If not 0, rows of this many bytes have their 16-byte parts permuted by the number of their 128-byte line.
+    /// If not 0, rows of this many bytes have their 16-byte parts permuted by the number of their line.
     pub swizzle: u32,
+    /// The bytes of such a line: 128, as TMA and `wgmma` have it, or those of all banks.
+    pub line: u32,
     /// If not 0, it consists of rows that are this many bytes apart, as TMA writes them.
     pub pitch: u32,
     /// The size, a multiple of the alignment.
@@ -70,6 +75,36 @@ impl SharedLayout {
     pub fn with_grains(self, grains: &[(IndexId, u32)]) -> SharedLayout {
         let runs = grains.iter().fold(Layout::default(), |runs, &(index, grain)| runs.replicated(Index(index), grain));
         SharedLayout { layout: runs.below(&self.layout), ..self }
+    }
+
+    /// This layout with each line that suits so many `banks`.
+    pub fn with_each_line(self, banks: u32) -> impl Iterator<Item = SharedLayout> + Clone {
+        [LINE, 4 * banks].into_iter().dedup().map(move |line| SharedLayout { line, ..self.clone() })
+    }
+
+    /// How many vectors each of `threads` copies, if whole sub-groups of `wave` can fill it from start to end.
+    pub fn rounds(&self, threads: u32, wave: u32) -> Option<u32> {
+        let (bytes, round) = (self.filled_bytes(), threads * VECTOR_BYTES);
+        let is_dense = self.layout.counts_through(Offset) && self.layout.digits().all(|(digit, _)| digit.to.is_some());
+        (is_dense && threads.is_multiple_of(wave) && bytes.is_multiple_of(round)).then_some(bytes / round)
+    }
+
+    /// This layout with its rows along `index` in another order. Of the digits `[low, middle, high]` of a coordinate, the
+    /// last two change places, as far as they divide its extent.
+    pub fn with_digits_swapped(self, index: IndexId, [low, middle, high]: [u32; 3]) -> SharedLayout {
+        let layout = self.layout.digits().fold(Layout::default(), |layout, (digit, _)| {
+            let (size, stride) = (digit.size, digit.stride);
+            if digit.from != Index(index) {
+                return layout.with(digit.from, [(size, Offset, stride)]);
+            }
+            let low = gcd(low, size);
+            let middle = gcd(middle, size / low);
+            let high = gcd(high, size / (low * middle));
+            let block = low * middle * high;
+            let digits = [(low, 1), (middle, low * high), (high, low), (size / block, block)];
+            layout.with(digit.from, digits.map(|(size, rows)| (size, Offset, rows * stride)))
+        });
+        SharedLayout { layout, ..self }
     }
 
     /// The alignment that it needs.
@@ -121,7 +156,14 @@ impl SharedLayout {
             layout = layout.with(Index(index), [(extent, Offset, (stride / size).min(1 << 24) as u32)]);
             end = (stride * u64::from(extent)).min(1 << 26);
         }
-        SharedLayout { element, layout, swizzle: 0, pitch: 0, bytes: (end as u32).next_multiple_of(VECTOR_BYTES) }
+        SharedLayout {
+            element,
+            layout,
+            swizzle: 0,
+            line: LINE,
+            pitch: 0,
+            bytes: (end as u32).next_multiple_of(VECTOR_BYTES),
+        }
     }
 
     /// Swizzled panels, each `span` bytes of the first of `inner` by all of `outer`, one after another along `inner`.
@@ -142,7 +184,7 @@ impl SharedLayout {
             stride = stride.saturating_mul(extent).min(1 << 22);
         }
         let bytes = (stride * element.bytes()).next_multiple_of(BOX_ALIGNMENT);
-        SharedLayout { element, layout, swizzle: 0, pitch, bytes }
+        SharedLayout { element, layout, swizzle: 0, line: LINE, pitch, bytes }
     }
 
     /// The cycles that the banks take to serve the first threads of `access`.
@@ -151,7 +193,7 @@ impl SharedLayout {
         let address = |at: &Vec<u32>| {
             let inputs: Vec<_> = at.iter().enumerate().map(|(index, &coordinate)| (Index(index), coordinate)).collect();
             let plain = self.layout.apply(&inputs, Offset) * self.element.bytes();
-            u64::from(plain ^ (plain / 128 % (self.swizzle / VECTOR_BYTES).max(1) * VECTOR_BYTES))
+            u64::from(plain ^ (plain / self.line % (self.swizzle / VECTOR_BYTES).max(1) * VECTOR_BYTES))
         };
         conflicts(&threads.map(address).collect::<Vec<_>>(), access.bytes.into(), banks)
     }

@@ -112,6 +112,9 @@ pub enum Pipeline {
     Slots,
     /// As `Slots`, for a step that is one `Slices`. Each slice is also read while the one before it is multiplied.
     SlotsAndSlices,
+    /// As `SlotsAndSlices`, with any number of slots. Loads run at least two steps ahead, and each access to memory
+    /// has its own place among the products.
+    Interleaved,
     /// With producers: each slice is read while the one before it is multiplied, also across the end of a step.
     Slices,
     /// With producers: each slice is computed in registers while the asynchronous products of the one before it run.
@@ -124,7 +127,7 @@ pub enum Pipeline {
 impl Pipeline {
     /// Whether each slice is read while the one before it is multiplied.
     pub fn reads_ahead(self) -> bool {
-        matches!(self, Pipeline::SlotsAndSlices | Pipeline::Slices | Pipeline::Overlapped)
+        matches!(self, Pipeline::SlotsAndSlices | Pipeline::Interleaved | Pipeline::Slices | Pipeline::Overlapped)
     }
 }
 
@@ -160,6 +163,8 @@ pub enum MoveWith {
     /// Loads of 8 x 8 matrices (`ldmatrix`).
     #[allow(missing_docs)]
     Matrices { transposed: bool },
+    /// Loads that give each of 16 threads a column of 8 bytes (`ds_read_b64_tr_b16`).
+    Transposing,
 }
 
 /// `acc += a * b` on a matrix instruction: `mma.sync`, `wgmma`, MFMA or WMMA.

@@ -1,11 +1,13 @@
 //! AMD GPUs: a code object that HIP loads as it is.
 
 mod link;
+mod listing;
+mod memory;
 mod metadata;
 
 use super::ir::{Ir, Ty, Value};
-use super::{Dialect, Entry, LlvmError, Processor, Walker};
-use crate::kernel::{Kernel, Op, ScalarType, Slot, Stmt, SyncOp};
+use super::{Dialect, Entry, LlvmError, Processor, Walker, Windows};
+use crate::kernel::{Kernel, Op, Queue, ScalarType, Slot, Stmt, SyncOp};
 use crate::target::Target;
 use einsmith_runtime::manifest::Arg;
 use inkwell::attributes::AttributeLoc;
@@ -13,6 +15,7 @@ use inkwell::llvm_sys::{LLVMAtomicOrdering as Ordering, LLVMAtomicRMWBinOp, core
 use inkwell::module::{FlagBehavior, Linkage};
 use inkwell::targets::FileType;
 use inkwell::values::{AsValueRef, InstructionOpcode as Opcode, InstructionValue};
+pub use listing::{LoopCounts, MachineCode};
 pub use metadata::{Resources, resources};
 
 const KERNEL_CALLING_CONVENTION: u32 = 91;
@@ -26,17 +29,34 @@ pub struct Amdgpu<'a> {
     pub target: &'a Target,
 }
 
+/// The families whose instructions are spelled alike.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Generation {
+    Cdna,
+    Rdna3,
+    Rdna4,
+}
+
 impl Amdgpu<'_> {
+    fn generation(&self) -> Generation {
+        // The last two digits of a name are the model.
+        match &self.target.name[..self.target.name.len() - 2] {
+            "gfx9" => Generation::Cdna,
+            "gfx11" => Generation::Rdna3,
+            "gfx12" => Generation::Rdna4,
+            other => unreachable!("a row of {other} needs that generation's spellings"),
+        }
+    }
+
     /// Waits until the wave's accesses to shared memory are done, and for nothing else.
     ///
     /// A fence implies such a wait, but LLVM 22 can drop that one where the barrier heads a loop. It keeps this one.
     fn await_shared(&self, ir: &Ir) {
-        // The last two digits of a name are the model. The older instruction packs three counts, of which one is 0 here.
-        let (name, counts) = match &self.target.name[..self.target.name.len() - 2] {
-            "gfx9" => ("llvm.amdgcn.s.waitcnt", ir.int(0xc07f)),
-            "gfx11" => ("llvm.amdgcn.s.waitcnt", ir.int(0xfc07)),
-            "gfx12" => ("llvm.amdgcn.s.wait.dscnt", ir.constant(ir.ty(ScalarType::I16), 0)),
-            other => unreachable!("a row of {other} needs that generation's wait for shared memory"),
+        // The older instruction packs three counts, of which one is 0 here.
+        let (name, counts) = match self.generation() {
+            Generation::Cdna => ("llvm.amdgcn.s.waitcnt", ir.int(0xc07f)),
+            Generation::Rdna3 => ("llvm.amdgcn.s.waitcnt", ir.int(0xfc07)),
+            Generation::Rdna4 => ("llvm.amdgcn.s.wait.dscnt", ir.constant(ir.ty(ScalarType::I16), 0)),
         };
         ir.call_named(name, None, &[counts]);
     }
@@ -94,10 +114,17 @@ impl Dialect for Amdgpu<'_> {
             Stmt::AtomicAdd { value, to, .. } => {
                 atomic_add(ir, walker.integers.place(to).pointer(ir), walker.operand(value));
             }
-            Stmt::Sync(SyncOp::Barrier) => between_fences(walker, "workgroup", || {
-                self.await_shared(ir);
-                ir.call_named("llvm.amdgcn.s.barrier", None, &[]);
-            }),
+            Stmt::CopyWave { from, to, mask } => self.copy_wave(walker, from, to, mask),
+            Stmt::LoadTransposed { ref to, piece, element } => memory::load_transposed(walker, to, piece, element),
+            Stmt::Sync(SyncOp::WaitGroups { queue: Queue::Copies, pending, .. }) => memory::await_copies(ir, pending),
+            Stmt::Sync(SyncOp::Barrier) => {
+                // A work-group's fence would wait for all copies. For LDS it adds nothing else to our own wait.
+                let scope = if walker.copies_by_waves && walker.reread.is_empty() { "wavefront" } else { "workgroup" };
+                between_fences(walker, scope, || {
+                    self.await_shared(ir);
+                    ir.call_named("llvm.amdgcn.s.barrier", None, &[]);
+                });
+            }
             // A wave's own accesses to shared memory happen in order, so it has nothing to wait for.
             Stmt::Sync(SyncOp::WaveBarrier) => {
                 between_fences(walker, "wavefront", || _ = ir.call_named("llvm.amdgcn.wave.barrier", None, &[]));
@@ -111,6 +138,14 @@ impl Dialect for Amdgpu<'_> {
         match op {
             Op::Exp2 => Some(ir.intrinsic("llvm.amdgcn.exp2", &[result], args)),
             Op::Reciprocal => Some(ir.intrinsic("llvm.amdgcn.rcp", &[result], args)),
+            Op::PickBytes => {
+                // The instruction takes a byte for each choice, and its first operand has the higher numbers.
+                let choice = |place: u64| {
+                    ir.by_constant(Opcode::Shl, ir.by_constant(Opcode::And, args[2], 7 << (4 * place)), 4 * place)
+                };
+                let choices = (0..4).map(choice).reduce(|low, high| ir.binary(Opcode::Or, low, high))?;
+                Some(ir.call("llvm.amdgcn.perm", result, &[args[1], args[0], choices]))
+            }
             _ => None,
         }
     }
@@ -125,6 +160,18 @@ impl Dialect for Amdgpu<'_> {
             ir.call_intrinsic("llvm.fake.use", &[], &[walker.held(slot)]);
         }
         ir.call_named("llvm.amdgcn.sched.barrier", None, &[ir.int(0)]);
+    }
+
+    fn comments(&self) -> bool {
+        true
+    }
+
+    fn windows(&self) -> Option<&dyn Windows> {
+        Some(self)
+    }
+
+    fn leave(&self, walker: &Walker) {
+        walker.copies_by_waves.then(|| memory::set_copies_apart(walker.ir));
     }
 
     fn has_scalar_base(&self) -> bool {
@@ -149,7 +196,7 @@ fn between_fences(walker: &Walker, scope: &str, barrier: impl FnOnce()) {
                 core::LLVMBuildFenceSyncScope(ir.builder.as_mut_ptr(), ordering, scope_id(ir, scope), c"".as_ptr());
             InstructionValue::new(fence)
         };
-        if !walker.rereads_global {
+        if walker.reread.is_empty() {
             let tag = ["amdgpu-synchronize-as", "local"].map(|text| ir.context.metadata_string(text).into());
             ir.annotate(fence, "mmra", &tag);
         }

@@ -1,5 +1,6 @@
 //! Matrix instructions, and the loads and stores of their fragments.
 
+use super::opaque;
 use super::ptx::Ptx;
 use crate::kernel::{Address, Descriptor, MmaInput, Operand, ScalarType, Slot, Stmt};
 use crate::llvm::integers::Place;
@@ -9,8 +10,9 @@ use crate::target::Spelling;
 use einsmith_runtime::Element;
 use inkwell::values::InstructionOpcode as Opcode;
 use itertools::Itertools;
+use std::collections::HashSet;
 
-pub fn multiply<'c>(walker: &mut Walker<'_, 'c>, stmt: &Stmt) -> Result<(), LlvmError> {
+pub fn multiply<'c>(walker: &mut Walker<'_, 'c>, stmt: &Stmt, always_read: &HashSet<Slot>) -> Result<(), LlvmError> {
     let Stmt::Mma { atom, acc, a, b, overwrites } = stmt else { return Err(LlvmError::unsupported(stmt)) };
     let atom = &walker.kernel.atoms[*atom];
     let mut ptx = Ptx::default();
@@ -18,7 +20,15 @@ pub fn multiply<'c>(walker: &mut Walker<'_, 'c>, stmt: &Stmt) -> Result<(), Llvm
     let sums = ptx.updated(&walker.operands(acc));
     let text = match (&atom.spelling, a, b) {
         (Spelling::Asm(mnemonic), MmaInput::Regs(a), MmaInput::Regs(b)) => {
-            let [a, b] = [a, b].map(|held| ptx.list(&fragment(walker, held)));
+            let is_widened = atom.a.element.bytes() == 1 && atom.acc.element == Element::F32;
+            let [a, b] = [a, b].map(|held| {
+                let words = held.iter().zip(fragment(walker, held)).map(|(operand, word)| match operand {
+                    Operand::Slot(slot) if always_read.contains(slot) => word,
+                    _ if is_widened => opaque::hidden(walker.ir, word),
+                    _ => word,
+                });
+                ptx.list(&words.collect_vec())
+            });
             format!("{mnemonic} {sums}, {a}, {b}, {sums};")
         }
         (Spelling::Asm(mnemonic), a, MmaInput::Shared(b)) => {

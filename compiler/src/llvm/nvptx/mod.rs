@@ -5,27 +5,39 @@
 mod copies;
 mod high_products;
 mod matrix;
+mod opaque;
 mod ptx;
 mod sync;
 
 use super::ir::{Ir, Ty, Value};
 use super::{Dialect, Entry, LlvmError, Predication, Processor, Walker};
-use crate::kernel::{Kernel, Op, ScalarType, Stmt};
-use crate::target::Target;
+use crate::kernel::{Kernel, Op, ScalarType, Slot, Stmt};
+use crate::target::{Target, oldest_ptx};
 use einsmith_runtime::manifest::Arg;
 use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::targets::FileType;
 use inkwell::values::FunctionValue;
 use ptx::{GLOBAL, Ptx, SHARED};
+use std::collections::HashSet;
 
 const KERNEL_CALLING_CONVENTION: u32 = 71;
 const WHOLE_WARP: i32 = -1;
 
 /// The dialect of one target.
 pub struct Nvptx<'a> {
-    pub target: &'a Target,
+    target: &'a Target,
     /// The version of PTX, times ten.
-    pub version: u32,
+    version: u32,
+    /// The operands of a matrix instruction that need not be [hidden](opaque::hidden).
+    always_read: HashSet<Slot>,
+}
+
+impl<'a> Nvptx<'a> {
+    /// The dialect for `kernel`, in a version of PTX from `least` on.
+    pub fn new(kernel: &Kernel, target: &'a Target, least: u32) -> Nvptx<'a> {
+        let version = kernel.atoms.iter().map(oldest_ptx).fold(least, u32::max);
+        Nvptx { target, version, always_read: opaque::always_read(kernel) }
+    }
 }
 
 impl Dialect for Nvptx<'_> {
@@ -91,7 +103,7 @@ impl Dialect for Nvptx<'_> {
             Stmt::PrefetchMap(map) => copies::prefetch_map(walker, *map),
             Stmt::LoadMatrices { to, row, transposed } => matrix::load(walker, to, *row, *transposed),
             Stmt::StoreMatrices { values, row, transposed } => matrix::store(walker, values, *row, *transposed),
-            Stmt::Mma { .. } => return matrix::multiply(walker, stmt),
+            Stmt::Mma { .. } => return matrix::multiply(walker, stmt, &self.always_read),
             Stmt::Sync(op) => sync::write(walker, op),
             other => return Err(LlvmError::unsupported(other)),
         }

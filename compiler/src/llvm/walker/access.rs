@@ -1,7 +1,7 @@
 //! Loads, stores and their masks.
 
 use crate::kernel::{Address, Buffer, Expr, Kernel, Operand, ScalarType, Slot, Stmt, Type};
-use crate::llvm::integers::Place;
+use crate::llvm::integers::{MaskedAccess, Place};
 use crate::llvm::ir::{Ty, Value, built, lane_bits, lanes};
 use crate::llvm::{LlvmError, Walker, operations};
 use num_integer::gcd;
@@ -27,20 +27,25 @@ pub fn is_crowded(body: &[Stmt]) -> bool {
     HashSet::<&Expr>::from_iter(masks).len() + choices.count() > MOST_BRANCHES
 }
 
-/// Whether any global buffer is written by a plain store and also read or added to.
-pub fn rereads_global(kernel: &Kernel) -> bool {
+/// The global buffers that are written by a plain store and also read or added to.
+pub fn reread(kernel: &Kernel) -> HashSet<Buffer> {
     let (mut stored, mut read) = (HashSet::new(), HashSet::new());
     Stmt::walk(&kernel.body, &mut |stmt| match stmt {
         Stmt::Store { to, .. } => _ = stored.insert(to.buffer),
-        Stmt::Load { from, .. } | Stmt::AtomicAdd { to: from, .. } => _ = read.insert(from.buffer),
+        Stmt::Load { from, .. } | Stmt::CopyWave { from, .. } | Stmt::AtomicAdd { to: from, .. } => {
+            _ = read.insert(from.buffer)
+        }
         _ => {}
     });
-    stored.intersection(&read).any(|buffer| matches!(buffer, Buffer::Global(_)))
+    stored.intersection(&read).copied().filter(|buffer| matches!(buffer, Buffer::Global(_))).collect()
 }
 
 /// Where a step stores what it has prefetched: its first store to shared memory after a load from there and an earlier
 /// one from global memory. Moved up among the products, that store would make them wait for global memory.
 pub fn deposit(body: &[Stmt]) -> Option<usize> {
+    if body.iter().any(|stmt| matches!(stmt, Stmt::KeepOrder)) {
+        return None;
+    }
     let is_shared = |address: &Address| matches!(address.buffer, Buffer::Shared(_));
     let after =
         |start: usize, is_wanted: &dyn Fn(&Stmt) -> bool| Some(start + body[start..].iter().position(is_wanted)?);
@@ -57,6 +62,8 @@ pub fn write<'c>(walker: &mut Walker<'_, 'c>, run: &[Stmt], mask: Expr) -> Resul
     } else if walker.dialect.predication().is_some() && !matches!(run[0], Stmt::AtomicAdd { .. }) {
         let mask = walker.integers.condition(mask);
         perform(walker, run, Some(mask))?
+    } else if let Some(loaded) = through_windows(walker, run) {
+        loaded
     } else {
         let (mask, skipped) = (walker.integers.condition(mask), ir.current_block());
         let (mut loaded, taken) = walker.when(mask, |walker| Ok((perform(walker, run, None)?, ir.current_block())))?;
@@ -82,6 +89,31 @@ pub fn write<'c>(walker: &mut Walker<'_, 'c>, run: &[Stmt], mask: Expr) -> Resul
 
 /// The words that a load gave, and the slots that they are for.
 type Loaded<'s, 'c> = Vec<(&'s [Slot], Value<'c>)>;
+
+/// Makes masked loads with no branch, if the target can and each has a window.
+fn through_windows<'s, 'c>(walker: &mut Walker<'_, 'c>, run: &'s [Stmt]) -> Option<Loaded<'s, 'c>> {
+    let (ir, target) = (walker.ir, walker.dialect.windows()?);
+    let window = |stmt: &'s Stmt| match stmt {
+        // LLVM takes such a load to read its window's start, so it could move it across a store to the same element.
+        Stmt::Load { to, from, align, mask, .. } if !walker.reread.contains(&from.buffer) => {
+            Some((&to[..], walker.integers.window(MaskedAccess { address: *from, bytes: *align, mask: *mask }, true)?))
+        }
+        _ => None,
+    };
+    let windows: Vec<_> = run.iter().map(window).collect::<Option<_>>()?;
+    let load = |(to, window): (&'s [Slot], _)| {
+        let (word, words) = carrier(walker.kernel.regs[to[0].reg].ty, to.len());
+        (to, target.load(ir, window, lanes(ir.ty(word), words)))
+    };
+    Some(windows.into_iter().map(load).collect())
+}
+
+/// The type and the number of the words in which `count` values of type `ty` travel.
+fn carrier(ty: Type, count: usize) -> (Type, u32) {
+    let bytes = count as u32 * ty.bytes();
+    let word = if ty.bytes() < 4 && ty.lanes == 1 { ScalarType::integer(bytes.min(4)).into() } else { ty };
+    (word, bytes / word.bytes())
+}
 
 fn perform<'s, 'c>(
     walker: &mut Walker<'_, 'c>,
@@ -140,14 +172,13 @@ fn accesses<'s, 'c, T: Into<Operand> + Copy>(
     let (ty, start) = (walker.kernel.type_of(values[0].into()), walker.integers.place(address));
     let whole = ty.lanes == 1 && values.len().is_power_of_two() && values.len() as u32 * ty.bytes() <= 16;
     let count = if whole { values.len() } else { 1 };
-    let bytes = count as u32 * ty.bytes();
-    let word = if ty.bytes() < 4 && ty.lanes == 1 { ScalarType::integer(bytes.min(4)).into() } else { ty };
+    let (bytes, (word, words)) = (count as u32 * ty.bytes(), carrier(ty, count));
     let access = |(position, values): (u32, &'s [T])| Access {
         values,
         place: Place { offset: start.offset + (position * bytes) as i32, ..start },
         align: gcd(align, position * bytes),
         word: walker.ir.ty(word),
-        words: bytes / word.bytes(),
+        words,
     };
     (0..).zip(values.chunks(count)).map(access).collect()
 }

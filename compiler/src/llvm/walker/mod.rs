@@ -8,12 +8,13 @@ use super::integers::Integers;
 use super::ir::{Ir, Value, built, lanes};
 use super::polling::{self, Laps};
 use super::{Dialect, LlvmError, operations};
-use crate::kernel::{Expr, Kernel, MmaInput, Operand, Role, ScalarType, Slot, Stmt, VarId};
+use crate::kernel::{Buffer, Expr, Kernel, MmaInput, Operand, Role, ScalarType, Slot, Stmt, VarId};
 use crate::target::{Argument, Spelling};
 use einsmith_runtime::Element;
 use inkwell::IntPredicate;
 use inkwell::values::InstructionOpcode as Opcode;
 use registers::Registers;
+use std::collections::HashSet;
 use truth::is_truth;
 
 type Written<T = ()> = Result<T, LlvmError>;
@@ -24,8 +25,10 @@ pub struct Walker<'a, 'c> {
     pub kernel: &'a Kernel,
     pub dialect: &'a dyn Dialect,
     pub integers: Integers<'a, 'c>,
-    /// Whether the kernel both writes and reads one of its global buffers.
-    pub rereads_global: bool,
+    /// The global buffers that the kernel both writes and reads.
+    pub reread: HashSet<Buffer>,
+    /// Whether it has a [`Stmt::CopyWave`].
+    pub copies_by_waves: bool,
     registers: Registers<'c>,
 }
 
@@ -35,8 +38,11 @@ impl<'a, 'c> Walker<'a, 'c> {
         let entry = dialect.enter(ir, kernel);
         let registers = Registers::new(ir, kernel);
         let integers = Integers::new(ir, kernel, dialect, entry);
-        let rereads_global = access::rereads_global(kernel);
-        Walker { ir, kernel, dialect, integers, rereads_global, registers }.statements(&kernel.body)?;
+        let (reread, mut copies_by_waves) = (access::reread(kernel), false);
+        Stmt::walk(&kernel.body, &mut |stmt| copies_by_waves |= matches!(stmt, Stmt::CopyWave { .. }));
+        let mut walker = Walker { ir, kernel, dialect, integers, reread, copies_by_waves, registers };
+        walker.statements(&kernel.body)?;
+        dialect.leave(&walker);
         built(ir.builder.build_return(None));
         Ok(())
     }
@@ -129,6 +135,7 @@ impl<'a, 'c> Walker<'a, 'c> {
                 self.when(first, |walker| walker.statements(body))?;
             }
             Stmt::Roles(ref roles) => self.roles(roles)?,
+            Stmt::KeepOrder => self.dialect.keep_order(self, &[]),
             Stmt::Assign { to, op, ref args } if let Some(value) = truth::compute(self, to, op, args) => {
                 self.assign(&[to], [value]);
             }

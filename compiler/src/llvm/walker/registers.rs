@@ -136,7 +136,7 @@ fn uses(stmt: &Stmt) -> (Vec<Slot>, &[Slot]) {
         Stmt::Assign { to, args, .. } => (slots(args), from_ref(to)),
         Stmt::Shuffle { to, value, .. } => (slots(from_ref(value)), from_ref(to)),
         Stmt::LoadLanes { to, .. } => (Vec::new(), from_ref(to)),
-        Stmt::Load { to, .. } | Stmt::LoadMatrices { to, .. } => (Vec::new(), to),
+        Stmt::Load { to, .. } | Stmt::LoadMatrices { to, .. } | Stmt::LoadTransposed { to, .. } => (Vec::new(), to),
         Stmt::Store { values, .. } | Stmt::StoreMatrices { values, .. } => (slots(values), &[]),
         Stmt::Mma { acc, a, b, .. } => {
             let [a, b] = [a, b].map(|input| if let MmaInput::Regs(held) = input { slots(held) } else { Vec::new() });
@@ -148,6 +148,8 @@ fn uses(stmt: &Stmt) -> (Vec<Slot>, &[Slot]) {
         | Stmt::Elect(_)
         | Stmt::Roles(_)
         | Stmt::CopyAsync { .. }
+        | Stmt::CopyWave { .. }
+        | Stmt::KeepOrder
         | Stmt::TensorLoad { .. }
         | Stmt::TensorStore { .. }
         | Stmt::Prefetch { .. }

@@ -6,7 +6,7 @@ use crate::expression::IndexId;
 use crate::kernel::{Address, Buffer, Int};
 use crate::layout::Dim::{self, Index, Offset, Reg, Slice, Thread, Unused};
 use crate::layout::{DIMS, Layout, PerDim};
-use crate::target::VECTOR_BYTES;
+use crate::target::{TRANSPOSED_COLUMNS, VECTOR_BYTES};
 use crate::tile::{Owner, RegisterLayout, SharedLayout, ThreadDigit, TileId};
 
 /// The inputs of a layout in registers: a thread, one of its registers, and a slice.
@@ -150,13 +150,25 @@ impl<'b> Lowering<'b> {
 
     /// The address of `local` in `tile`.
     pub(super) fn shared_address(&self, tile: SharedTile<'_, 'b>, local: &[Int<'b>]) -> Address {
-        let (mut offset, swizzle) = (self.plain_offset(tile.layout, local), tile.layout.swizzle);
-        if swizzle > 0 {
-            let parts = swizzle / VECTOR_BYTES;
-            let part = (offset / VECTOR_BYTES % parts) ^ (offset / 128 % parts);
-            offset = offset / swizzle * swizzle + part * VECTOR_BYTES + offset % VECTOR_BYTES;
-        }
-        (tile.start + offset).into_buffer(tile.buffer)
+        (tile.start + swizzled(tile.layout, self.plain_offset(tile.layout, local))).into_buffer(tile.buffer)
+    }
+
+    /// The coordinates of the element that lies `offset` bytes into `layout`, which has no padding.
+    pub(super) fn element_at(&self, layout: &SharedLayout, offset: Int<'b>) -> Vec<Int<'b>> {
+        let place = swizzled(layout, offset) / layout.element.bytes();
+        let coordinate = |index| {
+            let digits = layout.layout.digits().filter(|(digit, _)| digit.from == Index(index));
+            self.b.sum(digits.map(|(digit, weight)| (place / digit.stride % digit.size, weight.into())))
+        };
+        (0..self.form.tile.len()).map(coordinate).collect()
+    }
+
+    /// Who holds the start of the piece that this thread names, when its sub-group reads columns of `depth` elements
+    /// into the registers from that of `first`.
+    pub(super) fn transposed_piece(&self, first: Holder<'b>, depth: u32) -> Holder<'b> {
+        let (group, lane) = (self.thread / TRANSPOSED_COLUMNS, self.thread % TRANSPOSED_COLUMNS);
+        let pieces = TRANSPOSED_COLUMNS / depth;
+        Holder { thread: group * TRANSPOSED_COLUMNS + lane % pieces * depth, reg: first.reg + lane / pieces, ..first }
     }
 
     /// Who holds the start of the row that this thread names, when its sub-group moves `count` 8 x 8 matrices: the
@@ -166,4 +178,14 @@ impl<'b> Lowering<'b> {
         let (lane, element) = if transposed { (row / 2, row % 2) } else { (row * 4, self.b.int(0)) };
         Holder { thread: self.thread / 32 * 32 + lane, reg: first.reg + matrix * packed + element, ..first }
     }
+}
+
+/// Where the swizzle of `layout` puts the byte at `offset`. It is its own inverse.
+fn swizzled<'b>(layout: &SharedLayout, offset: Int<'b>) -> Int<'b> {
+    let (swizzle, parts) = (layout.swizzle, layout.swizzle / VECTOR_BYTES);
+    if swizzle == 0 {
+        return offset;
+    }
+    let part = (offset / VECTOR_BYTES % parts) ^ (offset / layout.line % parts);
+    offset / swizzle * swizzle + part * VECTOR_BYTES + offset % VECTOR_BYTES
 }

@@ -3,12 +3,13 @@
 use super::evaluate::{Fetched, Point};
 use super::layouts::Holder;
 use super::memory::{Cell, Memory};
-use super::{At, Lowering, Role};
+use super::{At, Lowering, Role, transpose};
 use crate::expression::{Access, Subscript, Value};
 use crate::kernel::{Address, Expr, Int, ParamId, Stmt};
 use crate::layout::Dim::{Reg, Thread};
 use crate::layout::Layout;
 use crate::lower::expression::is_long;
+use crate::target::VECTOR_BYTES;
 use crate::tile::{Load, Loop, MOST_UNROLLED_VECTORS, TensorCopy, ThreadCopy, TileStmt, Transfer};
 use einsmith_runtime::manifest::Arg;
 use itertools::{Itertools, iproduct};
@@ -90,6 +91,9 @@ impl<'b> Lowering<'b> {
     /// Starts `load` if it is an asynchronous one. Unless it is `live`, it reads nothing and fills in zeros.
     pub(super) fn copy_async(&self, load: &Load, at: &At<'b>, live: Int<'b>) {
         let Transfer::Async(copy) = &load.by else { return };
+        if self.form.target.features.wave_copy {
+            return self.copy_by_waves(load, at, live);
+        }
         let (b, spread, tile, access) = (self.b, self.spread(load, copy), self.shared_tile(load.to, at), source(load));
         let one = |vector: Int<'b>| {
             let local = self.copied(&spread, vector * copy.vector);
@@ -111,6 +115,39 @@ impl<'b> Lowering<'b> {
         });
     }
 
+    /// How many vectors each thread copies for `load`, which whole sub-groups make.
+    pub(super) fn rounds(&self, load: &Load) -> u32 {
+        let layout = self.tile(load.to).shared().expect("a load fills shared memory");
+        layout.rounds(self.form.threads.consumers, self.wave_size()).expect("the verifier has seen the layout")
+    }
+
+    /// The place in shared memory follows from the thread's number, so the swizzle is applied to the source instead.
+    fn copy_by_waves(&self, load: &Load, at: &At<'b>, live: Int<'b>) {
+        let (tile, zero_past) = (self.shared_tile(load.to, at), &self.tile(load.to).zero_past);
+        for before in (0..self.rounds(load)).map(|round| round * self.form.threads.consumers) {
+            let local = self.element_at(tile.layout, (self.thread + before) * VECTOR_BYTES);
+            let from = self.evaluator.cell(source(load), &self.padded_point(at, &local, zero_past, live));
+            let to = (tile.start + (self.first_of_wave() + before) * VECTOR_BYTES).into_buffer(tile.buffer);
+            self.b.push(Stmt::CopyWave { from: from.address, to, mask: from.mask.expr });
+        }
+    }
+
+    /// If `load` passes through registers: for each block of it, the statements that fetch it for the step `from`, and
+    /// those that store what they fetched as the step `to`.
+    pub(super) fn blocks(&self, load: &Load, (from, live): (&At<'b>, Int<'b>), to: &At<'b>) -> Vec<Vec<Stmt>> {
+        let Transfer::Registers(copy) = &load.by else { return Vec::new() };
+        let (b, spread) = (self.b, self.spread(load, copy));
+        let block = |vectors: &[Int<'b>]| {
+            b.capture(|| {
+                let fetch = self.fetch_vectors(&spread, vectors, from, live);
+                let point = |local: &Vec<_>| self.padded_point(to, local, &self.tile(load.to).zero_past, b.int(1));
+                self.deposit_vectors(&spread, Fetch { points: fetch.locals.iter().map(point).collect(), ..fetch }, to);
+            })
+        };
+        let vectors = (0..spread.vectors()).map(|vector| b.int(vector)).collect_vec();
+        vectors.chunks(copy.depth() as usize).map(block).collect()
+    }
+
     /// Starts those of `loads` that pass through registers. Unless they are `live`, they read nothing.
     pub(super) fn fetch<'a>(&self, loads: &'a [Load], at: &At<'b>, live: Int<'b>) -> Pending<'a, 'b> {
         let start = |load: &'a Load| {
@@ -129,9 +166,13 @@ impl<'b> Lowering<'b> {
         for (spread, fetch) in copies {
             match fetch {
                 Some(fetch) => self.deposit_vectors(&spread, fetch, &at),
-                None => self.in_batches(spread.vectors(), spread.most_at_once(), |vectors| {
-                    self.deposit_vectors(&spread, self.fetch_vectors(&spread, &vectors, &at, live), &at);
-                }),
+                None => {
+                    let depth = spread.copy.depth();
+                    self.in_batches(spread.vectors() / depth, spread.most_at_once().div_ceil(depth), |blocks| {
+                        let vectors = iproduct!(blocks, 0..depth).map(|(block, row)| block * depth + row).collect_vec();
+                        self.deposit_vectors(&spread, self.fetch_vectors(&spread, &vectors, &at, live), &at);
+                    });
+                }
             }
         }
     }
@@ -161,7 +202,11 @@ impl<'b> Lowering<'b> {
         let active = self.thread.lt(spread.layout.size(Thread));
         let cell =
             |local: &Vec<_>| Cell { address: self.shared_address(tile, local), mask: active & self.within_tile(local) };
-        Memory::shared(self.b, tile.layout.element).store(&locals.iter().map(cell).collect_vec(), &values);
+        let cells = locals.iter().map(cell).collect_vec();
+        match spread.copy.transposition {
+            Some(_) => transpose::store(self.b, spread.copy, &cells, &values.concat()),
+            None => Memory::shared(self.b, tile.layout.element).store(&cells, &values),
+        }
     }
 
     /// Starts `load` if TMA makes it. Its bytes complete on `barrier`.

@@ -6,6 +6,8 @@
 //! | `multistage`, `specialised` | The rings' protocol in barriers and waits, without producers and with them |
 //! | `turns` | Loops whose warpgroups take turns at the matrix unit |
 //! | `ahead`, `overlap` | Loops that read or compute one slice of the operands while the last is multiplied |
+//! | `interleaved`, `timeline` | Loops in which each access to memory has its own place among the products |
+//! | `transpose` | The stores of a copy that transposes its tile |
 //! | `load`, `moves`, `compute`, `mask`, `mma`, `reduce`, `again`, `store` | One kind of statement each |
 //! | `pairs` | Operands that are computed two 16-bit floats at a time |
 //! | `layouts`, `registers` | Where each element of a tile is |
@@ -15,6 +17,7 @@ mod ahead;
 mod compute;
 mod cursor;
 mod evaluate;
+mod interleaved;
 mod layouts;
 mod load;
 mod mask;
@@ -31,6 +34,8 @@ mod registers;
 mod shuffle;
 mod specialised;
 mod store;
+mod timeline;
+mod transpose;
 mod turns;
 
 use super::address::Addressing;

@@ -5,6 +5,7 @@ use super::{At, Lowering};
 use crate::kernel::{Op, Operand, ScalarType, Stmt, SyncOp};
 use crate::layout::Dim::Slice;
 use crate::lower::arithmetic::memory_type;
+use crate::target::TRANSPOSED_BYTES;
 use crate::tile::{MoveWith, TileId, TileStmt};
 use itertools::Itertools;
 
@@ -19,6 +20,7 @@ impl<'b> Lowering<'b> {
                 self.registers.define(to, &values.collect_vec());
             }
             (Some(_), None, MoveWith::Matrices { transposed }) => self.load_matrices(to, from, transposed, at),
+            (Some(_), None, MoveWith::Transposing) => self.load_transposed(to, from, at),
             (Some(_), None, _) => self.load_elements(to, from, with == MoveWith::Parts, at),
             (None, ..) => self.share(to, from, at),
         }
@@ -49,6 +51,19 @@ impl<'b> Lowering<'b> {
         let words = (0..count).step_by(together as usize).flat_map(load).collect_vec();
         let typed = |word| if scalar.is_float() { b.compute(Op::Bitcast, scalar, &[word]) } else { word };
         self.registers.define_words(to, words.into_iter().map(typed).collect());
+    }
+
+    fn load_transposed(&self, to: TileId, from: TileId, at: &At<'b>) {
+        let (b, layout, tile) = (self.b, self.layout(to), self.shared_tile(from, at));
+        let element = self.tile(to).element.bytes();
+        let depth = TRANSPOSED_BYTES / element;
+        let load = |reg: u32| {
+            let to = b.reg("", ScalarType::I32, TRANSPOSED_BYTES / 4);
+            let local = self.coordinates(layout, self.transposed_piece(self.own(reg, at), depth));
+            b.push(Stmt::LoadTransposed { to: to.clone(), piece: self.shared_address(tile, &local), element });
+            to.into_iter().map(Operand::from)
+        };
+        self.registers.define_words(to, (0..layout.registers()).step_by(depth as usize).flat_map(load).collect());
     }
 
     /// Writes a tile to shared memory, for all consumers to read.

@@ -1,6 +1,6 @@
 //! Rings without producers: all threads both copy and compute, with barriers between.
 
-use super::ahead::ReadAhead;
+use super::ahead::{Read, ReadAhead};
 use super::cursor::Cursor;
 use super::order::Steps;
 use super::{At, Lowering};
@@ -13,16 +13,16 @@ pub fn ends_in_barrier(stmt: &TileStmt) -> bool {
     matches!(stmt, TileStmt::Loop(Loop { pipeline: Pipeline::None, body, .. }) if matches!(body.last(), Some(TileStmt::Release(_))))
 }
 
-fn is_async(load: &Load) -> bool {
+pub fn is_async(load: &Load) -> bool {
     matches!(load.by, Transfer::Async(_))
 }
 
 /// A loop whose loads run ahead, taken apart.
-struct Pipelined<'a, 'b> {
-    lowering: &'a Lowering<'b>,
-    steps: &'a Steps<'a, 'b>,
-    ring: RingId,
-    loads: &'a [Load],
+pub struct Pipelined<'a, 'b> {
+    pub lowering: &'a Lowering<'b>,
+    pub steps: &'a Steps<'a, 'b>,
+    pub ring: RingId,
+    pub loads: &'a [Load],
     /// What is done with a full slot.
     step: &'a [TileStmt],
 }
@@ -44,12 +44,19 @@ impl<'b> Lowering<'b> {
     }
 
     fn commit_copies(&self, loads: &[Load]) {
-        loads.iter().any(is_async).then(|| self.b.sync(SyncOp::Commit(Queue::Copies)));
+        let has_groups = loads.iter().any(is_async) && !self.form.target.features.wave_copy;
+        has_groups.then(|| self.b.sync(SyncOp::Commit(Queue::Copies)));
     }
 
-    fn wait_for_copies<'a>(&self, loads: impl IntoIterator<Item = &'a Load>, pending: u32) {
-        let wait = SyncOp::WaitGroups { queue: Queue::Copies, pending, regs: Vec::new() };
-        loads.into_iter().any(is_async).then(|| self.b.sync(wait));
+    /// Waits for the asynchronous ones of `loads`, but for those of the last `fills`.
+    pub(super) fn wait_for_copies<'a>(&self, loads: impl IntoIterator<Item = &'a Load>, fills: u32) {
+        let copies = loads.into_iter().filter(|load| is_async(load)).collect_vec();
+        let groups = match self.form.target.features.wave_copy {
+            true => copies.iter().map(|load| self.rounds(load)).sum(),
+            false => 1,
+        };
+        let wait = SyncOp::WaitGroups { queue: Queue::Copies, pending: fills * groups, regs: Vec::new() };
+        (!copies.is_empty()).then(|| self.b.sync(wait));
     }
 
     /// Whether threads may still use the memory of `ring` when it is filled again. A `Release` is a barrier, but a loop
@@ -81,6 +88,7 @@ impl<'b> Lowering<'b> {
                 match (pipeline, step) {
                     (Pipeline::Registers, _) => pipelined.in_one_slot(),
                     (Pipeline::SlotsAndSlices, [TileStmt::Slices(slices)]) => pipelined.in_slices(slices),
+                    (Pipeline::Interleaved, [TileStmt::Slices(slices)]) => pipelined.interleaved(slices),
                     _ => pipelined.in_steps(),
                 }
             }
@@ -97,12 +105,12 @@ fn filled(body: &[TileStmt]) -> Option<RingId> {
 }
 
 impl<'b> Pipelined<'_, 'b> {
-    fn place(&self, step: Int<'b>, slot: Int<'b>) -> At<'b> {
+    pub fn place(&self, step: Int<'b>, slot: Int<'b>) -> At<'b> {
         self.steps.place(step).in_slot(self.ring, slot)
     }
 
     /// Waits until all but the last `pending` steps have arrived.
-    fn arrive(&self, pending: u32) {
+    pub fn arrive(&self, pending: u32) {
         self.lowering.wait_for_copies(self.loads, pending);
         self.lowering.meet();
     }
@@ -110,9 +118,31 @@ impl<'b> Pipelined<'_, 'b> {
     /// Starts the asynchronous copies of a step, if it is `live`.
     fn start(&self, at: &At<'b>, live: Int<'b>) {
         let (lowering, b) = (self.lowering, self.lowering.b);
-        let start = || self.loads.iter().for_each(|load| lowering.copy_async(load, at, b.int(1)));
-        b.when(live & self.loads.iter().any(is_async), start);
+        let start = |live| self.loads.iter().for_each(|load| lowering.copy_async(load, at, live));
+        // A wait counts the copies of sub-groups, so none may be left out.
+        if lowering.form.target.features.wave_copy {
+            return start(live);
+        }
+        b.when(live & self.loads.iter().any(is_async), || start(b.int(1)));
         lowering.commit_copies(self.loads);
+    }
+
+    /// Fills the slots of the first `ahead` steps, and gives the registers into which it has read the first slice.
+    pub fn open(&self, slicing: &ReadAhead<'_, 'b>, ahead: u32) -> Read {
+        let (lowering, b) = (self.lowering, self.lowering.b);
+        for step in (0..ahead).map(|step| b.int(step)) {
+            let (at, live) = (self.place(step, step), step.lt(self.steps.count));
+            for load in self.loads.chunks(1) {
+                lowering.copy_async(&load[0], &at, live);
+                lowering.copy_through_registers(load, &at, live);
+            }
+            lowering.commit_copies(self.loads);
+        }
+        self.arrive(ahead - 1);
+        let opening = slicing.read(&self.place(b.int(0), b.int(0)), 0);
+        let first = slicing.registers_for(&opening);
+        slicing.keep(&first, opening);
+        first
     }
 
     fn in_one_slot(&self) {
@@ -150,6 +180,7 @@ impl<'b> Pipelined<'_, 'b> {
             pending.into_iter().for_each(|pending| lowering.deposit(pending));
             cursor.advance(slot);
         });
+        lowering.form.target.features.wave_copy.then(|| lowering.wait_for_copies(self.loads, 0));
     }
 
     /// The barrier comes before a step's last products, which then hide the wait for the next step's first slice.
@@ -159,18 +190,7 @@ impl<'b> Pipelined<'_, 'b> {
             (self.lowering, self.lowering.b, self.steps, self.lowering.form.slots(self.ring));
         let (ahead, last) = (slots - 1, slices.count - 1);
         let slicing = ReadAhead::new(lowering, slices);
-        for step in (0..ahead).map(|step| b.int(step)) {
-            let (at, live) = (self.place(step, step), step.lt(steps.count));
-            for load in self.loads.chunks(1) {
-                lowering.copy_async(&load[0], &at, live);
-                lowering.copy_through_registers(load, &at, live);
-            }
-            lowering.commit_copies(self.loads);
-        }
-        self.arrive(ahead - 1);
-        let opening = slicing.read(&self.place(b.int(0), b.int(0)), 0);
-        let first = slicing.registers_for(&opening);
-        slicing.keep(&first, opening);
+        let first = self.open(&slicing, ahead);
         let cursor = Cursor::new(b, slots);
         // Asynchronous copies share a queue with the reads, so the loads start in different slices if there is time.
         let slice_of = |position: usize| (position as u32).min(last - 1).min(ahead - 1);

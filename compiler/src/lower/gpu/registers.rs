@@ -30,7 +30,9 @@ impl<'b> Registers<'b> {
         for stmt in statements {
             match stmt {
                 TileStmt::Reduce { to, .. } => _ = mutable.insert(*to),
-                TileStmt::Move { to, with: MoveWith::Matrices { .. }, .. } => _ = packed.insert(*to),
+                TileStmt::Move { to, with: MoveWith::Matrices { .. } | MoveWith::Transposing, .. } => {
+                    _ = packed.insert(*to)
+                }
                 TileStmt::Mma(mma) => {
                     let operands = mma.operands.iter().map(|operand| operand.tile());
                     // The fence and the wait name the registers that are in flight.

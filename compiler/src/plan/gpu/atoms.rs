@@ -112,5 +112,7 @@ fn burden(nest: &Nest, atom: &MmaAtom, sizes: PerDim<u32>, grid: PerDim<u32>) ->
     let taste = 1.0
         + 1e-3 * (depth / 64.0).log2().abs()
         + if atom.has_shared_operand() { 0.0 } else { 1e-6 * f64::from(m * n) };
-    Some((multiplying + 0.3 * reading) * crowding * misfit * taste)
+    // A step of one instruction cannot be read ahead.
+    let shallow = if nest.setting.target.features.keeps_order && sizes[K] == k * grid[K] { 1.2 } else { 1.0 };
+    Some((multiplying + 0.3 * reading) * crowding * misfit * taste * shallow)
 }

@@ -142,6 +142,8 @@ fn explain_load(each: PlannedLoop, PlannedOperand { position, operand, plan }: P
         (Feed::Descriptor, _) => "read in place by the instruction".to_owned(),
         (Feed::Matrices { .. }, _) => "read as 8 x 8 matrices".to_owned(),
         (Feed::Decoded, _) => "decoded in registers".to_owned(),
+        (Feed::TransposedByLoads, _) => format!("read transposed, {} bytes at a time", plan.fragment_bytes),
+        (Feed::TransposedByCopy, _) => format!("transposed on the way, read {} bytes at a time", plan.fragment_bytes),
         (Feed::Loads, _) => format!("read {} bytes at a time", plan.fragment_bytes),
     };
     let (role, size) = (["rows", "columns"][position], each.tiling().size(OPERAND_DIMS[position]));

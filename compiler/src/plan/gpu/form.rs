@@ -367,7 +367,8 @@ impl<'a> Writer<'a> {
                     }
                     Feed::Matrices { transposed } => MoveWith::Matrices { transposed },
                     Feed::Loads if plan.fragment_bytes < operand.value.element().bytes() => MoveWith::Parts,
-                    Feed::Loads => MoveWith::Vectors,
+                    Feed::Loads | Feed::TransposedByCopy => MoveWith::Vectors,
+                    Feed::TransposedByLoads => MoveWith::Transposing,
                 };
                 operands.insert(&operand.name, writer.read(each, (position, operand), layout(), with, in_ring));
             }

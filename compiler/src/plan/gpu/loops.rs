@@ -4,7 +4,7 @@ use super::copies::thread_copy;
 use super::operand::OperandPlan;
 use super::stored::StoredTile;
 use super::tiling::{Feed, Tiling};
-use crate::expression::{BinaryOp, Value};
+use crate::expression::{BinaryOp, Subscript, Value};
 use crate::layout::Dim::{self, Batch, K, M, N};
 use crate::layout::{DIMS, Layout};
 use crate::plan::grain::grain_in_tile;
@@ -12,7 +12,7 @@ use crate::plan::instruction::held_as;
 use crate::plan::nest::{Loop, Nest, Norm};
 use crate::plan::product::{Operand, Product};
 use crate::schedule::Transport;
-use crate::tile::{Pipeline, RegisterLayout, TileOrder};
+use crate::tile::{MOST_UNROLLED_VECTORS, Pipeline, RegisterLayout, TileOrder};
 use einsmith_runtime::HostExpr;
 use itertools::Itertools;
 
@@ -87,6 +87,34 @@ impl<'a> PlannedLoop<'a> {
         self.uses(Transport::Registers)
             && !self.uses(Transport::Async)
             && self.nest.setting.facts.range(&self.steps()).max > 1
+    }
+
+    /// Whether its step is a straight list of plain copies, reads and matrix instructions, which can be interleaved.
+    pub fn can_interleave(self) -> bool {
+        let (nest, tiling) = (self.nest, self.tiling());
+        let is_straight = |PlannedOperand { operand, plan, .. }| {
+            let (value, threads) = (&operand.value, tiling.consumers());
+            let widest = value.reads().into_iter().map(|read| read.tensor.element.bytes()).max();
+            let elements: u32 = plan.copy.extents.iter().map(|(_, extent)| extent).product();
+            let is_held = widest.is_some_and(|bytes| plan.copy.is_even(bytes, threads))
+                && (elements / plan.copy.vector) as usize * value.reads().len()
+                    <= (threads * MOST_UNROLLED_VECTORS) as usize;
+            let decides = value.nodes().into_iter().any(|node| matches!(node, Value::UnlessZero(..)));
+            let is_plain = !operand.is_decoded && !decides && !value.subscripts().any(Subscript::looks_up);
+            plan.transport == Transport::Async || (plan.transport == Transport::Registers && is_held && is_plain)
+        };
+        nest.setting.target.features.keeps_order
+            && tiling.atom.is_some()
+            && self.plan.lesser.is_empty()
+            && self.is_one_run_of_slices()
+            && nest.setting.facts.range(&self.steps()).max > 2
+            && self.operands().all(is_straight)
+    }
+
+    /// Whether a step is nothing but several slices, all written out.
+    pub fn is_one_run_of_slices(self) -> bool {
+        (2..=self.slices_unrolled()).contains(&self.slices())
+            && self.source.norms.iter().all(|norm| self.shared_with(norm).is_some())
     }
 
     /// The steps in a run, where a sum is taken in runs.

@@ -11,7 +11,7 @@ mod order;
 mod ragged_map;
 pub mod registers;
 pub mod resources;
-mod slices;
+pub mod slices;
 pub mod staging;
 pub mod stored;
 pub mod tensor_map;

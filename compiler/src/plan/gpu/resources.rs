@@ -27,6 +27,10 @@ const MOST_KEPT_BY_A_NORM: u32 = 12;
 const SCALED_MARGIN: u32 = 28;
 /// The registers for an element that is decoded by itself, over the slices whose work the compiler mixes.
 const UNPAIRED_ELEMENT: u32 = 8;
+/// The registers that any instruction can name. Where there are more, only loads, stores and products reach those.
+const NAMED_REGISTERS: u32 = 256;
+/// With more registers of sums than this, LLVM moves them between those two files at every step.
+const MOST_SUMS_IN_PLACE: u32 = 128;
 /// The most operand registers that a thread may load at once; beyond the target's, they spill.
 const MOST_OPERAND_REGISTERS: u32 = 1024;
 /// More elements than any unit holds, and few enough that their bytes are counted in 32 bits.
@@ -69,13 +73,22 @@ impl Resources {
             "tile",
             "a thread would load {operands} registers of operands at once"
         );
-        let in_loop = |each: PlannedLoop| {
+        let in_one_slice = |each: PlannedLoop| {
             held + operand_registers(each)
                 + scale_registers(each)
                 + computing_registers(each)
                 + copy_registers(plan, each)
                 + BOOKKEEPING
         };
+        let interleaved = |each: PlannedLoop| {
+            let registers = held + interleaved_registers(each);
+            let has_room = registers <= target.launch_registers(threads, plan.order.persistent.max(1))
+                && registers - held <= NAMED_REGISTERS;
+            let suits = (FEWEST_TO_READ_AHEAD..=MOST_SUMS_IN_PLACE).contains(&held)
+                && (plan.stages > 1 || !each.uses(Transport::Async));
+            (has_room && suits && each.can_interleave()).then_some(registers)
+        };
+        let in_loop = |each: PlannedLoop| interleaved(each).unwrap_or_else(|| in_one_slice(each));
         let registers = plan.loops().map(in_loop).max().unwrap_or(0);
 
         let by_shared = limits.shared_per_unit / (shared_bytes + limits.shared_overhead).max(1);
@@ -118,10 +131,10 @@ impl Resources {
                 None => held >= FEWEST_TO_READ_AHEAD && (plan.producers == 0 || is_all_tma),
             };
             let has_room = has_room && is_worth;
-            let is_one_run_of_slices = (2..=each.slices_unrolled()).contains(&each.slices())
-                && each.source.norms.iter().all(|norm| each.shared_with(norm).is_some());
+            let is_one_run_of_slices = each.is_one_run_of_slices();
             match plan.stages {
                 _ if !each.has_ring() => Pipeline::None,
+                _ if interleaved(each).is_some() => Pipeline::Interleaved,
                 2.. if plan.producers > 0 && has_room && is_one_run_of_slices => {
                     asynchronous.map_or(Pipeline::Slices, |_| Pipeline::Overlapped)
                 }
@@ -133,6 +146,7 @@ impl Resources {
             }
         };
         let with_read_ahead = |each| match pipeline(each) {
+            Pipeline::Interleaved => in_loop(each),
             Pipeline::Overlapped => in_loop(each) + operand_registers(each) / 2,
             Pipeline::None if role_registers.is_some() => in_loop(each) - spared_registers(each),
             pipeline => in_loop(each) + if pipeline.reads_ahead() { operand_registers(each) } else { 0 },
@@ -201,6 +215,21 @@ fn norm_registers(each: PlannedLoop) -> u32 {
         (layout.reduced(&each.reduced_dims(), None).registers() + kept) * words(norm.product.accumulator())
     };
     each.source.norms.iter().map(registers).sum()
+}
+
+/// The registers of an interleaved loop beside its sums: two slices, and each vector's offset and data in flight.
+fn interleaved_registers(each: PlannedLoop) -> u32 {
+    let copy = |planned: PlannedOperand| {
+        let words = |read: &Access| 1 + (planned.plan.copy.vector * read.tensor.element.bytes()).div_ceil(4);
+        let words = match planned.plan.transport {
+            Transport::Async => 1,
+            _ => planned.operand.value.reads().into_iter().map(words).sum(),
+        };
+        let transposing = planned.plan.copy.transposition.map_or(0, |it| it.depth);
+        vectors(each, planned, each.tiling().consumers()).saturating_mul(words).saturating_add(transposing)
+    };
+    // Its order is ours, so little is computed early: mostly the addresses in shared memory.
+    each.operands().map(copy).fold(2 * operand_registers(each) + BOOKKEEPING / 2, u32::saturating_add)
 }
 
 /// The registers for reads that are moved ahead in a loop of many slices, or of several reductions.

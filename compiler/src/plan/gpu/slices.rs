@@ -14,6 +14,9 @@ const OVERLAPPED_FRAGMENTS: u32 = 4;
 /// The most elements of operands that a thread holds so that a scale is applied less often.
 const ELEMENTS_FOR_A_SCALE: u32 = 96;
 
+/// The fewest bytes a thread with which a read of shared memory uses all banks.
+pub const NARROWEST_FULL_READ: u32 = 8;
+
 /// The repeats along K in one slice. With `is_direct`, some operand comes straight from global memory.
 pub fn repeats_in_slice(nest: &Nest, each: &Loop, tiling: &mut Tiling, is_direct: bool) -> Result<u32, PlanError> {
     let (run, unit) = (scale_run(nest, each, tiling), tiling.shape(K) * tiling.atoms[K]);
@@ -27,6 +30,13 @@ pub fn repeats_in_slice(nest: &Nest, each: &Loop, tiling: &mut Tiling, is_direct
     // Loads from global memory are all started before the first is needed, and descriptors load nothing.
     if is_direct || tiling.feeds.iter().all(|&feed| feed == Feed::Descriptor) {
         return Ok(most);
+    }
+    // Only a step of two slices can be read ahead, which is worth narrower reads.
+    let narrowest = each.operands().into_iter().map(|(_, operand)| operand.value.element().bytes()).min().unwrap_or(1);
+    let half_read = tiling.interleave[K] / 2 * tiling.run(K) * narrowest;
+    let is_one_slice = tiling.atom.is_some() && tiling.interleave[K] == tiling.repeats[K];
+    if nest.setting.target.features.keeps_order && is_one_slice && half_read >= NARROWEST_FULL_READ {
+        tiling.interleave[K] /= 2;
     }
     let least = tiling.interleave[K];
     let divisors = |limit: u32| {

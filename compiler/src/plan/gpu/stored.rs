@@ -92,7 +92,7 @@ impl StoredTile {
             let boxes = tensor_map::boxes(nest, &plain, &layout, [inner, outer], &elements, request.peers, false)?;
             Ok((layout, Some(in_runs(boxes, &counted))))
         };
-        let ladder = Ladder { nest, source: read, copy: &copy, has_producers: request.has_producers };
+        let ladder = Ladder { nest, source: read, copy: &copy, filled: None, has_producers: request.has_producers };
         let (transport, (layout, tma), refusals) = ladder.first(request.transports, |transport| match transport {
             Transport::Direct => Err("a decoded operand passes through shared memory".to_owned()),
             Transport::Tma => by_tma(),

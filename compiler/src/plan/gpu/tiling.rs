@@ -12,7 +12,7 @@ use crate::plan::nest::{Loop, Nest};
 use crate::plan::product::{Operand, Product};
 use crate::plan::{PlanError, require};
 use crate::schedule::Schedule;
-use crate::target::{Family, MmaAtom, VECTOR_BYTES};
+use crate::target::{Family, Features, MmaAtom, TRANSPOSED_BYTES, VECTOR_BYTES};
 use crate::tile::RegisterLayout;
 use einsmith_runtime::Element;
 use itertools::Itertools;
@@ -31,10 +31,21 @@ pub enum Feed {
     /// Sub-groups load 8 x 8 matrices from shared memory.
     #[allow(missing_docs)]
     Matrices { transposed: bool },
+    /// Each thread loads its elements, which the copy into shared memory has made neighbours along K.
+    TransposedByCopy,
+    /// Sub-groups transpose as they load from shared memory.
+    TransposedByLoads,
     /// The instruction reads shared memory itself.
     Descriptor,
     /// Each thread loads what its elements are computed from.
     Decoded,
+}
+
+impl Feed {
+    /// Whether each thread loads its own elements, whichever those are.
+    pub fn is_plain(self) -> bool {
+        matches!(self, Feed::Loads | Feed::TransposedByCopy)
+    }
 }
 
 /// A tile, and its division among the consumers in one loop.
@@ -132,17 +143,21 @@ pub fn interleave_repeats(nest: &Nest, tilings: &mut [Tiling], is_direct: IsDire
     let feeds =
         nest.loops.iter().zip(&*tilings).flat_map(|(each, tiling)| each.operands().into_iter().zip(&tiling.feeds));
     let fixed =
-        feeds.filter(|(_, feed)| **feed != Feed::Loads).map(|((position, _), _)| OPERAND_DIMS[position]).collect_vec();
+        feeds.filter(|(_, feed)| !feed.is_plain()).map(|((position, _), _)| OPERAND_DIMS[position]).collect_vec();
     let mut first = None;
     for (each, tiling) in nest.loops.iter().zip(tilings) {
         let is_wide = tiling.atom.is_some_and(|atom| atom.a.element.bytes() >= 8);
-        let are_all_loaded = tiling.feeds.iter().all(|&feed| feed == Feed::Loads);
-        for (_, operand) in each.operands().into_iter().filter(|(_, operand)| is_direct(operand) || !is_wide) {
+        let is_any_depth = tiling.feeds.iter().all(|&feed| feed.is_plain() || feed == Feed::TransposedByLoads);
+        let operands = each.operands().into_iter().zip(tiling.feeds.clone());
+        for ((_, operand), feed) in operands.filter(|((_, operand), _)| is_direct(operand) || !is_wide) {
             let element = operand.value.element();
-            let is_open = |&dim: &Dim| if dim == K { are_all_loaded } else { dim != Batch && !fixed.contains(&dim) };
-            let Some(dim) = tiling.leading_dim(nest, nest.source(operand), element).filter(is_open) else { continue };
-            let wanted = (VECTOR_BYTES / element.bytes() / tiling.run(dim)).max(1);
-            tiling.interleave[dim] = tiling.interleave[dim].max(gcd(wanted, tiling.repeats[dim]));
+            let is_open = |&dim: &Dim| if dim == K { is_any_depth } else { dim != Batch && !fixed.contains(&dim) };
+            // A copy that transposes stores a vector's elements in the rows of as many repeats, which spreads it over the banks.
+            let leading = tiling.leading_dim(nest, nest.source(operand), element);
+            for dim in leading.into_iter().chain((feed == Feed::TransposedByCopy).then_some(K)).filter(is_open) {
+                let wanted = (VECTOR_BYTES / element.bytes() / tiling.run(dim)).max(1);
+                tiling.interleave[dim] = tiling.interleave[dim].max(gcd(wanted, tiling.repeats[dim]));
+            }
         }
         let first = *first.get_or_insert(tiling.interleave);
         (tiling.interleave[M], tiling.interleave[N]) = (first[M], first[N]);
@@ -275,16 +290,33 @@ impl Tiling {
         let feed = |&(position, operand): &(usize, &Operand)| {
             let (element, wanted) = (operand.value.element(), atom.operand(position));
             let is_ready = element == wanted.element && element.bytes() <= 4;
+            let features = nest.setting.target.features;
             match tiling.leading_dim(nest, nest.source(operand), element) {
                 _ if wanted.is_shared() => Feed::Descriptor,
                 _ if operand.is_decoded => Feed::Decoded,
-                _ if is_direct(operand) || !is_ready || !nest.setting.target.features.matrix_load => Feed::Loads,
+                _ if is_direct(operand) || !is_ready => Feed::Loads,
+                Some(M | N) if !features.matrix_load && element.bytes() < 4 => {
+                    tiling.transposing_feed(features, element)
+                }
+                _ if !features.matrix_load => Feed::Loads,
                 Some(K) => Feed::Matrices { transposed: false },
                 Some(M | N) if element.bytes() == 2 => Feed::Matrices { transposed: true },
                 _ => Feed::Loads,
             }
         };
         Ok(Tiling { feeds: operands.iter().map(feed).collect(), ..tiling })
+    }
+
+    /// The best feed for an operand of narrow `element`s that is not contiguous along K.
+    fn transposing_feed(&self, features: Features, element: Element) -> Feed {
+        let is_whole = |elements: u32| (elements * element.bytes()).is_multiple_of(TRANSPOSED_BYTES);
+        if features.transposing_load && is_whole(self.run(K)) {
+            Feed::TransposedByLoads
+        } else if features.picks_bytes && is_whole(self.tile[self.orders[K][0]]) {
+            Feed::TransposedByCopy
+        } else {
+            Feed::Loads
+        }
     }
 
     /// The group whose consecutive positions are whole 16-byte rows of `element` in the memory order of `access`.
@@ -295,7 +327,7 @@ impl Tiling {
     }
 
     /// The consecutive positions along `dim` that one thread gives one instruction.
-    fn run(&self, dim: Dim) -> u32 {
+    pub fn run(&self, dim: Dim) -> u32 {
         let digits = self.atom.filter(|_| dim == K).into_iter().flat_map(|atom| atom.a.layout.digits());
         digits
             .filter(|(digit, _)| (digit.from, digit.to, digit.stride) == (Reg, Some(K), 1))

@@ -9,6 +9,7 @@ use crate::plan::chain::ChainPlan;
 use crate::plan::chain::order::{share_of_steps, typical_steps};
 use crate::search::cost::{LINE, SCHEDULERS, SECTOR, blend};
 use crate::setting::Setting;
+use crate::target::TRANSPOSED_BYTES;
 use crate::tile::{
     Load, Loop, Mma, MmaOperand, MoveWith, Pipeline, RegisterLayout, RingId, Split, StorePath, TileId, TileKernel,
     TileStmt, Transfer,
@@ -242,6 +243,7 @@ impl Model<'_> {
                 let access = layout.bank_access(inner, shared.element, form.tile.len(), form.target.wave);
                 let (width, conflicts) = match with {
                     MoveWith::Matrices { .. } => (16.0, 1.0),
+                    MoveWith::Transposing => (TRANSPOSED_BYTES.into(), 1.0),
                     _ => {
                         let distinct =
                             access.coordinates.iter().unique().count() as f64 / access.coordinates.len() as f64;

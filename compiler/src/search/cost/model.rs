@@ -100,7 +100,7 @@ impl Profile {
 
     fn is_unpipelined(&self) -> bool {
         let main = &self.loops[0];
-        let waits = main.step.direct_loads > 0.0 || (main.stages == Some(1.0) && main.pipeline != Pipeline::Registers);
+        let waits = main.step.direct_loads > 0.0 || (main.stages == Some(1.0) && main.pipeline == Pipeline::None);
         waits && self.multiplier != Multiplier::Scalar && main.steps >= FEW_STEPS
     }
 
@@ -146,10 +146,11 @@ impl Profile {
         let is_exposed = !each.pipeline.reads_ahead() && self.multiplier != Multiplier::Async;
         // With one slot, the stores of what was prefetched come between two barriers, and nothing hides them.
         let deposit = f64::from(each.pipeline == Pipeline::Registers) * (w.barrier + step.copy_wavefronts);
+        let second = f64::from(each.pipeline == Pipeline::Interleaved && each.stages == Some(1.0)) * w.barrier;
         let barrier = if has_roles {
             step.fences * if self.multiplier == Multiplier::Async { w.async_fence } else { w.fence }
         } else {
-            w.barrier + w.barrier_wavefront * wavefronts * f64::from(is_exposed) + deposit
+            w.barrier + w.barrier_wavefront * wavefronts * f64::from(is_exposed) + deposit + second
         };
         let has_fragments = is_exposed && self.multiplier == Multiplier::Fragments;
         let reads = f64::from(has_fragments) * step.slices * w.read_latency * (SCHEDULERS / self.waves).min(1.0);
@@ -230,7 +231,7 @@ impl Profile {
         let ring = match (has_roles, stages > 1.0) {
             // A slot is freed a step late, or only a slice late where its operand is decoded.
             (true, true) if self.multiplier == Multiplier::Async && !self.decodes() => (trip + 2.0 * step) / stages,
-            (false, false) if each.pipeline == Pipeline::Registers => trip,
+            (false, false) if each.pipeline != Pipeline::None => trip,
             (true, _) | (_, false) => (trip + step) / stages,
             (false, true) => trip / (stages - 1.0),
         };

@@ -8,12 +8,13 @@ use crate::layout::Dim::{Batch, K, M, N, Thread};
 use crate::plan::decode;
 use crate::plan::gpu::Plan;
 use crate::plan::gpu::loops::{PlannedLoop, PlannedOperand};
+use crate::plan::gpu::slices::NARROWEST_FULL_READ;
 use crate::plan::gpu::stored::StoredTile;
 use crate::plan::gpu::tiling::Feed;
 use crate::plan::nest::Norm;
 use crate::schedule::Transport;
 use crate::target::VECTOR_BYTES;
-use crate::tile::MOST_UNROLLED_VECTORS;
+use crate::tile::{MOST_UNROLLED_VECTORS, Pipeline};
 use einsmith_runtime::Kind;
 use itertools::Itertools;
 
@@ -24,6 +25,12 @@ const CONVERSIONS: f64 = 16.0;
 /// Units come in groups of about this many, whose requests for one line of the last cache are served together.
 const UNITS_IN_A_GROUP: f64 = 17.0;
 const RAGGED_LOAD_INSTRUCTIONS: f64 = 16.0;
+/// The factors of [`slowdown`], none of them measured. Counting issue slots gives the first two: for products that stand
+/// idle beside a group of accesses, and for reads that use half the banks or fewer.
+const UNINTERLEAVED: f64 = 1.4;
+const NARROW_READS: f64 = 1.2;
+/// AMD advises the small shape, which takes less power and so runs at a higher clock.
+const LARGE_SHAPE: f64 = 1.1;
 
 /// One step of one work-group.
 #[derive(Clone, Debug, Default)]
@@ -104,6 +111,15 @@ impl Step {
     }
 }
 
+/// How much longer than at their peak rate a loop's matrix instructions take, where no later assembler orders them.
+fn slowdown(each: PlannedLoop) -> f64 {
+    let Some(atom) = each.tiling().atom.filter(|_| each.nest.setting.target.features.keeps_order) else { return 1.0 };
+    let grouped = if each.plan.pipeline == Pipeline::Interleaved { 1.0 } else { UNINTERLEAVED };
+    let is_narrow = |planned: PlannedOperand| planned.plan.fragment_bytes < NARROWEST_FULL_READ;
+    let narrow = if each.operands().any(is_narrow) { NARROW_READS } else { 1.0 };
+    grouped * narrow * if atom.shape[0] > 16 { LARGE_SHAPE } else { 1.0 }
+}
+
 struct Counter<'a> {
     plan: &'a Plan,
     each: PlannedLoop<'a>,
@@ -120,7 +136,7 @@ impl Counter<'_> {
         let (step, tiling) = (&mut self.step, self.each.tiling());
         for product in &self.each.source.products {
             let math = self.terms / rate(&self.plan.nest, product, tiling.atom);
-            step.math += math;
+            step.math += math * slowdown(self.each);
             step.math_instructions += tiling.atom.map_or(math * SCHEDULERS, |atom| {
                 let issues =
                     self.terms / f64::from(atom.shape.iter().product::<u32>()) * f64::from(atom.threads) / LANES;
@@ -222,6 +238,12 @@ impl Counter<'_> {
                     let elements: f64 = product.spanned(position).map(|index| f64::from(tile[index])).product();
                     step.widening += elements / LANES * decode::instructions(&plan.nest, product, operand);
                 }
+                if path.copy.transposition.is_some() {
+                    // One instruction picks a word's halves, and two its bytes. Each narrower store is one more.
+                    let (element, words) = (operand.value.element().bytes(), bytes / 4.0 / LANES);
+                    let stores = words * 4.0 / f64::from(path.copy.depth() * element);
+                    step.widening += words * f64::from(2 / element) + 2.0 * (stores - words / 4.0);
+                }
                 step.copy_wavefronts += bytes / LINE;
             }
         }
@@ -277,7 +299,7 @@ impl Counter<'_> {
             self.step.direct_instructions += elements / LANES * operand.value.nodes().len() as f64;
             return;
         }
-        let width = if path.feed == Feed::Loads { path.fragment_bytes } else { VECTOR_BYTES };
+        let width = if let Feed::Matrices { .. } = path.feed { VECTOR_BYTES } else { path.fragment_bytes };
         let reads = bytes / f64::from(width) / LANES;
         let distinct = bytes * if tiling.atom.is_some() { 1.0 } else { DISTINCT_READS };
         self.step.read_instructions += reads;

@@ -30,7 +30,7 @@ impl Search<'_> {
             schedule
         };
         let features = self.setting.target.features;
-        let depths = if features.async_copy { [1, 2, 3, 4] } else { [1, 2, 2, 2] };
+        let depths = if features.async_copy || features.wave_copy { [1, 2, 3, 4] } else { [1, 2, 2, 2] };
         let multistage = depths
             .into_iter()
             .dedup()
@@ -72,7 +72,12 @@ impl Search<'_> {
                     .map(|instruction| loaded(Schedule { instruction, ..with(128, 1, None) }, Some(Transport::Tma)));
                 let is_thin = [M, N, K].into_iter().any(|dim| nest.volume(dim) <= WIDEST_DIRECT);
                 let direct = is_thin.then(|| loaded(with(0, 0, None), Some(Transport::Direct)));
-                multistage.chain(specialised).chain(by_tma).chain(direct).collect()
+                // Fewer threads each copy more, and so have whole blocks to transpose.
+                let widest = |dim| nest.product().group(dim).max_by_key(|&index| base.tile[index].1);
+                let four = [M, N].into_iter().filter_map(widest).map(|index| (nest.name(index).to_owned(), 2));
+                let by_four = multistage.clone().filter(|_| sketch.is_regular && base.waves.is_empty());
+                let by_four = by_four.map(|schedule| Schedule { waves: four.clone().collect(), ..schedule });
+                multistage.chain(by_four).chain(specialised).chain(by_tma).chain(direct).collect()
             }
             Kind::Blocked => multistage.chain(specialised).collect(),
         };

@@ -15,6 +15,11 @@ use itertools::{Itertools, iproduct};
 /// Of this many tiles of one kind, the first so many are put in a varied order.
 const MOST_VARIED: usize = 2000;
 const VARIED_TILES: usize = 40;
+/// An interleaved loop needs a tile that all threads copy evenly, which the rough estimate cannot see. So this many tiles
+/// whose sides are powers of two come early.
+const REGULAR_TILES: usize = 6;
+/// The results of four sub-groups that each have enough sums for such a loop.
+const FEWEST_REGULAR_RESULTS: u32 = 128 * 128;
 /// The most tiles of one kind that are tried in search of legal ones.
 const MOST_ATTEMPTS: usize = 300;
 
@@ -34,6 +39,8 @@ pub struct Sketch {
     pub schedule: Schedule,
     pub seconds: f64,
     pub steps: f64,
+    /// Whether its tile is likely to suit an interleaved loop.
+    pub is_regular: bool,
 }
 
 impl Search<'_> {
@@ -75,7 +82,13 @@ impl Search<'_> {
                 ranked.push((before + seconds(ways), tile.clone(), ways, steps, parts.map(|part| part.size)));
             }
         }
-        let sketch = |(seconds, tile, ways, steps, _): (f64, Vec<u32>, u32, f64, _)| {
+        let is_regular = |[rows, columns, depth, _]: [u32; 4]| {
+            atom.is_some_and(|atom| depth > atom.shape[2] && depth * atom.a.element.bytes() >= 64)
+                && self.setting.target.features.keeps_order
+                && rows * columns >= FEWEST_REGULAR_RESULTS
+                && [rows, columns, depth].into_iter().all(u32::is_power_of_two)
+        };
+        let sketch = |(seconds, tile, ways, steps, sizes): (f64, Vec<u32>, u32, f64, _)| {
             let tile =
                 tile.into_iter().enumerate().map(|(index, extent)| (nest.name(index).to_owned(), extent)).collect();
             // Shares that take steps in turn read neighbouring memory at the same time.
@@ -85,12 +98,16 @@ impl Search<'_> {
                 schedule: Schedule { tile, split_k, ..base.clone() },
                 seconds,
                 steps: (steps / f64::from(ways)).ceil(),
+                is_regular: is_regular(sizes),
             }
         };
+        let regular = ranked.iter().filter(|it| is_regular(it.4)).cloned();
+        let regular = regular.k_smallest_by(REGULAR_TILES, |a, b| a.0.total_cmp(&b.0)).collect_vec();
         let promising = ranked.into_iter().k_smallest_by(MOST_VARIED, |a, b| a.0.total_cmp(&b.0)).collect();
-        let ordered = varied(promising, VARIED_TILES, |&(seconds, _, ways, _, sizes)| {
+        let mut ordered = varied(promising, VARIED_TILES, |&(seconds, _, ways, _, sizes)| {
             (seconds, sizes.into_iter().chain([ways]).map(|size| f64::from(size).log2()).collect())
         });
+        ordered.splice(ordered.len().min(1)..ordered.len().min(1), regular);
         ordered.into_iter().take(MOST_ATTEMPTS).map(sketch).collect()
     }
 
@@ -165,13 +182,17 @@ impl Kind {
             nest.products().filter(|product| product.runs.is_some()).map(|product| product.total().bytes()).sum();
         let sums = results * f64::from(nest.accumulators().map(held).sum::<u32>());
         let is_overfull = results * f64::from(totals) + sums > 200e3;
-        let stages = if depth >= nest.volume(K) { 1.0 } else { 2.0 };
+        let interleaves = matches!(self, Kind::Matrix(_)) && nest.setting.target.features.keeps_order;
+        let stages = if depth >= nest.volume(K) || interleaves { 1.0 } else { 2.0 };
         match self {
             _ if is_overfull => false,
             Kind::Matrix(atom) if atom.has_shared_operand() => {
                 sums <= 160e3 && loaded * 3.0 <= limits.shared_per_block.into()
             }
             Kind::Matrix(_) if nest.products().any(Product::is_scaled) && sums > 66e3 => false,
+            Kind::Matrix(_) if interleaves && nest.setting.target.features.wave_copy => {
+                sums <= 263e3 && 2.0 * loaded <= limits.shared_per_block.into()
+            }
             Kind::Matrix(_) => sums <= 132e3 && loaded * stages <= limits.shared_per_block.into(),
             Kind::Blocked => sums <= 66e3 && loaded * stages <= limits.shared_per_block.into(),
             Kind::Streaming => {

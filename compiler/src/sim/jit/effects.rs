@@ -50,7 +50,7 @@ impl Translator<'_> {
                 unreachable!("the verifier keeps this statement out of a GPU's thread form")
             }
             Stmt::Assign { to, op, ref args } => return self.assign(to, op, args),
-            Stmt::PrefetchMap(_) => return,
+            Stmt::PrefetchMap(_) | Stmt::KeepOrder => return,
             Stmt::Sync(ref op) => return self.sync(op),
 
             Stmt::Load { ref to, from, mask, .. } => {
@@ -82,6 +82,14 @@ impl Translator<'_> {
             }
             Stmt::LoadMatrices { ref to, row, transposed } => {
                 Effect::Meet(wave, Collective::LoadMatrices { to: self.outputs(to), row: self.place(row), transposed })
+            }
+            Stmt::LoadTransposed { ref to, piece, element } => {
+                let (to, piece) = (self.outputs(to), self.place(piece));
+                Effect::Meet(wave, Collective::LoadTransposed { to, piece, element: element as usize })
+            }
+            Stmt::CopyWave { from, to, mask } => {
+                let (from, to) = (self.place(from), self.place(to));
+                Effect::Meet(wave, Collective::CopyWave { from, to, mask: self.input(mask) })
             }
             Stmt::StoreMatrices { ref values, row, transposed } => {
                 let (values, row) = (self.values(values), self.place(row));

@@ -307,6 +307,8 @@ impl<'a, 'g> Cluster<'a, 'g> {
             Collective::StoreMatrices { ref values, row, transposed } => {
                 self.store_matrices(run, values, row, transposed)
             }
+            Collective::LoadTransposed { ref to, piece, element } => self.load_transposed(run, to, piece, element),
+            Collective::CopyWave { from, to, mask } => self.copy_wave(run, from, to, mask),
             Collective::Multiply(ref multiply) => self.multiply(run, multiply),
         }
     }

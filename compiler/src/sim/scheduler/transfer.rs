@@ -6,6 +6,8 @@ use crate::sim::access::Kind;
 use crate::sim::effect::{Input, Place, Word};
 use crate::sim::fault::{Outcome, ensure};
 use crate::sim::memory::{read_bits, write_bits};
+use crate::target::{TRANSPOSED_BYTES, TRANSPOSED_COLUMNS};
+use itertools::Itertools;
 use std::ops::Range;
 
 /// The widest access of one thread.
@@ -75,6 +77,37 @@ impl Cluster<'_, '_> {
     pub fn copy_async(&mut self, from: Place, to: Place, len: usize, mask: Input) -> Outcome {
         let bytes = self.fetch(from, len, mask, Some(Queue::Copies))?;
         self.access(to, len, Kind::Write, Some(Queue::Copies))?.copy_from_slice(&bytes[..len]);
+        Ok(())
+    }
+
+    pub fn copy_wave(&mut self, wave: Range<usize>, from: Place, to: Place, mask: Input) -> Outcome {
+        self.require_whole(&wave, self.program.kernel.wave)?;
+        let agree = self.threads[wave.clone()].iter().map(|thread| to.offset.get(&thread.frame)).all_equal();
+        ensure!(agree, "the threads of a sub-group disagree on where their copy goes");
+        for (lane, id) in wave.enumerate() {
+            self.current = id;
+            let offset = Input { plus: to.offset.plus + (lane * VECTOR) as i64, ..to.offset };
+            self.copy_async(from, Place { offset, ..to }, VECTOR, mask)?;
+            // The hardware counts instructions, and has no groups of them.
+            self.threads[id].queues.commit(Queue::Copies);
+        }
+        Ok(())
+    }
+
+    pub fn load_transposed(&mut self, wave: Range<usize>, to: &[Word], piece: Place, element: usize) -> Outcome {
+        self.require_whole(&wave, self.program.kernel.wave)?;
+        let columns = TRANSPOSED_COLUMNS as usize;
+        for first in wave.step_by(columns) {
+            let mut matrix = Vec::new();
+            for id in first..first + columns {
+                self.current = id;
+                matrix.extend_from_slice(self.access(piece, TRANSPOSED_BYTES as usize, Kind::Read, None)?);
+            }
+            for (column, thread) in self.threads[first..][..columns].iter_mut().enumerate() {
+                let own = matrix.chunks(element).skip(column).step_by(columns).flatten().copied().collect_vec();
+                to.iter().zip(own.chunks(4)).for_each(|(word, bytes)| thread.frame[*word] = read_bits(bytes));
+            }
+        }
         Ok(())
     }
 

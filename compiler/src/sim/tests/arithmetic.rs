@@ -77,6 +77,30 @@ fn shuffles_stay_within_sub_groups_of_any_width() {
     }
 }
 
+/// The lanes are those of AMD's manual: thread `l` gets element `l % n` of every `16 / n`-th thread from `l % 16 / n`.
+#[test]
+fn a_transposing_load_gives_each_thread_a_column() {
+    for element in [1, 2] {
+        let harness = TestKernel::new("gfx950", 1, 64);
+        let (b, thread, n) = (&harness.b, harness.b.thread(), 8 / element);
+        let (tile, to) = (b.shared("tile", 512, 16), b.reg("", I32, 2));
+        let words = || (0..2).map(|word| thread * 2 + word);
+        words().for_each(|word| harness.store(tile, word, harness.load(harness.tensor(0), word)));
+        b.sync(crate::kernel::SyncOp::WaveBarrier);
+        b.push(Stmt::LoadTransposed { to: to.clone(), piece: (thread * 8).into_buffer(tile), element: element as u32 });
+        words().zip(to).for_each(|(word, slot)| harness.store(harness.tensor(1), word, slot.into()));
+
+        let bytes: Vec<u8> = (0..512).map(|byte| (byte % 251) as u8).collect();
+        let source =
+            |lane: usize, place: usize| 8 * (lane / 16 * 16 + lane % 16 / n + 16 / n * place) + lane % n * element;
+        let columns = (0..64).flat_map(|lane| (0..n).map(move |place| source(lane, place)));
+        let expected: Vec<u8> = columns.flat_map(|start| bytes[start..][..element].to_vec()).collect();
+        let as_words =
+            |bytes: &[u8]| bytes.chunks(4).map(|it| u32::from_le_bytes(it.try_into().unwrap())).collect::<Vec<_>>();
+        assert_eq!(harness.run(&[as_words(&bytes), vec![0; 128]]).unwrap()[1], as_words(&expected));
+    }
+}
+
 #[test]
 fn a_transposed_matrix_load_and_a_plain_store_transpose() {
     let harness = TestKernel::new("sm_90a", 1, 32);

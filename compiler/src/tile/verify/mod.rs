@@ -182,7 +182,11 @@ impl<'k> Verifier<'k> {
             _ if pipeline.reads_ahead() => {
                 let suits =
                     |it: &Slices| it.is_async() == (*pipeline == Pipeline::Overlapped) && self.can_read_ahead(it);
-                slots > 1 && matches!(step, [TileStmt::Slices(slices)] if suits(slices))
+                let has_slots = match pipeline {
+                    Pipeline::Interleaved => self.kernel.target.features.keeps_order && slots > 0,
+                    _ => slots > 1,
+                };
+                has_slots && matches!(step, [TileStmt::Slices(slices)] if suits(slices))
             }
             _ => slots > 1,
         };

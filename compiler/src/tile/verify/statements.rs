@@ -3,7 +3,10 @@
 use super::{Check, Scope, Verifier, require};
 use crate::expression::{IndexId, ReduceOp, Value};
 use crate::layout::Dim::{K, Slice, Unused};
-use crate::tile::{Home, Load, Mask, Mma, MmaOperand, MoveWith, RingId, Store, StorePath, TileId, TileStmt, Transfer};
+use crate::target::VECTOR_BYTES;
+use crate::tile::{
+    Home, Load, Mask, Mma, MmaOperand, MoveWith, RingId, SharedLayout, Store, StorePath, TileId, TileStmt, Transfer,
+};
 use einsmith_runtime::{Element, Kind};
 use itertools::Itertools;
 
@@ -78,8 +81,17 @@ impl Verifier<'_> {
         let is_plain = matches!(value, Value::Read(_)) && value.element() == tile.element;
         let is_possible = match by {
             Transfer::Tma(_) => is_plain && features.tma && self.kernel.threads.producers > 0,
+            Transfer::Async(copy) if features.wave_copy => {
+                let is_filled = |it: &SharedLayout| it.rounds(self.kernel.threads.consumers, self.kernel.target.wave);
+                is_plain
+                    && copy.vector * tile.element.bytes() == VECTOR_BYTES
+                    && tile.shared().and_then(is_filled).is_some()
+            }
             Transfer::Async(_) => is_plain && features.async_copy,
-            Transfer::Registers(_) => true,
+            Transfer::Registers(copy) => copy.transposition.is_none_or(|it| {
+                let fills_words = tile.element.bytes() < 4 && (it.depth * tile.element.bytes()).is_multiple_of(4);
+                features.picks_bytes && fills_words && self.kernel.tile[it.index].is_multiple_of(it.depth)
+            }),
         };
         require!(is_possible, "this copy cannot fill `{}`", tile.name);
         if let (Transfer::Tma(copy), Value::Read(read)) = (by, value) {
@@ -121,6 +133,12 @@ impl Verifier<'_> {
         require!(with == MoveWith::Vectors || reads_shared_memory, "it does not read shared memory");
         if matches!(with, MoveWith::Matrices { .. }) {
             require!(self.kernel.target.features.matrix_load && tile.element.bytes() <= 4, "there is no such load");
+        }
+        if with == MoveWith::Transposing {
+            require!(
+                self.kernel.target.features.transposing_load && tile.element.bytes() <= 2,
+                "there is no such load"
+            );
         }
         match (&tile.home, &source.home) {
             (Home::Registers(layout), Home::Registers(_)) => {

@@ -248,7 +248,8 @@ impl MatrixChoice {
         let read = match feed {
             Feed::Descriptor => Read::InPlace { transposed: plan.transposed },
             Feed::Matrices { transposed } => Read::Threads(MoveWith::Matrices { transposed }),
-            Feed::Loads | Feed::Decoded => Read::Threads(MoveWith::Vectors),
+            Feed::TransposedByLoads => Read::Threads(MoveWith::Transposing),
+            Feed::Loads | Feed::TransposedByCopy | Feed::Decoded => Read::Threads(MoveWith::Vectors),
         };
         let by = match (plan.tma, plan.transport) {
             (Some(boxes), _) => Transfer::Tma(boxes),

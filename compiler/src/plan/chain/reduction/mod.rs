@@ -291,7 +291,7 @@ impl<'a> Steps<'a> {
         let access = frame.bank_access(layout, extents.first().map(|(index, _)| *index), element);
         let (access, run) = (access.read_first(&target.limits), (vector * element.bytes()).min(16));
         let layout = SharedLayout::padded(element, &extents, run, &[&access], target.limits.banks);
-        let copy = ThreadCopy { extents, vector };
+        let copy = ThreadCopy::new(extents, vector);
         let by = if can_be_async && may_be_async { Transfer::Async(copy) } else { Transfer::Registers(copy) };
         Shared { layout, by, read: Read::Threads(MoveWith::Vectors) }
     }

@@ -4,6 +4,8 @@
 //! no further: lifted out of the loop over tiles, an epilogue's addresses would hold registers all through the
 //! reduction. That is why LLVM's own loop-invariant code motion is not run on GPUs.
 
+mod window;
+
 use super::ir::{Ir, Value, lane_bits};
 use super::{Dialect, Entry};
 use crate::kernel::{Address, Buffer, Expr, ExprOp, Kernel, Node, ScalarType, VarId};
@@ -12,6 +14,7 @@ use inkwell::IntPredicate;
 use inkwell::values::{BasicValue, InstructionOpcode as Opcode, InstructionValue};
 use itertools::Itertools;
 use std::collections::HashMap;
+pub use window::{MaskedAccess, Window};
 
 /// An address, as the register and the immediate of an instruction.
 #[derive(Clone, Copy)]
@@ -143,11 +146,7 @@ impl<'a, 'c> Integers<'a, 'c> {
             Buffer::Global(param) => (self.entry.params[param], constant as i32),
             Buffer::Shared(id) => (self.entry.shared, constant as i32 + self.kernel.shared[id].offset as i32),
         };
-        let terms = match varying.map(|part| (part, exprs.node(part))) {
-            Some((_, Node::Sum(terms))) => self.ordered(terms),
-            Some((part, _)) => self.ordered(&[(part, 1)]),
-            None => Vec::new(),
-        };
+        let terms = self.terms(varying);
         let scalar_base = !shared && self.dialect.has_scalar_base();
         let group = |term: &Term| if scalar_base && !term.known.uniform { u8::MAX } else { term.rank };
         let mut base = leaf(start, ANY, true);
@@ -157,6 +156,15 @@ impl<'a, 'c> Integers<'a, 'c> {
             base = self.pure(Pure::Advance, &[base, bytes], ANY);
         }
         Place { base: base.value, offset }
+    }
+
+    /// The terms of the part of an address that varies.
+    fn terms(&mut self, varying: Option<Expr>) -> Vec<Term<'c>> {
+        match varying.map(|part| (part, self.kernel.exprs.node(part))) {
+            Some((_, Node::Sum(terms))) => self.ordered(terms),
+            Some((part, _)) => self.ordered(&[(part, 1)]),
+            None => Vec::new(),
+        }
     }
 
     fn known(&mut self, expr: Expr) -> Known<'c> {
@@ -319,6 +327,7 @@ impl<'a, 'c> Integers<'a, 'c> {
 }
 
 /// A multiple of a value, and its group in the order of a sum.
+#[derive(Clone, Copy)]
 struct Term<'c> {
     known: Known<'c>,
     factor: i64,

@@ -1,5 +1,7 @@
 //! How each operand reaches the instruction: its layout in shared memory, and the best copy that can fill it.
 
+mod transposed;
+
 use super::copies::{LADDER, Ladder, Refusals, swizzle_span, thread_copy};
 use super::stored::{StoredRequest, StoredTile};
 use super::tensor_map;
@@ -99,13 +101,14 @@ impl OperandPlan {
         if request.transport == Some(Transport::Direct) {
             return Ok(plan);
         }
-        let boxes = if feed == Feed::Descriptor {
-            plan.lay_out_for_descriptors(request)?
-        } else {
-            plan.lay_out_for_threads(request)
+        let boxes = match feed {
+            Feed::Descriptor => plan.lay_out_for_descriptors(request)?,
+            Feed::TransposedByCopy | Feed::TransposedByLoads => plan.lay_out_for_transposing(request),
+            _ => plan.lay_out_for_threads(request),
         };
         let stored = plan.shared.as_ref().map_or(operand.value.element(), |layout| layout.element);
-        let ladder = Ladder { nest, source, copy: &plan.copy, has_producers: request.has_producers };
+        let filled = plan.shared.as_ref().map(|layout| (layout, tiling.consumers()));
+        let ladder = Ladder { nest, source, copy: &plan.copy, filled, has_producers: request.has_producers };
         let chosen = ladder.first(request.transports(), |transport| match transport {
             Transport::Registers | Transport::Direct => Ok(None),
             _ if operand.plain().is_none() || stored != source.tensor.element => {
@@ -156,6 +159,24 @@ impl OperandPlan {
         Ok(boxes)
     }
 
+    /// Lays the tile out for a feed that transposes, and says why no boxes fill it.
+    fn lay_out_for_transposing(&mut self, request: OperandRequest) -> Result<TensorCopy, String> {
+        let OperandRequest { nest, tiling, operand, position, feed, .. } = request;
+        let (element, target) = (operand.value.element(), nest.setting.target);
+        let (layout, access);
+        if feed == Feed::TransposedByLoads {
+            access = transposed::first_load(request);
+            layout = transposed::by_loads(request, &self.copy, &access);
+        } else {
+            let (fragments, inner) = (tiling.operand_layout(position), tiling.orders[K].first().copied());
+            access = fragment_access(tiling, &fragments, inner, element, target.wave).read_first(&target.limits);
+            (layout, self.copy) = transposed::by_copy(request, &self.copy);
+        }
+        (self.fragment_bytes, self.conflicts) = (access.bytes, layout.conflicts(&access, target.limits.banks));
+        self.shared = Some(layout);
+        Err(format!("the rows of `{}` are in another order than in memory", operand.name))
+    }
+
     /// Lays the tile out in its tensor's own order, padded or swizzled for the threads that read it, and returns the
     /// boxes that would fill it.
     fn lay_out_for_threads(&mut self, request: OperandRequest) -> Result<TensorCopy, String> {
@@ -187,7 +208,8 @@ impl OperandPlan {
             let swizzled = rows.and_then(|(&inner, outer)| panels(element, inner, outer));
             let cost = |layout: &SharedLayout| (layout.conflicts(&access, banks), layout.bytes);
             let refusal = format!("threads read this tile, so TMA fills it only on `load({}=tma)`", operand.name);
-            (swizzled.filter(|swizzled| cost(swizzled) < cost(&padded)).unwrap_or(padded), Err(refusal))
+            let swizzled = swizzled.into_iter().flat_map(|layout| layout.with_each_line(banks));
+            (swizzled.min_by_key(cost).filter(|it| cost(it) < cost(&padded)).unwrap_or(padded), Err(refusal))
         };
         // A fragment takes neighbouring registers, so parts that were read together would be moved for each instruction.
         let has_runs = tiling.atom.is_some_and(|atom| atom.operand(position).layout.size(Dim::Reg) > 1);
