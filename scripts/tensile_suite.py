@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Validates a folder of Tensile configurations on one device, several files at a time, and prints each verdict.
+"""Validates a folder of Tensile or TensileLite configurations on one device, and prints each verdict.
 
 Each file in the folder runs two candidates on its two smallest sizes, with random data. A file given with --whole
 runs every candidate on every size, with the device to itself, so that its times count.
@@ -19,6 +19,8 @@ from pathlib import Path
 
 # Many files ask for constant data, which hides wrong indexing.
 RANDOM_DATA = ["DataInitTypeA=3", "DataInitTypeB=3", "DataInitTypeAlpha=2", "NumElementsToValidate=1000"]
+# TensileLite's scales are all 2 by default, which hides a swap. In Tensile's own files these only give a note.
+RANDOM_DATA += [f"DataInitType{name}=21" for name in ["E", "Bias", "ScaleA", "ScaleB", "ScaleC", "ScaleD", "ScaleAlphaVec"]]
 SAMPLE = ["--max-candidates", "2", "--max-sizes", "2"]
 NAME, VALIDATION = 5, 6
 NO_REASON = "NO REASON GIVEN"
@@ -108,6 +110,7 @@ def main() -> int:
     parser.add_argument("folder", type=Path, nargs="?", help="the folder of .yaml files")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--whole", type=Path, action="append", default=[], help="a file to run whole; repeatable")
+    parser.add_argument("--sizes", type=Path, help="a list of ProblemSizes, in place of those of the folder's files")
     parser.add_argument("--filter", default="", help="a regular expression for the names of the folder's files")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--timeout", type=float, default=180, help="seconds for each file")
@@ -123,8 +126,9 @@ def main() -> int:
     files = [file for file in found if re.search(options.filter, file.name)]
     # Long files have many groups, so they start first.
     files.sort(key=lambda file: -file.stat().st_size)
+    limits = SAMPLE + (["--sizes", str(options.sizes)] if options.sizes else [])
     with ThreadPoolExecutor(options.jobs) as pool:
-        sampled = list(pool.map(lambda file: run(file, SAMPLE, options), files))
+        sampled = list(pool.map(lambda file: run(file, limits, options), files))
     summarize(whole, sampled)
     print(f"{time.monotonic() - start:.0f} s on {options.device}")
     is_explained = all(NO_REASON not in result.unfit() for result in sampled)

@@ -186,7 +186,8 @@ fn tile_item(problem: &ProblemType, parameters: &Parameters, tile: &Tile) -> Res
     let side = |index| match problem.tiled().iter().position(|&tiled| tiled == index) {
         Some(dimension) => Some((index, tile.sides[dimension])),
         None if index == problem.unrolled() => depth.map(|depth| (index, depth)),
-        None => Some((index, 1)),
+        // The batches of a grouped GEMM are columns.
+        None => (!problem.is_grouped()).then_some((index, 1)),
     };
     let mut item = named((0..problem.index_count).filter_map(side));
     item.extend((problem.data.packed > 1).then(|| (PACKED_INDEX.into(), problem.data.packed as u32)));
@@ -209,7 +210,7 @@ fn set_workers(schedule: &mut Schedule, problem: &ProblemType, tile: &Tile, targ
         schedule.instruction = Some(Instruction { family: Family::Fma, shape: None });
         return;
     };
-    let (shape, elements) = ([m, n, k].map(|side| side as u32), problem.data.elements.map(Element::real));
+    let (shape, elements) = ([m, n, k].map(|side| side as u32), problem.factors().map(Element::real));
     let mut atoms = target.mma.iter().filter(|atom| matches!(atom.family, Family::Mfma | Family::Wmma) && blocks == 1);
     let found = atoms.find(|atom| {
         atom.shape == shape && [atom.a.element, atom.b.element] == elements && (problem.tf32 || !atom.tf32)
@@ -225,7 +226,9 @@ fn set_workers(schedule: &mut Schedule, problem: &ProblemType, tile: &Tile, targ
 
 /// Says which work-group takes which tile, and which part of its sum.
 fn set_grid(schedule: &mut Schedule, problem: &ProblemType, parameters: &Parameters) -> Result<(), Rejection> {
-    let ways = parameters.number("GlobalSplitU", 1) as u32;
+    // TensileLite has 0 for no split, and -1 for one that is chosen for each call.
+    let asked = parameters.number("GlobalSplitU", 1);
+    let ways = asked.max(1) as u32;
     let streams = parameters.number("StreamK", 0) > 0;
     if streams && ways > 1 {
         return Err(Rejection::TwoSplits);
@@ -233,11 +236,17 @@ fn set_grid(schedule: &mut Schedule, problem: &ProblemType, parameters: &Paramet
     // As in Tensile, sums that the result's type cannot hold go through a workspace.
     let holds_sums = matches!(problem.dest.element(), Element::F32 | Element::F64 | Element::I32);
     let is_split = ways > 1;
-    schedule.split_k = Some(SplitK {
+    let algorithm = parameters.get("GlobalSplitUAlgorithm");
+    let adds_in_place = match &problem.additions {
+        None => matches!(algorithm, None | Some(Setting::Word("SingleBuffer"))),
+        Some(additions) => {
+            let is_plain = additions.are_none(problem.data) && problem.dest.element() == problem.accumulator();
+            is_plain && matches!(algorithm, Some(Setting::Word("SingleBuffer")))
+        }
+    };
+    schedule.split_k = (asked >= 0 || streams).then_some(SplitK {
         ways,
-        atomic: is_split
-            && holds_sums
-            && matches!(parameters.get("GlobalSplitUAlgorithm"), None | Some(Setting::Word("SingleBuffer"))),
+        atomic: is_split && holds_sums && adds_in_place,
         interleaved: is_split && parameters.number("GlobalSplitUSummationAssignmentRoundRobin", 1) == 1,
         adjacent: is_split && parameters.number("GlobalSplitUWorkGroupMappingRoundRobin", 0) == 0,
     });
@@ -262,7 +271,7 @@ mod tests {
     use crate::tensile::{fork::Fork, yaml};
 
     fn derive(problem: &str, parameters: &str, target: &str) -> Result<Schedule, Rejection> {
-        let problem = ProblemType::read(&yaml::parse(problem).unwrap(), Default::default(), None).unwrap();
+        let problem = ProblemType::read(&yaml::parse(problem).unwrap(), Default::default()).unwrap();
         let fork = Fork::read(&yaml::parse(&format!("ForkParameters: [{{{parameters}}}]")).unwrap()).unwrap();
         Candidate::derive(&problem, &fork.candidate(0), Target::named(target).unwrap(), true).map(|it| it.schedule)
     }

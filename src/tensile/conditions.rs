@@ -4,6 +4,7 @@ use super::globals::Globals;
 use super::parameters::Parameters;
 use super::problem::ProblemType;
 use super::sizes::Size;
+use itertools::iproduct;
 use std::collections::BTreeMap;
 
 /// One thing that a candidate demands of a run.
@@ -67,9 +68,9 @@ pub fn of(problem: &ProblemType, parameters: &Parameters) -> Vec<Condition> {
     conditions
 }
 
-/// Whether a run of `size` meets all the `conditions`.
+/// Whether a run of `size` meets all the `conditions`, in each of its GEMMs.
 pub fn hold(conditions: &[Condition], problem: &ProblemType, size: &Size, globals: &Globals) -> bool {
-    conditions.iter().all(|condition| match *condition {
+    iproduct!(conditions, size.gemms()).all(|(condition, size)| match *condition {
         Condition::Multiple(index, multiple) => size.extents[index] % multiple == 0,
         Condition::Extent(index, least, most) => (least..=most).contains(&size.extents[index]),
         Condition::Stride { tensor, position, stride } => {

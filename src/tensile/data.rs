@@ -37,15 +37,25 @@ pub enum Fill {
     Largest,
     SmallestSubnormal,
     LargestSubnormal,
+    /// Floats from -1 to 1, and integers from -128 to 128.
+    RandomLimited,
+    /// As [`Fill::Wave`], of a random angle.
+    RandomWave {
+        cosine: bool,
+        magnitude: bool,
+    },
 }
 
 impl Fill {
     pub fn read(code: &Node) -> Read<Fill> {
         use Fill::*;
-        Ok(match code.integer_in(0..=20)? {
+        Ok(match code.integer_in(0..=26)? {
             code @ 0..=7 => [Zero, One, Two, Random, NaN, Infinity, NaN, Infinity][code as usize],
             code @ 8..=11 => [Serial, Coordinate(0), Coordinate(1), Identity][code as usize - 8],
             code @ 12..=15 => Wave { cosine: code % 2 == 1, magnitude: code >= 14 },
+            21 => RandomLimited,
+            22 => return Err(code.invalid("this fill needs a value, which a file cannot give")),
+            code @ 23.. => RandomWave { cosine: code % 2 == 0, magnitude: code >= 25 },
             code => [RandomNarrow, MinusOne, Largest, SmallestSubnormal, LargestSubnormal][code as usize - 16],
         })
     }
@@ -79,6 +89,9 @@ impl Fill {
             Fill::MinusOne => -1.0,
             Fill::RandomNarrow if !is_integer => f64::from(random.i32(-64..=64)) / 512.0,
             Fill::Random | Fill::RandomNarrow => random.i32(-bound..=bound).into(),
+            Fill::RandomLimited if is_integer => random.i32(-128..=128).into(),
+            Fill::RandomLimited => 2.0 * random.f64() - 1.0,
+            Fill::RandomWave { cosine, magnitude } => wave(random.i32(0..).into(), cosine, magnitude),
             Fill::NaN if !is_integer => f64::NAN,
             Fill::NaN | Fill::Infinity => f64::INFINITY,
             Fill::Largest => largest(real),
@@ -89,6 +102,11 @@ impl Fill {
         let has_two_parts = element.kind() == Kind::Complex && !matches!(self, Fill::One | Fill::Two | Fill::MinusOne);
         element.round(if has_two_parts { Number::Complex(part(), part()) } else { Number::Float(part()) })
     }
+}
+
+fn wave(angle: f64, cosine: bool, magnitude: bool) -> f64 {
+    let value = if cosine { angle.cos() } else { angle.sin() };
+    if magnitude { value.abs() } else { value }
 }
 
 /// The largest finite value: the bits below those of infinity, in the types that have one.
@@ -164,16 +182,13 @@ impl Values {
         match self.fill {
             Fill::Coordinate(dimension) => coordinates[dimension] as f64,
             Fill::Identity => f64::from(coordinates[0] == coordinates[1]),
-            Fill::Wave { cosine, magnitude } => {
-                let value = if cosine { (offset as f64).cos() } else { (offset as f64).sin() };
-                if magnitude { value.abs() } else { value }
-            }
+            Fill::Wave { cosine, magnitude } => wave(offset as f64, cosine, magnitude),
             _ => offset as f64,
         }
     }
 }
 
-fn encode(values: impl ExactSizeIterator<Item = Complex64>, element: Element) -> Vec<u8> {
+pub fn encode(values: impl ExactSizeIterator<Item = Complex64>, element: Element) -> Vec<u8> {
     let width = element.bytes() as usize;
     let mut bytes = vec![0; values.len() * width];
     values.zip(bytes.chunks_exact_mut(width)).for_each(|(value, place)| element.write(number(value, element), place));

@@ -1,117 +1,127 @@
-//! Tells Tensile's files from those of TensileLite, its fork inside hipBLASLt.
+//! Tells Tensile's files from those of TensileLite, its fork inside hipBLASLt, and reads the types of each.
 //!
-//! The two look alike, but TensileLite numbers the types differently, and adds to the problem. Of its files, only the
-//! plain products are run.
+//! The two look alike, but TensileLite numbers the types differently, and adds to the problem.
 
 use super::data_type::DataType;
-use super::error::{Read, ReadError};
+use super::error::{Note, Read, ReadError};
+use super::globals::LITE_GLOBALS;
 use super::node::{Node, Value};
 use super::parameters::LITE_PARAMETERS;
-use einsmith_runtime::{Element, Kind};
-use itertools::Itertools;
 use std::collections::HashSet;
 
-/// Keys of TensileLite's problem type that change the problem when they are on.
-const FEATURES: &str = "Activation B2BGemm Gradient GroupedGemm MXBlockA MXBlockB OutputAmaxD Sparse SparseA
-    SwizzleTensorA SwizzleTensorB UseBias UseE UseGateResidual UseScaleAB UseScaleAlphaVec UseScaleCD";
-/// Those that give an operand a type of its own.
-const OPERAND_TYPES: &str = "DataTypeA DataTypeB MacDataTypeA MacDataTypeB";
-/// Those that only qualify a feature, or concern how a kernel is passed its arguments.
+/// Keys of TensileLite's problem type that einsmith obeys.
+const ADDITIONS: &str = "Activation ActivationType BiasDataTypeList BiasSrc DataTypeA DataTypeAmaxD DataTypeB DataTypeE
+    Gradient GroupedGemm OutputAmaxD SetConstStrideBias UseBias UseE UseScaleAB UseScaleAlphaVec UseScaleCD";
+/// Those that are refused when they are on.
+pub const REFUSED_FEATURES: &str = "B2BGemm MXBlockA MXBlockB Sparse SparseA SwizzleTensorA SwizzleTensorB
+    UseGateResidual UseScaleD UseScaleDVec";
+/// Those that are refused unless they repeat `DataType`.
+pub const PRODUCT_TYPES: [&str; 2] = ["MacDataTypeA", "MacDataTypeB"];
+/// Those that its reference does not read: they concern a refused feature, or how a kernel is built and called.
 const DETAILS: &str = "ActivationComputeDataType ActivationFused ActivationGuard ActivationHPA ActivationNoGuard
-    ActivationType BetaOnlyUseBias BiasDataTypeList BiasSrc BiasTypeList DataTypeAmaxD DataTypeE DataTypeMetadata
-    IndexAssignmentsMetadata IndexUnrollM MirrorDimsMetadata SetConstStrideBias SupportUserArgs";
-/// Its keys outside problem types and solutions.
-const OTHER_KEYS: &str = "ActivationArgs BiasTypeArgs DataInitTypeBias DataInitTypeE DataInitTypeScaleA
-    DataInitTypeScaleAlphaVec DataInitTypeScaleB DataInitTypeScaleC DataInitTypeScaleD ICacheFlush UseUserArgs";
-/// The names that its later versions give to the FNUZ formats.
-const FNUZ_NAMES: [&str; 4] = ["F8N", "B8N", "F8B8N", "B8F8N"];
+    BetaOnlyUseBias BiasTypeList DataTypeMetadata Index01Metadata IndexAssignmentsMetadata IndexUnrollM
+    MirrorDimsMetadata SupportUserArgs TLUMetadata";
+/// What it adds to `BenchmarkFinalParameters`.
+pub const FINAL_KEYS: [&str; 4] = ["ActivationArgs", "BiasTypeArgs", "FactorDimArgs", "ICacheFlush"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Dialect {
     #[default]
     Tensile,
-    Lite,
+    /// Its 8-bit floats were at first those of the card, FNUZ on gfx94x and OCP on gfx12. Later versions keep the
+    /// names for OCP and the numbers for FNUZ.
+    Lite { names_are_ocp: bool, numbers_are_ocp: bool },
 }
 
 fn lite_problem_keys() -> impl Iterator<Item = &'static str> {
-    [FEATURES, OPERAND_TYPES, DETAILS].into_iter().flat_map(str::split_whitespace)
+    [ADDITIONS, REFUSED_FEATURES, DETAILS].into_iter().flat_map(str::split_whitespace).chain(PRODUCT_TYPES)
 }
 
 impl Dialect {
     /// TensileLite if the file anywhere has a key, or the name of a type, that only TensileLite has.
     pub fn of(root: &Node) -> Dialect {
-        let others = [LITE_PARAMETERS, OTHER_KEYS].into_iter().flat_map(str::split_whitespace);
-        let (marks, mut pending) = (HashSet::<_>::from_iter(lite_problem_keys().chain(others)), vec![root]);
-        let is_fnuz = |value: &Node| FNUZ_NAMES.iter().any(|name| value.is(name));
+        let others = [LITE_PARAMETERS, LITE_GLOBALS].into_iter().flat_map(str::split_whitespace).chain(FINAL_KEYS);
+        // `MaxLDS` is also one of Tensile's global parameters.
+        let marks: HashSet<_> = lite_problem_keys().chain(others).filter(|key| *key != "MaxLDS").collect();
+        let (mut is_marked, mut names_fnuz, mut pending) = (false, false, vec![root]);
         while let Some(node) = pending.pop() {
             match &node.value {
                 Value::Scalar(..) => {}
                 Value::List(items) => pending.extend(items.iter()),
                 Value::Map(entries) => {
                     for (key, value) in entries.iter() {
-                        if key
-                            .text()
-                            .is_ok_and(|key| marks.contains(key) || key.ends_with("DataType") && is_fnuz(value))
-                        {
-                            return Dialect::Lite;
-                        }
+                        let key = key.text().unwrap_or_default();
+                        is_marked |= marks.contains(key);
+                        names_fnuz |= key.contains("DataType") && value.text().is_ok_and(DataType::names_fnuz);
                         pending.push(value);
                     }
                 }
             }
         }
-        Dialect::Tensile
+        if !is_marked && !names_fnuz {
+            return Dialect::Tensile;
+        }
+        let is_for = |family| architecture(root).is_some_and(|name| name.starts_with(family));
+        let test_marks = root.get("TestParameters").and_then(|test| test.get("marks")?.list().ok()).unwrap_or_default();
+        let avoids_fnuz = !is_for("gfx94") && test_marks.iter().any(|mark| mark.is("skip-gfx942"));
+        Dialect::Lite {
+            names_are_ocp: names_fnuz || is_for("gfx95") || is_for("gfx12") || avoids_fnuz,
+            numbers_are_ocp: is_for("gfx12") && !names_fnuz,
+        }
+    }
+
+    pub fn is_lite(self) -> bool {
+        self != Dialect::Tensile
     }
 
     /// The keys that the dialect adds to a problem type.
     pub fn problem_keys(self) -> impl Iterator<Item = &'static str> {
-        lite_problem_keys().filter(move |_| self == Dialect::Lite)
+        lite_problem_keys().filter(move |_| self.is_lite())
     }
 
     /// `error`, saying that the file is TensileLite's if it is.
     pub fn name_in(self, error: ReadError) -> ReadError {
-        if self == Dialect::Lite { ReadError::Lite(error.into()) } else { error }
+        if self.is_lite() { ReadError::Lite(error.into()) } else { error }
     }
 
     /// The type that a letter, a name or a number stands for.
     pub fn data_type(self, node: &Node) -> Read<DataType> {
-        // TensileLite has `I64` where Tensile has `X`, and the later types one further on.
-        let inserted = DataType::XFLOAT.number() as i64;
         let found = match (self, node.integer()) {
             (Dialect::Tensile, Ok(number)) => DataType::numbered(number),
-            (Dialect::Lite, Ok(number)) if number == inserted => None,
-            (Dialect::Lite, Ok(number)) => DataType::numbered(number - i64::from(number > inserted)),
-            (_, Err(_)) => {
-                let fnuz = FNUZ_NAMES.iter().find(|name| node.is(name));
-                DataType::named(fnuz.map_or(node.text(), |name| Ok(name.trim_end_matches('N')))?)
+            (Dialect::Tensile, Err(_)) => DataType::named(node.text()?),
+            (Dialect::Lite { numbers_are_ocp, .. }, Ok(number)) => {
+                DataType::numbered_in_lite(number).map(|found| if numbers_are_ocp { found.as_ocp() } else { found })
+            }
+            (Dialect::Lite { names_are_ocp, .. }, Err(_)) => {
+                DataType::named(node.text()?).map(|found| if names_are_ocp { found.as_ocp() } else { found })
             }
         };
+        let found = found.filter(|found| self.is_lite() || found.is_tensiles());
         found.ok_or_else(|| node.unknown("a data type that einsmith reads", DataType::spellings()))
     }
 
-    /// Why the dialect's own part of a problem type cannot run. `architecture` is that of a logic file.
-    pub fn refusal(self, problem: &Node, architecture: Option<&str>) -> Option<ReadError> {
-        if self == Dialect::Tensile {
-            return None;
-        }
-        let type_of = |key| Some((problem.get(key)?, self.data_type(problem.get(key)?).ok()));
-        let data = type_of("DataType")?.1;
-        let features = FEATURES.split_whitespace().filter(|key| problem.get(key).is_some_and(Node::is_on));
-        let activation = problem.get("ActivationType").filter(|kind| !kind.is("none")).map(|_| "ActivationType");
-        let conversions = OPERAND_TYPES.split_whitespace().filter(|key| type_of(key).is_some_and(|own| own.1 != data));
-        let asked = features.chain(activation.filter(|_| problem.get("Activation").is_none())).chain(conversions);
-        if let asked @ [first, ..] = &asked.collect_vec()[..] {
-            return Some(problem.get(first)?.unsupported(format!("a problem with `{}`", asked.iter().join("`, `"))));
-        }
-        ["DataType", "DestDataType"].into_iter().find_map(|key| {
-            let (node, element) = type_of(key).and_then(|(node, found)| Some((node, found?.element())))?;
-            let is_fnuz = FNUZ_NAMES.iter().any(|name| node.is(name))
-                || architecture.is_some_and(|name| name.starts_with("gfx94"));
-            if element.kind() == Kind::Float && element.bytes() == 1 && !is_fnuz {
-                let reason = "this 8-bit float is FNUZ or OCP, depending on the version and the card";
-                return Some(node.invalid(format!("{reason}; for FNUZ, write one of {}", FNUZ_NAMES.join(", "))));
+    /// Says how a problem type's 8-bit floats are read, if it names them in the way that has two meanings.
+    pub fn note_on_formats(self, problem: &Node) -> Option<Note> {
+        let Dialect::Lite { names_are_ocp, .. } = self else { return None };
+        let is_ambiguous =
+            |node: &&Node| node.text().ok().and_then(DataType::named).is_some_and(|it| it.as_ocp() != it);
+        let mut types =
+            ["DataType", "DataTypeA", "DataTypeB", "DestDataType"].into_iter().flat_map(|key| problem.get(key));
+        Some(types.find(is_ambiguous)?.note(match names_are_ocp {
+            true => "`F8` and `B8` are read as the OCP formats; for the FNUZ ones, write `F8N` and `B8N`",
+            false => {
+                "`F8` and `B8` are read as the FNUZ formats; for the OCP ones, give `LibraryLogic` an \
+                `ArchitectureName` that has them, such as gfx950"
             }
-            (key == "DestDataType" && element == Element::I8).then(|| node.unsupported("an `I8` result"))
-        })
+        }))
     }
+}
+
+/// The card that a logic file is for, or that a configuration's logic files will be for.
+fn architecture(root: &Node) -> Option<&str> {
+    let node = match &root.value {
+        Value::List(items) => items.get(2)?,
+        _ => root.get("LibraryLogic").unwrap_or(root).get("ArchitectureName")?,
+    };
+    node.get("Architecture").unwrap_or(node).text().ok()
 }

@@ -64,9 +64,11 @@ impl Fork {
     }
 
     /// The solutions of a logic file, in order. They also hold derived values, which are passed over.
-    pub fn of_solutions(solutions: &[Node]) -> Read<Fork> {
+    ///
+    /// hipBLASLt's have hand-written kernels among them, which are described by their parameters like any other.
+    pub fn of_solutions(solutions: &[Node], is_lite: bool) -> Read<Fork> {
         let mut fork = Fork { permutations: solutions.len() as u128, ..Fork::new() };
-        let known: BTreeSet<_> = parameters::names().collect();
+        let known: BTreeSet<_> = parameters::names().filter(|name| !is_lite || *name != "CustomKernelName").collect();
         let mut choices = Vec::new();
         for solution in solutions {
             let named = solution.map()?.iter().filter_map(|(key, value)| Some((*known.get(key.text().ok()?)?, value)));

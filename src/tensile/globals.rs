@@ -6,6 +6,7 @@ use super::node::Node;
 use super::problem::ProblemType;
 use einsmith_runtime::{LARGEST_EXTENT, Number};
 use serde::{Deserialize, Serialize};
+use std::sync::LazyLock;
 
 /// Those that are obeyed, then those for Tensile's build, its clocks and its printing, which change nothing here.
 const KEYS: &str = "NumElementsToValidate ValidationMaxToPrint ValidationPrintValids NumBenchmarks SyncsPerBenchmark
@@ -26,6 +27,17 @@ const KEYS: &str = "NumElementsToValidate ValidationMaxToPrint ValidationPrintVa
     PrintTiming PristineOnGPU RuntimeLanguage SeparateArchitectures ShortNames ShowProgressBar SleepPercent
     SolutionSelectionAlg ValidateLibrary WavefrontWidth";
 
+/// Those that only TensileLite has: the data of its further tensors, then those that change nothing here.
+pub const LITE_GLOBALS: &str = "DataInitTypeE DataInitTypeBias DataInitTypeScaleA DataInitTypeScaleB DataInitTypeScaleC
+    DataInitTypeScaleD DataInitTypeScaleAlphaVec DataInitValueActivationArgs
+
+    PrintTensorAmaxD PrintTensorBias PrintTensorScaleAlphaVec PruneSparseMode RotatingBufferSize RotatingMode
+    UseUserArgs";
+/// Others of TensileLite's that change nothing here, and that do not tell its files from Tensile's.
+const MORE_LITE_GLOBALS: &str = "AsanBuild AsmDebug BuildIdKind ClientLogLevel DataInitSeed EnableMarker KeepBuildTmp
+    LogicFormat MinKForGSU NumElementsToValidateWinner SaveTemps SkipSlowSolutionRatio SplitGSU UseEffLike";
+static LITE_KEYS: LazyLock<String> = LazyLock::new(|| [KEYS, LITE_GLOBALS, MORE_LITE_GLOBALS].join(" "));
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Globals {
     /// How many results to compare; `None` for all.
@@ -41,6 +53,9 @@ pub struct Globals {
     fill_results: [Fill; 2],
     /// Alpha and beta.
     scalars: [Fill; 2],
+    /// Of E, the bias, and the scales of A, B, C, D and alpha.
+    fill_additions: [Fill; 7],
+    activation_arguments: [f64; 2],
     pub bounds_check: bool,
     pub c_equals_d: bool,
     offsets: [i64; 4],
@@ -69,6 +84,8 @@ impl Default for Globals {
             fill_operands: [None; 2],
             fill_results: [Fill::Random, Fill::Zero],
             scalars: [Fill::Two; 2],
+            fill_additions: [Fill::Zero, Fill::Random, Fill::Two, Fill::Two, Fill::Two, Fill::Two, Fill::Random],
+            activation_arguments: [2.0; 2],
             bounds_check: false,
             c_equals_d: false,
             offsets: [0; 4],
@@ -86,8 +103,8 @@ impl Default for Globals {
 
 impl Globals {
     /// Takes the values in the map `node`, and returns what there is to say about them.
-    pub fn update(&mut self, node: &Node) -> Read<Vec<Note>> {
-        let mut notes = node.unknown_keys("a global parameter", KEYS)?;
+    pub fn update(&mut self, node: &Node, is_lite: bool) -> Read<Vec<Note>> {
+        let mut notes = node.unknown_keys("a global parameter", if is_lite { &LITE_KEYS } else { KEYS })?;
         for (key, value) in node.map()?.iter().filter(|(_, value)| !value.is_null()) {
             match key.text()? {
                 "PinClocks" if value.is_on() => {
@@ -121,6 +138,18 @@ impl Globals {
             "DataInitTypeD" => self.fill_results[1] = Fill::read(value)?,
             "DataInitTypeAlpha" => self.scalars[0] = Fill::read_scalar(value)?,
             "DataInitTypeBeta" => self.scalars[1] = Fill::read_scalar(value)?,
+            "DataInitTypeE" => self.fill_additions[0] = Fill::read(value)?,
+            "DataInitTypeBias" => self.fill_additions[1] = Fill::read(value)?,
+            "DataInitTypeScaleA" => self.fill_additions[2] = Fill::read(value)?,
+            "DataInitTypeScaleB" => self.fill_additions[3] = Fill::read(value)?,
+            "DataInitTypeScaleC" => self.fill_additions[4] = Fill::read(value)?,
+            "DataInitTypeScaleD" => self.fill_additions[5] = Fill::read(value)?,
+            "DataInitTypeScaleAlphaVec" => self.fill_additions[6] = Fill::read(value)?,
+            "DataInitValueActivationArgs" => {
+                for (argument, given) in self.activation_arguments.iter_mut().zip(value.list()?) {
+                    *argument = given.number()?;
+                }
+            }
             "BoundsCheck" => self.bounds_check = value.flag()?,
             "CEqualD" => self.c_equals_d = value.flag()?,
             "BufferOffsetA" => self.offsets[0] = offset()?,
@@ -146,15 +175,23 @@ impl Globals {
         fill.scalar(problem.compute.element(), which as u64)
     }
 
+    /// The numbers that an activation takes besides its argument.
+    pub fn activation_arguments(&self, problem: &ProblemType) -> [Number; 2] {
+        self.activation_arguments.map(|value| problem.compute.element().round(Number::Float(value)))
+    }
+
     /// How many elements into its buffer A, B, C or D starts. In place, C lies where D does.
     pub fn offset(&self, tensor: usize) -> i64 {
         self.offsets[if self.c_equals_d && tensor == 2 { 3 } else { tensor }]
     }
 
-    /// How A, B, C and D start. In place, D starts as C.
-    pub fn fills(&self) -> [Fill; 4] {
-        let [a, b] = self.fill_operands.map(|fill| fill.unwrap_or(self.fill_ab));
-        [a, b, self.fill_results[0], self.fill_results[usize::from(!self.c_equals_d)]]
+    /// How a tensor starts: A, B, C, D, and then TensileLite's in their order. In place, D starts as C.
+    pub fn fill(&self, tensor: usize) -> Fill {
+        match tensor {
+            0 | 1 => self.fill_operands[tensor].unwrap_or(self.fill_ab),
+            2 | 3 => self.fill_results[usize::from(tensor == 3 && !self.c_equals_d)],
+            _ => self.fill_additions.get(tensor - 4).copied().unwrap_or(Fill::Zero),
+        }
     }
 }
 

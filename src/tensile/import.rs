@@ -28,14 +28,15 @@ pub fn import(file: &File, targets: &[Destination], max_sizes: Option<usize>) ->
     file.config.groups.iter().map(contraction).process_results(|mut contractions| contractions.join("\n"))
 }
 
-/// The rows of a logic file's table as tunings of the contraction that [`import`] gives.
+/// The rows of a logic file's table as tunings of the contractions that [`import`] gives.
 pub fn tunings(file: &File, targets: &[Destination], max_sizes: Option<usize>) -> miette::Result<Vec<Tuning>> {
-    let [group @ Group { winners: Some(_), .. }] = &file.config.groups[..] else {
+    let groups = &file.config.groups;
+    if groups.first().is_none_or(|group| group.winners.is_none()) {
         let help = "`einsmith tensile` runs a configuration that has `LibraryLogic:` and writes one";
         miette::bail!(code = "tensile::not_logic", help = help, "only a logic file has tuned sizes");
-    };
+    }
     let mut tunings = Vec::new();
-    for target in targets {
+    for (group, target) in groups.iter().cartesian_product(targets) {
         let sweep = sweep(file, group, target, max_sizes)?;
         tunings.extend(
             tuned(&sweep)
@@ -60,7 +61,8 @@ fn sweep<'a>(
 pub fn formatted(sweep: &Sweep, schedules: Vec<String>) -> miette::Result<String> {
     let (group, translation) = (sweep.group, Translation::new(sweep.group));
     let calls = sweep.cases.iter().map(|case| translation.call(&case.size, sweep.globals));
-    let mut blocks = calls.map(|call| sizes_block(&call, sweep.program.signature())).unique().collect_vec();
+    let mut blocks =
+        calls.map(|call| sizes_block(&call, sweep.program.signature(), &group.problem)).unique().collect_vec();
     let hidden = blocks.drain(MOST_SIZES.min(blocks.len())..).count();
     blocks.extend((hidden > 0).then(|| format!("# {hidden} more sizes are left out.")));
     blocks.extend(schedules);
@@ -69,6 +71,9 @@ pub fn formatted(sweep: &Sweep, schedules: Vec<String>) -> miette::Result<String
         group.problem.operation,
         group.problem.einsum()
     );
+    if group.problem.is_grouped() {
+        text += "# Each batch of each GEMM is a segment of the columns, and rows are padded to the tallest.\n";
+    }
     if !group.fork.ignored.is_empty() {
         let lines = group.fork.ignored.iter().chunks(4).into_iter().map(|mut names| names.join(", ")).join(",\n# ");
         text += &format!("# These parameters have no effect:\n# {lines}.\n");
@@ -82,7 +87,7 @@ fn tuned<'a>(sweep: &'a Sweep) -> Vec<(&'a Case, ProgramPlan)> {
     let (group, Some(winners)) = (sweep.group, &sweep.group.winners) else { return Vec::new() };
     let winners: HashMap<_, _> = group.sizes.iter(&group.problem).zip(winners).collect();
     let tuned = |case: &'a Case| {
-        let schedules = lenient(sweep.candidate(*winners[&case.size]).ok()?).schedules();
+        let schedules = lenient(sweep.candidate(*winners[&case.size.gemms()[0]]).ok()?).schedules();
         Some((case, sweep.job(case).plan_candidate(&schedules).ok()?))
     };
     sweep.cases.par_iter().filter_map(tuned).collect()

@@ -4,23 +4,28 @@ use super::Session;
 use super::benchmark::Benchmark;
 use super::client::{Outcome, Validation};
 use super::config::Config;
-use super::expected::MOST_VALIDATED;
+use super::expected::{MOST_VALIDATED, lite};
 use super::globals::Globals;
 use super::problem::letter;
 use super::rank::Ranking;
+use super::sizes::Size;
 use super::sweep::{Case, Sweep};
 use crate::api::Error;
 use crate::api::device::is_simulator;
 use crate::api::job::CompiledCandidate;
 use einsmith_compiler::target::Backend;
+use einsmith_runtime::DeviceInfo;
 use itertools::Itertools;
 
 const COLUMNS: &str = "run,problem-progress,solution-progress,operation,problem-sizes,solution,validation,time-us,\
     gflops,of-floor,schedule";
 /// How many reasons are given, unasked, when no candidate fits.
 const MAIN_REASONS: usize = 5;
+/// The operations that take the simulator minutes.
+const SLOW_TO_SIMULATE: f64 = 1e11;
 
 pub struct Log<'a> {
+    pub device: &'a DeviceInfo,
     pub globals: &'a Globals,
     pub print: fn(String) -> Result<(), Error>,
 }
@@ -32,7 +37,7 @@ impl Log<'_> {
 
     /// Says once what becomes of each parameter in the file.
     pub fn start(&self, config: &Config, session: &Session) -> Result<(), Error> {
-        let info = session.device.info();
+        let info = self.device;
         self.comment(format!("Device: {} ({}), target {}", info.id, info.model, session.destination.target.name))?;
         if is_simulator(info) {
             self.comment("Times on the simulator are the cost model's estimates")?;
@@ -51,12 +56,23 @@ impl Log<'_> {
 
     pub fn group(&self, sweep: &Sweep) -> Result<(), Error> {
         let (group, rank) = (sweep.group, sweep.group.problem.result_rank);
-        let (kept, all) = (sweep.cases.len(), group.sizes.count());
+        let sizes = || sweep.cases.iter().flat_map(|case| case.size.gemms());
+        let (kept, all) = (sizes().count(), group.sizes.count());
         self.comment(format!("Group {}: {}, {kept} of {all} sizes", group.name, group.problem.einsum()))?;
+        if let [Case { size, .. }] = &sweep.cases[..]
+            && size.members.len() > 1
+        {
+            self.comment(format!("They are one call: {}", size.members.iter().map(extents).join(", ")))?;
+        }
         let wanted = self.globals.elements_to_validate.unwrap_or(u64::MAX);
-        let results = |case: &Case| case.size.extents[..rank].iter().product::<i64>() as u64;
-        if sweep.cases.iter().any(|case| results(case).min(wanted) / 2 >= MOST_VALIDATED) {
-            self.comment(format!("About {MOST_VALIDATED} results are validated for each of the largest sizes"))?;
+        let results = |size: &Size| size.extents[..rank].iter().product::<i64>() as u64;
+        let most =
+            |size: &Size| group.problem.additions.as_ref().map_or(MOST_VALIDATED, |_| lite::most_validated(size));
+        if let Some(most) = sizes().filter(|size| results(size).min(wanted) / 2 >= most(size)).map(most).min() {
+            self.comment(format!("About {most} results are validated for each of the largest sizes"))?;
+        }
+        if is_simulator(self.device) && sweep.cases.iter().any(|case| sweep.flops(case) > SLOW_TO_SIMULATE) {
+            self.comment("The largest sizes may be too slow to simulate; --max-sizes and --sizes choose others")?;
         }
         (self.print)(COLUMNS.to_owned())
     }
@@ -77,7 +93,7 @@ impl Log<'_> {
         }
         let (sweep, name) = (&benchmark.sweep, &benchmark.solutions[solution].name);
         let progress = format!("{case}/{},{solution}/{}", sweep.cases.len() - 1, planned - 1);
-        let (operation, extents) = (operation(sweep), extents(&sweep.cases[case]));
+        let (operation, extents) = (operation(sweep), extents(&sweep.cases[case].size));
         let common = format!("{progress},{operation},\"{extents}\",{name},{}", word(outcome.validation));
         let schedule = kernel.map_or("", |kernel| &kernel.variant.schedule);
         if outcome.seconds.is_empty() {
@@ -111,7 +127,7 @@ impl Log<'_> {
             let Some(winner) = winner else { continue };
             self.comment(format!(
                 "Winner {}: {}, {:.3} us, {:.3} of the floor: {}",
-                extents(&benchmark.sweep.cases[case]),
+                extents(&benchmark.sweep.cases[case].size),
                 benchmark.solutions[winner.solution].name,
                 winner.seconds * 1e6,
                 benchmark.floors[case] / winner.seconds,
@@ -124,7 +140,7 @@ impl Log<'_> {
     }
 
     pub fn rerun(&self, sweep: &Sweep, case: &Case, outcome: &Outcome) -> Result<(), Error> {
-        self.comment(format!("Library {} {}: {}", sweep.group.name, extents(case), word(outcome.validation)))?;
+        self.comment(format!("Library {} {}: {}", sweep.group.name, extents(&case.size), word(outcome.validation)))?;
         outcome.remarks.iter().try_for_each(|remark| self.comment(remark))
     }
 
@@ -138,8 +154,8 @@ pub fn gflops(sweep: &Sweep, case: usize, seconds: f64) -> String {
     format!("{:.3}", sweep.flops(&sweep.cases[case]) / seconds.max(1e-9) / 1e9)
 }
 
-fn extents(case: &Case) -> String {
-    format!("({})", case.size.extents.iter().join(","))
+fn extents(size: &Size) -> String {
+    format!("({})", size.extents.iter().join(","))
 }
 
 /// Such as `Contraction_l_Ailk_Bljk_Cijk_Dijk`.

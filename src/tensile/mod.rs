@@ -1,4 +1,4 @@
-//! Runs the benchmark configurations of AMD's Tensile, and imports them as source.
+//! Runs the benchmark configurations of AMD's Tensile and of its fork TensileLite, and imports them as source.
 //!
 //! A file is read into groups (`config`). A group's problem type becomes source text (`source`) and each combination
 //! of its parameters a schedule (`candidate`), so nothing here is lower than the language. A run ranks the candidates
@@ -25,6 +25,7 @@ mod library;
 mod log;
 mod node;
 mod output;
+mod packing;
 mod parameters;
 mod problem;
 mod rank;
@@ -33,6 +34,7 @@ mod sizes;
 mod solution;
 mod source;
 mod sweep;
+mod tensors;
 mod trials;
 mod yaml;
 
@@ -79,7 +81,7 @@ impl File {
     /// Overrides a global parameter with a value in YAML.
     pub fn set_global(&mut self, key: &str, value: &str) -> miette::Result<()> {
         let source = source("--global-parameters", &format!("{key}: {value}"));
-        let notes = parse(&source, |map| self.config.globals.update(map))?;
+        let notes = parse(&source, |map| self.config.update_globals(map))?;
         self.notes.extend(notes.iter().map(|note| format!("{}: {note}", source.name())));
         Ok(())
     }

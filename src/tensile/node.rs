@@ -85,6 +85,13 @@ impl Node {
         self.list()?.iter().map(|item| item.integer_in(range.clone())).collect()
     }
 
+    pub fn number(&self) -> Read<f64> {
+        match self.value {
+            Value::Scalar(Scalar::Float(value), _) => Ok(value),
+            _ => self.integer().map(|value| value as f64).map_err(|_| self.expected("a number")),
+        }
+    }
+
     pub fn flag(&self) -> Read<bool> {
         self.integer().map(|value| value != 0).map_err(|_| self.expected("True or False"))
     }

@@ -57,7 +57,8 @@ fn row(benchmark: &Benchmark, case: usize, times: &[Option<f64>]) -> Vec<String>
 /// The sizes and the solutions of the CSV's rows and columns.
 pub fn solutions(benchmark: &Benchmark) -> String {
     let (group, problem) = (benchmark.sweep.group, &benchmark.sweep.group.problem);
-    let sizes = benchmark.sweep.cases.iter().map(|case| format!("Exact: {}", solution::exact(problem, &case.size)));
+    let sizes = benchmark.sweep.cases.iter().flat_map(|case| case.size.gemms());
+    let sizes = sizes.map(|size| format!("Exact: {}", solution::exact(problem, size)));
     let mut text = format!("{VERSION}\n- ProblemSizes:\n  {}\n", list(sizes, 2));
     for (index, solution) in benchmark.solutions.iter().enumerate() {
         let mut entries = solution.candidate.as_ref().map_or(Vec::new(), |it| solution::entries(group, it.ordinal));

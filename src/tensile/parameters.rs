@@ -46,7 +46,7 @@ const MAPPED: [(&str, Legal); 39] = [
     ("GlobalLoadVectorWidthA", WIDTH),
     ("GlobalLoadVectorWidthB", WIDTH),
     ("GlobalReadVectorWidth", WIDTH),
-    ("GlobalSplitU", Legal::Between(1, 4096)),
+    ("GlobalSplitU", Legal::Between(-1, 4096)),
     ("GlobalSplitUAlgorithm", Legal::OneOf(&["SingleBuffer", "MultipleBuffer", "MultipleBufferSingleKernel"])),
     ("GlobalSplitUSummationAssignmentRoundRobin", SWITCH),
     ("GlobalSplitUWorkGroupMappingRoundRobin", SWITCH),
@@ -93,9 +93,12 @@ const IGNORED: &str = "1LDSBuffer AggressivePerfMode AssertMinApproxSize AtomicA
     WaveSeparateGlobalReadA WaveSeparateGlobalReadB WorkGroupMappingType";
 
 /// The knobs that TensileLite adds, which are as harmless.
-pub const LITE_PARAMETERS: &str = "ActivationAlt ActivationFuncCall ConvertAfterDS DirectToVgprSparseMetadata
-    ForceDisableShadowInit GlobalReadVectorWidthA GlobalReadVectorWidthB GlobalSplitUCoalesced LdsPadMetadata
-    PreloadKernArgs VectorWidthA WorkGroupMappingXCC WorkGroupMappingXCCGroup";
+pub const LITE_PARAMETERS: &str = "ActivationAlt ActivationFuncCall ActivationFused ConvertAfterDS
+    DirectToVgprSparseMetadata ForceDisableShadowInit GlobalReadVectorWidthA GlobalReadVectorWidthB
+    GlobalSplitUCoalesced InternalSupportParams LDSTrInst LdsBlockSizePerPadMetadata LdsPadMetadata MaxLDS
+    MbskPrefetchMethod MbskPrefetchOpt NonTemporal NonTemporalE NonTemporalMetadata NonTemporalWS PreloadKernArgs SFCWGM
+    SpaceFillingAlgo StreamKFixupTreeReduction UnrollLoopSwapGlobalReadOrder UseCustomMainLoopSchedule VectorWidthA
+    WaveSeparateGlobalReadMetadata WaveSplitK WorkGroupMappingXCC WorkGroupMappingXCCGroup WorkGroupReduction";
 
 /// The name of every parameter.
 pub fn names() -> impl Iterator<Item = &'static str> {

@@ -20,7 +20,7 @@ const LIBRARY: &str = "4_LibraryClient/TensileLibrary.einlib";
 pub fn run(file: &File, session: &Session, folder: &Path) -> miette::Result<bool> {
     let (start, config, report) = (Instant::now(), &file.config, session.report);
     std::fs::create_dir_all(folder).map_err(Error::writing(folder))?;
-    let log = Log { globals: &config.globals, print: session.print };
+    let log = Log { device: session.device.info(), globals: &config.globals, print: session.print };
     log.start(config, session)?;
     let mut trials = Trials::new(session, &log);
     let (mut benchmarks, mut refusals, mut all_ran) = (Vec::new(), Vec::new(), true);
@@ -119,7 +119,8 @@ struct Contraction<'a> {
 fn by_contraction<'a>(benchmarks: &'a [Benchmark<'a>]) -> Vec<Contraction<'a>> {
     let mut found: Vec<Contraction> = Vec::new();
     for benchmark in benchmarks {
-        let (group, name) = (benchmark.sweep.group, benchmark.sweep.group.problem.name());
+        let group = benchmark.sweep.group;
+        let name = format!("{}{}", group.problem.name(), group.problem.name_of_choice());
         let text = Translation::new(group).contraction(&name, &[]);
         if let Some(same) = found.iter_mut().find(|other| other.text == text) {
             same.members.push(benchmark);

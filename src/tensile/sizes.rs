@@ -23,6 +23,8 @@ pub struct Size {
     pub strides: [Vec<i64>; 4],
     /// For A and B, the start and end of each [`Padding`](super::problem::Padding).
     pub padding: [Vec<[i64; 2]>; 2],
+    /// The GEMMs of a grouped call. The other fields then describe the one product that holds them all.
+    pub members: Vec<Size>,
 }
 
 impl Size {
@@ -44,7 +46,31 @@ impl Size {
             .operands
             .each_ref()
             .map(|operand| operand.padding.iter().map(|padding| padding.ends.map(Option::unwrap_or_default)).collect());
-        Size { extents, strides, padding }
+        Size { extents, strides, padding, members: Vec::new() }
+    }
+
+    /// A grouped call. It has the columns of every batch of every member, and the largest M and K among them.
+    pub fn of_group(problem: &ProblemType, members: Vec<Size>) -> Size {
+        let join = |[m, n, k]: [i64; 3], [rows, columns, batches, terms]: [i64; 4]| {
+            [m.max(rows), n.saturating_add(columns.saturating_mul(batches)), k.max(terms)]
+        };
+        let [m, n, k] = members.iter().map(Size::gemm_extents).fold([0; 3], join);
+        let extents = if problem.batched { vec![m, n, 1, k] } else { vec![m, n, k] };
+        Size { members, ..Size::new(problem, extents, &Default::default()) }
+    }
+
+    /// The GEMMs of a call: its members, or else the size itself.
+    pub fn gemms(&self) -> &[Size] {
+        if self.members.is_empty() { std::slice::from_ref(self) } else { &self.members }
+    }
+
+    /// A GEMM's M, N, number of batches and K.
+    pub fn gemm_extents(&self) -> [i64; 4] {
+        match self.extents[..] {
+            [m, n, k] => [m, n, 1, k],
+            [m, n, batches, k] => [m, n, batches, k],
+            _ => unreachable!("a GEMM has three or four indices"),
+        }
     }
 
     fn of_convolution(problem: &ProblemType, ConvSize { extents, strides, padding }: ConvSize) -> Size {
@@ -77,7 +103,8 @@ impl Size {
 
     /// The operations that Tensile counts: two for each product, even a complex one.
     pub fn flops(&self, problem: &ProblemType) -> f64 {
-        2.0 * problem.data.packed as f64 * self.extents.iter().map(|&extent| extent as f64).product::<f64>()
+        let products = |size: &Size| size.extents.iter().map(|&extent| extent as f64).product::<f64>();
+        2.0 * problem.data.packed as f64 * self.gemms().iter().map(products).sum::<f64>()
     }
 
     /// Reads an `Exact` size, as a list or as a map.

@@ -2,15 +2,16 @@
 
 use super::candidate::Tile;
 use super::config::Group;
+use super::data_type::DataType;
 use super::parameters::Setting;
-use super::problem::{Operand, ProblemType};
+use super::problem::{Activation, Additions, Operand, ProblemType};
 use super::sizes::{Size, TENSORS};
 use itertools::Itertools;
 
 /// Tensile's name for a candidate: the problem, the tile, then the parameters that vary in its group.
 pub fn name(group: &Group, ordinal: u64) -> String {
     let parameters = group.fork.candidate(ordinal);
-    let mut name = group.problem.name();
+    let mut name = group.problem.name().to_string();
     if parameters.get("Schedule").is_some() {
         return format!("{name}_Schedule{ordinal}");
     }
@@ -65,11 +66,12 @@ pub fn entries(group: &Group, ordinal: u64) -> Vec<String> {
 /// The entries of a problem type's map. A convolution is written as the contraction that it stands for.
 pub fn problem_entries(problem: &ProblemType) -> Vec<String> {
     let [a, b] = &problem.operands;
+    let written = |data_type: DataType| data_type.written(problem.additions.is_some());
     let mut entries = vec![
         format!("OperationType: {}", if problem.is_gemm() { "GEMM" } else { "TensorContraction" }),
-        format!("DataType: {}", problem.data.number()),
-        format!("DestDataType: {}", problem.dest.number()),
-        format!("ComputeDataType: {}", problem.compute.number()),
+        format!("DataType: {}", written(problem.data)),
+        format!("DestDataType: {}", written(problem.dest)),
+        format!("ComputeDataType: {}", written(problem.compute)),
         format!("HighPrecisionAccumulate: {}", problem.high_precision_accumulate),
         format!("F32XdlMathOp: {}", if problem.tf32 { "X" } else { "S" }),
         format!("UseBeta: {}", problem.use_beta),
@@ -83,6 +85,35 @@ pub fn problem_entries(problem: &ProblemType) -> Vec<String> {
         entries.push(format!("TransposeB: {}", b.indices[0] == 1));
     }
     entries.extend(operand_entries(a, "A").into_iter().chain(operand_entries(b, "B")));
+    entries.extend(problem.additions.iter().flat_map(added_entries));
+    entries
+}
+
+/// What TensileLite adds, with only the bias and the activation that were chosen.
+fn added_entries(additions: &Additions) -> Vec<String> {
+    let direction = |is_on: bool| if is_on { 1 + additions.along } else { 0 };
+    let has_activation = additions.activation != Activation::None || additions.auxiliary.is_some();
+    let mut entries = vec![
+        format!("DataTypeA: {}", additions.stored[0].written(true)),
+        format!("DataTypeB: {}", additions.stored[1].written(true)),
+        format!("UseScaleAB: '{}'", additions.operand_scales.map_or(String::new(), |mode| format!("{mode:?}"))),
+        format!("UseScaleCD: {}", additions.result_scales),
+        format!("UseScaleAlphaVec: {}", direction(additions.alpha_vector)),
+        format!("UseBias: {}", direction(additions.bias.is_some())),
+        format!("Activation: {has_activation}"),
+        format!("ActivationType: {}", additions.activation.name()),
+        format!("Gradient: {}", additions.gradient),
+        format!("UseE: {}", additions.auxiliary.is_some()),
+        format!("OutputAmaxD: {}", additions.amax.is_some()),
+        format!("GroupedGemm: {}", additions.grouped),
+    ];
+    if let Some(bias) = additions.bias {
+        entries.push(format!("BiasDataTypeList: [{}]", bias.data_type.written(true)));
+        entries.push(format!("SetConstStrideBias: [[2, {}]]", bias.batch_stride));
+        entries.extend(bias.sums.map(|tensor| format!("BiasSrc: {tensor:?}")));
+    }
+    entries.extend(additions.auxiliary.map(|each| format!("DataTypeE: {}", each.written(true))));
+    entries.extend(additions.amax.map(|each| format!("DataTypeAmaxD: {}", each.written(true))));
     entries
 }
 

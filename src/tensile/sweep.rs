@@ -46,7 +46,7 @@ impl<'a> Sweep<'a> {
         let source = Source::new(format!("{}.contraction", group.name), translation.contraction(&group.name, &[]));
         let program = check(&source)?.remove(0);
         let signature = program.signature();
-        let sizes = group.sizes.kept(&group.problem, max_sizes, globals.sort_problems);
+        let sizes = group.calls(max_sizes, globals.sort_problems);
         let problems: Vec<_> =
             sizes.iter().map(|size| pose(signature, &translation.call(size, globals), globals)).try_collect()?;
 

@@ -1,14 +1,19 @@
 //! A `ProblemType`: which indices each tensor has, in what types.
 
+mod activation;
+mod additions;
 mod convolution;
+mod name;
 
 use super::data_type::DataType;
 use super::dialect::Dialect;
-use super::error::{Read, ReadError};
+use super::error::{Note, Read, ReadError};
 use super::node::Node;
+pub use activation::Activation;
+pub use additions::{Additions, Bias, Choices, Scales, Summed};
 pub use convolution::ConvSize;
 use convolution::Convolution;
-use einsmith_runtime::{Kind, LARGEST_EXTENT};
+use einsmith_runtime::{Element, Kind, LARGEST_EXTENT};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -50,14 +55,19 @@ pub struct ProblemType {
     pub index_count: usize,
     /// Whether the first strides of A and B, and of C and D, may differ from 1. Only the name depends on it.
     pub initial_strides: [bool; 2],
+    /// Present for TensileLite's real GEMMs, even if they add nothing.
+    pub additions: Option<Additions>,
+    #[serde(skip)]
+    pub choices: Choices,
     #[serde(skip)]
     pub convolution: Option<Convolution>,
     /// Why it cannot run: the first feature asked for that einsmith lacks, or types that do not go together.
     #[serde(skip)]
     pub refusal: Option<ReadError>,
-    /// The end of the name, for the features that have no field here.
     #[serde(skip)]
-    suffixes: [String; 2],
+    pub notes: Vec<Note>,
+    #[serde(skip)]
+    name: String,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -87,8 +97,7 @@ pub fn letter(index: usize) -> &'static str {
 }
 
 impl ProblemType {
-    /// `architecture` is that of a logic file.
-    pub fn read(node: &Node, dialect: Dialect, architecture: Option<&str>) -> Read<ProblemType> {
+    pub fn read(node: &Node, dialect: Dialect) -> Read<ProblemType> {
         // Tensile passes over a key that it does not know, but whoever wrote it meant another problem.
         let known = [KEYS, DERIVED_KEYS].into_iter().flat_map(str::split_whitespace).chain(dialect.problem_keys());
         let known = known.collect_vec();
@@ -111,11 +120,12 @@ impl ProblemType {
             result_rank: node.get("NumIndicesC").map_or(Ok(2), |rank| rank.integer_in(0..=LAST_INDEX))? as usize,
             index_count: 0,
             initial_strides: [node.flag_or("UseInitialStridesAB", false)?, node.flag_or("UseInitialStridesCD", false)?],
+            additions: None,
+            choices: Choices::default(),
             convolution: None,
-            refusal: (dialect.refusal(node, architecture))
-                .or_else(|| refusal(node, dest))
-                .or_else(|| mismatch(node, [data, dest, compute])),
-            suffixes: suffixes(node, tf32 && data == DataType::SINGLE)?,
+            refusal: None,
+            notes: dialect.note_on_formats(node).into_iter().collect(),
+            name: String::new(),
         };
         match operation {
             "GEMM" => problem.assign_gemm(node)?,
@@ -125,7 +135,28 @@ impl ProblemType {
         let highest = problem.operands.iter().flat_map(|operand| &operand.indices).max();
         problem.index_count = highest.map_or(0, |index| index + 1).max(problem.result_rank);
         problem.check(node)?;
+        let in_lite = if dialect.is_lite() { problem.assign_additions(node, dialect)? } else { None };
+        problem.refusal = in_lite.or_else(|| refusal(node, &problem)).or_else(|| mismatch(node, &problem));
+        problem.name = name::of(&problem, node, dialect)?;
         Ok(problem)
+    }
+
+    /// Takes what TensileLite adds, and returns why that cannot run.
+    fn assign_additions(&mut self, node: &Node, dialect: Dialect) -> Read<Option<ReadError>> {
+        let (additions, choices) = additions::read(self, node, dialect)?;
+        let lacking = additions::lacking(node, dialect, self.data);
+        let is_direct = |operand: &Operand| operand.padding.is_empty() && operand.mirrored.is_empty();
+        let is_real = self.data.element().kind() != Kind::Complex && self.data.packed == 1;
+        if !(self.is_gemm() && is_real && self.operands.iter().all(is_direct)) {
+            let has_ocp = [self.data, self.dest, self.compute].into_iter().any(DataType::is_ocp);
+            let is_tensiles = additions.are_none(self.data) && choices.activations.is_empty() && !has_ocp;
+            let reason = "only a GEMM of real numbers, with no padding or mirroring, can have what TensileLite adds";
+            return Ok(lacking.or_else(|| (!is_tensiles).then(|| node.invalid(reason))));
+        }
+        let refusal = lacking.or_else(|| additions.refusal(self, node));
+        self.notes.extend(additions.notes(node));
+        (self.additions, self.choices) = (Some(additions), choices);
+        Ok(refusal)
     }
 
     fn assign_gemm(&mut self, node: &Node) -> Read<()> {
@@ -179,6 +210,26 @@ impl ProblemType {
         self.operation == "GEMM"
     }
 
+    pub fn is_grouped(&self) -> bool {
+        self.additions.as_ref().is_some_and(|additions| additions.grouped)
+    }
+
+    /// The type in which a real problem is summed and finished.
+    pub fn accumulator(&self) -> Element {
+        match self.compute.element() {
+            Element::F64 => Element::F64,
+            element if element.kind() == Kind::Integer => Element::I32,
+            _ => Element::F32,
+        }
+    }
+
+    /// The types in which A and B are multiplied. TensileLite's reference converts no operand to a type of its width.
+    pub fn factors(&self) -> [Element; 2] {
+        let stored = self.additions.as_ref().map_or([self.data; 2], |additions| additions.stored);
+        [0, 1]
+            .map(|side| if stored[side].bytes() == self.data.bytes() { stored[side] } else { self.data }.elements[side])
+    }
+
     pub fn summed(&self) -> std::ops::Range<usize> {
         self.result_rank..self.index_count
     }
@@ -212,20 +263,13 @@ impl ProblemType {
     }
 
     /// Tensile's name for the problem, such as `Cijk_Ailk_Bjlk_HHS_BH`.
-    pub fn name(&self) -> String {
-        let when = |condition: bool, text: &'static str| if condition { text } else { "" };
-        let [a, b] = self.operands.each_ref().map(|operand| {
-            let spell =
-                |&i: &usize| if operand.mirrored.contains(&i) { letter(i).to_uppercase() } else { letter(i).into() };
-            operand.indices.iter().map(spell).join("") + when(operand.conjugate, "C")
-        });
-        let mut types = self.data.letter.to_string();
-        if self.data != self.dest || self.data != self.compute {
-            types += &format!("{}{}_", self.dest.letter, self.compute.letter);
-        }
-        let (beta, [middle, end]) = (when(self.use_beta, "B"), &self.suffixes);
-        let strides = [when(self.initial_strides[0], "I"), when(self.initial_strides[1], "Ic")].concat();
-        format!("C{}_A{a}_B{b}_{types}{beta}{middle}{strides}{end}", &LETTERS[..self.result_rank])
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The end of a name that tells apart the problems of one type, such as `_H_relu`.
+    pub fn name_of_choice(&self) -> String {
+        name::of_choice(self)
     }
 }
 
@@ -272,12 +316,21 @@ fn read_types(node: &Node, dialect: Dialect) -> Read<[DataType; 3]> {
     if node.flag_or("HighPrecisionAccumulate", false)? && compute == data && ["H", "B"].contains(&data.letter) {
         compute = DataType::SINGLE;
     }
+    if dialect.is_lite() && compute.element() == Element::I8 {
+        compute = DataType::INTEGER;
+    }
     Ok([data, dest, compute])
 }
 
 /// Why there is no product of these types, if there is none.
-fn mismatch(node: &Node, [data, dest, compute]: [DataType; 3]) -> Option<ReadError> {
-    if [data, dest, compute].iter().map(|each| each.element().kind()).all_equal() && dest.packed == 1 {
+fn mismatch(node: &Node, problem: &ProblemType) -> Option<ReadError> {
+    let (data, dest, compute) = (problem.data, problem.dest, problem.compute);
+    let kinds = [data, dest, compute].map(|each| each.element().kind());
+    // TensileLite also scales sums of integers as floats.
+    let is_scaled = problem.additions.is_some()
+        && matches!(kinds, [Kind::Integer, Kind::Integer | Kind::Float, Kind::Float])
+        && compute == DataType::SINGLE;
+    if (kinds.iter().all_equal() || is_scaled) && dest.packed == 1 {
         return None;
     }
     let needed = if data.element().kind() == Kind::Integer {
@@ -292,12 +345,12 @@ fn mismatch(node: &Node, [data, dest, compute]: [DataType; 3]) -> Option<ReadErr
     )
 }
 
-fn refusal(node: &Node, dest: DataType) -> Option<ReadError> {
-    let is_8_bit_float = dest.bytes() == 1 && dest.element().kind() == Kind::Float;
+fn refusal(node: &Node, problem: &ProblemType) -> Option<ReadError> {
+    let is_8_bit_float = problem.dest.bytes() == 1 && problem.dest.element().kind() == Kind::Float;
     let features = [
         ("StridedBatched", Some(false), "`StridedBatched: False` (pointer-array batches)"),
         ("Fp16AltImpl", Some(true), "`Fp16AltImpl`"),
-        ("StochasticRounding", Some(true), "`StochasticRounding`"),
+        ("StochasticRounding", problem.additions.is_none().then_some(true), "`StochasticRounding`"),
         ("Fp32toFp8SWClip", is_8_bit_float.then_some(false), "`Fp32toFp8SWClip: False` (8-bit floats that overflow)"),
     ];
     let asked = features.into_iter().find_map(|(key, refused, feature)| {
@@ -311,19 +364,4 @@ fn refusal(node: &Node, dest: DataType) -> Option<ReadError> {
 pub fn grouping<'a>(mut counts: impl Iterator<Item = &'a Node>) -> Option<ReadError> {
     let count = counts.find(|count| count.integer().is_ok_and(|count| count > 1))?;
     Some(count.unsupported("a convolution in several groups"))
-}
-
-/// What a name has between its `B` and its `I`, and at its end.
-fn suffixes(node: &Node, xfloat_products: bool) -> Read<[String; 2]> {
-    let on = |key| node.flag_or(key, false);
-    let join = |parts: [(bool, &str); 3]| parts.iter().filter(|(is_on, _)| *is_on).map(|(_, text)| text).join("");
-    let wide = on("HighPrecisionAccumulate")? && !on("SilentHighPrecisionAccumulate")?;
-    Ok([
-        join([(wide, "H"), (on("Fp16AltImpl")?, "R"), (on("Fp16AltImpl")? && on("Fp16AltImplRound")?, "Z")]),
-        join([
-            (!node.flag_or("StridedBatched", true)?, "_GB"),
-            (xfloat_products, "_MX"),
-            (on("StochasticRounding")?, "_SR"),
-        ]),
-    ])
 }

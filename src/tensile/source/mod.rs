@@ -1,5 +1,8 @@
 //! A group as a contraction in einsmith's language, and its sizes as calls of that contraction.
 
+mod activation;
+mod lite;
+
 use super::config::Group;
 use super::globals::Globals;
 use super::problem::{Operand, ProblemType, letter};
@@ -7,6 +10,7 @@ use super::sizes::{Size, TENSORS};
 use einsmith_compiler::program::problem::{NamedProblem, Scalar};
 use einsmith_runtime::{Kind, Number, Order, Signature};
 use itertools::Itertools;
+pub use lite::{Axis, DEPTHS, ENDS, Lite};
 
 /// The index that walks the four bytes of a `4xi8`.
 pub const PACKED_INDEX: &str = "b";
@@ -64,8 +68,16 @@ impl<'a> Translation<'a> {
         Translation { problem, constants }
     }
 
-    /// The contraction called `name`, with `blocks` after its statement.
+    /// The contraction called `name`, with `blocks` after its statements.
     pub fn contraction(&self, name: &str, blocks: &[String]) -> String {
+        let [signature, body] = Lite::of(self.problem).map_or_else(|| self.parts(), |it| [it.signature(), it.body()]);
+        // Tensile's kernels take the matrix instructions as they are built.
+        let precision = if self.problem.tf32 { "tf32, fast" } else { "fast" };
+        format!("contraction {name}{signature} {{\nprecision {precision}\n{body}\n\n{}\n}}\n", blocks.join("\n"))
+    }
+
+    /// The signature and the statement of one of Tensile's own problems.
+    fn parts(&self) -> [String; 2] {
         let problem = self.problem;
         let scalar = |name| format!("{name}: {}", problem.compute.element());
         let mut parameters = vec![scalar("alpha"), self.declaration(0), self.declaration(1)];
@@ -79,18 +91,16 @@ impl<'a> Translation<'a> {
         parameters.extend(self.hidden_indices().map(|index| format!("size_{}: i64", letter(index))));
         let clauses = self.hidden_indices().map(|index| format!("{0} = size_{0}", letter(index))).join(", ");
         let clauses = if clauses.is_empty() { clauses } else { format!(" where {clauses}") };
-        // Tensile's kernels take the matrix instructions as they are built.
-        let precision = if problem.tf32 { "precision tf32, fast\n" } else { "precision fast\n" };
-        let (parameters, result, blocks) = (parameters.join(", "), self.declaration(3), blocks.join("\n"));
-        format!(
-            "contraction {name}({parameters}) -> {result}{clauses} {{\n{precision}{} = {value}\n\n{blocks}\n}}\n",
-            self.read(3)
-        )
+        let (parameters, result) = (parameters.join(", "), self.declaration(3));
+        [format!("({parameters}) -> {result}{clauses}"), format!("{} = {value}", self.read(3))]
     }
 
     /// The extents, scalars and strides of a call. Strides that the declaration implies are left out.
     pub fn call(&self, size: &Size, globals: &Globals) -> NamedProblem {
         let problem = self.problem;
+        if let Some(lite) = Lite::of(problem) {
+            return lite.call(size, globals);
+        }
         let window = |tensor: usize, at| Window::of(&problem.operands[tensor], tensor, at, size);
         let shown = (0..problem.index_count).filter(|index| !self.hidden_indices().contains(index));
         let mut extents = shown.map(|index| (letter(index).to_string(), size.extents[index])).collect_vec();
@@ -200,7 +210,7 @@ impl<'a> Translation<'a> {
 }
 
 /// A call as a `sizes` block. Scalars of 1 are left out, that being their default.
-pub fn sizes_block(call: &NamedProblem, signature: &Signature) -> String {
+pub fn sizes_block(call: &NamedProblem, signature: &Signature, problem: &ProblemType) -> String {
     // Tensile's indices come first, in the order of their letters. All else is in the order of declaration.
     let extents = call.sizes.iter().sorted_by_key(|(name, _)| signature.extent(name).filter(|_| name.len() > 1));
     let extents = extents.map(|(name, extent)| format!("{name} = {extent}"));
@@ -211,5 +221,6 @@ pub fn sizes_block(call: &NamedProblem, signature: &Signature) -> String {
         value => format!("{name} = {value}"),
     });
     let strides = call.strides.iter().map(|(name, strides)| format!("strides {name} = {strides:?}"));
-    format!("sizes {{ {} }}", extents.chain(scalars).chain(strides).join(", "))
+    let fills = Lite::of(problem).into_iter().flat_map(|lite| lite.fills());
+    format!("sizes {{ {} }}", extents.chain(scalars).chain(strides).chain(fills).join(", "))
 }

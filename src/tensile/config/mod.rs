@@ -1,5 +1,7 @@
 //! A whole file: a benchmark configuration, in either of its layouts, or a logic file.
 
+mod variants;
+
 use super::dialect::Dialect;
 use super::error::{Note, Read, ReadError};
 use super::fork::Fork;
@@ -40,10 +42,10 @@ pub struct Config {
 /// The candidates and the sizes of one benchmark.
 #[derive(Clone, Debug)]
 pub struct Group {
-    /// The problem's name and the group's number among those with that name.
+    /// The problem's name, the group's number among those with that name, and what was chosen if there were several.
     pub name: String,
     pub problem: Arc<ProblemType>,
-    pub fork: Fork,
+    pub fork: Arc<Fork>,
     pub sizes: ProblemSizes,
     /// From a logic file, the candidate that is best for each size.
     pub winners: Option<Vec<u64>>,
@@ -81,7 +83,8 @@ impl Config {
     fn add_benchmarks(&mut self, root: &Node) -> Read<()> {
         self.notes = root.unknown_keys("a section", TOP_KEYS)?;
         if let Some(globals) = root.get("GlobalParameters") {
-            self.notes.extend(self.globals.update(globals)?);
+            let notes = self.update_globals(globals)?;
+            self.notes.extend(notes);
         }
         if let Some(logic) = root.entry("LibraryLogic") {
             self.notes.extend(logic.unknown_keys("a key of LibraryLogic", LOGIC_KEYS)?);
@@ -103,8 +106,15 @@ impl Config {
         Ok(())
     }
 
-    fn read_problem(&self, node: &Node) -> Read<Arc<ProblemType>> {
-        ProblemType::read(node, self.dialect, None).map(Arc::new)
+    /// Takes the global parameters in the map `node`, and returns what there is to say about them.
+    pub fn update_globals(&mut self, node: &Node) -> Read<Vec<Note>> {
+        self.globals.update(node, self.dialect.is_lite())
+    }
+
+    fn read_problem(&mut self, node: &Node) -> Read<Arc<ProblemType>> {
+        let mut problem = ProblemType::read(node, self.dialect)?;
+        self.notes.append(&mut problem.notes);
+        Ok(Arc::new(problem))
     }
 
     fn note_keys(&mut self, group: &Node) -> Read<()> {
@@ -122,26 +132,33 @@ impl Config {
     }
 
     fn add_group(&mut self, problem: &Arc<ProblemType>, group: &Node) -> Read<()> {
-        if self.groups.len() == MAX_GROUPS {
-            return Err(ReadError::Limit { what: "the number of groups", limit: MAX_GROUPS as u64, span: group.span });
-        }
         let last_stage = group.get("BenchmarkFinalParameters").map(Node::list).transpose()?;
         let sizes = match last_stage.and_then(<[Node]>::first) {
             Some(first) if first.entry("ProblemSizes").is_some_and(Node::is_null) => ProblemSizes::default(),
             Some(first) => ProblemSizes::read(problem, first.require("ProblemSizes")?)?,
             None => ProblemSizes::fallback(problem),
         };
-        self.size_count += sizes.count();
-        sizes::check_count(self.size_count, group)?;
-        self.push(problem, Fork::read(group)?, sizes, None);
+        let none = Node::null(group.span);
+        let problems = variants::of(problem, group.get("BenchmarkFinalParameters").unwrap_or(&none), self.dialect)?;
+        self.count(problems.len(), &sizes, group)?;
+        self.push(problems, Fork::read(group)?, &sizes, None);
         Ok(())
+    }
+
+    /// Fails at `node` if the file cannot have this many more groups with these sizes.
+    fn count(&mut self, groups: usize, sizes: &ProblemSizes, node: &Node) -> Read<()> {
+        if self.groups.len() + groups > MAX_GROUPS {
+            return Err(ReadError::Limit { what: "the number of groups", limit: MAX_GROUPS as u64, span: node.span });
+        }
+        self.size_count += groups as u64 * sizes.count();
+        sizes::check_count(self.size_count, node)
     }
 
     fn add_logic(&mut self, [name, architecture, problem, solutions, table]: [&Node; 5]) -> Read<()> {
         let architecture = architecture.get("Architecture").unwrap_or(architecture);
         self.logic = Some(LibraryLogic::read(Some(name), Some(architecture))?);
-        let problem = Arc::new(ProblemType::read(problem, self.dialect, architecture.text().ok())?);
-        let fork = Fork::of_solutions(solutions.list()?)?;
+        let (no_stage, problem) = (Node::null(problem.span), self.read_problem(problem)?);
+        let fork = Fork::of_solutions(solutions.list()?, self.dialect.is_lite())?;
         let row = |row: &Node| match row.list()? {
             [size, best] if best.is_on() => {
                 let winner = best.list()?[0].integer_in(0..=fork.count() as i64 - 1)?;
@@ -150,15 +167,22 @@ impl Config {
             _ => Err(row.expected("[size, [solution, speed]]")),
         };
         let (sizes, winners) = table.list()?.iter().map(row).process_results(|rows| rows.unzip())?;
-        self.push(&problem, fork, ProblemSizes::exact(sizes), Some(winners));
+        let (problems, sizes) = (variants::of(&problem, &no_stage, self.dialect)?, ProblemSizes::exact(sizes));
+        self.count(problems.len(), &sizes, table)?;
+        self.push(problems, fork, &sizes, Some(winners));
         Ok(())
     }
 
-    fn push(&mut self, problem: &Arc<ProblemType>, fork: Fork, sizes: ProblemSizes, winners: Option<Vec<u64>>) {
-        let number = self.counts.entry(problem.name()).or_default();
-        let name = format!("{}_{number:02}", problem.name());
+    /// Adds a group for each of `problems`, which are of one type and share a number.
+    fn push(&mut self, problems: Vec<Arc<ProblemType>>, fork: Fork, sizes: &ProblemSizes, winners: Option<Vec<u64>>) {
+        let (fork, are_several) = (Arc::new(fork), problems.len() > 1);
+        let number = self.counts.entry(problems[0].name().into()).or_default();
+        self.groups.extend(problems.into_iter().map(|problem| {
+            let choice = if are_several { problem.name_of_choice() } else { String::new() };
+            let (name, fork) = (format!("{}_{number:02}{choice}", problem.name()), Arc::clone(&fork));
+            Group { name, problem, fork, sizes: sizes.clone(), winners: winners.clone(), dialect: self.dialect }
+        }));
         *number += 1;
-        self.groups.push(Group { name, problem: problem.clone(), fork, sizes, winners, dialect: self.dialect });
     }
 
     /// Gives every group the sizes of a separate file, a bare `ProblemSizes` list.
@@ -176,6 +200,16 @@ impl Config {
 }
 
 impl Group {
+    /// What to run, in order. The sizes of a grouped GEMM are one call, but each row of a logic file was tuned alone.
+    pub fn calls(&self, limit: Option<usize>, sorted: bool) -> Vec<Size> {
+        let sizes = self.sizes.kept(&self.problem, limit, sorted);
+        if !self.problem.is_grouped() || sizes.is_empty() {
+            return sizes;
+        }
+        let together = if self.winners.is_some() { 1 } else { sizes.len() };
+        sizes.chunks(together).map(|members| Size::of_group(&self.problem, members.to_vec())).collect()
+    }
+
     /// Fails if the group asks for what einsmith lacks.
     pub fn check_supported(&self) -> Read<()> {
         let refusal = [&self.problem.refusal, &self.fork.refusal, &self.sizes.refusal].into_iter().flatten().next();

@@ -3,6 +3,9 @@
 //! This reads flat memory through Tensile's strides and shares nothing with the translation into source, so a run
 //! checks the translation as well as the kernel.
 
+mod activation;
+pub mod lite;
+
 use super::data::{Dimension, PERIOD, Values, complex, number};
 use super::globals::Globals;
 use super::problem::{Operand, ProblemType};
@@ -17,7 +20,18 @@ use std::sync::Arc;
 /// The most results that are compared for one size.
 pub const MOST_VALIDATED: u64 = 1 << 24;
 
-/// One element of D.
+/// What is compared of one result.
+pub struct Results {
+    /// The name of its parameter.
+    pub name: &'static str,
+    /// The GEMM of a group that it belongs to.
+    pub member: Option<usize>,
+    pub element: Element,
+    pub extents: Vec<i64>,
+    pub samples: Vec<Sample>,
+}
+
+/// One element of a result.
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
     /// Its place among the results, the first index fastest.
@@ -25,6 +39,8 @@ pub struct Sample {
     /// Its place in memory.
     pub offset: usize,
     pub value: Complex64,
+    /// How far from that a result is right, whatever the tolerance says.
+    pub slack: f64,
 }
 
 /// The results to compare, in the order of memory. `data` is that of A, B and C.
@@ -72,7 +88,7 @@ pub fn samples(problem: &ProblemType, size: &Size, globals: &Globals, data: &[Ar
         if beta != Complex64::ZERO {
             value += times(beta, data[2].at(offset(2), &axes_of_c));
         }
-        Sample { ordinal, offset: offset(3), value: complex(dest.round(number(value, dest))) }
+        Sample { ordinal, offset: offset(3), value: complex(dest.round(number(value, dest))), slack: 0.0 }
     };
     let mut samples: Vec<_> = ordinals.into_par_iter().map(sample).collect();
     samples.sort_unstable_by_key(|sample| sample.offset);
@@ -109,22 +125,22 @@ pub fn first_axes(problem: &ProblemType, size: &Size, tensor: usize) -> [Dimensi
     })
 }
 
-/// Tensile's test of a result.
-pub fn is_close(found: Complex64, expected: Complex64, problem: &ProblemType) -> bool {
-    let tolerance = match problem.dest.element().real() {
+/// Tensile's test of a result of type `element`.
+pub fn is_close(found: Complex64, sample: &Sample, element: Element, problem: &ProblemType) -> bool {
+    let tolerance = match element.real() {
         // Products then keep the 10 bits of fraction that f16 has.
         Element::F32 if problem.tf32 => 0.01,
         Element::F64 => 1e-12,
         Element::F32 => 1e-4,
         Element::F16 => 0.01,
         Element::BF16 => 0.1,
-        Element::F8E4M3Fnuz => 0.125,
-        Element::F8E5M2Fnuz => 0.25,
+        Element::F8E4M3Fnuz | Element::F8E4M3 => 0.125,
+        Element::F8E5M2Fnuz | Element::F8E5M2 => 0.25,
         _ => 0.0,
     };
-    let is_close =
-        |x: f64, r: f64| x == r || x.is_nan() && r.is_nan() || (x - r).abs() / (x.abs() + r.abs() + 1.0) < tolerance;
-    is_close(found.re, expected.re) && is_close(found.im, expected.im)
+    let is_same = |x: f64, r: f64| x == r || x.is_nan() && r.is_nan() || (x - r).abs() <= sample.slack;
+    let is_close = |x: f64, r: f64| is_same(x, r) || (x - r).abs() / (x.abs() + r.abs() + 1.0) < tolerance;
+    is_close(found.re, sample.value.re) && is_close(found.im, sample.value.im)
 }
 
 /// How the terms of a sum read one operand.
