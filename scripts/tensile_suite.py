@@ -20,7 +20,8 @@ from pathlib import Path
 # Many files ask for constant data, which hides wrong indexing.
 RANDOM_DATA = ["DataInitTypeA=3", "DataInitTypeB=3", "DataInitTypeAlpha=2", "NumElementsToValidate=1000"]
 # TensileLite's scales are all 2 by default, which hides a swap. In Tensile's own files these only give a note.
-RANDOM_DATA += [f"DataInitType{name}=21" for name in ["E", "Bias", "ScaleA", "ScaleB", "ScaleC", "ScaleD", "ScaleAlphaVec"]]
+LITE_TENSORS = ["E", "Bias", "ScaleA", "ScaleB", "ScaleC", "ScaleD", "ScaleAlphaVec"]
+RANDOM_DATA += [f"DataInitType{name}=21" for name in LITE_TENSORS]
 SAMPLE = ["--max-candidates", "2", "--max-sizes", "2"]
 NAME, VALIDATION = 5, 6
 NO_REASON = "NO REASON GIVEN"

@@ -158,7 +158,7 @@ impl Candidate {
         });
         let mut schedule = Schedule {
             tile: tile_item(problem, parameters, &tile)?,
-            stages: Some(1 + parameters.number("PrefetchGlobalRead", 1) as u32),
+            stages: stages(problem, parameters),
             vector: vector_item(problem, parameters),
             multiple_of: named(multiples),
             ..Schedule::default()
@@ -192,6 +192,12 @@ fn tile_item(problem: &ProblemType, parameters: &Parameters, tile: &Tile) -> Res
     let mut item = named((0..problem.index_count).filter_map(side));
     item.extend((problem.data.packed > 1).then(|| (PACKED_INDEX.into(), problem.data.packed as u32)));
     Ok(item)
+}
+
+/// TensileLite prefetches into registers, and gives a tile that needs it all of shared memory.
+fn stages(problem: &ProblemType, parameters: &Parameters) -> Option<u32> {
+    let ahead = parameters.number("PrefetchGlobalRead", 1) as u32;
+    (ahead == 0 || problem.additions.is_none()).then_some(1 + ahead)
 }
 
 fn vector_item(problem: &ProblemType, parameters: &Parameters) -> Named<u32> {

@@ -29,12 +29,14 @@ struct Added {
     name: String,
     /// As A and B are stored.
     operand_types: [String; 2],
+    tf32: bool,
     scale_ab: Option<String>,
     scale_cd: bool,
     scale_alpha_vec: bool,
     bias_type: Option<String>,
     /// The tensor whose sums are the gradient of the bias.
     bias_source: Option<String>,
+    bias_batch_stride: Option<i64>,
     factor_dim: usize,
     activation: &'static str,
     gradient: bool,
@@ -48,11 +50,13 @@ impl Added {
         Added {
             name: format!("{}{}", problem.name(), problem.name_of_choice()),
             operand_types: [0, 1].map(|side| additions.stored[side].elements[side].to_string()),
+            tf32: problem.tf32,
             scale_ab: additions.operand_scales.map(|mode| format!("{mode:?}")),
             scale_cd: additions.result_scales,
             scale_alpha_vec: additions.alpha_vector,
             bias_type: additions.bias.map(|bias| bias.data_type.element().to_string()),
             bias_source: additions.bias.and_then(|bias| bias.sums).map(|tensor| format!("{tensor:?}")),
+            bias_batch_stride: additions.bias.map(|bias| bias.batch_stride),
             factor_dim: additions.along,
             activation: additions.activation.name(),
             gradient: additions.gradient,

@@ -38,7 +38,7 @@ pub fn read(text: &str) {
 
 #[cfg(test)]
 mod tests {
-    const FILES: [&str; 3] = [
+    const FILES: [&str; 5] = [
         "GlobalParameters: { DataInitTypeAlpha: 3 , BufferOffsetA: 1 }
 BenchmarkProblems: [ [ { DataType: 4xi8 , DestDataType: I , Batched: 1 , SetConstStrideB: [ [ 2 , 0 ] ] } , {
   ForkParameters: [ ThreadTile: [ [ 2 , 32 ] ] , WorkGroup: [ [ 64 , 4 , 1 ] ] , DepthU: [ -2 , 8 ] ,
@@ -51,6 +51,16 @@ BenchmarkFinalParameters: [ ProblemSizes: [ Exact: { sizes: [ 9 , 5 , 3 , 2 ] , 
         "ProblemType: { OperationType: ConvolutionBackwardWeights , DataType: h ,
   ConvolutionConfig: [ TensorAFormat: NHWC , Filter: 3x2 , Stride: NxN , PadStart: 1x0 , PackedFilterDims: 1 ] }
 BenchmarkFinalParameters: [ ProblemSizes: [ Conv: { n: 2 , c: 3 , k: 4 , h: 7 , w: 5 , u: 1 , v: 2 , x: 2 } ] ]",
+        "GlobalParameters: { DataInitValueActivationArgs: [ 0.5 , 2 ] }
+ProblemType: { DataType: F8N , DataTypeA: h , DestDataType: 4 , ComputeDataType: s , Batched: 1 , UseBeta: 1 ,
+  UseBias: 3 , UseScaleAlphaVec: 3 , UseScaleAB: Scalar , UseScaleCD: 1 , Activation: 1 , UseE: 1 , DataTypeE: 7 ,
+  Gradient: 0 , OutputAmaxD: 1 , DataTypeAmaxD: 0 , GroupedGemm: 0 , SetConstStrideBias: [ [ 2 , 40 ] ] , BiasSrc: D }
+BenchmarkFinalParameters: [ ProblemSizes: [ Exact: [ 9 , 5 , 2 , 3 ] ] , BiasTypeArgs: [ 0 ] , FactorDimArgs: [ 1 ] ,
+  ActivationArgs: [ [ Enum: tanh ] ] ]",
+        "ProblemType: { DataType: 8 , DataTypeB: 8 , DestDataType: 8 , ComputeDataType: 6 , Batched: 1 , GroupedGemm: 1 ,
+  Gradient: 1 , UseBias: 0 , UseScaleAB: Vector , Activation: 1 , ActivationType: leakyrelu , DataTypeE: 6 }
+ForkParameters: [ GlobalSplitU: [ 0 , 2 ] ]
+BenchmarkFinalParameters: [ ProblemSizes: [ Exact: [ 9 , 5 , 2 , 3 ] , Range: [ [ 1 , 2 ] , 0 , [ 3 ] ] ] ]",
     ];
     const WORDS: &str =
         "0 1 2 3 -1 17 1024 1048576 281474976710656 9223372036854775807 ~ [] {} x True 0x0 1x1 NxN *r \"";

@@ -23,6 +23,8 @@ mod globals;
 mod import;
 mod library;
 mod log;
+#[cfg(test)]
+mod mutants;
 mod node;
 mod output;
 mod packing;

@@ -228,7 +228,8 @@ impl<'a> Reference<'a> {
     /// The largest magnitude before D's scale, over every element. A NaN does not count.
     fn amax(&self) -> Results {
         let [m, n, batches, _] = self.extents;
-        let points = (0..n * batches).into_par_iter().flat_map_iter(|at| self.column(at % n, at / n, 0..m));
+        let columns = if m == 0 { 0 } else { n * batches };
+        let points = (0..columns).into_par_iter().flat_map_iter(|at| self.column(at % n, at / n, 0..m));
         let largest = points.map(|point| point.activated.abs()).reduce(|| 0.0, f64::max).max(0.0);
         let memory = self.gemm.memory(Tensor::AmaxD);
         let samples = vec![sample(&memory, 0, [0; 4], largest, 0.0)];

@@ -217,7 +217,7 @@ impl ProblemType {
     /// The type in which a real problem is summed and finished.
     pub fn accumulator(&self) -> Element {
         match self.compute.element() {
-            Element::F64 => Element::F64,
+            _ if [self.data, self.dest, self.compute].iter().any(|each| each.element() == Element::F64) => Element::F64,
             element if element.kind() == Kind::Integer => Element::I32,
             _ => Element::F32,
         }

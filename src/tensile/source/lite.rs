@@ -15,6 +15,8 @@ use itertools::Itertools;
 pub const ENDS: &str = "ends";
 pub const DEPTHS: &str = "depth";
 const SEGMENTS: &str = "g";
+/// Those of a plain GEMM, which stand on one line.
+const PLAIN_PARAMETERS: usize = 5;
 
 /// An axis of a tensor in the source.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,9 +53,10 @@ impl<'a> Lite<'a> {
         parameters.extend(lists.into_iter().filter(|_| self.additions.grouped));
         let results = self.results().into_iter().map(|tensor| self.declaration(tensor)).collect_vec();
         let results = if let [only] = &results[..] { only.clone() } else { format!("({})", results.join(", ")) };
-        // Tensile's own have no more than fit on a line.
-        let lines = parameters.chunks(5).map(|line| line.join(", ")).join(",\n");
-        format!("({lines}){}-> {results}", if parameters.len() > 5 { "\n" } else { " " })
+        if parameters.len() <= PLAIN_PARAMETERS {
+            return format!("({}) -> {results}", parameters.join(", "));
+        }
+        format!("(\n{}\n) -> {results}", parameters.chunks(4).map(|line| line.join(", ")).join(",\n"))
     }
 
     /// The statements, each on a line.
