@@ -84,7 +84,7 @@ impl Client {
     fn contents(&self, name: &str, parameter: &HostTensor) -> Contents {
         let packing = Packing::of(&self.size);
         let Some(tensor) = Tensor::named(name) else {
-            return packing.list(name).expect("the source has no other parameters");
+            return packing.list(name, &parameter.shape).expect("the source has no other parameters");
         };
         let Some((gemms, lite)) = self.gemms().zip(Lite::of(&self.problem)) else {
             let which = tensor as usize;

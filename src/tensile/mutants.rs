@@ -109,7 +109,7 @@ fn each_gemm_of_a_group_has_its_own_tensors_and_depth() {
     let mutations = [
         ["A[i, l, segment(ends, j)]", "A[i, l, segment(ends, j) % 3]", "D"],
         ["bias[i, segment(ends, j)]", "bias[i, 1]", "D"],
-        [" if l < depth[segment(ends, j)]", "", "D"],
+        [" if l < depth[i, segment(ends, j)]", "", "D"],
     ];
     catches("DataType: s, UseBias: 1, GroupedGemm: True", sizes, "", &mutations);
 }

@@ -1,13 +1,17 @@
 //! Lays the GEMMs of a group side by side, as the contraction of `source` takes them.
 
 use super::data::encode;
-use super::expected::{Results, coordinates};
+use super::expected::Results;
 use super::sizes::Size;
 use super::source::{Axis, DEPTHS, ENDS};
 use super::tensors::{Memory, Place};
 use crate::measure::harness::Contents;
 use einsmith_runtime::{Element, Kind};
-use itertools::Itertools;
+use rayon::prelude::*;
+use std::ops::Range;
+
+/// The elements that one thread fills at a time.
+const CHUNK: usize = 1 << 14;
 
 /// Where each GEMM of a group lies.
 #[derive(Clone)]
@@ -42,10 +46,12 @@ impl Packing {
         (number, segment - self.members[number].first_segment)
     }
 
-    /// The GEMM that an element of a tensor with these axes belongs to and its place there, unless it is padding.
-    fn origin(&self, axes: &[Axis], coordinates: &[i64]) -> Option<(usize, Place)> {
+    /// The GEMM that an element of a dense tensor belongs to and its place there, unless it is padding.
+    fn origin(&self, axes: &[Axis], shape: &[i64], mut offset: i64) -> Option<(usize, Place)> {
         let (mut number, mut place) = (0, [0; 4]);
-        for (&axis, &at) in axes.iter().zip(coordinates) {
+        for (&axis, extent) in axes.iter().zip(shape) {
+            let at = offset % extent;
+            offset /= extent;
             match axis {
                 Axis::Segment => (number, place[2]) = self.segment(at),
                 Axis::Column => {
@@ -65,27 +71,30 @@ impl Packing {
     pub fn contents(&self, axes: Vec<Axis>, shape: Vec<i64>, element: Element, memories: Vec<Memory>) -> Contents {
         let packing = self.clone();
         Contents::Computed(Box::new(move |offsets| {
-            let value = |offset: usize| match packing.origin(&axes, &coordinates(offset as u64, &shape)) {
+            let value = |offset: usize| match packing.origin(&axes, &shape, offset as i64) {
                 Some((member, place)) => memories[member].at(place).into(),
                 None if element.kind() == Kind::Integer => 127.0.into(),
                 None => f64::NAN.into(),
             };
-            encode(offsets.map(value), element)
+            let chunk = |start: usize| encode((start..offsets.end.min(start + CHUNK)).map(value), element);
+            let starts: Vec<_> = offsets.clone().step_by(CHUNK).collect();
+            starts.into_par_iter().map(chunk).collect::<Vec<_>>().concat()
         }))
     }
 
-    /// The parameter with this name, if it describes the segments.
-    pub fn list(&self, name: &str) -> Option<Contents> {
-        let entry: fn(Member, i64) -> i64 = match name {
-            ENDS => |member, batch| member.first_column + member.extents[1] * (batch + 1),
-            DEPTHS => |member, _| member.extents[3],
+    /// The parameter with this name and shape, if it describes the segments. A row that is padding has no depth.
+    pub fn list(&self, name: &str, shape: &[i64]) -> Option<Contents> {
+        let entry: fn(Member, [i64; 2]) -> i64 = match name {
+            ENDS => |member, [_, batch]| member.first_column + member.extents[1] * (batch + 1),
+            DEPTHS => |member, [row, _]| if row < member.extents[0] { member.extents[3] } else { 0 },
             _ => return None,
         };
-        let packing = self.clone();
-        Some(Contents::Computed(Box::new(move |segments| {
-            let entries = segments.map(|segment| packing.segment(segment as i64));
-            entries.flat_map(|(number, batch)| entry(packing.members[number], batch).to_le_bytes()).collect_vec()
-        })))
+        let (packing, rows) = (self.clone(), if let [rows, _] = *shape { rows } else { 1 });
+        let bytes = move |offset: usize| {
+            let (number, batch) = packing.segment(offset as i64 / rows);
+            entry(packing.members[number], [offset as i64 % rows, batch]).to_le_bytes()
+        };
+        Some(Contents::Computed(Box::new(move |offsets: Range<usize>| offsets.flat_map(&bytes).collect())))
     }
 
     /// Moves the samples of one GEMM's D or E to where they lie in the group's.

@@ -33,11 +33,13 @@ pub enum Axis {
 pub struct Lite<'a> {
     problem: &'a ProblemType,
     additions: &'a Additions,
+    /// Whether the GEMMs of a group differ in M. Each row then has a depth, so that padding costs no products.
+    pub pads_rows: bool,
 }
 
 impl<'a> Lite<'a> {
     pub fn of(problem: &'a ProblemType) -> Option<Lite<'a>> {
-        Some(Lite { problem, additions: problem.additions.as_ref()? })
+        Some(Lite { problem, additions: problem.additions.as_ref()?, pads_rows: false })
     }
 
     /// The parameters and results, in their brackets.
@@ -49,7 +51,12 @@ impl<'a> Lite<'a> {
             parameters.push(self.declaration(tensor));
         }
         parameters.extend(activation::arguments(self.additions.activation).iter().map(|name| scalar(name)));
-        let lists = [ENDS, DEPTHS].map(|name| format!("{name}: i64[{SEGMENTS}]"));
+        let depths = if self.pads_rows {
+            format!("[{}, {SEGMENTS}] column_major", self.index(Axis::Row))
+        } else {
+            format!("[{SEGMENTS}]")
+        };
+        let lists = [format!("{ENDS}: i64[{SEGMENTS}]"), format!("{DEPTHS}: i64{depths}")];
         parameters.extend(lists.into_iter().filter(|_| self.additions.grouped));
         let results = self.results().into_iter().map(|tensor| self.declaration(tensor)).collect_vec();
         let results = if let [only] = &results[..] { only.clone() } else { format!("({})", results.join(", ")) };
@@ -114,8 +121,9 @@ impl<'a> Lite<'a> {
             let scaled = [Some(self.read(tensor)), scale(side).filter(|_| is_wide(side))].iter().flatten().join(" * ");
             cast(scaled, self.element(tensor), self.problem.factors()[side])
         });
+        let place = self.pads_rows.then_some(Axis::Row).into_iter().chain([Axis::Segment]);
         let condition = match self.additions.grouped {
-            true => format!(" if {l} < {DEPTHS}[{}]", self.subscript(Axis::Segment)),
+            true => format!(" if {l} < {DEPTHS}[{}]", place.map(|axis| self.subscript(axis)).join(", ")),
             false => String::new(),
         };
         let mut factors = vec!["alpha".to_string()];

@@ -51,6 +51,7 @@ enum SourceAxis {
 /// Writes the source of one group.
 pub struct Translation<'a> {
     problem: &'a ProblemType,
+    lite: Option<Lite<'a>>,
     /// For each padding of A and B, the [`Window::terms`] that all sizes share. The others are scalar parameters.
     constants: [Vec<[Option<i64>; 3]>; 2],
 }
@@ -65,12 +66,16 @@ impl<'a> Translation<'a> {
         };
         let constants =
             [0, 1].map(|tensor| (0..problem.operands[tensor].padding.len()).map(|at| shared(tensor, at)).collect());
-        Translation { problem, constants }
+        let mut lite = Lite::of(problem);
+        if let Some(lite) = lite.as_mut().filter(|_| problem.is_grouped() && group.winners.is_none()) {
+            lite.pads_rows = !group.sizes.iter(problem).map(|size| size.extents[0]).all_equal();
+        }
+        Translation { problem, lite, constants }
     }
 
     /// The contraction called `name`, with `blocks` after its statements.
     pub fn contraction(&self, name: &str, blocks: &[String]) -> String {
-        let [signature, body] = Lite::of(self.problem).map_or_else(|| self.parts(), |it| [it.signature(), it.body()]);
+        let [signature, body] = self.lite.map_or_else(|| self.parts(), |it| [it.signature(), it.body()]);
         // Tensile's kernels take the matrix instructions as they are built.
         let precision = if self.problem.tf32 { "tf32, fast" } else { "fast" };
         format!("contraction {name}{signature} {{\nprecision {precision}\n{body}\n\n{}\n}}\n", blocks.join("\n"))
@@ -98,7 +103,7 @@ impl<'a> Translation<'a> {
     /// The extents, scalars and strides of a call. Strides that the declaration implies are left out.
     pub fn call(&self, size: &Size, globals: &Globals) -> NamedProblem {
         let problem = self.problem;
-        if let Some(lite) = Lite::of(problem) {
+        if let Some(lite) = self.lite {
             return lite.call(size, globals);
         }
         let window = |tensor: usize, at| Window::of(&problem.operands[tensor], tensor, at, size);
