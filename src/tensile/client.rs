@@ -86,7 +86,7 @@ impl Client {
         let Some(tensor) = Tensor::named(name) else {
             return packing.list(name, &parameter.shape).expect("the source has no other parameters");
         };
-        let Some((gemms, lite)) = self.gemms().zip(Lite::of(&self.problem)) else {
+        let Some((gemms, lite)) = self.gemms().zip(Lite::of(&self.problem, &[])) else {
             let which = tensor as usize;
             return self.values(which).contents(expected::first_axes(&self.problem, &self.size, which));
         };

@@ -4,7 +4,6 @@
 
 use super::data_type::DataType;
 use super::error::{Note, Read, ReadError};
-use super::globals::LITE_GLOBALS;
 use super::node::{Node, Value};
 use super::parameters::LITE_PARAMETERS;
 use std::collections::HashSet;
@@ -21,6 +20,12 @@ pub const PRODUCT_TYPES: [&str; 2] = ["MacDataTypeA", "MacDataTypeB"];
 const DETAILS: &str = "ActivationComputeDataType ActivationFused ActivationGuard ActivationHPA ActivationNoGuard
     BetaOnlyUseBias BiasTypeList DataTypeMetadata Index01Metadata IndexAssignmentsMetadata IndexUnrollM
     MirrorDimsMetadata SupportUserArgs TLUMetadata";
+/// Its own global parameters: the data of its further tensors, then those that change nothing here.
+pub const LITE_GLOBALS: &str = "DataInitTypeE DataInitTypeBias DataInitTypeScaleA DataInitTypeScaleB DataInitTypeScaleC
+    DataInitTypeScaleD DataInitTypeScaleAlphaVec DataInitValueActivationArgs
+
+    PrintTensorAmaxD PrintTensorBias PrintTensorScaleAlphaVec PruneSparseMode RotatingBufferSize RotatingMode
+    UseUserArgs";
 /// What it adds to `BenchmarkFinalParameters`.
 pub const FINAL_KEYS: [&str; 4] = ["ActivationArgs", "BiasTypeArgs", "FactorDimArgs", "ICacheFlush"];
 

@@ -1,6 +1,7 @@
 //! `GlobalParameters`: the data, the validation and the timing of a run.
 
 use super::data::Fill;
+use super::dialect::{Dialect, LITE_GLOBALS};
 use super::error::{Note, Read};
 use super::node::Node;
 use super::problem::ProblemType;
@@ -27,13 +28,7 @@ const KEYS: &str = "NumElementsToValidate ValidationMaxToPrint ValidationPrintVa
     PrintTiming PristineOnGPU RuntimeLanguage SeparateArchitectures ShortNames ShowProgressBar SleepPercent
     SolutionSelectionAlg ValidateLibrary WavefrontWidth";
 
-/// Those that only TensileLite has: the data of its further tensors, then those that change nothing here.
-pub const LITE_GLOBALS: &str = "DataInitTypeE DataInitTypeBias DataInitTypeScaleA DataInitTypeScaleB DataInitTypeScaleC
-    DataInitTypeScaleD DataInitTypeScaleAlphaVec DataInitValueActivationArgs
-
-    PrintTensorAmaxD PrintTensorBias PrintTensorScaleAlphaVec PruneSparseMode RotatingBufferSize RotatingMode
-    UseUserArgs";
-/// Others of TensileLite's that change nothing here, and that do not tell its files from Tensile's.
+/// Those of TensileLite's that change nothing here, and do not tell its files from Tensile's.
 const MORE_LITE_GLOBALS: &str = "AsanBuild AsmDebug BuildIdKind ClientLogLevel DataInitSeed EnableMarker KeepBuildTmp
     LogicFormat MinKForGSU NumElementsToValidateWinner SaveTemps SkipSlowSolutionRatio SplitGSU UseEffLike";
 static LITE_KEYS: LazyLock<String> = LazyLock::new(|| [KEYS, LITE_GLOBALS, MORE_LITE_GLOBALS].join(" "));
@@ -103,8 +98,8 @@ impl Default for Globals {
 
 impl Globals {
     /// Takes the values in the map `node`, and returns what there is to say about them.
-    pub fn update(&mut self, node: &Node, is_lite: bool) -> Read<Vec<Note>> {
-        let mut notes = node.unknown_keys("a global parameter", if is_lite { &LITE_KEYS } else { KEYS })?;
+    pub fn update(&mut self, node: &Node, dialect: Dialect) -> Read<Vec<Note>> {
+        let mut notes = node.unknown_keys("a global parameter", if dialect.is_lite() { &LITE_KEYS } else { KEYS })?;
         for (key, value) in node.map()?.iter().filter(|(_, value)| !value.is_null()) {
             match key.text()? {
                 "PinClocks" if value.is_on() => {

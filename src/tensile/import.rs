@@ -4,7 +4,7 @@ use super::File;
 use super::candidate::{Candidate, Numbered};
 use super::config::Group;
 use super::rank::Ranking;
-use super::source::{Translation, sizes_block};
+use super::source::sizes_block;
 use super::sweep::{Case, Sweep};
 use crate::api::device::Destination;
 use crate::api::tunings::Tuning;
@@ -59,7 +59,7 @@ fn sweep<'a>(
 
 /// The source of a group, with `schedules` after its sizes.
 pub fn formatted(sweep: &Sweep, schedules: Vec<String>) -> miette::Result<String> {
-    let (group, translation) = (sweep.group, Translation::new(sweep.group));
+    let (group, translation) = (sweep.group, &sweep.translation);
     let calls = sweep.cases.iter().map(|case| translation.call(&case.size, sweep.globals));
     let mut blocks =
         calls.map(|call| sizes_block(&call, sweep.program.signature(), &group.problem)).unique().collect_vec();

@@ -2,7 +2,6 @@
 
 use super::File;
 use super::client::{Client, Outcome, Validation};
-use super::source::Translation;
 use super::sweep::Sweep;
 use crate::api::device::Destination;
 use crate::api::job::Job;
@@ -29,7 +28,7 @@ BenchmarkFinalParameters: [ProblemSizes: [{sizes}]]"
     let [group] = &file.config.groups[..] else { panic!("{problem} has several groups") };
     group.check_supported().unwrap();
     let sweep = Sweep::new(group, &file.config.globals, &destination, None).unwrap();
-    let (case, source) = (&sweep.cases[0], Translation::new(group).contraction("mutant", &[]));
+    let (case, source) = (&sweep.cases[0], sweep.translation.contraction("mutant", &[]));
     let run = |source: &str| -> Outcome {
         let program = check(&Source::new("mutant", source)).unwrap().remove(0);
         let (job, client) = (Job::new(&program, &destination, case.problem.clone()), Client::new(&sweep, case));
@@ -109,7 +108,7 @@ fn each_gemm_of_a_group_has_its_own_tensors_and_depth() {
     let mutations = [
         ["A[i, l, segment(ends, j)]", "A[i, l, segment(ends, j) % 3]", "D"],
         ["bias[i, segment(ends, j)]", "bias[i, 1]", "D"],
-        [" if l < depth[i, segment(ends, j)]", "", "D"],
+        [" if l < depth[segment(ends, j)]", "", "D"],
     ];
     catches("DataType: s, UseBias: 1, GroupedGemm: True", sizes, "", &mutations);
 }

@@ -3,7 +3,6 @@
 use super::benchmark::Benchmark;
 use super::config::Group;
 use super::log::Log;
-use super::source::Translation;
 use super::sweep::Sweep;
 use super::trials::Trials;
 use super::{File, Session, import, library, output};
@@ -121,7 +120,7 @@ fn by_contraction<'a>(benchmarks: &'a [Benchmark<'a>]) -> Vec<Contraction<'a>> {
     for benchmark in benchmarks {
         let group = benchmark.sweep.group;
         let name = format!("{}{}", group.problem.name(), group.problem.name_of_choice());
-        let text = Translation::new(group).contraction(&name, &[]);
+        let text = benchmark.sweep.translation.contraction(&name, &[]);
         if let Some(same) = found.iter_mut().find(|other| other.text == text) {
             same.members.push(benchmark);
         } else {

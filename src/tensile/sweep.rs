@@ -19,6 +19,7 @@ use std::collections::HashMap;
 pub struct Sweep<'a> {
     pub group: &'a Group,
     pub globals: &'a Globals,
+    pub translation: Translation<'a>,
     pub program: Program,
     pub destination: &'a Destination,
     pub cases: Vec<Case>,
@@ -42,11 +43,11 @@ impl<'a> Sweep<'a> {
         destination: &'a Destination,
         max_sizes: Option<usize>,
     ) -> miette::Result<Sweep<'a>> {
-        let translation = Translation::new(group);
+        let sizes = group.calls(max_sizes, globals.sort_problems);
+        let translation = Translation::new(group, &sizes);
         let source = Source::new(format!("{}.contraction", group.name), translation.contraction(&group.name, &[]));
         let program = check(&source)?.remove(0);
         let signature = program.signature();
-        let sizes = group.calls(max_sizes, globals.sort_problems);
         let problems: Vec<_> =
             sizes.iter().map(|size| pose(signature, &translation.call(size, globals), globals)).try_collect()?;
 
@@ -61,7 +62,7 @@ impl<'a> Sweep<'a> {
             Case { size, problem, class }
         });
         let cases = cases.collect();
-        let mut sweep = Sweep { group, globals, program, destination, cases, classes, has_matrix: false };
+        let mut sweep = Sweep { group, globals, translation, program, destination, cases, classes, has_matrix: false };
         if let Some(case) = sweep.cases.first().filter(|_| group.fork.mapped().contains("MatrixInstruction")) {
             // Only matrix instructions have waves.
             let waves = vec![(letter(group.problem.unrolled()).into(), 1)];

@@ -108,7 +108,7 @@ impl Config {
 
     /// Takes the global parameters in the map `node`, and returns what there is to say about them.
     pub fn update_globals(&mut self, node: &Node) -> Read<Vec<Note>> {
-        self.globals.update(node, self.dialect.is_lite())
+        self.globals.update(node, self.dialect)
     }
 
     fn read_problem(&mut self, node: &Node) -> Read<Arc<ProblemType>> {

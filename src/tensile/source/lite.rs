@@ -17,6 +17,10 @@ pub const DEPTHS: &str = "depth";
 const SEGMENTS: &str = "g";
 /// Those of a plain GEMM, which stand on one line.
 const PLAIN_PARAMETERS: usize = 5;
+/// A depth for each row costs a mask, so it is given only where padding would multiply the work by more than this.
+const MOST_PADDING: f64 = 1.25;
+/// With fewer rows, the compiler would give each row that has a depth a tile of its own.
+const MANY_ROWS: i64 = 64;
 
 /// An axis of a tensor in the source.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,13 +37,20 @@ pub enum Axis {
 pub struct Lite<'a> {
     problem: &'a ProblemType,
     additions: &'a Additions,
-    /// Whether the GEMMs of a group differ in M. Each row then has a depth, so that padding costs no products.
-    pub pads_rows: bool,
+    /// Whether each row of a group has a depth, so that padding costs no products.
+    pads_rows: bool,
 }
 
 impl<'a> Lite<'a> {
-    pub fn of(problem: &'a ProblemType) -> Option<Lite<'a>> {
-        Some(Lite { problem, additions: problem.additions.as_ref()?, pads_rows: false })
+    /// The source for these `calls`.
+    pub fn of(problem: &'a ProblemType, calls: &[Size]) -> Option<Lite<'a>> {
+        let additions = problem.additions.as_ref()?;
+        let is_wasteful = |call: &Size| {
+            let (tallest, members) = (call.extents[0], call.members.iter().map(Size::gemm_extents));
+            let padded = members.map(|[_, n, batches, k]| tallest as f64 * n as f64 * batches as f64 * k as f64);
+            tallest >= MANY_ROWS && 2.0 * padded.sum::<f64>() > MOST_PADDING * call.flops(problem)
+        };
+        Some(Lite { problem, additions, pads_rows: calls.iter().any(is_wasteful) })
     }
 
     /// The parameters and results, in their brackets.

@@ -57,7 +57,8 @@ pub struct Translation<'a> {
 }
 
 impl<'a> Translation<'a> {
-    pub fn new(group: &'a Group) -> Translation<'a> {
+    /// `calls` are the sizes of the group that will be run.
+    pub fn new(group: &'a Group, calls: &[Size]) -> Translation<'a> {
         let problem = &*group.problem;
         let shared = |tensor: usize, padding: usize| {
             let windows =
@@ -66,11 +67,7 @@ impl<'a> Translation<'a> {
         };
         let constants =
             [0, 1].map(|tensor| (0..problem.operands[tensor].padding.len()).map(|at| shared(tensor, at)).collect());
-        let mut lite = Lite::of(problem);
-        if let Some(lite) = lite.as_mut().filter(|_| problem.is_grouped() && group.winners.is_none()) {
-            lite.pads_rows = !group.sizes.iter(problem).map(|size| size.extents[0]).all_equal();
-        }
-        Translation { problem, lite, constants }
+        Translation { problem, lite: Lite::of(problem, calls), constants }
     }
 
     /// The contraction called `name`, with `blocks` after its statements.
@@ -226,6 +223,6 @@ pub fn sizes_block(call: &NamedProblem, signature: &Signature, problem: &Problem
         value => format!("{name} = {value}"),
     });
     let strides = call.strides.iter().map(|(name, strides)| format!("strides {name} = {strides:?}"));
-    let fills = Lite::of(problem).into_iter().flat_map(|lite| lite.fills());
+    let fills = Lite::of(problem, &[]).into_iter().flat_map(|lite| lite.fills());
     format!("sizes {{ {} }}", extents.chain(scalars).chain(strides).chain(fills).join(", "))
 }

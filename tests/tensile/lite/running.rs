@@ -22,7 +22,7 @@ fn every_activation_validates() {
 #[test]
 fn features_that_the_sample_lacks_validate_with_a_candidate() {
     let ragged =
-        "Exact: [19, 5, 2, 37, 21, 22, 40, 41], Exact: [3, 0, 1, 4], Exact: [2, 20, 1, 0], Exact: [33, 1, 3, 5]";
+        "Exact: [19, 5, 2, 37, 21, 22, 40, 41], Exact: [3, 0, 1, 4], Exact: [2, 20, 1, 0], Exact: [70, 1, 3, 5]";
     let cases = [
         ("DataType: s, UseBias: 2, UseScaleAlphaVec: 2, SetConstStrideBias: [[2, 11]], Batched: True", PADDED, ""),
         ("DataType: s, UseBias: 1, UseBeta: False, UseScaleCD: True, Batched: False", "Exact: [9, 5, 3]", ""),
@@ -57,6 +57,9 @@ fn a_groups_sizes_are_one_call_that_counts_only_their_own_work() {
     assert_mentions(&log, &["2 of 3 sizes", "one call: (4,3,2,5), (2,1,1,7)", "\"(4,7,1,7)\",einsmith,PASSED"]);
     let csv = sandbox.read("out/2_BenchmarkData/Cijk_Ailk_Bjlk_SB_GG_UserArgs_00.csv");
     assert_mentions(&csv, &[&format!(", {}, ", 2 * (4 * 3 * 2 * 5 + 2 * 7))]);
+    sandbox
+        .write("tall.yaml", config("DataType: s, GroupedGemm: True", "Exact: [64, 1, 1, 8], Exact: [8, 9, 1, 8]", ""));
+    assert_mentions(&sandbox.succeeds("import tall.yaml --target cpu"), &["if l < depth[i, segment(ends, j)]"]);
     sandbox.write("grouped.contraction", sandbox.succeeds("import grouped.yaml --target cpu --max-sizes 2"));
     sandbox.succeeds("run grouped.contraction --device cpu --check");
 }
