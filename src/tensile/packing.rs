@@ -3,7 +3,7 @@
 use super::data::encode;
 use super::expected::Results;
 use super::sizes::Size;
-use super::source::{Axis, DEPTHS, ENDS};
+use super::source::{Axis, DEPTHS, ENDS, ROW_DEPTHS};
 use super::tensors::{Memory, Place};
 use crate::measure::harness::Contents;
 use einsmith_runtime::{Element, Kind};
@@ -86,7 +86,8 @@ impl Packing {
     pub fn list(&self, name: &str, shape: &[i64]) -> Option<Contents> {
         let entry: fn(Member, [i64; 2]) -> i64 = match name {
             ENDS => |member, [_, batch]| member.first_column + member.extents[1] * (batch + 1),
-            DEPTHS => |member, [row, _]| if row < member.extents[0] { member.extents[3] } else { 0 },
+            DEPTHS => |member, _| member.extents[3],
+            ROW_DEPTHS => |member, [row, _]| if row < member.extents[0] { member.extents[3] } else { 0 },
             _ => return None,
         };
         let (packing, rows) = (self.clone(), if let [rows, _] = *shape { rows } else { 1 });

@@ -11,9 +11,10 @@ use einsmith_compiler::program::problem::{NamedProblem, Scalar};
 use einsmith_runtime::{Element, Kind, Order};
 use itertools::Itertools;
 
-/// The parameters that say where each segment's columns end, and how long its sums are.
+/// The parameters that say where each segment's columns end, how long its sums are, and how long those of each row.
 pub const ENDS: &str = "ends";
 pub const DEPTHS: &str = "depth";
+pub const ROW_DEPTHS: &str = "rowDepth";
 const SEGMENTS: &str = "g";
 /// Those of a plain GEMM, which stand on one line.
 const PLAIN_PARAMETERS: usize = 5;
@@ -62,13 +63,10 @@ impl<'a> Lite<'a> {
             parameters.push(self.declaration(tensor));
         }
         parameters.extend(activation::arguments(self.additions.activation).iter().map(|name| scalar(name)));
-        let depths = if self.pads_rows {
-            format!("[{}, {SEGMENTS}] column_major", self.index(Axis::Row))
-        } else {
-            format!("[{SEGMENTS}]")
-        };
-        let lists = [format!("{ENDS}: i64[{SEGMENTS}]"), format!("{DEPTHS}: i64{depths}")];
+        let lists = [ENDS, DEPTHS].map(|name| format!("{name}: i64[{SEGMENTS}]"));
         parameters.extend(lists.into_iter().filter(|_| self.additions.grouped));
+        let i = self.index(Axis::Row);
+        parameters.extend(self.pads_rows.then(|| format!("{ROW_DEPTHS}: i64[{i}, {SEGMENTS}] column_major")));
         let results = self.results().into_iter().map(|tensor| self.declaration(tensor)).collect_vec();
         let results = if let [only] = &results[..] { only.clone() } else { format!("({})", results.join(", ")) };
         if parameters.len() <= PLAIN_PARAMETERS {
@@ -132,11 +130,13 @@ impl<'a> Lite<'a> {
             let scaled = [Some(self.read(tensor)), scale(side).filter(|_| is_wide(side))].iter().flatten().join(" * ");
             cast(scaled, self.element(tensor), self.problem.factors()[side])
         });
-        let place = self.pads_rows.then_some(Axis::Row).into_iter().chain([Axis::Segment]);
-        let condition = match self.additions.grouped {
-            true => format!(" if {l} < {DEPTHS}[{}]", place.map(|axis| self.subscript(axis)).join(", ")),
-            false => String::new(),
-        };
+        let (i, segment) = (self.index(Axis::Row), self.subscript(Axis::Segment));
+        // A row's depth only masks A, so the segment's is still needed to keep B's padding out.
+        let bounds = [
+            self.additions.grouped.then(|| format!(" if {l} < {DEPTHS}[{segment}]")),
+            self.pads_rows.then(|| format!(" and {l} < {ROW_DEPTHS}[{i}, {segment}]")),
+        ];
+        let condition = bounds.iter().flatten().join("");
         let mut factors = vec!["alpha".to_string()];
         factors.extend((0..2).filter(|&side| !is_wide(side)).filter_map(scale));
         factors.push(format!("sum[{l}{condition}]({a} * {b})"));

@@ -10,7 +10,7 @@ use super::sizes::{Size, TENSORS};
 use einsmith_compiler::program::problem::{NamedProblem, Scalar};
 use einsmith_runtime::{Kind, Number, Order, Signature};
 use itertools::Itertools;
-pub use lite::{Axis, DEPTHS, ENDS, Lite};
+pub use lite::{Axis, DEPTHS, ENDS, Lite, ROW_DEPTHS};
 
 /// The index that walks the four bytes of a `4xi8`.
 pub const PACKED_INDEX: &str = "b";
