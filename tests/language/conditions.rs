@@ -3,7 +3,7 @@
 use super::{INF, Literal, NAN, case, planned, refusal, source};
 use crate::support::Case;
 use einsmith_compiler::program::ErrorKind;
-use itertools::Itertools;
+use itertools::{Itertools, iproduct};
 
 /// `Y[b] = value` for five lengths, where `X` ends in a NaN.
 fn ragged(value: &str) -> Case {
@@ -32,6 +32,20 @@ fn a_matrix_product_reads_no_element_that_no_term_takes() {
         let product = product.fill("keep", |at| at[0] < 37).fill("ids", |at| if at[0] < 37 { 0 } else { -1 });
         let operand = |axis: usize| move |at: &[i64]| if at[axis] < 37 { 2.0 } else { NAN };
         product.fill("A", operand(1)).fill("B", operand(0)).gives(&[148; 64 * 64]);
+    }
+}
+
+/// Each is a matrix product only once its rows are in groups, or are the heads that share a matrix.
+#[test]
+fn a_product_of_groups_reads_no_element_that_no_term_takes() {
+    let signature = "(A: f16[m, k], B: f16[e, k, n], length: i32[m], depth: i32[e, n], ends: i32[e]) -> C: f32[m, n]";
+    let picks = ["segment(ends, m)", "m / 35"];
+    for (pick, bound) in iproduct!(picks, ["length[m]", "depth[PICK, n]"]) {
+        let body = format!("C[m, n] = sum[k if k < {bound}](A[m, k] * B[PICK, k, n])").replace("PICK", pick);
+        let product = case(signature, &body).sizes(&[("m", 70), ("n", 72), ("k", 40)]).vector("ends", &[10, 70]);
+        let operand = |at: &[i64]| if at[1] < 5 { 2.0 } else { NAN };
+        let product = product.fill("length", |_| 5).fill("depth", |_| 5);
+        product.fill("A", operand).fill("B", operand).gives(&[20; 70 * 72]);
     }
 }
 

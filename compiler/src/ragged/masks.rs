@@ -18,9 +18,10 @@ fn masked(operand: &Value, condition: &Value) -> Value {
 }
 
 impl Draft {
-    /// Makes every `if` that is left a `select`.
-    pub fn mask_operands(&mut self) {
-        for position in 0..self.reductions.len() {
+    /// Makes every `if` that is left a `select`. `were_products` says which reductions were matrix products before
+    /// their rows were put into groups or heads.
+    pub fn mask_operands(&mut self, were_products: &[bool]) {
+        for (position, &was_product) in were_products.iter().enumerate() {
             let reduction = self.reductions[position].clone();
             for (condition, _) in
                 super::idle::conditions(&reduction).iter().filter(|it| it.1 == super::idle::Idling::Takes)
@@ -32,7 +33,7 @@ impl Draft {
                     format!("{text}{}", if is_on_indices { ", and tiles outside it are left out" } else { "" }),
                 );
             }
-            if let Some(term) = self.with_masked_operands(&reduction) {
+            if let Some(term) = self.with_masked_operands(&reduction, was_product) {
                 self.reductions[position].term = term;
             }
         }
@@ -50,15 +51,16 @@ impl Draft {
     /// The term of a matrix product with its condition on the operands, unless that ties rows to columns.
     ///
     /// Each operand gets the conditions that have none of the other's own indices. So an element that no taken term
-    /// reads is 0, and one that some rows read meets a 0 in the others.
-    fn with_masked_operands(&self, reduction: &Reduction) -> Option<Value> {
+    /// reads is 0, and one that some rows read meets a 0 in the others. That rests on a condition which says whether
+    /// any row reads it, and splitting adds one only to what `was_product` then.
+    fn with_masked_operands(&self, reduction: &Reduction, was_product: bool) -> Option<Value> {
         let (condition, term) =
             reduction.term.as_taken().filter(|(_, term)| !matches!(term, Value::Let(..) | Value::Select(..)))?;
         let sides = self.sides(reduction)?;
         let parts = condition.conjuncts().into_iter().map(|part| (part, self.span(part))).collect_vec();
         let is_on = |span: &Indices, side: usize| span.is_disjoint(&sides.own[1 - side]);
         let ties = |side: usize| parts.iter().any(|(_, span)| !is_on(span, 1 - side));
-        if ties(0) && ties(1) {
+        if [0, 1].into_iter().filter(|&side| ties(side)).count() > usize::from(was_product) {
             return None;
         }
         let [a, b] = [0, 1].map(|side| {

@@ -58,6 +58,7 @@ pub fn rewrite(setting: &Setting, contraction: &Contraction, first_temporary: us
         return None;
     }
     let mut draft = Draft::new(setting, contraction, first_temporary);
+    let were_products: Vec<_> = draft.reductions.iter().map(|reduction| draft.sides(reduction).is_some()).collect();
     if is_ragged {
         draft.check_nans_afterwards();
         draft.split_heads();
@@ -65,7 +66,7 @@ pub fn rewrite(setting: &Setting, contraction: &Contraction, first_temporary: us
     }
     (draft.parallel..draft.indices.len()).for_each(|index| draft.bound(index));
     draft.limit_depth();
-    draft.mask_operands();
+    draft.mask_operands(&were_products);
     Some(draft.finish(contraction)).filter(|rewritten| is_ragged || !rewritten.setting.ragged.is_empty())
 }
 
