@@ -153,7 +153,7 @@ fn a_kernel_that_reads_ahead_or_decodes_needs_its_whole_protocol() {
 /// A product in an interleaved loop, of which `A` is not contiguous along the sum.
 fn interleaved(items: &str) -> Case {
     let source = "contraction f(A: f16[k, m], B: f16[n, k]) -> C: f32[m, n] { C[m, n] = sum[k](A[k, m] * B[n, k]) }";
-    let case = Case::new(source).sizes(&[("m", 512), ("n", 64), ("k", 384)]);
+    let case = Case::new(source).sizes(&[("m", 640), ("n", 64), ("k", 384)]);
     case.schedule(format!(
         "tile(m=128, n=64, k=64) waves(m=2, n=1, k=1) split_k(1) persistent(1) store(direct) {items}"
     ))

@@ -188,7 +188,10 @@ impl Launch {
             match &intrinsics[intrinsic] {
                 ("llvm.amdgcn.s.barrier", _) => return true,
                 ("llvm.amdgcn.wave.barrier", _) => {}
-                ("llvm.amdgcn.readfirstlane.i32", _) => permute(&mut lanes, 0, |_| 0),
+                (name, _) if name.starts_with("llvm.amdgcn.readfirstlane") => {
+                    assert!(lanes.iter().map(|frame| frame[0]).all_equal(), "it is only used on uniform values");
+                    permute(&mut lanes, 0, |_| 0);
+                }
                 ("llvm.amdgcn.ds.bpermute", _) => {
                     permute(&mut lanes, 1, |frame| usize::from(frame[0][0]) / 4 % self.target.wave as usize);
                 }

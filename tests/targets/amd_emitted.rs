@@ -64,6 +64,28 @@ fn pipelines_of_several_waves_cover_ragged_edges() {
     ]);
 }
 
+/// The start of a group's rows is loaded from a table, and must still reach the base of a buffer.
+#[test]
+fn experts_and_their_gradients_have_interleaved_loops() {
+    let forward = "contraction f(X: bf16[t, k], W: bf16[e, k, n], ends: i32[e]) -> Y: f32[t, n] {
+        Y[t, n] = sum[k](X[t, k] * W[segment(ends, t), k, n]) }";
+    let backward = "contraction f(X: bf16[t, k], D: bf16[t, n], ends: i32[e]) -> W: f32[e, k, n] {
+        W[e, k, n] = sum[t if segment(ends, t) == e](X[t, k] * D[t, n]) }";
+    let cases = [(forward, 200, "W"), (backward, 48, "D")];
+    let models = models().into_iter().filter(|model| model.target.wave == 64).skip(1).collect_vec();
+    in_parallel(&iproduct!(&models, cases).collect_vec(), |&(model, (source, k, other))| {
+        let by = if model.target.features.wave_copy { "async" } else { "registers" };
+        let case = Case::new(source).sizes(&[("e", 3), ("t", 290), ("k", k), ("n", 72)]);
+        let case = case.fill("ends", |at| [37, 37, 290][at[0] as usize]).schedule(format!(
+            "tile(t=64, n=64, k=64) waves(t=1, n=1, k=1) load(X={by}, {other}={by}) stages(2) split_k(1)"
+        ));
+        let plan = case.check(model).plan;
+        assert!(plan.tile_ir().contains("between products"), "{}", plan.tile_ir());
+        let counts = plan.explanation_with_code().kernels[0].machine_code.clone().unwrap().main_loop.unwrap();
+        assert_eq!(counts.basic_blocks, 1, "{case}");
+    });
+}
+
 #[test]
 fn shuffles_join_the_sums_of_every_width() {
     let reduce = |element: &str, reduction: &str, threads: u32| {

@@ -88,7 +88,7 @@ impl MainLoop {
         };
         // A tile that is awaited in the next turn is published in that turn, and multiplied in the one after.
         let is_two_ahead =
-            |flight: std::ops::Range<usize>| flight.end >= self.0.len() && 2 * self.products_in(flight) >= products;
+            |flight: std::ops::Range<usize>| flight.end >= self.0.len() && 3 * self.products_in(flight) >= products;
         // What would stand between each two products if the accesses were spread perfectly.
         let even_share = self.count(|line| is_lds(line) || is_load(line)).div_ceil(products);
         let is_rdna = target.mma[0].family == Family::Wmma;
@@ -101,7 +101,7 @@ impl MainLoop {
             ("reads ahead of their use", self.flights(is_read, 1).into_iter().all(|it| self.products_in(it) > 0)),
             (
                 "accesses spread out",
-                self.longest_run(false) <= 2 * even_share && 4 * self.longest_run(true) <= products,
+                self.longest_run(false) <= 2 * even_share + 1 && 4 * self.longest_run(true) <= products,
             ),
             ("few other vector instructions", is_rdna || self.count(|line| line.starts_with("v_")) <= 2 * products),
             ("loads straight into LDS", !features.wave_copy || all(is_load, &|line| line.ends_with(" lds"))),

@@ -14,9 +14,11 @@ use itertools::Itertools;
 const SAFE_SHARE: f64 = 0.4;
 /// Each further candidate must be estimated at this share of the last one's registers, or less.
 const PROGRESS: f64 = 0.95;
+/// A candidate that is estimated at more than this many times the time is worse than a spill.
+const SLOWEST: f64 = 2.0;
 const MOST_ATTEMPTS: usize = 8;
 
-/// `chosen`, or if that spills the best result of `search` that does not. If all of them do, `chosen` too.
+/// `chosen`, or if that spills the best result of `search` that does not. If all that are fast enough do, `chosen` too.
 pub fn avoid(chosen: StatementPlan, search: Search) -> StatementPlan {
     let target = search.setting.target;
     let spills = |plan: &StatementPlan| {
@@ -31,7 +33,8 @@ pub fn avoid(chosen: StatementPlan, search: Search) -> StatementPlan {
         return chosen;
     }
     let legal = statement::candidates(search).into_iter().filter_map(|(schedule, it)| Some((schedule, it.ok()?)));
-    let plans = legal.sorted_by(|a, b| a.1.total_cmp(&b.1));
+    let plans =
+        legal.filter(|(_, seconds)| *seconds <= SLOWEST * chosen.estimate()).sorted_by(|a, b| a.1.total_cmp(&b.1));
     let plans = plans.filter_map(|(schedule, _)| StatementPlan::choose(Search { given: &schedule, ..search }).ok());
     let mut most = PROGRESS * pressure(&chosen);
     let is_leaner = |plan: &StatementPlan| {

@@ -50,6 +50,7 @@ impl Builder {
             regs: Vec::new(),
             vars: Vec::new(),
             unpolled: None,
+            uniform: Vec::new(),
             atoms: Vec::new(),
             exprs: Exprs::default(),
             body: Vec::new(),
@@ -304,6 +305,16 @@ impl Builder {
     /// Names `value`, which keeps dumps short and stops products from being multiplied out.
     pub fn bind(&self, name: &str, value: Int) -> Int<'_> {
         self.bind_within(name, value, value.range().min, value.range().max)
+    }
+
+    /// As [`Builder::bind_within`], where the caller also knows that all threads of the work-group have the same value.
+    pub fn bind_uniform(&self, name: &str, value: Int, min: i64, max: i64) -> Int<'_> {
+        let bound = self.bind_within(name, value, min, max);
+        let kernel = &mut *self.kernel.borrow_mut();
+        if let Node::Var(var) = kernel.exprs.node(bound.expr) {
+            kernel.uniform.push(*var);
+        }
+        bound
     }
 
     /// As [`Builder::bind`], where the caller knows tighter bounds.

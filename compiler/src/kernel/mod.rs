@@ -58,6 +58,9 @@ pub struct Kernel {
     /// The counter of a CPU's loop over a few tiles that are typically tiny, between which the host cannot stop it.
     #[serde(skip)]
     pub unpolled: Option<VarId>,
+    /// Those of `vars` that are the same in all threads of a work-group, though they may come from memory.
+    #[serde(skip)]
+    pub uniform: Vec<VarId>,
     /// The matrix instructions that [`Stmt::Mma`] issues.
     pub atoms: Vec<MmaAtom>,
     /// The integer expressions.

@@ -122,7 +122,7 @@ trait Dialect {
         None
     }
 
-    /// An `i32` that is the same across the sub-group, in a form that tells the code generator so.
+    /// An integer that is the same across the sub-group, in a form that tells the code generator so.
     fn uniform<'c>(&self, _ir: &Ir<'c>, value: Value<'c>) -> Value<'c> {
         value
     }

@@ -36,7 +36,7 @@ impl<'b> Addressing<'b> {
         let (HostExpr::Extent(number), most) = (extent, self.facts.range(extent).max) else {
             unreachable!("a ragged index has extents of its own")
         };
-        self.b.once(("extent", *number, Vec::new()), || self.b.bind_within(&self.spell(extent), value, 0, most));
+        self.b.once(("extent", *number, Vec::new()), || self.b.bind_uniform(&self.spell(extent), value, 0, most));
     }
 
     /// `value`, if it depends on such an extent.

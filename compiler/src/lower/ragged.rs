@@ -87,7 +87,7 @@ impl<'b> Addressing<'b> {
     pub fn find_group(&self, groups: &Groups, tile: Int<'b>) -> [Int<'b>; 2] {
         let (b, most) = (self.b, self.facts.range(&groups.total).max);
         let group =
-            b.bind_within("group", self.segment(&groups.tiles, tile), 0, self.facts.range(&groups.count).max - 1);
-        [group, b.bind_within("own_tile", tile - self.entry(&groups.tiles, group - 1, most), 0, (most - 1).max(0))]
+            b.bind_uniform("group", self.segment(&groups.tiles, tile), 0, self.facts.range(&groups.count).max - 1);
+        [group, b.bind_uniform("own_tile", tile - self.entry(&groups.tiles, group - 1, most), 0, (most - 1).max(0))]
     }
 }

@@ -132,11 +132,8 @@ impl std::fmt::Display for LoopCounts {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let LoopCounts { instructions, basic_blocks, matrix, other_vector, accumulator_moves, scalar, .. } = self;
         let LoopCounts { lds_reads, lds_writes, global_loads, global_stores, barriers, waits, .. } = self;
-        writeln!(
-            f,
-            "{instructions} instructions in {basic_blocks} basic block{}",
-            if *basic_blocks == 1 { "" } else { "s" }
-        )?;
+        let plural = |count: &u32| if *count == 1 { "" } else { "s" };
+        writeln!(f, "{instructions} instructions in {basic_blocks} basic block{}", plural(basic_blocks))?;
         writeln!(
             f,
             "{matrix} matrix, {other_vector} other vector, {accumulator_moves} accumulator moves, {scalar} scalar"
@@ -145,6 +142,6 @@ impl std::fmt::Display for LoopCounts {
             f,
             "{lds_reads} LDS reads, {lds_writes} LDS writes, {global_loads} global loads, {global_stores} global stores"
         )?;
-        write!(f, "{barriers} barriers, {waits} waits")
+        write!(f, "{barriers} barrier{}, {waits} wait{}", plural(barriers), plural(waits))
     }
 }

@@ -111,7 +111,15 @@ impl<'a, 'c> Integers<'a, 'c> {
     /// Binds `var` to an expression, wrapped to `scalar`.
     pub fn alias(&mut self, var: VarId, scalar: ScalarType, expr: Expr) {
         let known = self.known(expr);
-        let known = self.convert(known, scalar);
+        let mut known = self.convert(known, scalar);
+        if !known.uniform && self.dialect.has_scalar_base() && self.kernel.uniform.contains(&var) {
+            known = Known {
+                value: self.dialect.uniform(self.ir, known.value),
+                level: self.level(),
+                uniform: true,
+                ..known
+            };
+        }
         self.vars.insert(var, known);
     }
 

@@ -3,9 +3,10 @@
 use crate::expression::{Access, Subscript};
 use crate::plan::nest::Nest;
 use crate::schedule::Transport;
+use crate::setting::Setting;
 use crate::target::{VECTOR_BYTES, WINDOW_BYTES};
 use crate::tile::{Extents, MOST_UNROLLED_VECTORS, SWIZZLE_SPANS, SharedLayout, ThreadCopy};
-use einsmith_runtime::Element;
+use einsmith_runtime::{Element, HostExpr};
 use num_integer::gcd;
 
 /// The copies into shared memory, the best first.
@@ -72,14 +73,6 @@ impl Ladder<'_> {
     fn obstacle_for_waves(&self) -> Option<String> {
         let (setting, tensor, run) = (&self.nest.setting, &self.source.tensor, self.run());
         let rounds = self.filled.and_then(|(layout, threads)| layout.rounds(threads, setting.target.wave));
-        let reach = |(subscript, stride): (&Subscript, _)| {
-            let Subscript::Index(index) = subscript else { return None };
-            let extent = self.copy.extents.iter().find(|(own, _)| own == index).map_or(1, |(_, extent)| *extent);
-            let stride = setting.facts.range(stride);
-            (extent == 1 || stride.min >= 0).then_some(f64::from(extent - 1) * stride.max as f64)
-        };
-        let reach: Option<f64> = self.source.subscripts.iter().zip(&tensor.strides).map(reach).sum();
-        let is_near = reach.is_some_and(|reach| reach * f64::from(tensor.element.bytes()) < WINDOW_BYTES as f64 / 2.0);
         if run < VECTOR_BYTES {
             Some(format!("only {run} bytes of `{}` are known to be aligned and contiguous", tensor.name))
         } else if rounds.is_none_or(|rounds| rounds > MOST_UNROLLED_VECTORS) {
@@ -87,12 +80,36 @@ impl Ladder<'_> {
                 "the tile of `{}` is not 1 to {MOST_UNROLLED_VECTORS} vectors for each thread, unpadded",
                 tensor.name
             ))
-        } else if !is_near || !setting.ragged.is_empty() {
+        } else if !fits_a_window(setting, self.source, &self.copy.extents) {
             Some(format!("a tile of `{}` is not known to be a plain box within 1 GiB", tensor.name))
         } else {
             None
         }
     }
+}
+
+/// Whether a box of `extents` of `access` is known to lie in a window that starts at its first element, so that its masked
+/// loads need no branch.
+pub fn fits_a_window(setting: &Setting, access: &Access, extents: &Extents) -> bool {
+    fn scaled(setting: &Setting, reach: f64, factor: &HostExpr) -> Option<f64> {
+        let factor = setting.facts.range(factor);
+        (reach == 0.0 || factor.min >= 0).then_some(reach * factor.max as f64)
+    }
+    fn reach(setting: &Setting, subscript: &Subscript, extents: &Extents) -> Option<f64> {
+        match subscript {
+            Subscript::Index(index) => {
+                Some(extents.iter().find(|it| it.0 == *index).map_or(0.0, |it| f64::from(it.1 - 1)))
+            }
+            Subscript::Fixed(_) | Subscript::Start(..) => Some(0.0),
+            Subscript::Add(a, b) => Some(reach(setting, a, extents)? + reach(setting, b, extents)?),
+            Subscript::Scale(a, factor) => scaled(setting, reach(setting, a, extents)?, factor),
+            _ => None,
+        }
+    }
+    let axes = access.subscripts.iter().zip(&access.tensor.strides);
+    let elements: Option<f64> = axes.map(|(it, stride)| scaled(setting, reach(setting, it, extents)?, stride)).sum();
+    let bytes = elements.map(|elements| elements * f64::from(access.tensor.element.bytes()));
+    bytes.is_some_and(|bytes| bytes < WINDOW_BYTES as f64 / 2.0)
 }
 
 /// How threads copy the tile of `source` that spans `indices`, at most `vector` elements at a time.

@@ -1,10 +1,10 @@
 //! The plan of one loop: its operands' paths, and how a step is taken.
 
-use super::copies::thread_copy;
+use super::copies::{fits_a_window, thread_copy};
 use super::operand::OperandPlan;
 use super::stored::StoredTile;
 use super::tiling::{Feed, Tiling};
-use crate::expression::{BinaryOp, Subscript, Value};
+use crate::expression::{BinaryOp, Value};
 use crate::layout::Dim::{self, Batch, K, M, N};
 use crate::layout::{DIMS, Layout};
 use crate::plan::grain::grain_in_tile;
@@ -92,6 +92,7 @@ impl<'a> PlannedLoop<'a> {
     /// Whether its step is a straight list of plain copies, reads and matrix instructions, which can be interleaved.
     pub fn can_interleave(self) -> bool {
         let (nest, tiling) = (self.nest, self.tiling());
+        let looks_up = |node: &Value| matches!(node, Value::Integer(_, subscript) if subscript.looks_up());
         let is_straight = |PlannedOperand { operand, plan, .. }| {
             let (value, threads) = (&operand.value, tiling.consumers());
             let widest = value.reads().into_iter().map(|read| read.tensor.element.bytes()).max();
@@ -100,7 +101,10 @@ impl<'a> PlannedLoop<'a> {
                 && (elements / plan.copy.vector) as usize * value.reads().len()
                     <= (threads * MOST_UNROLLED_VECTORS) as usize;
             let decides = value.nodes().into_iter().any(|node| matches!(node, Value::UnlessZero(..)));
-            let is_plain = !operand.is_decoded && !decides && !value.subscripts().any(Subscript::looks_up);
+            // After a load that a branch may skip, a wait for an earlier one would wait for all.
+            let has_windows =
+                value.reads().into_iter().all(|read| fits_a_window(&nest.setting, read, &plan.copy.extents));
+            let is_plain = !operand.is_decoded && !decides && has_windows && !value.nodes().into_iter().any(looks_up);
             plan.transport == Transport::Async || (plan.transport == Transport::Registers && is_held && is_plain)
         };
         nest.setting.target.features.keeps_order

@@ -140,3 +140,19 @@ fn merit(nest: &Nest, product: &Product, traffic: &Traffic, dim: Dim, tile: &[u3
         .map(|index| 0.004 * f64::from(3 - tile[index].trailing_zeros().min(3)));
     product.group(dim).map(used).product::<f64>() * bytes / slowed * (1.0 - odd.sum::<f64>())
 }
+
+/// `shapes`, followed by each with its extents rounded up to powers of two, where that is new and allowed.
+pub fn with_powers_of_two(mut shapes: Vec<Shape>, sizes: SizeRule, fixed: &[Fixed]) -> Vec<Shape> {
+    let rounded = |shape: &Shape| {
+        let tile = shape.tile.iter().map(|extent| extent.next_power_of_two()).collect_vec();
+        let is_allowed = |index: usize| match fixed[index] {
+            _ if tile[index] == shape.tile[index] => true,
+            Fixed::Exactly(_) => false,
+            Fixed::MultipleOf(least) => tile[index].is_multiple_of(least),
+        };
+        let size = tile.iter().fold(1, |size: u32, &extent| size.saturating_mul(extent));
+        (size <= sizes.most && (0..tile.len()).all(is_allowed)).then_some(Shape { tile, size, ..*shape })
+    };
+    shapes.extend(shapes.iter().filter_map(rounded).collect_vec());
+    shapes.into_iter().unique_by(|shape| shape.tile.clone()).collect()
+}

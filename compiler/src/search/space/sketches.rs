@@ -1,7 +1,7 @@
 //! The tiles and splits that a rough estimate finds promising.
 
 use super::Search;
-use super::boxes::{Fixed, Shape, SizeRule, shapes};
+use super::boxes::{Fixed, Shape, SizeRule, shapes, with_powers_of_two};
 use super::variety::varied;
 use crate::layout::Dim::{Batch, K, M, N};
 use crate::plan::nest::Nest;
@@ -53,8 +53,11 @@ impl Search<'_> {
         let atom = if let Kind::Matrix(atom) = kind { Some(atom) } else { None };
         let sizes = kind.sizes(&nest);
         let fixed = self.fixed(&nest);
-        let [rows, columns, depths, batches] = [0, 1, 2, 3]
-            .map(|place| shapes(&nest, nest.product(), &traffic, [M, N, K, Batch][place], sizes[place], &fixed));
+        let may_interleave = atom.is_some() && self.setting.target.features.keeps_order;
+        let [rows, columns, depths, batches] = [0, 1, 2, 3].map(|place| {
+            let shapes = shapes(&nest, nest.product(), &traffic, [M, N, K, Batch][place], sizes[place], &fixed);
+            if may_interleave { with_powers_of_two(shapes, sizes[place], &fixed) } else { shapes }
+        });
         let smallest = [&rows, &columns, &depths, &batches].map(|shapes| shapes[0].size);
         let other_loops = nest.loops[1..]
             .iter()
@@ -84,7 +87,7 @@ impl Search<'_> {
         }
         let is_regular = |[rows, columns, depth, _]: [u32; 4]| {
             atom.is_some_and(|atom| depth > atom.shape[2] && depth * atom.a.element.bytes() >= 64)
-                && self.setting.target.features.keeps_order
+                && may_interleave
                 && rows * columns >= FEWEST_REGULAR_RESULTS
                 && [rows, columns, depth].into_iter().all(u32::is_power_of_two)
         };
