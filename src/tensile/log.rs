@@ -114,7 +114,9 @@ impl Log<'_> {
         let left = if left > 0 { format!(", {left} left out by {limit}") } else { String::new() };
         self.comment(format!("Actual Solutions: {kept} / {forked}; {merged} merged, {rejected} rejected{left}"))?;
         let none_fits = kept == 0 && left.is_empty();
-        if none_fits {
+        if benchmark.sweep.cases.is_empty() {
+            self.comment("Nothing ran, since the group has no sizes; give some with --sizes")?;
+        } else if none_fits {
             self.comment("None of the file's candidates fits, so only einsmith's own choice ran")?;
         }
         let shown = if self.globals.print_rejections { usize::MAX } else { usize::from(none_fits) * MAIN_REASONS };

@@ -95,10 +95,11 @@ const IGNORED: &str = "1LDSBuffer AggressivePerfMode AssertMinApproxSize AtomicA
 /// The knobs that TensileLite adds, which are as harmless.
 pub const LITE_PARAMETERS: &str = "ActivationAlt ActivationFuncCall ActivationFused ConvertAfterDS
     DirectToVgprSparseMetadata ForceDisableShadowInit GlobalReadVectorWidthA GlobalReadVectorWidthB
-    GlobalSplitUCoalesced InternalSupportParams LDSTrInst LdsBlockSizePerPadMetadata LdsPadMetadata MaxLDS
-    MbskPrefetchMethod MbskPrefetchOpt NonTemporal NonTemporalE NonTemporalMetadata NonTemporalWS PreloadKernArgs SFCWGM
-    SpaceFillingAlgo StreamKFixupTreeReduction UnrollLoopSwapGlobalReadOrder UseCustomMainLoopSchedule VectorWidthA
-    WaveSeparateGlobalReadMetadata WaveSplitK WorkGroupMappingXCC WorkGroupMappingXCCGroup WorkGroupReduction";
+    GlobalSplitUCoalesced InternalSupportParams LDSTrInst LdsBlockSizePerPadMetadata LdsPadMetadata
+    LocalReadVectorWidthA LocalReadVectorWidthB MaxLDS MbskPrefetchMethod MbskPrefetchOpt NonTemporal NonTemporalE
+    NonTemporalMetadata NonTemporalWS PreloadKernArgs SFCWGM SpaceFillingAlgo StreamKFixupTreeReduction
+    UnrollLoopSwapGlobalReadOrder UseCustomMainLoopSchedule VectorWidthA WaveSeparateGlobalReadMetadata WaveSplitK
+    WorkGroupMappingXCC WorkGroupMappingXCCGroup WorkGroupReduction";
 
 /// The name of every parameter.
 pub fn names() -> impl Iterator<Item = &'static str> {

@@ -111,7 +111,9 @@ fn family(mut candidate: Candidate) -> Candidate {
 
 /// How many sizes a candidate is for, and its estimate on the largest of them as a multiple of that size's floor.
 fn promise(sweep: &Sweep, candidate: &Candidate) -> Result<(usize, f64), String> {
-    let case = sweep.largest(&candidate.conditions).ok_or("no size satisfies its Assert parameters")?;
+    let reason =
+        if sweep.cases.is_empty() { "the group has no sizes" } else { "no size satisfies its Assert parameters" };
+    let case = sweep.largest(&candidate.conditions).ok_or(reason)?;
     let plan = sweep.job(case).plan_candidate(&candidate.schedules()).map_err(|error| error.to_string())?;
     let sizes = sweep.cases.iter().filter(|case| sweep.admits(&candidate.conditions, case)).count();
     Ok((sizes, plan.estimate() / plan.floor().seconds.max(f64::MIN_POSITIVE)))
