@@ -131,12 +131,9 @@ impl<'a> Lite<'a> {
             cast(scaled, self.element(tensor), self.problem.factors()[side])
         });
         let (i, segment) = (self.index(Axis::Row), self.subscript(Axis::Segment));
-        // A row's depth only masks A, so the segment's is still needed to keep B's padding out.
-        let bounds = [
-            self.additions.grouped.then(|| format!(" if {l} < {DEPTHS}[{segment}]")),
-            self.pads_rows.then(|| format!(" and {l} < {ROW_DEPTHS}[{i}, {segment}]")),
-        ];
-        let condition = bounds.iter().flatten().join("");
+        // As a part of the `if`, a row's depth would keep the product off the matrix instruction.
+        let a = if self.pads_rows { format!("select({l} < {ROW_DEPTHS}[{i}, {segment}], {a}, 0)") } else { a };
+        let condition = if self.additions.grouped { format!(" if {l} < {DEPTHS}[{segment}]") } else { String::new() };
         let mut factors = vec!["alpha".to_string()];
         factors.extend((0..2).filter(|&side| !is_wide(side)).filter_map(scale));
         factors.push(format!("sum[{l}{condition}]({a} * {b})"));

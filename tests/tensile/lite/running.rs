@@ -59,7 +59,7 @@ fn a_groups_sizes_are_one_call_that_counts_only_their_own_work() {
     assert_mentions(&csv, &[&format!(", {}, ", 2 * (4 * 3 * 2 * 5 + 2 * 7))]);
     sandbox
         .write("tall.yaml", config("DataType: s, GroupedGemm: True", "Exact: [64, 1, 1, 8], Exact: [8, 9, 1, 8]", ""));
-    assert_mentions(&sandbox.succeeds("import tall.yaml --target cpu"), &["and l < rowDepth[i, segment(ends, j)]"]);
+    assert_mentions(&sandbox.succeeds("import tall.yaml --target cpu"), &["select(l < rowDepth[i, segment(ends, j)]"]);
     sandbox.write("grouped.contraction", sandbox.succeeds("import grouped.yaml --target cpu --max-sizes 2"));
     sandbox.succeeds("run grouped.contraction --device cpu --check");
 }
