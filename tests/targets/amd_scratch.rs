@@ -1,8 +1,10 @@
 //! No default kernel for the benchmarks uses scratch memory on any AMD GPU.
+//!
+//! `EINSMITH_TEST_CASES=5` compiles each for all five targets.
 
 use super::amd_barriers::amd_targets;
 use super::example::Example;
-use crate::support::{in_parallel, outside};
+use crate::support::{in_parallel, outside, setting};
 use einsmith_compiler::program::{Source, check};
 use einsmith_compiler::{Code, llvm};
 use itertools::{Itertools, iproduct};
@@ -36,8 +38,12 @@ const PROGRAMS: [(&str, &str); 24] = [
     ("block_scaled", "t = 4096, n = 7168, d = 2048, g = 16, u = 56"),
 ];
 
-fn require_no_scratch(examples: &[Example]) {
-    let faults = in_parallel(&iproduct!(examples, amd_targets()).collect_vec(), |&(example, target)| {
+/// Compiles each example for so many of the targets, which take turns. All of them take minutes.
+fn require_no_scratch(examples: &[Example], usual: u64) {
+    let (count, targets) = (setting("EINSMITH_TEST_CASES").unwrap_or(usual) as usize, amd_targets());
+    let jobs = iproduct!(examples.iter().enumerate(), 0..count.min(targets.len()));
+    let jobs = jobs.map(|((number, example), turn)| (example, targets[(number + 2 * turn) % targets.len()]));
+    let faults = in_parallel(&jobs.collect_vec(), |&(example, target)| {
         let plan = example.default_plan(target);
         let used =
             plan.variant(Code::Native).unwrap().launches.into_iter().map(|it| llvm::resources(&it.code).unwrap());
@@ -68,7 +74,7 @@ fn no_workload_spills() {
         Example { name: name.to_owned(), ..Example::of(&source) }
     };
     assert_eq!(workloads.len(), 108);
-    require_no_scratch(&workloads.iter().map(example).collect_vec());
+    require_no_scratch(&workloads.iter().map(example).collect_vec(), 1);
 }
 
 #[test]
@@ -82,5 +88,5 @@ fn no_whole_program_spills() {
         let source = format!("{}\n    sizes {{ {sizes} }}\n}}", &from[..from.find("\n}").unwrap()]);
         Example { name: format!("{name} at {sizes}"), ..Example::of(&source) }
     };
-    require_no_scratch(&PROGRAMS.map(example));
+    require_no_scratch(&PROGRAMS.map(example), 2);
 }

@@ -5,8 +5,10 @@
 
 use super::statement::{self, StatementPlan};
 use crate::llvm::MachineCode;
+use crate::plan::gpu::Plan;
+use crate::plan::gpu::loops::PlannedOperand;
 use crate::search::Search;
-use crate::target::Backend;
+use crate::target::{Backend, Target};
 use crate::tile::Pipeline;
 use itertools::Itertools;
 
@@ -21,14 +23,7 @@ const MOST_ATTEMPTS: usize = 8;
 /// `chosen`, or if that spills the best result of `search` that does not. If all that are fast enough do, `chosen` too.
 pub fn avoid(chosen: StatementPlan, search: Search) -> StatementPlan {
     let target = search.setting.target;
-    let spills = |plan: &StatementPlan| {
-        // An interleaved loop has no time to spare for moves to the accumulator registers, which are LLVM's first resort.
-        let is_tight =
-            plan.on_gpu().is_some_and(|it| it.loops().any(|each| each.plan.pipeline == Pipeline::Interleaved));
-        let moves = |code: &MachineCode| is_tight && code.main_loop.is_some_and(|counts| counts.accumulator_moves > 0);
-        pressure(plan) >= SAFE_SHARE
-            && plan.machine_code(target).is_ok_and(|code| code.scratch_bytes > 0 || moves(&code))
-    };
+    let spills = |plan: &StatementPlan| spills(plan, target);
     if target.backend != Backend::Amdgpu || chosen.schedule() == *search.given || !spills(&chosen) {
         return chosen;
     }
@@ -43,6 +38,25 @@ pub fn avoid(chosen: StatementPlan, search: Search) -> StatementPlan {
         is_leaner
     };
     plans.filter(is_leaner).take(MOST_ATTEMPTS).find(|plan| !spills(plan)).unwrap_or(chosen)
+}
+
+fn spills(plan: &StatementPlan, target: &Target) -> bool {
+    let loops = || plan.on_gpu().into_iter().flat_map(Plan::loops);
+    // An interleaved loop has no time to spare for moves to the accumulator registers, which are LLVM's first resort.
+    let is_tight = loops().any(|each| each.plan.pipeline == Pipeline::Interleaved);
+    // The comparisons in an operand's arithmetic fill the scalar registers, which no estimate counts.
+    let computes = loops().any(|each| {
+        let Some(atom) = each.tiling().atom else { return false };
+        let is_ready = |it: PlannedOperand| {
+            it.operand.plain().is_some_and(|read| read.tensor.element.real() == atom.operand(it.position).element)
+        };
+        !each.operands().all(is_ready)
+    });
+    let has_spilt = |code: MachineCode| {
+        let moves = code.main_loop.map_or(0, |counts| counts.accumulator_moves);
+        code.scratch_bytes > 0 || (is_tight && moves > 0) || (computes && code.scalar_spills > 0)
+    };
+    (computes || pressure(plan) >= SAFE_SHARE) && plan.machine_code(target).is_ok_and(has_spilt)
 }
 
 /// The estimate of a thread's registers, as a share of the most that it can have.

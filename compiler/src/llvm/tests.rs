@@ -229,9 +229,10 @@ fn masked_accesses_are_wide_and_share_their_address_and_their_branch() {
     let code = disassemble(&kernel(target("sm_80"), 64, masked_copies), target("sm_80"));
     assert_eq!(code.matches("LDG.E.128").count(), 3, "{code}");
 
+    // Only the stores need a branch.
     let code = disassemble(&kernel(target("gfx942"), 64, masked_copies), target("gfx942"));
-    assert_eq!(code.matches("global_load_dwordx4").count(), 3, "{code}");
-    assert!(code.matches("saveexec").count() == 2 && code.contains("offset:3072"), "{code}");
+    assert_eq!(code.matches("buffer_load_dwordx4").count(), 3, "{code}");
+    assert!(code.matches("saveexec").count() == 1 && code.contains("offset:3072"), "{code}");
 }
 
 #[test]

@@ -21,6 +21,8 @@ pub struct MachineCode {
     pub accumulator_registers: u32,
     /// Scalar registers of a wave.
     pub scalar_registers: u32,
+    /// Scalar registers that were spilled, which go to lanes of a vector register.
+    pub scalar_spills: u32,
     /// Bytes of scratch memory for each thread.
     pub scratch_bytes: u32,
     /// The most waves that share a SIMD, as registers and LDS allow.
@@ -69,6 +71,7 @@ impl MachineCode {
             vector_registers: required(".vgpr_count:")?,
             accumulator_registers: figure("- .agpr_count:").unwrap_or(0),
             scalar_registers: required(".sgpr_count:")?,
+            scalar_spills: required(".sgpr_spill_count:")?,
             scratch_bytes: required(".private_segment_fixed_size:")?,
             waves_per_simd: (groups.max(1) * waves).div_ceil(SIMDS),
         })

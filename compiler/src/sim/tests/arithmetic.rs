@@ -77,7 +77,7 @@ fn shuffles_stay_within_sub_groups_of_any_width() {
     }
 }
 
-/// The lanes are those of AMD's manual: thread `l` gets element `l % n` of every `16 / n`-th thread from `l % 16 / n`.
+/// The lanes are as AMD describes them: thread `l` gets element `l % n` of every `16 / n`-th thread from `l % 16 / n`.
 #[test]
 fn a_transposing_load_gives_each_thread_a_column() {
     for element in [1, 2] {
