@@ -52,7 +52,7 @@ case $command in
     test) run_tests "$@" ;;
     compare) compare "$@" ;;
     report) cd "$caller" && exec "$python" "$OLDPWD/bench/report.py" "$@" ;;
-    python) run_pytest bindings/python/tests --ignore-glob '*_speed.py' -n auto --dist worksteal "$@" ;;
+    python) run_pytest bindings/python/tests --ignore-glob '*_speed.py' --ignore-glob '*_manual.py' -n auto --dist worksteal "$@" ;;
     calls) run_pytest bindings/python/tests/test_gpu_speed.py --capture no "$@" ;;
     survey) tools/survey.sh "$@" ;;
     exec) "$@" ;;

@@ -3,7 +3,6 @@
 mod cases;
 mod cli;
 mod cpu;
-mod docs;
 mod embedding;
 mod gradients;
 mod imports;

@@ -12,7 +12,7 @@ trap 'rm -rf "$work"' EXIT
 # This is the wheel's content. Making the wheel itself would build the compiler again, with other features.
 cp -r bindings/python/python/einsmith "$work"
 ln -s "$built/libeinsmith_python.so" "$work/einsmith/_native.abi3.so"
-export PYTHONPATH=$work EINSMITH_CACHE=$work/cache HYPOTHESIS_STORAGE_DIRECTORY=$work/hypothesis
+export PATH=$built:$PATH PYTHONPATH=$work EINSMITH_CACHE=$work/cache HYPOTHESIS_STORAGE_DIRECTORY=$work/hypothesis
 
 python=$tools/frameworks/bin/python
 [[ -x $python ]] || python=python3
