@@ -9,7 +9,7 @@ source "$(dirname "$0")/environment.sh"
 checkout=$PWD
 
 largest_wheel=50000000
-siblings=(einsmith-grammar einsmith-runtime einsmith-compiler)
+siblings=(einsmith-grammar einsmith-runtime einsmith-compiler einsmith-prerequisites{,-relay-{1..4}})
 profile=release install_options=(--locked --target-dir "$target") ways=()
 for option; do
     case $option in

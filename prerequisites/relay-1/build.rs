@@ -1,0 +1,3 @@
+//! Empty: `einsmith-prerequisites` says why.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Empty: `einsmith-prerequisites` says why.
