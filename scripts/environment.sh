@@ -4,8 +4,3 @@ tools=$PWD/.tools
 export PATH="$tools/venv/bin:$tools/bin:$PATH"
 cargo=${CARGO:-cargo}
 target=${CARGO_TARGET_DIR:-$PWD/target}
-
-# Builds the Python wheel, with maturin's OPTIONS.
-build_wheel() {
-    CARGO=$(command -v "$cargo") maturin build --locked --strip --manifest-path bindings/python/Cargo.toml "$@"
-}

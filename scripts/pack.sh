@@ -5,7 +5,7 @@
 #
 #   --dev        the quick build that the tests use, not the release build; the kernels are the same
 #   --no-tests   leave out the test programs
-#   --wheel      add the Python wheel, and compress the rest harder to keep the whole under 64 MiB
+#   --wheel      add the Python package of scripts/wheel.sh, which is always a release build
 set -euo pipefail
 source "$(dirname "$0")/environment.sh"
 
@@ -18,15 +18,15 @@ for option; do
         *) echo "usage: scripts/pack.sh [--dev] [--no-tests] [--wheel]" >&2 && exit 2 ;;
     esac
 done
-scripts/setup.sh "$([[ $wheel ]] && echo wheel || echo build)"
+scripts/setup.sh build
 
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 mkdir "$stage"/{bin,lib}
 
-# Naming the Python crate gives every dependency the features that the wheel needs, so that none is built twice.
-"$cargo" build --locked --profile $profile --message-format json-render-diagnostics "${targets[@]}" \
-    --package einsmith --package einsmith-runtime --package einsmith-python --features einsmith-python/extension |
+# These are the packages and features of scripts/test.sh, so that --dev shares its build.
+"$cargo" build --locked --workspace --all-features --profile $profile "${targets[@]}" \
+    --message-format json-render-diagnostics |
     sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' | while read -r built; do
     name=${built##*/}
     strip -o "$stage/bin/${name%-*}" "$built"
@@ -36,12 +36,18 @@ done
 ldd "$stage"/bin/* | awk '$2 == "=>" && $1 !~ /^lib(c|m|gcc_s|stdc\+\+)\.so/ { print $3 }' | sort -u |
     xargs --no-run-if-empty cp --dereference --target-directory "$stage/lib"
 
+# The wheel goes in unpacked, since xz makes it two fifths smaller than zip does. That keeps the pack under 64 MiB.
+if [[ $wheel ]]; then
+    scripts/wheel.sh
+    "$tools/packaging/bin/python" -m zipfile --extract dist/*.whl "$stage/python"
+fi
+
 rm -rf dist
 mkdir dist
-[[ -z $wheel ]] || build_wheel --profile $profile --out dist
 # Built here, it shows that a library runs on a machine that did not build it.
 "$stage/bin/einsmith" compile examples/matmul.contraction --target sm_90a gfx942 cpu --emit library -o dist/matmul.library
 # With a window that holds one program, the other costs little: most of each is LLVM.
 effort=$([[ $wheel ]] && echo 6 || echo 1)
-tar --create --directory "$stage" bin lib | xz --threads 1 --x86 --lzma2=preset="$effort",dict=128MiB >dist/einsmith.tar.xz
+tar --create --directory "$stage" bin lib ${wheel:+python} |
+    xz --threads 1 --x86 --lzma2=preset="$effort",dict=128MiB >dist/einsmith.tar.xz
 du --si --total dist/*

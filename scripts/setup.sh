@@ -2,24 +2,29 @@
 # Installs what a Debian or Ubuntu machine with Rust still lacks, and says so first.
 #
 #   scripts/setup.sh build    what the compiler is built with
-#   scripts/setup.sh wheel    also what the Python wheel is built with
 #   scripts/setup.sh          also what the tests use
-#   scripts/setup.sh all      also PyTorch and JAX for the CPU, from conda-forge, so that their tests are not skipped
+#   scripts/setup.sh all      also PyTorch, JAX and PySCF for the CPU, so that their tests are not skipped
+#   scripts/setup.sh wheel    only what scripts/wheel.sh builds with, all from conda-forge
 #
 # System packages come from apt. Everything else goes into .tools/.
 set -euo pipefail
 source "$(dirname "$0")/environment.sh"
 
-build_packages=(build-essential pkg-config libffi-dev libzstd-dev zlib1g-dev)
+build_packages=(build-essential pkg-config libffi-dev libxml2-dev libzstd-dev zlib1g-dev)
 llvm_packages=(llvm-22-dev libpolly-22-dev)
-wheel_packages=(patchelf python3-venv)
 test_packages=(git valgrind xz-utils)
 # The tests that use these are skipped where the archive lacks them.
 optional_packages=(gcc-aarch64-linux-gnu libamdhip64-5 libbenchmark-tools libc6-dev-arm64-cross lld-22 munge qemu-user
     slurm-client slurmctld slurmd)
-python_test_packages=(distributed hypothesis numpy opt_einsum pytest)
-python_packages=("${python_test_packages[@]}" maturin ml_dtypes mypy ruff scipy 'nvidia-cuda-nvcc==13.0.*'
+conda_test_packages=(distributed hypothesis numpy opt_einsum pytest pytest-xdist)
+python_test_packages=("${conda_test_packages[@]}" pytest-lsp)
+python_packages=("${python_test_packages[@]}" ml_dtypes mypy ruff scipy 'nvidia-cuda-nvcc==13.0.*'
     nvidia-cuda-cuobjdump nvidia-cuda-nvdisasm)
+framework_packages=("${python_test_packages[@]}" pyscf)
+# The sysroot is the oldest glibc that the wheel runs on.
+manylinux_packages=(llvmdev=22 sysroot_linux-64=2.17 gxx_impl_linux-64 zlib)
+# These stay apart from LLVM, since llvm-sys is rebuilt whenever a file changes under LLVM's prefix.
+packaging_packages=(python=3.11 pip auditwheel maturin patchelf)
 
 say() { echo "setup: $*" >&2; }
 as_root() { if ((EUID == 0)); then "$@"; else sudo "$@"; fi; }
@@ -47,21 +52,37 @@ install_with_apt() {
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >&2
 }
 
+# Sets `conda`, for PACKAGES.
+find_conda() {
+    conda=$(command -v micromamba || command -v mamba || command -v conda) && return
+    if ! command -v apt-get >/dev/null || ! apt_has micromamba; then
+        say "$* must come from conda-forge here: install micromamba or conda, then run this again"
+        exit 1
+    fi
+    install_with_apt micromamba
+    conda=micromamba
+}
+
 # Creates .tools/NAME from conda-forge's PACKAGES.
 install_with_conda() {
-    local name=$1 conda
+    local name=$1
     shift
-    if ! conda=$(command -v micromamba || command -v mamba || command -v conda); then
-        if ! apt_has micromamba; then
-            say "$* must come from conda-forge here: install micromamba or conda, then run this again"
-            exit 1
-        fi
-        install_with_apt micromamba
-        conda=micromamba
-    fi
+    find_conda "$@"
     say "installing from conda-forge into .tools/$name: $*"
     "$conda" create --yes --quiet --prefix "$tools/$name" --override-channels --channel conda-forge "$@" >&2
 }
+
+# Adds PACKAGES to .tools/NAME. The tests import few of their modules, so none is compiled ahead.
+install_with_pip() {
+    local name=$1
+    shift
+    say "installing with pip into .tools/$name: $*"
+    PIP_ROOT_USER_ACTION=ignore "$tools/$name/bin/pip" install --quiet --disable-pip-version-check --no-compile "$@" >&2
+}
+
+# Whether .tools/NAME was made with these PACKAGES, and the record that says so.
+has_packages() { [[ $(cat "$tools/$1/packages" 2>/dev/null) == "${*:2}" ]]; }
+record_packages() { echo "${*:2}" >"$tools/$1/packages"; }
 
 install_llvm() {
     if [[ -n ${LLVM_SYS_221_PREFIX:-} || -x $tools/bin/llvm-config-22 ]]; then
@@ -78,13 +99,22 @@ install_llvm() {
 }
 
 install_python_packages() {
-    local record=$tools/venv/packages
-    [[ $(cat "$record" 2>/dev/null) != "${python_packages[*]}" ]] || return 0
-    say "installing with pip into .tools/venv: ${python_packages[*]}"
     [[ -x $tools/venv/bin/pip ]] || python3 -m venv "$tools/venv"
-    "$tools/venv/bin/pip" install --quiet --disable-pip-version-check "${python_packages[@]}" >&2
+    install_with_pip venv "${python_packages[@]}"
     ln -sf "$tools"/venv/lib/python*/site-packages/nvidia/cu13/bin/{ptxas,cuobjdump,nvdisasm} "$tools/bin"
-    echo "${python_packages[*]}" >"$record"
+    record_packages venv "${python_packages[@]}"
+}
+
+install_frameworks() {
+    install_with_conda frameworks python=3.12 pip pytorch-cpu jax "${conda_test_packages[@]}"
+    install_with_pip frameworks "${framework_packages[@]}"
+    record_packages frameworks "${framework_packages[@]}"
+}
+
+install_wheel_tools() {
+    has_packages "$@" && return
+    install_with_conda "$@"
+    record_packages "$@"
 }
 
 # Debian's plain `cbindgen` is too old for Rust 2024.
@@ -115,17 +145,33 @@ case $level in
     *) say "usage: scripts/setup.sh [build | wheel | all]" && exit 2 ;;
 esac
 command -v cargo >/dev/null || { say "Rust is needed, and cargo is not on the PATH: see https://rustup.rs" && exit 1; }
-command -v apt-get >/dev/null || { say "this needs apt: install LLVM 22 yourself, then use cargo" && exit 1; }
+if [[ $level == wheel ]]; then
+    install_wheel_tools manylinux "${manylinux_packages[@]}"
+    install_wheel_tools packaging "${packaging_packages[@]}"
+    exit
+fi
+command -v apt-get >/dev/null || { say "this needs apt: docs/install.md has the way without it" && exit 1; }
 
 mkdir -p "$tools/bin"
-install_with_apt "${build_packages[@]}"
-install_llvm
-[[ $level != build ]] || exit 0
-install_with_apt "${wheel_packages[@]}"
-install_python_packages
-[[ $level != wheel ]] || exit 0
-install_test_tools
-if [[ $level == all && $(cat "$tools/frameworks/packages" 2>/dev/null) != "${python_test_packages[*]}" ]]; then
-    install_with_conda frameworks python=3.12 pytorch-cpu jax "${python_test_packages[@]}"
-    echo "${python_test_packages[*]}" >"$tools/frameworks/packages"
+if [[ $level == build ]]; then
+    install_with_apt "${build_packages[@]}"
+    install_llvm
+    exit
 fi
+
+# conda, pip and apt work side by side. Only this shell calls apt, which takes a lock.
+others=()
+trap wait EXIT
+if [[ $level == all ]] && ! has_packages frameworks "${framework_packages[@]}"; then
+    find_conda PyTorch and JAX
+    install_frameworks &
+    others+=($!)
+fi
+install_with_apt "${build_packages[@]}" python3-venv
+if ! has_packages venv "${python_packages[@]}"; then
+    install_python_packages &
+    others+=($!)
+fi
+install_llvm
+install_test_tools
+for other in "${others[@]}"; do wait "$other"; done
