@@ -21,7 +21,8 @@ const PACKAGES: [(&str, &str); 7] = [
     ("zstd", "libzstd-dev"),
 ];
 const LLVM_PACKAGES: &str = "llvm-22-dev libpolly-22-dev libzstd-dev zlib1g-dev libffi-dev g++";
-const CONDA_PACKAGES: &str = "llvmdev=22 gxx libffi libxml2-devel zlib";
+/// With a newer sysroot than the machine's glibc, the program would link and then not start.
+const CONDA_PACKAGES: &str = "llvmdev=22 gxx sysroot_linux-64=2.17 libffi libxml2-devel zlib";
 
 struct Missing {
     what: String,
