@@ -10,23 +10,13 @@ const SKIP: &str = "EINSMITH_SKIP_PREREQUISITES";
 const LLVM_CONFIGS: [&str; 6] =
     ["llvm-config-22", "llvm-config22", "llvm22-config", "llvm-config-22.1", "llvm-config221", "llvm-config"];
 
-/// The apt package that has each library.
-const PACKAGES: [(&str, &str); 7] = [
-    ("ffi", "libffi-dev"),
-    ("stdc++", "g++"),
-    ("tinfo", "libncurses-dev"),
-    ("xml2", "libxml2-dev"),
-    ("z", "zlib1g-dev"),
-    ("z3", "libz3-dev"),
-    ("zstd", "libzstd-dev"),
-];
 const LLVM_PACKAGES: &str = "llvm-22-dev libpolly-22-dev libzstd-dev zlib1g-dev libffi-dev g++";
 /// With a newer sysroot than the machine's glibc, the program would link and then not start.
 const CONDA_PACKAGES: &str = "llvmdev=22 gxx sysroot_linux-64=2.17 libffi libxml2-devel zlib";
 
 struct Missing {
     what: String,
-    apt_packages: &'static str,
+    apt_packages: String,
 }
 
 fn main() -> ExitCode {
@@ -42,7 +32,7 @@ fn main() -> ExitCode {
     for Missing { what, .. } in &missing {
         eprintln!("einsmith cannot be built without {what}.");
     }
-    let packages: Vec<_> = missing.iter().map(|it| it.apt_packages).collect();
+    let packages: Vec<_> = missing.iter().map(|it| it.apt_packages.as_str()).collect();
     eprintln!(
         "
 On Debian or Ubuntu:
@@ -54,9 +44,18 @@ Without root, or where there is no such package (RHEL, and older Ubuntu and Debi
     export {PREFIX}=$CONDA_PREFIX
 
 If nothing is in fact missing, set {SKIP}=1.",
-        packages.join(" ").trim()
+        packages.join(" ")
     );
     ExitCode::FAILURE
+}
+
+fn apt_package(library: &str) -> String {
+    match library {
+        "stdc++" => "g++".into(),
+        "tinfo" => "libncurses-dev".into(),
+        "z" => "zlib1g-dev".into(),
+        _ => format!("lib{library}-dev"),
+    }
 }
 
 fn ask(llvm_config: &Path, arguments: &[&str]) -> Option<String> {
@@ -76,13 +75,16 @@ fn find_llvm_config() -> Result<PathBuf, Missing> {
         others = format!(", and {name} is version {version}");
     }
     let place = folder.map_or("on the PATH".into(), |folder| format!("in {} (from {PREFIX})", folder.display()));
-    Err(Missing { what: format!("LLVM 22: there is no llvm-config-22 {place}{others}"), apt_packages: LLVM_PACKAGES })
+    Err(Missing {
+        what: format!("LLVM 22: there is no llvm-config-22 {place}{others}"),
+        apt_packages: LLVM_PACKAGES.into(),
+    })
 }
 
 fn missing_libraries(llvm_config: &Path) -> Result<Vec<Missing>, Missing> {
     let no_files = || Missing {
         what: format!("LLVM 22's headers and static libraries, which {} lacks", llvm_config.display()),
-        apt_packages: LLVM_PACKAGES,
+        apt_packages: LLVM_PACKAGES.into(),
     };
     let ask = |arguments: &[&str]| ask(llvm_config, arguments).ok_or_else(no_files);
     let (headers, folder) = (PathBuf::from(ask(&["--includedir"])?), PathBuf::from(ask(&["--libdir"])?));
@@ -94,7 +96,7 @@ fn missing_libraries(llvm_config: &Path) -> Result<Vec<Missing>, Missing> {
 
     let mut missing = Vec::new();
     if !absent.is_empty() {
-        missing.push(Missing { what: "LLVM's Polly libraries".into(), apt_packages: "libpolly-22-dev" });
+        missing.push(Missing { what: "LLVM's Polly libraries".into(), apt_packages: "libpolly-22-dev".into() });
     }
     let system = ask(&["--system-libs", "--link-static"])?;
     let cpp = env::var("CXXSTDLIB").or(env::var("LLVM_SYS_LIBCPP")).unwrap_or("stdc++".into());
@@ -114,7 +116,7 @@ fn missing_libraries(llvm_config: &Path) -> Result<Vec<Missing>, Missing> {
     }
     missing.extend(absent.into_iter().map(|name| Missing {
         what: format!("the development files of lib{name}, which LLVM is linked with"),
-        apt_packages: PACKAGES.iter().find(|(library, _)| *library == name).map_or("", |(_, package)| package),
+        apt_packages: apt_package(name),
     }));
     Ok(missing)
 }

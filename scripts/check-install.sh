@@ -101,7 +101,8 @@ check_wheel() {
     local old=(env EINSMITH_CACHE="$work/old-cache" PYTHONHOME="$tools/packaging" PYTHONPATH="$work/old" ./old-python -s)
     "${old[@]}" -c 'import os; assert os.confstr("CS_GNU_LIBC_VERSION") == "glibc 2.17"'
     "${old[@]}" "$example"
-    "${old[@]}" -m einsmith "${problem[@]}"
+    # This machine's GPU drivers would need its own glibc.
+    "${old[@]}" -m einsmith "${problem[@]}" --device cpu
     echo "the wheel runs on glibc 2.17"
 }
 
