@@ -25,7 +25,7 @@ for option; do
             ;;
         missing | git | pip | crates | wheel) ways+=("$option") ;;
         *.whl) ways+=(wheel) wheel=$(cd "$caller" && realpath "$option") ;;
-        *) echo "usage: scripts/check-install.sh [--debug] [missing] [git] [pip] [crates] [wheel | FILE.whl]" >&2 && exit 2 ;;
+        *) echo "usage: $0 [--debug] [missing] [git] [pip] [crates] [wheel | FILE.whl]" >&2 && exit 2 ;;
     esac
 done
 ((${#ways[@]})) || ways=(missing git pip crates wheel)
@@ -98,7 +98,8 @@ check_wheel() {
     "$tools/packaging/bin/patchelf" --set-interpreter "$glibc/ld-linux-x86-64.so.2" \
         --force-rpath --set-rpath "$glibc:$tools/packaging/lib" old-python
     # A cache of its own makes LLVM run there too.
-    local old=(env EINSMITH_CACHE="$work/old-cache" PYTHONHOME="$tools/packaging" PYTHONPATH="$work/old" ./old-python -s)
+    local old=(env EINSMITH_CACHE="$work/old-cache" PYTHONHOME="$tools/packaging" PYTHONPATH="$work/old"
+        ./old-python -s)
     "${old[@]}" -c 'import os; assert os.confstr("CS_GNU_LIBC_VERSION") == "glibc 2.17"'
     "${old[@]}" "$example"
     # This machine's GPU drivers would need its own glibc.

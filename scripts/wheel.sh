@@ -9,7 +9,7 @@ source "$(dirname "$0")/environment.sh"
 tag=manylinux_2_17_x86_64 largest=50000000
 fail() { echo "wheel: $*" >&2 && exit 1; }
 
-[[ $(uname -sm) == "Linux x86_64" ]] || fail "this needs x86-64 Linux; elsewhere, \`pip wheel .\` builds one for this machine"
+[[ $(uname -sm) == "Linux x86_64" ]] || fail 'this needs x86-64 Linux; elsewhere, use `pip wheel .`'
 scripts/setup.sh wheel
 CARGO=$(command -v "$cargo")
 toolchain=$tools/manylinux/bin/x86_64-conda-linux-gnu python=$tools/packaging/bin/python
