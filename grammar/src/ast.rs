@@ -287,7 +287,8 @@ impl Expr {
         }
     }
 
-    pub(crate) fn operands(&self) -> Vec<&Expr> {
+    /// Its direct operands.
+    pub fn operands(&self) -> Vec<&Expr> {
         match &self.kind {
             ExprKind::Integer(_) | ExprKind::Float(_) | ExprKind::Imaginary(_) | ExprKind::Name(_) => Vec::new(),
             ExprKind::Read(_, list) | ExprKind::Call(_, list) => list.iter().collect(),

@@ -75,7 +75,7 @@ pub enum ErrorKind {
     Einsum,
 }
 
-/// A mistake in a source text, with its place and, where there is one, a way out.
+/// A mistake in a source text, with its place and, where there is one, a way out. It may carry the text's other mistakes.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{}", .0.message)]
 pub struct SourceError(Box<Details>);
@@ -87,6 +87,7 @@ struct Details {
     labels: Vec<(Span, String)>,
     help: Option<String>,
     source: Option<NamedSource<String>>,
+    others: Vec<SourceError>,
 }
 
 /// A longer line is not quoted: it would bury the message, and cannot be underlined.
@@ -95,7 +96,8 @@ const LONGEST_QUOTED_LINE: usize = 2000;
 impl SourceError {
     /// An error with no place yet.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> SourceError {
-        SourceError(Box::new(Details { kind, message: message.into(), labels: Vec::new(), help: None, source: None }))
+        let (labels, others) = (Vec::new(), Vec::new());
+        SourceError(Box::new(Details { kind, message: message.into(), labels, help: None, source: None, others }))
     }
 
     /// Adds a place, with what to say there. The first is the place of the mistake.
@@ -134,6 +136,31 @@ impl SourceError {
         self
     }
 
+    /// Adds the later mistakes of the same text, which are reported after this one.
+    pub fn followed_by(mut self, others: impl IntoIterator<Item = SourceError>) -> SourceError {
+        self.0.others.extend(others);
+        self
+    }
+
+    /// The same mistake in a text that has `bytes` more before it.
+    pub(crate) fn shifted(mut self, bytes: usize) -> SourceError {
+        self.0
+            .labels
+            .iter_mut()
+            .for_each(|(span, _)| *span = Span { start: span.start + bytes, end: span.end + bytes });
+        self
+    }
+
+    /// This mistake, and those that follow it.
+    pub fn all(&self) -> impl Iterator<Item = &SourceError> {
+        std::iter::once(self).chain(&self.0.others)
+    }
+
+    /// Its places, each with what is said there.
+    pub fn places(&self) -> &[(Span, String)] {
+        &self.0.labels
+    }
+
     /// The class of the mistake.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
@@ -166,17 +193,23 @@ impl Diagnostic for SourceError {
         });
         Some(Box::new(labels))
     }
+
+    fn related(&self) -> Option<Box<dyn Iterator<Item = &dyn Diagnostic> + '_>> {
+        (!self.0.others.is_empty()).then(|| Box::new(self.0.others.iter().map(|other| other as &dyn Diagnostic)) as _)
+    }
 }
 
 /// The one of `known` that `name` most looks like a misspelling of. Of equals, one that it begins is preferred.
 pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let name = name.to_lowercase();
-    let allowed = (name.len() / 3).min(4);
-    known
-        .into_iter()
+    let allowed = if name.len() == 2 { 1 } else { (name.len() / 3).min(4) };
+    let near: Vec<(usize, &str)> = (known.into_iter())
         .filter(|candidate| candidate.len().abs_diff(name.len()) <= allowed && name.len() <= LONGEST_COMPARED)
         .map(|candidate| (strsim::osa_distance(&name, &candidate.to_lowercase()), candidate))
         .filter(|(distance, _)| *distance <= allowed)
-        .min_by_key(|(distance, candidate)| (*distance, !candidate.starts_with(&name)))
-        .map(|(_, candidate)| candidate)
+        .collect();
+    let &(distance, best) =
+        near.iter().min_by_key(|(distance, candidate)| (*distance, !candidate.starts_with(&name)))?;
+    // Half of a name of two letters is a likeness only if no other name has as much.
+    (name.len() != 2 || distance == 0 || near.len() == 1).then_some(best)
 }

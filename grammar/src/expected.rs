@@ -1,11 +1,13 @@
 //! A parser's failure in the words of the language.
 
+use crate::habits::advice;
 use crate::rules::Rule;
 use crate::token::{Token, tokens};
-use crate::{ErrorKind, SourceError, Span, nearest};
+use crate::{ErrorKind, SourceError, Span};
 use pest::error::{Error, ErrorVariant, InputLocation};
 
-pub(crate) fn syntax_error(error: &Error<Rule>, text: &str) -> SourceError {
+/// The `error` in `text`, which is called `whole`.
+pub(crate) fn syntax_error(error: &Error<Rule>, text: &str, whole: &str) -> SourceError {
     let (InputLocation::Pos(position) | InputLocation::Span((position, _))) = error.location;
     let rules = match &error.variant {
         ErrorVariant::ParsingError { positives, .. } => positives.as_slice(),
@@ -15,19 +17,15 @@ pub(crate) fn syntax_error(error: &Error<Rule>, text: &str) -> SourceError {
     let before: Vec<Token> = code().take_while(|token| token.span.end <= position).collect();
     let found = code().nth(before.len());
     let end = before.last().map_or(Span::default(), |last| last.span);
-    let (what, span) = found.map_or(("the end of the text".to_owned(), end), |found| (quoted(found.text), found.span));
+    let (what, span) = found.map_or((format!("the end of {whole}"), end), |found| (quoted(found.text), found.span));
     let expected = describe(rules);
     let mut error = SourceError::new(ErrorKind::Syntax, format!("expected {expected}, but found {what}"))
-        .at(span, if found.is_some() { "unexpected" } else { "the text ends after this" });
+        .at(span, if found.is_some() { "unexpected".to_owned() } else { format!("{whole} ends after this") });
     let found = found.map_or("", |found| found.text);
     if let Some(open) = unclosed(&before, found) {
         error = error.at(open.span, format!("this `{}` is still open", open.text));
     }
-    let line = text[..end.end].rfind(['\n', '\r']).unwrap_or(0);
-    if let Some(slashes) = before.iter().find(|token| token.text == "//" && token.span.start >= line) {
-        return error.at(slashes.span, "this divides").advise("a comment starts with `#`");
-    }
-    match advice(before.last().map_or("", |last| last.text), found, rules) {
+    match advice(&before, found, rules) {
         Some(help) => error.advise(help),
         None => error,
     }
@@ -107,32 +105,4 @@ fn unclosed<'a>(before: &[Token<'a>], found: &str) -> Option<Token<'a>> {
             (_, "") | ("(", "]" | "{" | "}" | "->" | "where" | "sizes" | "schedule") | ("[", ")" | "}" | "=")
         )
     })
-}
-
-/// The way out of the habits that people bring from other languages.
-fn advice(previous: &str, found: &str, rules: &[Rule]) -> Option<String> {
-    let help = match (previous, found) {
-        ("*", "*") => "a power is written `x ^ 2`",
-        (_, "/" | "//") if !rules.contains(&Rule::operator) => "a comment starts with `#`",
-        (_, ";") => "statements need nothing between them",
-        (_, "+") if rules.contains(&Rule::equals) => "write the reduction out, as in `C[m, n] = sum[k](…)`",
-        (_, "&" | "|" | "!" | "~") => "the logical operators are `and`, `or` and `not`",
-        (_, "if") if !rules.contains(&Rule::close_bracket) => "a choice is written `select(condition, a, b)`",
-        (_, "?") => "a choice is written `select(condition, a, b)`",
-        (_, "@") => "a matrix product is written `sum[k](A[m, k] * B[k, n])`",
-        ("]", "[") => "subscripts share one pair of brackets, as in `A[m, k]`",
-        (_, "=") if rules.contains(&Rule::operator) => "a comparison is written `==`",
-        (_, ",") if rules.contains(&Rule::where_word) => {
-            "several results stand in parentheses, as in `-> (low: f32[m], high: f32[m])`"
-        }
-        _ if rules.contains(&Rule::arrow) => "the result follows the inputs, as in `-> C: f32[m, n]`",
-        _ if rules == [Rule::colon] => "a parameter is written `A: f32[m, k]`, or `alpha: f32` for a scalar",
-        _ if !found.is_ascii() => "outside comments, only ASCII is used",
-        _ => {
-            let keyword = |word| nearest(word, ["contraction", "column_major", "where", "sizes", "schedule", "let"]);
-            let (word, near) = [found, previous].into_iter().find_map(|word| Some((word, keyword(word)?)))?;
-            return (word != near).then(|| format!("did you mean `{near}` for `{word}`?"));
-        }
-    };
-    Some(help.to_owned())
 }

@@ -33,8 +33,16 @@ pub const CALL_DEPTH: usize = 32;
 pub const CALLED_BYTES: usize = 1 << 20;
 /// `sizes` blocks of a contraction.
 pub const SIZES: usize = 10_000;
+/// `schedule` blocks of a contraction.
+pub const SCHEDULES: usize = 4096;
+/// Arguments of one schedule item.
+pub const ITEM_ARGUMENTS: usize = 10_000;
+/// Factors of one product that is differentiated. Each has all the others in its gradient.
+pub const GRADIENT_FACTORS: usize = 256;
 /// Operations in an extent's formula, with the formulas that it uses written out.
 pub const FORMULA: usize = 256;
+/// Errors that are reported of one text.
+pub const ERRORS: usize = 50;
 
 /// Refuses `count` of `what` if that is more than `limit`.
 pub fn enforce(count: usize, limit: usize, what: &str, span: Span) -> Result<(), SourceError> {

@@ -11,20 +11,34 @@ use crate::{ErrorKind, Source, SourceError, Span, limits};
 use pest::Parser;
 use pest::iterators::Pairs;
 
-/// The contractions of a file.
+/// The contractions of a file, or the first mistake. [`recover`](crate::recover) finds the others.
 pub fn parse(source: &Source) -> Result<Vec<Contraction>, SourceError> {
-    let contractions = |pairs: Pairs<Rule>| pairs.filter(is(Rule::contraction)).map(contraction).collect();
-    pairs(Rule::file, source).and_then(contractions).map_err(|error| error.within(source))
+    let parsed = limits::enforce_before_parsing(source).and_then(|()| contractions(&source.text, "the text"));
+    parsed.map_err(|error| error.within(source))
 }
 
 /// Schedule items with nothing around them, as in `tile(m=64) for T { stages(2) }`.
 pub fn parse_schedules(source: &Source) -> Result<Vec<ItemGroup>, SourceError> {
-    Ok(groups(None, pairs(Rule::schedules, source).map_err(|error| error.within(source))?))
+    let parsed = limits::enforce_before_parsing(source).and_then(|()| pairs(Rule::schedules, &source.text, "the text"));
+    Ok(groups(None, parsed.map_err(|error| error.within(source))?))
 }
 
-fn pairs(rule: Rule, source: &Source) -> Result<Pairs<'_, Rule>, SourceError> {
-    limits::enforce_before_parsing(source)?;
-    Grammar::parse(rule, &source.text).map_err(|error| syntax_error(&error, &source.text))
+/// The contractions of a `text` that is within the limits, and that an error calls `whole`.
+pub(crate) fn contractions(text: &str, whole: &str) -> Result<Vec<Contraction>, SourceError> {
+    pairs(Rule::file, text, whole)?.filter(is(Rule::contraction)).map(contraction).collect()
+}
+
+/// Refuses a `text` that is not a part of a contraction's body.
+pub(crate) fn statements(text: &str) -> Result<(), SourceError> {
+    pairs(Rule::statements, text, "the statement")?.try_for_each(|part| match part.as_rule() {
+        Rule::intermediate | Rule::assignment => statement(part).map(drop),
+        Rule::sizes => sizes(part).map(drop),
+        _ => Ok(()),
+    })
+}
+
+fn pairs<'a>(rule: Rule, text: &'a str, whole: &str) -> Result<Pairs<'a, Rule>, SourceError> {
+    Grammar::parse(rule, text).map_err(|error| syntax_error(&error, text, whole))
 }
 
 fn children<'a>(pair: &Pair<'a>, rule: Rule) -> impl Iterator<Item = Pair<'a>> + use<'a> {

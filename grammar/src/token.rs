@@ -1,14 +1,18 @@
-//! Words, punctuation and comments, for the jobs that need no tree: limits and layout.
+//! Words, punctuation and comments, for the jobs that need no tree: limits, layout, and texts that do not parse.
 
 use crate::Span;
 
+/// A word, a sign or a comment.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Token<'a> {
+pub struct Token<'a> {
+    /// What it says.
     pub text: &'a str,
+    /// Its place.
     pub span: Span,
 }
 
 impl Token<'_> {
+    /// Whether it is a comment.
     pub fn is_comment(&self) -> bool {
         self.text.starts_with('#')
     }
@@ -17,10 +21,20 @@ impl Token<'_> {
     pub fn is_word(&self) -> bool {
         self.text.starts_with(is_in_word)
     }
+
+    /// Whether an operator may follow it.
+    pub(crate) fn ends_operand(&self) -> bool {
+        matches!(self.text, ")" | "]") || (self.is_word() && !matches!(self.text, "and" | "or" | "not" | "if" | "else"))
+    }
+
+    /// Whether it is on a later line of `text` than `earlier`.
+    pub fn starts_line(&self, text: &str, earlier: Token) -> bool {
+        text[earlier.span.end..self.span.start].contains(['\n', '\r'])
+    }
 }
 
 /// Splits any text, valid or not.
-pub(crate) fn tokens(text: &str) -> impl Iterator<Item = Token<'_>> {
+pub fn tokens(text: &str) -> impl Iterator<Item = Token<'_>> {
     let mut end = 0;
     std::iter::from_fn(move || {
         let rest = text[end..].trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');

@@ -13,21 +13,29 @@ use std::path::{Path, PathBuf};
 
 pub(super) fn check(paths: &[PathBuf]) -> miette::Result<bool> {
     Ok(for_each(paths, |path| {
-        program::check(&source::read(path)?)?.iter().try_for_each(check_schedules)?;
-        Ok(true)
+        let errors = match program::check(&source::read(path)?) {
+            Ok(programs) => programs.iter().flat_map(check_schedules).collect_vec(),
+            Err(first) => vec![first.into()],
+        };
+        let count: usize =
+            errors.iter().map(|it| if let Error::Source(first) = it { first.all().count() } else { 1 }).sum();
+        errors.into_iter().for_each(complain);
+        if count > 1 {
+            output::note(format!("{} has {count} errors", path.display()));
+        }
+        Ok(count == 0)
     }))
 }
 
-/// Refuses a `schedule` block that suits none of the `sizes` blocks. One for `cpu` need suit only one level.
-fn check_schedules(program: &Program) -> Result<(), Error> {
+/// An error for each `schedule` block that suits none of the `sizes` blocks. One for `cpu` need suit only one level.
+fn check_schedules(program: &Program) -> Vec<Error> {
+    let plan = |(target, block): (&Target, &NamedProblem)| {
+        Job::new(program, &Destination::of_target(target.name)?, block.problem(program.signature())?).plan()
+    };
     let scheduled = Target::all().iter().filter(|target| program.written_schedules(target).is_some());
-    for (_, targets) in &scheduled.chunk_by(|target| target.level().map_or(target.name, |_| "cpu")) {
-        let plan = |(target, block): (&Target, &NamedProblem)| {
-            Job::new(program, &Destination::of_target(target.name)?, block.problem(program.signature())?).plan()
-        };
-        targets.cartesian_product(program.sizes()).map(plan).find_or_first(Result::is_ok).transpose()?;
-    }
-    Ok(())
+    let blocks = scheduled.chunk_by(|target| target.level().map_or(target.name, |_| "cpu"));
+    let plans = blocks.into_iter().map(|(_, targets)| targets.cartesian_product(program.sizes()).map(plan));
+    plans.filter_map(|plans| plans.find_or_first(Result::is_ok)?.err()).collect()
 }
 
 pub(super) fn format(paths: &[PathBuf], only_check: bool) -> miette::Result<bool> {

@@ -49,6 +49,44 @@ fn syntax() {
 }
 
 #[test]
+fn habits() {
+    const VALUE: &str = "sum[k](A[m, k] * B[k, n])";
+    const STATEMENT: &str = "C[m, n] = sum[k](A[m, k] * B[k, n])";
+    edits(
+        "habits",
+        CHECK,
+        &[
+            ("the operator of a matrix product", STATEMENT, "C = A @ B"),
+            ("the function of a matrix product", STATEMENT, "C = matmul(A, B)"),
+            ("an einsum string", STATEMENT, "C = einsum('mk,kn->mn', A, B)"),
+            ("whole tensors", STATEMENT, "C = A * B"),
+            ("a transpose", "B[k, n])", "B.T[n, k])"),
+            ("a method", VALUE, "(A[m, k] * B[k, n]).sum(1)"),
+            ("an axis by number", VALUE, "max(A[m, k] * B[k, n], axis = 1)"),
+            ("a comprehension", VALUE, "sum(A[m, k] * B[k, n] for k in range(12))"),
+            ("a module", "A[m, k]", "np.exp(A[m, k])"),
+            ("a function of NumPy", "A[m, k]", "maximum(A[m, k], 0)"),
+            ("a cast", "A[m, k]", "float32(A[m, k])"),
+            ("a new axis", "A[m, k]", "A[m, None]"),
+            ("a conditional expression", "A[m, k]", "(A[m, k] if k < 3 else 0)"),
+            ("a constant", "A[m, k]", "select(True, A[m, k], 0)"),
+            ("a return", STATEMENT, "return sum[k](A[m, k] * B[k, n])"),
+            ("a function", "contraction", "def"),
+        ],
+    );
+}
+
+#[test]
+fn several() {
+    let source = "contraction layer(X: float32[t, d], Weight: f32[n, d]) -> Y: f32[t, n] {
+    let H[t, n] = X[t, d] * Weigth[n, d]
+    Y[t, n] = relu(H[t, n]) ** 2
+}
+";
+    snapshot("several", [("four mistakes", source.to_owned(), CHECK)]);
+}
+
+#[test]
 fn names() {
     edits(
         "names",

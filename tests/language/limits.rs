@@ -4,8 +4,8 @@ use super::{Literal, case, devices, program, source};
 use crate::sandbox::{PRODUCT, Sandbox, assert_mentions, texts};
 use crate::support::Case;
 use einsmith_grammar::limits::{
-    CALL_DEPTH, CALLED_BYTES, DEFINITIONS, EXTENTS, FORMULA, NAME_LENGTH, NESTING, OPERANDS, OPERATORS, PARTS, RANK,
-    RESULTS, SIZES, SOURCE_BYTES, TYPE_PARAMETERS,
+    CALL_DEPTH, CALLED_BYTES, DEFINITIONS, EXTENTS, FORMULA, GRADIENT_FACTORS, ITEM_ARGUMENTS, NAME_LENGTH, NESTING,
+    OPERANDS, OPERATORS, PARTS, RANK, RESULTS, SCHEDULES, SIZES, SOURCE_BYTES, TYPE_PARAMETERS,
 };
 use itertools::Itertools;
 
@@ -43,7 +43,9 @@ fn callers(levels: usize, body: &str) -> String {
     level(0, "Y[i] = X[i] * s") + &list(levels, "", |n| level(n + 1, &body.replace("g(", &format!("g{n}("))))
 }
 
-const LIMITS: [Limit; 17] = [
+const LIMITS: [Limit; 19] = [
+    (SCHEDULES, |n| source("() -> Y: f32[]", &format!("Y[] = 1 {}", "schedule cpu{}\n".repeat(n)))),
+    (ITEM_ARGUMENTS, |n| source("() -> Y: f32[]", &format!("Y[] = 1 schedule cpu {{ keep({}) }}", names("t", n)))),
     (CALL_DEPTH, |n| callers(n, "Y = g(X, s * s + s)")),
     (CALLED_BYTES, |n| {
         let long = format!("contraction g(X: f32[i]) -> Y: f32[i] {{ Y[i] = {} }}", vec!["X[i]"; 500].join(" + "));
@@ -92,6 +94,13 @@ fn a_source_at_each_limit_is_accepted_and_one_ten_times_past_it_is_refused_at_on
         sandbox.write("large.contraction", text(10 * limit));
         assert_mentions(&refused(&sandbox, "check large.contraction"), &[&format!("limit of {limit}")]);
     }
+}
+
+#[test]
+fn the_gradient_of_too_long_a_product_is_refused_at_once() {
+    let sandbox = Sandbox::new();
+    sandbox.write("long.contraction", of_x(&list(OPERATORS - 1, " * ", |n| format!("sin(X[i] + {n})"))));
+    assert_mentions(&refused(&sandbox, "grad long.contraction"), &[&format!("limit of {GRADIENT_FACTORS}")]);
 }
 
 #[test]

@@ -13,7 +13,7 @@ use crate::expression::{Index, Precision, Tensor, Value};
 use crate::schedule::Schedules;
 use crate::schedule::syntax::WrittenSchedules;
 use crate::target::{Backend, Target};
-pub use check::{Instance, check};
+pub use check::{Analysis, BUILTINS, Builtin, Instance, Symbol, SymbolKind, check};
 pub use derive::{DeriveError, Feed, Gradient, Procedure, Round, Spread, Total};
 pub use einsmith_grammar::{ErrorKind, Source, SourceError};
 use einsmith_runtime::{Element, HostExpr, Signature};

@@ -3,7 +3,7 @@
 use super::{Instruction, Method, Named, Schedule, Schedules, SplitK, StorePath, Transport};
 use crate::target::Family;
 use einsmith_grammar::ast::{Argument, Item, ItemGroup, Name};
-use einsmith_grammar::{ErrorKind, Source, SourceError, Span};
+use einsmith_grammar::{ErrorKind, Source, SourceError, Span, limits};
 use itertools::Itertools;
 use miette::SourceSpan;
 use std::collections::HashMap;
@@ -15,6 +15,8 @@ use std::sync::Arc;
 macro_rules! items {
     ($($item:ident: $example:literal),* $(,)?) => {
         const ITEMS: &[&str] = &[$(stringify!($item)),*];
+        /// The name of each item, and an example of it.
+        pub const EXAMPLES: &[(&str, &str)] = &[$((stringify!($item), concat!(stringify!($item), "(", $example, ")"))),*];
 
         fn read_item(schedule: &mut Schedule, item: &Item) -> Result<(), SourceError> {
             let name = item.name.text.as_str();
@@ -110,6 +112,7 @@ impl WrittenSchedules {
             (self.schedules.0.len() - 1, group.statement.iter().map(|name| ("for".to_owned(), name.span)).collect())
         });
         for item in &group.items {
+            limits::enforce(item.arguments.len(), limits::ITEM_ARGUMENTS, "arguments of one item", item.name.span)?;
             read_item(&mut self.schedules.0[*position].1, item)?;
             let first = *places.entry(item.name.text.clone()).or_insert(item.span);
             if first != item.span && item.name.text != "fuse" {

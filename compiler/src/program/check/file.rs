@@ -20,12 +20,16 @@ impl File {
         let (contractions, mut names) = (einsmith_grammar::parse(source)?, HashMap::new());
         let named = contractions.iter().try_for_each(|contraction| declare_once(&mut names, &contraction.name));
         named.map_err(|error| error.within(source))?;
-        Ok(File {
+        Ok(File::new(source, contractions))
+    }
+
+    pub fn new(source: &Source, contractions: Vec<ast::Contraction>) -> File {
+        File {
             source: Arc::new(source.clone()),
             lines: contractions.iter().map(|contraction| einsmith_grammar::one_line(source, contraction)).collect(),
-            positions: contractions.iter().map(|contraction| contraction.name.text.clone()).zip(0..).collect(),
+            positions: contractions.iter().enumerate().rev().map(|(at, it)| (it.name.text.clone(), at)).collect(),
             contractions,
-        })
+        }
     }
 
     /// The position of the contraction called `name`.

@@ -2,7 +2,7 @@
 
 use super::typing::comparison;
 use super::typing::{Meaning, Rules, Typed};
-use super::{Checked, count, unknown};
+use super::{BUILTINS, Builtin, Checked, count, habits, unknown};
 use crate::expression::{BinaryOp, ReduceOp, UnaryOp, Value};
 use einsmith_grammar::ast::Name;
 use einsmith_grammar::{ErrorKind, SourceError};
@@ -70,8 +70,10 @@ fn find<T: Copy>(table: &[(&str, T)], name: &Name) -> Option<T> {
 }
 
 pub fn reduction(name: &Name) -> Checked<Reduction> {
-    find(&REDUCTIONS, name)
-        .ok_or_else(|| unknown("reduction", name).suggest(&name.text, "reductions", REDUCTIONS.map(|(name, _)| name)))
+    find(&REDUCTIONS, name).ok_or_else(|| {
+        let error = unknown("reduction", name).suggest(&name.text, "reductions", REDUCTIONS.map(|(name, _)| name));
+        habits::function(&name.text).into_iter().fold(error, SourceError::advise)
+    })
 }
 
 /// The body of a reduction, in the type of its accumulator.
@@ -117,10 +119,9 @@ impl Function {
                     .at(name.span, "no indices follow")
                     .advise(format!("list them in brackets, as in `{text}[k](…)`")));
             }
-            "where" | "if" => return Err(unknown("function", name).advise("write `select(condition, a, b)`")),
+            text if let Some(help) = habits::function(text) => return Err(unknown("function", name).advise(help)),
             text => {
-                let known =
-                    UNARY.iter().map(|(name, _)| *name).chain(["rsqrt", "ceil", "pow", "min", "max", "select", "len"]);
+                let known = BUILTINS.iter().filter(|builtin| builtin.is_function()).map(Builtin::name);
                 return Err(unknown("function", name).suggest(text, "functions", known));
             }
         };
@@ -213,4 +214,27 @@ fn pow(rules: Rules, base: Typed, exponent: Typed, user: &str) -> Checked<Value>
 /// `number` in the type of `like`.
 fn constant(number: i128, like: &Value) -> Value {
     Value::Const(like.element(), like.element().round(Number::Integer(number)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::program::check::typing;
+    use einsmith_grammar::Span;
+
+    #[test]
+    fn the_list_of_builtins_is_what_the_checker_knows() {
+        for builtin in BUILTINS {
+            let name = Name { text: builtin.name().to_owned(), span: Span::default() };
+            let is_known = match (builtin.is_function(), builtin.is_constant()) {
+                (true, _) => Function::exists(&name),
+                (_, true) => typing::constant(&name.text, name.span).is_some(),
+                _ => reduction(&name).is_ok(),
+            };
+            assert!(is_known, "{builtin:?}");
+        }
+        for name in REDUCTIONS.map(|(name, _)| name).into_iter().chain(UNARY.map(|(name, _)| name)) {
+            assert!(BUILTINS.iter().any(|builtin| builtin.name() == name), "{name}");
+        }
+    }
 }

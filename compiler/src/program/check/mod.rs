@@ -1,11 +1,14 @@
 //! From the syntax tree to a [`Program`]: names, ranks, extents and types.
 
+mod analysis;
 mod body;
 mod bounds;
+mod builtins;
 mod file;
 mod fills;
 mod functions;
 mod generic;
+mod habits;
 pub(super) mod lookups;
 mod order;
 mod packed;
@@ -23,6 +26,9 @@ use super::{Program, Statement};
 use crate::expression::{BinaryOp, Precision, ReduceOp, Subscript, Value};
 use crate::schedule::syntax::WrittenSchedules;
 use crate::target::Target;
+use crate::units::count;
+pub use analysis::{Analysis, Symbol, SymbolKind};
+pub use builtins::{BUILTINS, Builtin};
 use einsmith_grammar::ast::{self, Name};
 use einsmith_grammar::{ErrorKind, Source, SourceError, Span, limits};
 use einsmith_runtime::manifest::Storage;
@@ -36,8 +42,17 @@ use std::sync::Arc;
 
 type Checked<T> = Result<T, SourceError>;
 
-/// The contractions of `source`, in order, or its first mistake. A generic one has its default types and axes.
+/// The contractions of `source`, in order, or all its independent mistakes. A generic one has its default types and axes.
 pub fn check(source: &Source) -> Result<Vec<Program>, SourceError> {
+    programs(source).map_err(|first| {
+        let all = if first.kind() == ErrorKind::Limit { Vec::new() } else { Analysis::of(source).errors };
+        let mut all = all.into_iter().map(|error| error.within(source));
+        all.next().map_or(first, |first| first.followed_by(all))
+    })
+}
+
+/// The same, but with only the first mistake that is met.
+fn programs(source: &Source) -> Checked<Vec<Program>> {
     let (file, expansion) = (Arc::new(File::parse(source)?), Expansion::default());
     let checked = (0..file.contractions.len()).map(|position| default_instance(&file, &expansion, position));
     checked.collect::<Checked<_>>().map_err(|error| error.within(source))
@@ -105,6 +120,9 @@ fn program(
         written.schedules.iter().flat_map(|block| block.span.of(&file.source.text).split(['\n', '\r']));
     let schedule_blocks =
         schedule_blocks.flat_map(|line| line.split('#').next().unwrap_or_default().split_whitespace());
+    limits::enforce(written.schedules.len(), limits::SCHEDULES, "`schedule` blocks", written.name.span)?;
+    let mut schedules = Vec::new();
+    written.schedules.iter().try_for_each(|block| add_schedule(&mut schedules, &file.source, block))?;
     let generic = || Generic { file: file.clone(), position, instance: instance.clone() };
     Ok(Program {
         source: file.source.clone(),
@@ -121,7 +139,7 @@ fn program(
         temporaries,
         sizes,
         fills,
-        schedules: schedules(&file.source, written)?,
+        schedules,
         schedule_blocks: schedule_blocks.map(|word| format!(" {word}")).collect(),
     })
 }
@@ -169,20 +187,17 @@ fn temporary_type(name: &Name, statements: &[Statement]) -> Checked<Element> {
         .advise("an integer type is allowed for a plain sum of products with a result of that type"))
 }
 
-fn schedules(source: &Arc<Source>, contraction: &ast::Contraction) -> Checked<Vec<(String, WrittenSchedules)>> {
-    let targets = || Target::all().iter().map(|target| target.name).chain(["cpu"]);
-    let mut all: Vec<(String, WrittenSchedules)> = Vec::new();
-    for ast::Schedule { target, groups, .. } in &contraction.schedules {
-        if !targets().any(|known| known == target.text) {
-            return Err(unknown("target", target).suggest(&target.text, "targets", targets()));
-        }
-        let position = all.iter().position(|(known, _)| *known == target.text).unwrap_or_else(|| {
-            all.push((target.text.clone(), WrittenSchedules::empty(source.clone())));
-            all.len() - 1
-        });
-        groups.iter().try_for_each(|group| all[position].1.read(group))?;
+/// Adds the items of `block` to those of its target among `all`.
+fn add_schedule(all: &mut Vec<(String, WrittenSchedules)>, source: &Arc<Source>, block: &ast::Schedule) -> Checked<()> {
+    let (target, targets) = (&block.target, || Target::all().iter().map(|target| target.name).chain(["cpu"]));
+    if !targets().any(|known| known == target.text) {
+        return Err(unknown("target", target).suggest(&target.text, "targets", targets()));
     }
-    Ok(all)
+    let position = all.iter().position(|(known, _)| *known == target.text).unwrap_or_else(|| {
+        all.push((target.text.clone(), WrittenSchedules::empty(source.clone())));
+        all.len() - 1
+    });
+    block.groups.iter().try_for_each(|group| all[position].1.read(group))
 }
 
 /// Marks the inputs that are read only at the result's own indices.
@@ -223,19 +238,8 @@ fn allow_aliases(signature: &mut Signature, statements: &[Statement]) {
 
 fn element(name: &Name) -> Checked<Element> {
     Element::from_name(&name.text).ok_or_else(|| {
-        let familiar = match name.text.as_str() {
-            "float" | "float32" | "fp32" | "single" => "f32",
-            "double" | "float64" | "fp64" => "f64",
-            "half" | "float16" | "fp16" => "f16",
-            "bfloat16" => "bf16",
-            "complex" | "complex64" => "c64",
-            "complex128" => "c128",
-            "int" => "i32",
-            "fp4" | "float4" | "e2m1" | "float4_e2m1fn" => "f4e2m1",
-            "e8m0" | "float8_e8m0fnu" => "f8e8m0",
-            other => &other.replace("uint", "u").replace("int", "i"),
-        };
-        unknown("type", name).suggest(familiar, "types", Element::ALL.map(|element| element.to_string()))
+        let familiar = habits::element(&name.text).map_or(name.text.clone(), |element| element.to_string());
+        unknown("type", name).suggest(&familiar, "types", Element::ALL.map(|element| element.to_string()))
     })
 }
 
@@ -252,9 +256,4 @@ fn repeated(name: &Name, first: Span) -> SourceError {
 
 fn declare_once(names: &mut HashMap<String, Span>, name: &Name) -> Checked<()> {
     names.insert(name.text.clone(), name.span).map_or(Ok(()), |first| Err(repeated(name, first)))
-}
-
-/// `1 axis`, `2 axes`.
-fn count(number: usize, one: &str, many: &str) -> String {
-    format!("{number} {}", if number == 1 { one } else { many })
 }

@@ -33,6 +33,8 @@ pub struct Scope<'a> {
     pub callees: BTreeSet<usize>,
     /// Where each of the signature's equalities comes from, and the outermost call around that.
     pub equality_places: Vec<(Span, Option<Span>)>,
+    /// Where each index outside the calls is bound, and its extent.
+    pub bindings: Vec<(Span, ExtentId)>,
     /// Where each extent first occurs, or else is defined.
     extent_places: Vec<Span>,
     equal: HashSet<[ExtentId; 2]>,
@@ -130,6 +132,7 @@ impl<'a> Scope<'a> {
             calls: Vec::new(),
             callees: BTreeSet::new(),
             equality_places: Vec::new(),
+            bindings: Vec::new(),
             extent_places: Vec::new(),
             equal: HashSet::new(),
             temporaries: 0,

@@ -52,7 +52,8 @@ fn refusal(kind: ErrorKind, span: Span) -> impl Fn(CallError) -> SourceError {
 
 fn extent(scope: &Scope, name: &Name) -> Checked<usize> {
     scope.frame.extents.get(&name.text).copied().ok_or_else(|| {
-        let known = scope.frame.extents.keys().chain(scope.frame.scalars.keys()).sorted();
+        let extents = scope.frame.extents.keys().filter(|name| !name.starts_with(|first: char| first.is_ascii_digit()));
+        let known = extents.chain(scope.frame.scalars.keys()).sorted();
         unknown("extent or scalar", name).suggest(&name.text, "extents and scalars", known)
     })
 }

@@ -19,8 +19,9 @@ mod spread;
 mod zeros;
 
 use super::{Program, Source, SourceError, check};
-use crate::expression::{ReduceOp, Tensor, UnaryOp, Value};
+use crate::expression::{BinaryOp, ReduceOp, Tensor, UnaryOp, Value};
 use draft::{Draft, Input, is_float};
+use einsmith_grammar::limits::GRADIENT_FACTORS;
 use einsmith_runtime::manifest::Storage;
 use einsmith_runtime::{Element, Extent, HostExpr, Order, Parameter};
 use itertools::Itertools;
@@ -51,6 +52,9 @@ pub enum DeriveError {
     #[error("the scalar `{0}` decides an extent, a step or a divisor, so its value must be known before the call")]
     #[diagnostic(code(grad::scalar))]
     Scalar(String),
+    #[error("a product of {0} factors is past the limit of {GRADIENT_FACTORS} for a gradient")]
+    #[diagnostic(code(grad::factors), help("name the product of a part of them with `let`"))]
+    Factors(usize),
     /// The text is past one of the language's limits.
     #[error(transparent)]
     #[diagnostic(transparent)]
@@ -266,10 +270,22 @@ impl Program {
             ((result.storage, tensor.clone()), Input::Tensor(tensor, order))
         };
         let (seeds, given): (Vec<_>, Vec<_>) = given.iter().map(seed).unzip();
+        let most = self.statements.iter().map(|statement| most_factors(&statement.value).1).max().unwrap_or(0);
+        if most > GRADIENT_FACTORS {
+            return Err(DeriveError::Factors(most));
+        }
         let (forward, gradients) = adjoint::add_gradients(&mut draft, &wrt, &seeds, reads_results);
         draft.name = format!("{}_grad", signature.name);
         Ok(Reversed { draft, forward, given, gradients: gradients.into_iter().zip(orders).collect() })
     }
+}
+
+/// The factors of `value`, and the most of any product in it.
+fn most_factors(value: &Value) -> (usize, usize) {
+    let operands = value.operands().into_iter().map(most_factors).collect_vec();
+    let is_product = matches!(value, Value::Binary(BinaryOp::Mul | BinaryOp::Div, ..) | Value::Cast(..));
+    let own = if is_product { operands.iter().map(|(own, _)| own).sum() } else { 1 };
+    (own, operands.iter().map(|&(_, most)| most).fold(own, usize::max))
 }
 
 /// The extents with no formula that `draft` uses, but that none of its parameters has.

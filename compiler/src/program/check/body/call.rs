@@ -4,7 +4,7 @@ use super::arguments::{Argument, Arguments};
 use super::{Target, fit, name_on_the_way, require_equal};
 use crate::program::check::generic::Template;
 use crate::program::check::scope::{Declared, ExtentId, Frame, Scope, in_order};
-use crate::program::check::{Checked, count, statement, subscript, unknown};
+use crate::program::check::{Checked, count, habits, statement, subscript, unknown};
 use einsmith_grammar::ast::{self, Expr, ExprKind, Name};
 use einsmith_grammar::{ErrorKind, SourceError, Span, limits};
 use einsmith_runtime::HostExpr;
@@ -68,7 +68,8 @@ fn find(scope: &Scope, name: &Name) -> Checked<usize> {
 
 pub fn unknown_contraction(scope: &Scope, name: &Name) -> SourceError {
     let earlier = scope.file.contractions[..scope.frame.position].iter().map(|contraction| &contraction.name.text);
-    unknown("contraction", name).suggest(&name.text, "earlier contractions", earlier)
+    let error = unknown("contraction", name).suggest(&name.text, "earlier contractions", earlier);
+    habits::function(&name.text).into_iter().fold(error, SourceError::advise)
 }
 
 fn require_results(callee: &ast::Contraction, taken: usize, span: Span) -> Checked<()> {

@@ -33,20 +33,27 @@ impl Target {
 
 /// Checks the statements of `contraction`, whose frame `scope` has, and adds them to the program.
 pub fn check(scope: &mut Scope, contraction: &ast::Contraction) -> Checked<()> {
-    for written in &contraction.statements {
-        if is_call(scope, &written.value) || is_view(scope, written) {
-            whole_tensors(scope, written)?;
-        } else if written.others.is_empty() {
-            statement::check(scope, written)?;
-        } else if let ExprKind::Call(name, _) = &written.value.kind {
-            return Err(call::unknown_contraction(scope, name));
-        } else {
-            return Err(SourceError::new(ErrorKind::Statement, "only a call defines several tensors")
-                .at(written.value.span, "not a call")
-                .advise("give each a statement of its own"));
-        }
+    contraction.statements.iter().try_for_each(|written| add(scope, written))
+}
+
+/// Checks one statement, and adds it to the program.
+pub fn add(scope: &mut Scope, written: &ast::Statement) -> Checked<()> {
+    if defines_whole_tensors(scope, written) {
+        whole_tensors(scope, written)
+    } else if written.others.is_empty() {
+        statement::check(scope, written)
+    } else if let ExprKind::Call(name, _) = &written.value.kind {
+        Err(call::unknown_contraction(scope, name))
+    } else {
+        Err(SourceError::new(ErrorKind::Statement, "only a call defines several tensors")
+            .at(written.value.span, "not a call")
+            .advise("give each a statement of its own"))
     }
-    Ok(())
+}
+
+/// Whether `written` is a call, a slice or another name for a tensor.
+pub fn defines_whole_tensors(scope: &Scope, written: &ast::Statement) -> bool {
+    is_call(scope, &written.value) || is_view(scope, written)
 }
 
 /// Whether `value` calls a contraction. One that has the name of a built-in function must be given a whole tensor.

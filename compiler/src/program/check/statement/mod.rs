@@ -1,18 +1,20 @@
 //! One statement: its indices and its expression.
 
 mod derived;
+mod refusals;
 
 use super::functions::{self, Function, Reduction};
 use super::scope::{Declared, ExtentId, Scalar, Scope};
 use super::subscript::{self, Names};
 use super::typing::{self, Meaning, Rules, Typed};
-use super::{Checked, count, declare_once, element, lookups, packed, padding, repeated, unknown};
+use super::{Checked, declare_once, element, lookups, packed, padding, repeated};
 use crate::expression::{Access, BinaryOp, Index, IndexId, ReduceOp, Subscript, UnaryOp, Value};
 use crate::program::Role;
 use einsmith_grammar::ast::{self, Expr, ExprKind, Name, Operator};
-use einsmith_grammar::{ErrorKind, SourceError, Span, limits, nearest};
+use einsmith_grammar::{ErrorKind, SourceError, Span, limits};
 use einsmith_runtime::{Element, HostExpr, Kind, Number};
 use itertools::Itertools;
+pub use refusals::{function, reduction, require_rank, unbound, unknown_value};
 use std::collections::HashMap;
 
 /// The most nodes of a scalar argument that is written out at each use. Passed on from call to call, more could double each time.
@@ -181,6 +183,7 @@ impl<'a, 'text> Body<'a, 'text> {
         self.bound.insert(text.clone(), (self.indices.len(), name.span));
         self.indices.push(Index { name: text.clone(), extent: self.scope.value(extent) });
         self.extents.push(extent);
+        self.scope.bindings.extend(self.scope.calls.is_empty().then_some((name.span, extent)));
         Ok(self.indices.len() - 1)
     }
 
@@ -265,17 +268,9 @@ impl<'a, 'text> Body<'a, 'text> {
             Meaning::Value(scalar.value.clone())
         } else if self.scope.frame.tensors.contains_key(text) {
             Meaning::Value(Value::Read(self.access(name, &[], name.span)?))
-        } else if self.scope.frame.extents.contains_key(text) {
-            return Err(unbound(name).advise(format!("its extent is written `len({text})`")));
-        } else if let Some(constant) = typing::constant(text, name.span) {
-            constant.meaning
         } else {
-            let known = self.scope.frame.scalars.keys().chain(self.bound.keys()).sorted();
-            let help = match nearest(text, known.map(String::as_str)) {
-                Some(near) => format!("did you mean `{near}`?"),
-                None => format!("a scalar is declared among the parameters, as in `{text}: f32`"),
-            };
-            return Err(unknown("scalar or index", name).advise(help));
+            let constant = typing::constant(text, name.span).filter(|_| !self.scope.frame.extents.contains_key(text));
+            constant.ok_or_else(|| unknown_value(self.scope, name, self.bound.keys().map(String::as_str)))?.meaning
         };
         Ok(Typed { meaning, span: name.span })
     }
@@ -325,16 +320,7 @@ impl<'a, 'text> Body<'a, 'text> {
     }
 
     fn call(&mut self, name: &Name, arguments: &[Expr]) -> Checked<Value> {
-        let function = Function::named(name, arguments.len()).map_err(|error| match self.scope.tensor(name) {
-            Ok(_) => error.advise(format!("a tensor's subscripts are in brackets: `{}[…]`", name.text)),
-            Err(_) if self.scope.file.position(&name.text).is_some() && !Function::exists(name) => SourceError::new(
-                ErrorKind::Statement,
-                format!("the contraction `{}` is called inside an expression", name.text),
-            )
-            .at(name.span, "called here")
-            .advise(format!("give the call a statement of its own, as in `let T = {}(…)`", name.text)),
-            Err(_) => error,
-        })?;
+        let function = function(self.scope, name, arguments)?;
         let (outer, user) = (self.rules, functions::reduction(name).ok().map(Reduction::op));
         if let Function::Cast(to) = function {
             self.rules.ends_in_float = packed::refuse(to, name, "a cast")?.kind() >= Kind::Float;
@@ -357,10 +343,7 @@ impl<'a, 'text> Body<'a, 'text> {
     }
 
     fn reduction(&mut self, name: &Name, names: &[Name], body: &Expr, condition: Option<&Expr>) -> Checked<Value> {
-        let reduction = functions::reduction(name).map_err(|error| match self.scope.tensor(name) {
-            Ok(_) => error.advise(format!("a product needs its `*`: `{}[…] * (…)`", name.text)),
-            Err(_) => error,
-        })?;
+        let reduction = reduction(self.scope, name)?;
         limits::enforce(names.len(), limits::EXTENTS, "indices in one reduction", name.span)?;
         let indices = self.bind_all(names, &[body].into_iter().chain(condition).collect_vec(), false)?;
         let condition = condition.map(|condition| self.condition(condition)).transpose()?;
@@ -412,21 +395,4 @@ impl Names for Body<'_, '_> {
     fn segment(&self, ends: &Name, place: &Expr) -> Checked<Subscript> {
         lookups::segment(self.scope.tensor(ends)?, ends, subscript::check(self, place)?)
     }
-}
-
-fn unbound(name: &Name) -> SourceError {
-    SourceError::new(ErrorKind::Index, format!("index `{}` is neither on the left nor reduced", name.text))
-        .at(name.span, "has no value here")
-}
-
-pub fn require_rank(declared: &Declared, given: usize, span: Span) -> Checked<()> {
-    let rank = declared.extents.len();
-    if given == rank {
-        return Ok(());
-    }
-    let (axes, subscripts) = (count(rank, "axis", "axes"), count(given, "subscript", "subscripts"));
-    Err(SourceError::new(ErrorKind::Rank, format!("`{}` has {axes}, but is given {subscripts}", declared.tensor.name))
-        .at(span, subscripts)
-        .at(declared.span, format!("declared with {axes}"))
-        .advise("give one subscript for each axis"))
 }
