@@ -11,6 +11,7 @@ mod latency;
 mod mutation;
 mod narrow;
 mod property;
+mod recipes;
 mod runtime;
 mod sandbox;
 mod skips;

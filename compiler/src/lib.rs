@@ -35,11 +35,12 @@ pub mod sim;
 mod slices;
 pub mod target;
 pub mod tile;
+mod units;
 mod verdict;
 
 pub use compile::{
-    Candidate, Cap, Code, CompileError, CompileRequest, Explanation, Floor, KernelExplanation, ProgramPlan, Work,
-    candidates, costliest, launch, neighbours, plan,
+    Advice, Bound, Candidate, Cap, Code, CompileError, CompileRequest, Explanation, Floor, KernelExplanation,
+    ProgramPlan, Stored, Work, candidates, costliest, launch, neighbours, plan,
 };
 pub use plan::PlanError;
 pub use slices::{CutExplanation, RunExplanation};

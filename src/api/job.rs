@@ -11,7 +11,7 @@ use einsmith_compiler::program::{Program, Source, check};
 use einsmith_compiler::schedule::Schedules;
 use einsmith_compiler::schedule::syntax::{self, WrittenSchedules};
 use einsmith_compiler::target::Speeds;
-use einsmith_compiler::{Candidate, Cap, Code, CompileRequest, Floor, ProgramPlan, Work};
+use einsmith_compiler::{Candidate, Cap, Code, CompileRequest, Explanation, Floor, ProgramPlan, Work};
 use einsmith_runtime::manifest::{Manifest, Variant};
 use einsmith_runtime::{Device, DeviceInfo, Executable, Problem};
 use itertools::Itertools;
@@ -257,6 +257,11 @@ impl Job {
         })
     }
 
+    /// All that `explain` says of `plan`, which [`Job::plan`] gave with its `origin`.
+    pub(crate) fn explain(&self, plan: &ProgramPlan, origin: Origin) -> Explanation {
+        plan.explanation_with_advice(&self.request(&self.given()), origin == Origin::Tuned)
+    }
+
     /// The variant, from the cache if it is there.
     ///
     /// The job's own key leads to the key of its code, so that a hit needs no search for a schedule, and so that jobs
@@ -288,7 +293,7 @@ impl Job {
             Some(variant) => variant,
             None => self.generate(&plan).inspect(|variant| cache.put(code_key, variant))?,
         };
-        let (Floor { bytes, operations, seconds }, uncapped_bytes) = (plan.floor(), plan.uncapped_bytes());
+        let (Floor { bytes, operations, seconds, .. }, uncapped_bytes) = (plan.floor(), plan.uncapped_bytes());
         let summary = Summary { bytes, operations, floor: seconds, estimate: plan.estimate(), origin, uncapped_bytes };
         cache.put(job_key(binding(uncapped_bytes)), &(code_key, summary));
         Ok(Compiled { variant, summary, was_cached: false })

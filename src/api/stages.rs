@@ -3,7 +3,8 @@
 use super::Error;
 use super::error::contain_for;
 use super::job::{Job, Origin};
-use einsmith_compiler::{Code, Explanation, ProgramPlan};
+use einsmith_compiler::program::problem::describe;
+use einsmith_compiler::{Explanation, ProgramPlan};
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -13,14 +14,13 @@ use serde::Serialize;
 pub struct Stages {
     plan: ProgramPlan,
     origin: Origin,
-    target: &'static str,
-    code: Code,
+    job: Job,
 }
 
 impl Stages {
     pub(crate) fn of(job: &Job) -> Result<Stages, Error> {
         let (plan, origin) = job.plan()?;
-        Ok(Stages { plan, origin, target: job.destination.target.name, code: job.destination.code })
+        Ok(Stages { plan, origin, job: job.clone() })
     }
 
     /// The complete schedule, in source syntax.
@@ -28,16 +28,19 @@ impl Stages {
         self.plan.schedules().to_string()
     }
 
-    /// What was chosen and why, and what it costs.
+    /// What bounds the time, what is fused and what would be faster; and then what was chosen for each kernel, and why.
     pub fn explanation(&self) -> String {
-        let explanation = self.plan.explanation_with_code();
-        match self.origin {
-            Origin::Compiler | Origin::Given => explanation.to_string(),
-            origin => format!("The schedule is from {origin}.\n{explanation}"),
-        }
+        let Job { program, problem, destination, .. } = &self.job;
+        let origin = match self.origin {
+            Origin::Compiler | Origin::Given => String::new(),
+            origin => format!(", with the schedule from {origin}"),
+        };
+        let (problem, explanation) =
+            (describe(program.signature(), problem), self.job.explain(&self.plan, self.origin));
+        format!("{problem} on {}{origin}\n\n{explanation}", destination.target.name)
     }
 
-    /// The same as a JSON object, with the fields that docs/command-line.md lists.
+    /// The same as a JSON object, with the fields that docs/explain.md lists.
     pub fn explanation_json(&self) -> String {
         #[derive(Serialize)]
         struct Report<'a> {
@@ -46,8 +49,8 @@ impl Stages {
             #[serde(flatten)]
             explanation: Explanation,
         }
-        let (target, schedule_from) = (self.target, self.origin.to_string());
-        let report = Report { target, schedule_from, explanation: self.plan.explanation_with_code() };
+        let (target, schedule_from) = (self.job.destination.target.name, self.origin.to_string());
+        let report = Report { target, schedule_from, explanation: self.job.explain(&self.plan, self.origin) };
         serde_json::to_string_pretty(&report).expect("its keys are strings")
     }
 
@@ -74,7 +77,7 @@ impl Stages {
     /// What the device loads for each launch, in order: PTX, an AMD code object or a host object.
     pub fn objects(&self) -> Result<Vec<Vec<u8>>, Error> {
         contain_for(&self.plan, || {
-            Ok(self.plan.variant(self.code)?.launches.into_iter().map(|launch| launch.code).collect())
+            Ok(self.plan.variant(self.job.destination.code)?.launches.into_iter().map(|launch| launch.code).collect())
         })
     }
 }

@@ -11,7 +11,6 @@ use crate::api::job::Job;
 use crate::api::{Stages, files, library, source};
 use einsmith_compiler::Cap;
 use einsmith_compiler::program::Program;
-use einsmith_compiler::program::problem::describe;
 use einsmith_runtime::CallError;
 use itertools::Itertools;
 use std::io::{self, IsTerminal};
@@ -64,7 +63,6 @@ pub(super) fn explain(options: &Explain, invocation: &Invocation) -> miette::Res
     if options.json {
         return Ok(say(stages.explanation_json())?);
     }
-    say(format!("{} on {}", describe(program.signature(), &job.problem), destination.target.name))?;
     Ok(say(stages.explanation().trim_end())?)
 }
 

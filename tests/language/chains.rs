@@ -137,7 +137,7 @@ fn keep_stores_a_statement_and_explain_says_why_others_are_stored() {
         Y[i, n] = sum[j](H[i, j] * W[n, j]) * E[0]
     }";
     let explanation = explain(wide, [8192; 2], "");
-    assert!(explanation.kernels[1].not_fused["H"].contains("us together"), "{explanation}");
+    assert!(explanation.kernels[1].not_fused["H"].contains("s together"), "{explanation}");
 }
 
 #[test]

@@ -9,6 +9,8 @@ mod conditions;
 mod diagnostics;
 mod editors;
 mod einsum;
+mod errors;
+mod explain;
 mod expressions;
 mod format;
 mod functions;

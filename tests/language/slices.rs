@@ -200,3 +200,17 @@ fn a_call_that_needs_more_than_the_device_has_free_is_sliced() {
     assert!(bytes(&kernel, 10_000) >= 400_000_000 && bytes(&kernel, 100_000) <= device.free_bytes());
     assert_eq!(kernel.variant_count(), variants);
 }
+
+#[test]
+fn a_cap_that_fused_products_cannot_meet_is_met_without_fusing_them() {
+    let text = "contraction f(A: f64[o, v, v, v], t: f64[o, o, v, v]) -> E: f64[] {
+        let W[i, j, k, a, b, c] = sum[d](A[i, a, b, d] * t[k, j, c, d]) + sum[d](A[j, b, c, d] * t[i, k, a, d])
+            + sum[d](A[k, c, a, d] * t[j, i, b, d])
+        E[] = sum[i, j, k, a, b, c](W[i, j, k, a, b, c] * W[i, j, k, c, b, a])
+    }";
+    let sandbox = crate::sandbox::Sandbox::new();
+    sandbox.write("f.contraction", text);
+    let report = sandbox.succeeds("explain f.contraction --target sm_90a --size o=20,v=100 --max-workspace 1GB --json");
+    let report: serde_json::Value = serde_json::from_str(&report).unwrap();
+    assert!(report["workspace_bytes"].as_u64().is_some_and(|bytes| bytes <= 1_000_000_000), "{report}");
+}

@@ -274,7 +274,8 @@ impl Finder<'_, '_> {
             self.declined -= 1;
             return Ok(Found { fused, gain: (apart - seconds).max(gained) });
         }
-        Err(format!("the estimate is {:.1} us together, and {:.1} us apart", seconds * 1e6, (apart - gained) * 1e6))
+        let [together, apart] = [seconds, apart - gained].map(crate::units::seconds);
+        Err(format!("the kernels would take about {together} together, and {apart} apart"))
     }
 
     /// The time below which `statement` cannot go in a kernel of its own.

@@ -1,13 +1,20 @@
-//! What `explain` says of a plan: as data for programs, and as text for people.
+//! What `explain` says of a plan, as data.
 
-use super::{Floor, ProgramPlan};
+use super::advice::{self, Advice};
+use super::{CompileRequest, Floor, ProgramPlan};
+use crate::expression::Tensor;
 use crate::llvm::MachineCode;
-use crate::slices::{CutExplanation, RunExplanation};
+use crate::search::cost::launch_seconds;
+use crate::slices::RunExplanation;
 use crate::target::Backend;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::Serialize;
-use std::fmt;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+/// An estimate within this factor of the floor leaves little for tuning.
+const NEAR_THE_FLOOR: f64 = 1.15;
 
 /// What was chosen for a program, and what it comes to in the typical call.
 #[derive(Clone, Debug, Serialize)]
@@ -24,12 +31,53 @@ pub struct Explanation {
     pub floor_seconds: f64,
     /// The cost model's time.
     pub estimate_seconds: f64,
+    /// Which of the next three times is the longest.
+    pub bound: Bound,
+    /// The time of `operations` at the peak rate.
+    pub arithmetic_seconds: f64,
+    /// The time of `traffic_bytes` at the full bandwidth.
+    pub memory_seconds: f64,
+    /// The time of as many empty launches, on a GPU.
+    pub launch_seconds: f64,
+    /// `bytes`, and a write and a read of each stored tensor that is too large for the last cache.
+    pub traffic_bytes: u128,
+    /// The intermediate tensors that never reach memory.
+    pub fused: Vec<String>,
+    /// The others.
+    pub stored: Vec<Stored>,
+    /// What would be faster, if that was asked for.
+    pub advice: Vec<Advice>,
     /// The complete schedule, as `--schedule` takes it.
     pub schedule: String,
     /// Each kernel that has a schedule.
     pub kernels: Vec<KernelExplanation>,
     /// Each run of kernels that repeats over slices.
     pub sliced: Vec<RunExplanation>,
+}
+
+/// What keeps a call from being faster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[allow(missing_docs)]
+pub enum Bound {
+    Arithmetic,
+    Memory,
+    Launches,
+}
+
+/// A tensor that one kernel writes for others to read.
+#[derive(Clone, Debug, Serialize)]
+pub struct Stored {
+    /// Its name.
+    pub name: String,
+    /// The type of its elements.
+    pub element: String,
+    /// Its extents, of which slices hold only a part at a time.
+    pub shape: Vec<i64>,
+    /// The bytes of all of it.
+    pub bytes: u128,
+    /// Why it is not fused into a kernel that reads it.
+    pub reason: Option<String>,
 }
 
 /// What was chosen for one kernel.
@@ -75,7 +123,10 @@ impl ProgramPlan {
                 formula: contraction.describe(signature),
                 launches: own().map(count).fold(0, usize::saturating_add),
                 schedule: self.schedule(number).1.to_string(),
-                estimate_seconds: own().map(|at| launches.seconds(at, launches.plans[at].estimate())).sum(),
+                estimate_seconds: own()
+                    .map(|at| launches.seconds(at, launches.plans[at].estimate()))
+                    .sum::<f64>()
+                    .max(0.0),
                 not_fused: refusals.map(|((statement, _), why)| (name(*statement), why.clone())).collect(),
                 notes: plan.explain(),
                 machine_code: None,
@@ -87,17 +138,108 @@ impl ProgramPlan {
             let own = statements.iter().map(|&statement| self.unfused[statement].clone()).collect_vec();
             (kernel.times - 1.0) * Floor::of(&self.setting, &own, |_| None).operations
         });
+        let (operations, speeds) = (floor.operations + again.sum::<f64>(), self.setting.target.speeds);
+        let launches = kernels.iter().map(|kernel| kernel.launches).fold(0, usize::saturating_add);
+        let (fused, stored) = self.intermediates(&kernels);
+        // Only what is held at once competes for the cache.
+        let leaves_cache = |it: &&Stored| it.bytes.min(self.workspace_bytes().into()) > speeds.cache.into();
+        let traffic = floor.bytes + stored.iter().filter(leaves_cache).map(|it| 2.0 * it.bytes as f64).sum::<f64>();
+        let limits = [
+            (Bound::Arithmetic, floor.arithmetic_seconds * operations / floor.operations.max(1.0)),
+            (Bound::Memory, traffic / speeds.bandwidth),
+            (Bound::Launches, launches as f64 * launch_seconds(self.setting.target)),
+        ];
         Explanation {
-            launches: kernels.iter().map(|kernel| kernel.launches).fold(0, usize::saturating_add),
+            launches,
             workspace_bytes: self.workspace_bytes(),
-            operations: (floor.operations + again.sum::<f64>()) as u128,
+            operations: operations as u128,
+            bound: limits
+                .into_iter()
+                .filter(|(_, seconds)| *seconds > 0.0)
+                .max_by(|a, b| a.1.total_cmp(&b.1))
+                .map_or(Bound::Memory, |(bound, _)| bound),
+            arithmetic_seconds: limits[0].1,
+            memory_seconds: limits[1].1,
+            launch_seconds: limits[2].1,
+            traffic_bytes: traffic as u128,
+            fused,
+            stored,
+            advice: Vec::new(),
             bytes: floor.bytes as u128,
             floor_seconds: floor.seconds,
-            estimate_seconds: self.estimate(),
+            // An empty call has no tile to estimate.
+            estimate_seconds: self.estimate().max(0.0),
             schedule: self.schedules().to_string(),
             kernels,
             sliced: self.launches.sliced.runs.clone(),
         }
+    }
+
+    /// The names of the intermediate tensors that `kernels` fuse, and those that they store.
+    fn intermediates(&self, kernels: &[KernelExplanation]) -> (Vec<String>, Vec<Stored>) {
+        let refusals = self.division.refusals.iter().map(|((statement, _), why)| (&self.unfused[*statement].name, why));
+        // The last is that of the first kernel that reads it.
+        let reasons: HashMap<_, _> = refusals.chain(kernels.iter().rev().flat_map(|it| &it.not_fused)).collect();
+        let reads = self
+            .division
+            .units
+            .iter()
+            .flat_map(|unit| unit.fused.contraction.reads().map(|it| &it.tensor.name).unique());
+        let readers = reads.counts();
+        let stored = |tensor: &Arc<Tensor>| {
+            let shape = tensor.shape.iter().map(|extent| self.setting.typical(extent)).collect_vec();
+            let elements: f64 = shape.iter().map(|&extent| extent as f64).product();
+            Stored {
+                name: tensor.name.clone(),
+                element: tensor.element.to_string(),
+                bytes: (elements * f64::from(tensor.element.bytes())) as u128,
+                reason: reasons.get(&tensor.name).map(|&reason| reason.clone()).or_else(|| {
+                    readers
+                        .get(&tensor.name)
+                        .filter(|&&count| count > 1)
+                        .map(|count| format!("{count} kernels read it"))
+                }),
+                shape,
+            }
+        };
+        let temporaries = self.division.temporaries.iter().map(|tensor| &tensor.name);
+        let in_memory: HashSet<_> =
+            temporaries.chain(self.setting.signature.results().iter().map(|it| &it.name)).collect();
+        let fused = self.unfused.iter().map(|statement| &statement.name).filter(|name| !in_memory.contains(name));
+        (fused.cloned().collect(), self.division.temporaries.iter().map(stored).collect())
+    }
+
+    /// As [`ProgramPlan::explanation_with_code`], with what would be faster. This plans variations of the `request`
+    /// that it was made for.
+    pub fn explanation_with_advice(&self, request: &CompileRequest, is_tuned: bool) -> Explanation {
+        let mut explanation = self.explanation_with_code();
+        let hints = explanation.kernels.iter().flat_map(|kernel| {
+            let notes = |wanted| kernel.notes.iter().filter(move |(topic, _)| topic == wanted).map(|(_, text)| text);
+            // Beside a condition that is solved, a mask only trims the edges of what is taken.
+            let mask = notes("mask").find(|text| !text.contains("left out")).filter(|_| notes("condition").count() == 0);
+            let mask = mask.map(|text| {
+                format!("`{text}` only masks terms: write it as a bound on an index, or as `ids[t] == v`, and they are skipped")
+            });
+            notes("cast").cloned().chain(mask)
+        });
+        let is_near = explanation.estimate_seconds <= NEAR_THE_FLOOR * explanation.floor_seconds;
+        let last = match explanation.bound {
+            Bound::Launches => "give each call more work, or capture the calls in a CUDA or HIP graph",
+            Bound::Memory if explanation.traffic_bytes > 2 * explanation.bytes => {
+                "the stored tensors are most of the traffic: remove the reason why they are, or narrow them with a typed `let`"
+            }
+            _ if !is_near && !is_tuned => "run `einsmith tune`, which times other schedules on the device",
+            Bound::Memory => "use narrower types, so that fewer bytes move: another schedule can gain little",
+            Bound::Arithmetic => "use narrower types or fewer operations: another schedule can gain little",
+        };
+        let unmeasured =
+            hints.unique().chain([last.to_owned()]).map(|change| Advice { change, estimate_seconds: None });
+        let kept = request.schedules.0.iter().flat_map(|(_, schedule)| &schedule.keep).collect_vec();
+        for stored in explanation.stored.iter_mut().filter(|stored| kept.contains(&&stored.name)) {
+            stored.reason = Some("the schedule keeps it".to_owned());
+        }
+        explanation.advice = advice::advise(request, self).into_iter().chain(unmeasured).collect();
+        explanation
     }
 
     /// As [`ProgramPlan::explanation`], with what the machine code shows where that is final. This runs LLVM.
@@ -122,51 +264,4 @@ impl ProgramPlan {
     pub fn explain(&self) -> String {
         self.explanation().to_string()
     }
-}
-
-impl fmt::Display for Explanation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for KernelExplanation { statements, formula, schedule, not_fused, notes, .. } in &self.kernels {
-            let fused = (statements.len() > 1).then(|| ("fused".to_owned(), statements.join(", ")));
-            let apart = not_fused.iter().map(|(name, why)| ("not fused".to_owned(), format!("{name}: {why}")));
-            let rows = fused
-                .into_iter()
-                .chain(apart)
-                .chain([("schedule".to_owned(), schedule.clone())])
-                .chain(notes.iter().cloned());
-            writeln!(f, "{formula}\n  {}\n", table(rows).replace('\n', "\n  "))?;
-        }
-        let (megabytes, gigaflop) = (self.bytes as f64 / 1e6, self.operations as f64 / 1e9);
-        let totals = [
-            ("launches", self.launches.to_string()),
-            ("workspace", format!("{} bytes", self.workspace_bytes)),
-            ("floor", format!("{:.1} us, for {megabytes:.3} MB and {gigaflop:.3} GFLOP", self.floor_seconds * 1e6)),
-            ("estimate", format!("{:.1} us", self.estimate_seconds * 1e6)),
-        ];
-        let rows = self.sliced.iter().map(|run| ("sliced", run.to_string())).chain(totals);
-        writeln!(f, "{}", table(rows.map(|(topic, text)| (topic.to_owned(), text))))
-    }
-}
-
-impl fmt::Display for RunExplanation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let cut = |CutExplanation { index, extent, step, is_reduced }: &CutExplanation| {
-            format!("{index} by {step} of {extent}{}", if *is_reduced { " (reduced)" } else { "" })
-        };
-        let (kernels, cuts) = (self.kernels.join(", "), self.cuts.iter().map(cut).join(", "));
-        write!(f, "{kernels}: {} slices, along {cuts}", self.slices)?;
-        if self.workers > 1 {
-            write!(f, "\n{} threads each take whole slices", self.workers)?;
-        }
-        self.trimmed.iter().try_for_each(|index| write!(f, "\neach takes only the part of {index} that is not masked"))
-    }
-}
-
-/// Topics in one column, and what is said of them in a second.
-fn table(rows: impl IntoIterator<Item = (String, String)>) -> String {
-    const COLUMN: usize = 15;
-    let row = |(topic, text): (String, String)| {
-        format!("{:COLUMN$}{}", topic + " ", text.lines().join(&format!("\n{:COLUMN$}", "")))
-    };
-    rows.into_iter().map(row).join("\n")
 }

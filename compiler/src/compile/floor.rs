@@ -19,7 +19,9 @@ pub struct Floor {
     pub bytes: f64,
     /// Two for each term of a reduction, and eight for a complex one. Tiles that a mask leaves out do not count.
     pub operations: f64,
-    /// The longer of the times that memory and arithmetic need.
+    /// The time of the operations at the peak rate.
+    pub arithmetic_seconds: f64,
+    /// The longer of that and the time that memory needs.
     pub seconds: f64,
 }
 
@@ -49,7 +51,8 @@ impl Floor {
             operations += terms * if nest.product().accumulator().kind() == Kind::Complex { 8.0 } else { 2.0 };
             cycles += terms / peak_rate(&nest).max(cpu::peak_rate(&nest)) / f64::from(setting.units);
         }
-        Floor { bytes, operations, seconds: (bytes / speeds.bandwidth).max(cycles / speeds.clock) }
+        let arithmetic_seconds = cycles / speeds.clock;
+        Floor { bytes, operations, arithmetic_seconds, seconds: (bytes / speeds.bandwidth).max(arithmetic_seconds) }
     }
 }
 

@@ -127,7 +127,8 @@ impl<'a> CostJudge<'a> {
             return Ok(());
         }
         self.declined.insert(together[0], declined + 1);
-        Err(format!("the estimate is {:.1} us together, and {:.1} us apart", (seconds + repeated) * 1e6, apart * 1e6))
+        let [together, apart] = [seconds + repeated, apart].map(crate::units::seconds);
+        Err(format!("the kernels would take about {together} together, and {apart} apart"))
     }
 }
 

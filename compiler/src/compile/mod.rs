@@ -1,5 +1,6 @@
 //! The whole path: a program is split and fused into contractions, each is planned, and the plans become a manifest's variant.
 
+mod advice;
 mod chains;
 mod explain;
 mod floor;
@@ -9,6 +10,7 @@ mod kernels;
 mod launch;
 mod networks;
 mod ragged;
+mod report;
 mod scratch;
 mod sharing;
 mod statement;
@@ -27,9 +29,10 @@ use crate::setting::Setting;
 use crate::slices::Role;
 use crate::target::{Backend, Target};
 use crate::tile::TileKernel;
+pub use advice::Advice;
 use einsmith_runtime::Problem;
 use einsmith_runtime::manifest::Variant;
-pub use explain::{Explanation, KernelExplanation};
+pub use explain::{Bound, Explanation, KernelExplanation, Stored};
 pub use floor::{Floor, Work};
 use itertools::Itertools;
 use kernels::{Division, Unit};
@@ -128,6 +131,28 @@ pub fn plan(request: &CompileRequest) -> Result<ProgramPlan, PlanError> {
 
 /// The plan that takes products in the order that would be cheapest with no cap.
 fn plan_in_order(request: &CompileRequest) -> Result<ProgramPlan, PlanError> {
+    let needs = |planned: &Result<ProgramPlan, PlanError>| match planned {
+        Ok(plan) => Some(plan.workspace_bytes()),
+        Err(error) => error.least_workspace(),
+    };
+    let (fused, cap) = (plan_fused(request), request.cap.map_or(u64::MAX, Cap::bytes));
+    let Some(least) = needs(&fused).filter(|&least| least > cap.max(Cap::ALWAYS_FREE)) else { return fused };
+    // Reductions that share a kernel may leave no index along which all that they store can be sliced.
+    let sequence = split(request.program, request.problem);
+    let keep = sequence.contractions.iter().filter(|it| it.reduces()).map(|it| it.name.clone()).collect();
+    let mut schedules = request.schedules.clone();
+    schedules.0.push((None, Schedule { keep, ..Schedule::default() }));
+    let division = kernels::divide(&request.setting(), &sequence, &schedules);
+    let apart = division.and_then(|division| plan_sequence(request, &sequence, division));
+    if needs(&apart).is_none_or(|apart| apart >= least) {
+        return fused;
+    }
+    let uncapped = fused.or_else(|_| plan_fused(&CompileRequest { cap: None, ..request.clone() }));
+    apart.map(|plan| ProgramPlan { uncapped_bytes: uncapped.map_or(least, |it| it.uncapped_bytes), ..plan })
+}
+
+/// The same, with all the fusion that saves time.
+fn plan_fused(request: &CompileRequest) -> Result<ProgramPlan, PlanError> {
     let (setting, sequence) = (request.setting(), split(request.program, request.problem));
     let plain = || plan_sequence(request, &sequence, kernels::divide(&setting, &sequence, request.schedules)?);
     let repeated = (request.target.backend != Backend::Host).then(|| repeat(&setting, &sequence)).flatten();
@@ -288,10 +313,19 @@ impl ProgramPlan {
                 Some(StatementPlan::Chain { launches, .. }) => {
                     Some(launches[0].share_of_terms() * launches[0].graph().setting.share_in_ranges())
                 }
-                _ => None,
+                _ => self.trimmed_share(unit?),
             }
         };
         Floor::of(&self.setting, &self.unfused, share)
+    }
+
+    /// The share of its terms that the kernel numbered `unit` takes, if its slices leave out what a mask hides.
+    fn trimmed_share(&self, unit: usize) -> Option<f64> {
+        let kernel = &self.launches.sliced.kernels[self.launches.position(unit)];
+        let Role::Slice(run) = kernel.role else { return None };
+        let run = Some(&self.launches.sliced.runs[run]).filter(|run| run.trimmed.is_some())?;
+        let taken = kernel.setting.volume(&kernel.contraction.indices) * run.slices as f64 / kernel.times;
+        Some((taken / self.setting.volume(&self.division.units[unit].fused.contraction.indices)).min(1.0))
     }
 
     /// Whether some statement runs on a matrix instruction.

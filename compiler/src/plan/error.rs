@@ -12,21 +12,29 @@ pub struct PlanError {
     item: &'static str,
     reason: String,
     statement: Option<String>,
+    least_workspace: Option<u64>,
     #[help]
     help: Option<String>,
 }
 
 impl PlanError {
     pub(crate) fn refused(item: &'static str, reason: impl Into<String>) -> PlanError {
-        PlanError { item, reason: reason.into(), statement: None, help: None }
+        PlanError { item, reason: reason.into(), statement: None, least_workspace: None, help: None }
     }
 
     /// The refusal of a `cap` on the workspace, where the `least` that would do is more.
     pub(crate) fn too_little_memory(cap: u64, least: u64) -> PlanError {
         let reason = format!("the cap is {cap} bytes, and the least that would do is {least} bytes");
-        PlanError::refused("max_workspace", reason).help(
-            "raise the cap; what no index can cut into slices, or a schedule's `repack` or `split_k`, stays whole",
-        )
+        PlanError { least_workspace: Some(least), ..PlanError::refused("max_workspace", reason) }.help(format!(
+            "raise the cap to {}; `explain` with no cap lists what is stored. A tensor that no index can cut into \
+             slices stays whole, as do those of a schedule's `repack` and `split_k`",
+            crate::units::bytes(least as f64 * 1.005)
+        ))
+    }
+
+    /// The least cap that would do, if this refuses a smaller one.
+    pub(crate) fn least_workspace(&self) -> Option<u64> {
+        self.least_workspace
     }
 
     /// The refusal of a cap for a product of many tensors, with a larger one that has been found to do.

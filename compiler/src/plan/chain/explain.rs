@@ -3,7 +3,9 @@
 use super::ChainPlan;
 use super::order::typical_steps;
 use crate::expression::{IndexId, Printer, tile_count};
+use crate::plan::gpu::resources::blocks;
 use crate::tile::{Loop, StorePath, TileStmt, Transfer};
+use crate::units::count;
 use itertools::Itertools;
 
 impl ChainPlan {
@@ -27,7 +29,12 @@ impl ChainPlan {
                 let mean = typical_steps(setting, form, steps)[0];
                 format!(", of which about {mean:.0} are taken: those where {}", printer.condition(&steps.within))
             });
-            format!("over {} in {all} steps{}", printer.names(&steps.over), masked.unwrap_or_default())
+            format!(
+                "over {} in {}{}",
+                printer.names(&steps.over),
+                count(all, "step", "steps"),
+                masked.unwrap_or_default()
+            )
         };
         for stmt in &statements {
             let TileStmt::Loop(steps) = stmt else { continue };
@@ -63,9 +70,9 @@ impl ChainPlan {
             lines.push((format!("store {}", store.to.tensor.name), path.to_owned()));
         }
         let pairs = if form.order.folded { ", which take a long and a short tile together" } else { "" };
-        let launch =
-            format!("{} work-groups of {} threads{pairs}", setting.typical(&form.grid().clusters), resources.threads);
-        lines.extend([("launch".to_owned(), launch)].into_iter().chain(resources.explain()));
+        let groups = blocks(setting.typical(&form.grid().clusters), setting.target);
+        let launch = format!("{groups} of {} threads{pairs}", resources.threads);
+        lines.extend([("launch".to_owned(), launch)].into_iter().chain(resources.explain(setting.target)));
         let ways = form.order.split.ways();
         lines.extend((ways > 1).then(|| ("then".to_owned(), format!("a launch joins the {ways} parts in order"))));
         lines

@@ -4,6 +4,7 @@ use super::CpuPlan;
 use crate::layout::Dim;
 use crate::target::DotInstruction;
 use crate::tile::cpu::{Dot, Feed, Source};
+use crate::units::{bytes, count};
 use itertools::Itertools;
 
 impl CpuPlan {
@@ -15,7 +16,11 @@ impl CpuPlan {
         let (tasks, units) = (nest.setting.typical(&tasks), nest.setting.units);
         say(
             "tasks",
-            format!("{tasks} for {units} threads, each with {} bytes of scratch memory", self.loops.scratch_bytes()),
+            format!(
+                "{tasks} for {}, each with {} of scratch memory",
+                count(units, "thread", "threads"),
+                bytes(self.loops.scratch_bytes() as f64)
+            ),
         );
         if let Some(lanes) = blocking.lanes {
             let joined = if nest.product().groups[lanes] == Dim::K { ", joined at the end" } else { "" };
@@ -31,11 +36,11 @@ impl CpuPlan {
                 let terms = format!("{} terms at a time along {}", instruction.terms(), nest.name(depth));
                 say("instruction", format!("{}, {terms}{flipped}", instruction.name));
             }
-            let (count, unit) = match blocking.takes_tiles() {
+            let (number, unit) = match blocking.takes_tiles() {
                 true => (accumulators / DotInstruction::TILE_SIDE, "tile registers"),
                 false => (accumulators, "vectors"),
             };
-            say("register tile", format!("{count} {unit} of {}", nest.product().accumulator()));
+            say("register tile", format!("{number} {unit} of {}", nest.product().accumulator()));
             nest.product()
                 .operands
                 .iter()
@@ -46,8 +51,8 @@ impl CpuPlan {
             say(
                 "reduction",
                 format!(
-                    "{} blocks{}",
-                    nest.setting.typical(&self.loops.blocks(&nest.indices)),
+                    "{}{}",
+                    count(nest.setting.typical(&self.loops.blocks(&nest.indices)), "block", "blocks"),
                     split.unwrap_or_default()
                 ),
             );
@@ -73,6 +78,6 @@ impl CpuPlan {
             (Some(along), _) if sweep.width > 1 => format!("in vectors along {}", self.nest.name(along)),
             _ => "one element at a time".to_owned(),
         };
-        format!("packed as {} into {} bytes, {how}", feed.value.element(), panels.bytes())
+        format!("packed as {} into {}, {how}", feed.value.element(), bytes(panels.bytes() as f64))
     }
 }

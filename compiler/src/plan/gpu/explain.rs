@@ -2,6 +2,7 @@
 
 use super::Plan;
 use super::loops::{PlannedLoop, PlannedOperand};
+use super::resources::blocks;
 use super::tiling::Feed;
 use crate::layout::Dim::K;
 use crate::layout::{DIMS, OPERAND_DIMS};
@@ -27,6 +28,7 @@ impl Plan {
         };
         let groups = DIMS.into_iter().zip(["rows", "columns", "reduced", "batch"]).filter_map(group).join("; ");
         let mut lines = vec![("indices".to_owned(), groups), ("instruction".to_owned(), self.explain_instruction())];
+        lines.extend(self.explain_wide_operands().map(|note| ("cast".to_owned(), note)));
         for each in self.loops() {
             lines.extend(
                 each.operands().map(|planned| (format!("load {}", planned.operand.name), explain_load(each, planned))),
@@ -48,8 +50,9 @@ impl Plan {
         let groups = nest.setting.typical(&clusters).saturating_mul(self.order.cluster_size().into());
         let producers =
             if self.producers > 0 { format!(", {} of them producers", self.producers) } else { String::new() };
-        lines.push(("launch".to_owned(), format!("{groups} work-groups of {} threads{producers}", resources.threads)));
-        lines.extend(resources.explain());
+        let groups = blocks(groups, nest.setting.target);
+        lines.push(("launch".to_owned(), format!("{groups} of {} threads{producers}", resources.threads)));
+        lines.extend(resources.explain(nest.setting.target));
         lines
     }
 
@@ -101,7 +104,7 @@ impl Plan {
         });
         let notes =
             method.into_iter().chain(promoted).chain(flushing).chain(nest.product().runs.map(|runs| runs.to_string()));
-        [name].into_iter().chain(notes).chain(slower).chain(refusal).chain(self.explain_wide_operands()).join("\n")
+        [name].into_iter().chain(notes).chain(slower).chain(refusal).join("\n")
     }
 
     /// A note on each operand that is computed in a wide type though the product has narrow inputs.
@@ -115,7 +118,8 @@ impl Plan {
         let operands = product.operands.iter();
         operands.filter(move |operand| could_be_narrow && operand.value.element().bytes() >= 4 && is_computed(operand)).map(|operand| {
             let (name, element) = (&operand.name, operand.value.element());
-            format!("`{name}` is computed in {element}; a cast or a typed `let` would let it reach a narrower instruction")
+            let factor = if operand.plain().is_some() { "" } else { "the factor that is computed from " };
+            format!("{factor}`{name}` is {element}, which misses the faster matrix instructions: narrow it with a cast or a typed `let`")
         })
     }
 
@@ -123,7 +127,9 @@ impl Plan {
         let path = match staging {
             None if self.is_atomic() => "direct, by atomic adds".to_owned(),
             None => "direct".to_owned(),
-            Some(staging) if staging.tma.is_some() => format!("tma, in {} pieces", staging.subtiles),
+            Some(staging) if staging.tma.is_some() => {
+                format!("tma, in {}", crate::units::count(staging.subtiles, "piece", "pieces"))
+            }
             Some(staging) => {
                 format!("staged, {} bytes at a time", staging.copy.vector * staging.layout.element.bytes())
             }

@@ -15,6 +15,7 @@ use crate::plan::nest::{Nest, Norm};
 use crate::plan::product::Product;
 use crate::plan::{PlanError, require};
 use crate::schedule::Transport;
+use crate::target::{Backend, Target};
 use crate::tile::{MOST_UNROLLED_VECTORS, Pipeline, RoleRegisters, direct_batch};
 
 /// Registers beyond those for the loop over tiles and the ring's barriers, in a kernel with producers.
@@ -167,11 +168,12 @@ impl Resources {
     }
 
     /// Lines of a topic and what is to be said of it.
-    pub fn explain(&self) -> [(String, String); 3] {
+    pub fn explain(&self, target: &Target) -> [(String, String); 3] {
+        let unit = if target.backend == Backend::Amdgpu { "compute unit" } else { "SM" };
         let lines = [
             ("registers", format!("about {} a thread, of {} allowed", self.registers, self.register_limit)),
-            ("shared memory", format!("{} bytes", self.shared_bytes)),
-            ("occupancy", format!("{} work-groups a unit", self.blocks_per_unit)),
+            ("shared memory", format!("{:.1} KiB", self.shared_bytes as f64 / 1024.0)),
+            ("occupancy", format!("{} for each {unit}", blocks(self.blocks_per_unit, target))),
         ];
         lines.map(|(topic, text)| (topic.to_owned(), text))
     }
@@ -179,6 +181,14 @@ impl Resources {
     /// Whether the registers may not be enough.
     pub fn may_spill(&self) -> bool {
         self.registers + if self.role_registers.is_some() { ROLE_MARGIN } else { 0 } > self.register_limit
+    }
+}
+
+/// So many work-groups, in the word of the target's maker.
+pub fn blocks(number: impl std::fmt::Display, target: &Target) -> String {
+    match target.backend {
+        Backend::Amdgpu => crate::units::count(number, "work-group", "work-groups"),
+        _ => crate::units::count(number, "thread block", "thread blocks"),
     }
 }
 

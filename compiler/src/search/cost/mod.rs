@@ -19,7 +19,7 @@ use crate::plan::gpu::Plan;
 use crate::plan::instruction;
 use crate::plan::nest::Nest;
 use crate::plan::product::Product;
-use crate::target::MmaAtom;
+use crate::target::{Backend, MmaAtom, Target};
 pub use correction::{Correction, LEAF_UNIT, Node, Tree};
 use einsmith_runtime::Kind;
 pub use features::feature_names;
@@ -79,4 +79,9 @@ fn rate(nest: &Nest, product: &Product, atom: Option<&MmaAtom>) -> f64 {
 pub(crate) fn peak_rate(nest: &Nest) -> f64 {
     let atoms = instruction::eligible(nest).unwrap_or_default().into_iter();
     atoms.map(|atom| rate(nest, nest.product(), Some(atom))).fold(rate(nest, nest.product(), None), f64::max)
+}
+
+/// From one launch on `target` to the next, when they do nothing.
+pub(crate) fn launch_seconds(target: &Target) -> f64 {
+    if target.backend == Backend::Host { 0.0 } else { Weights::FITTED.launch / target.speeds.clock }
 }
