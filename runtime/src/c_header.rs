@@ -84,7 +84,8 @@ fn literal(signature: &Signature, extent: usize) -> Option<i64> {
 }
 
 fn size(signature: &Signature, extent: usize) -> String {
-    let named = || format!("size_{}", identifier(&signature.extents[extent].name));
+    // With the prefix `size_`, an extent `t` would hide a type.
+    let named = || format!("extent_{}", identifier(&signature.extents[extent].name));
     literal(signature, extent).map_or_else(named, |value| value.to_string())
 }
 

@@ -93,6 +93,11 @@ fn a_library_is_right_at_sizes_and_strides_that_it_was_not_made_for() {
     sandbox.write("dot.contraction", "contraction dot(x: f64[n], y: f64[n]) -> z: f64[] { z[] = sum[n](x[n] * y[n]) }");
     sandbox.succeeds("compile product.contraction dot.contraction --target cpu simt32 --emit library -o both.library --header both.h");
     assert_mentions(&sandbox.read("both.h"), &["product", "dot"]);
+    sandbox.succeeds("compile --einsum 't->' --target simt32 --emit library -o t.library --header t.h");
+    sandbox.shell(&format!(
+        "cc -fsyntax-only -x c -I '{}' t.h",
+        crate::sandbox::repository("bindings/c/include").display()
+    ));
     let library = Library::read(sandbox.path("both.library")).unwrap();
     assert_eq!(library.manifests().len(), 4);
     assert!(library.manifests().iter().all(|manifest| manifest.variants.last().unwrap().guard.is_empty()));

@@ -75,6 +75,6 @@ fn names_stay_text_in_a_c_header() {
     manifest.signature.extents[0].name = "int;".to_owned();
     let header = c_header(&Library::new(vec![manifest.clone(), manifest]));
     assert_eq!(header.matches("run__u2a__u2f__u22__u24__u28_x_u29__ua__u3c__ue9_(").count(), 1);
-    assert!(header.contains("int64_t size_int_u3b_,"));
+    assert!(header.contains("int64_t extent_int_u3b_,"));
     assert_eq!(header.matches("*/").count(), header.matches("/*").count());
 }
