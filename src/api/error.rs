@@ -73,7 +73,10 @@ pub enum Error {
 
     /// No target has this name.
     #[error("there is no target called `{name}`")]
-    #[diagnostic(code(target::unknown), help("the targets are {known}"))]
+    #[diagnostic(
+        code(target::unknown),
+        help("the targets are {known}; an H100 is sm_90a, an A100 sm_80, and an MI300 gfx942")
+    )]
     UnknownTarget { name: String, known: String },
 
     /// A device cannot run the target that was asked for.
@@ -108,6 +111,16 @@ pub enum Error {
     #[error("two contractions are called `{0}`")]
     #[diagnostic(code(library::duplicate), help("a library finds them by name, so rename one"))]
     DuplicateContraction(String),
+
+    /// Something is asked of a library's contraction that needs its source.
+    #[error("`{0}` is from a kernel library, which holds no source")]
+    #[diagnostic(
+        code(library::no_source),
+        help(
+            "it can only be called on plain arrays: for gradients, tracing, `explain`, a cap or an executor, load its source"
+        )
+    )]
+    NoSource(String),
 
     /// A line of a tuning file is not valid.
     #[error("line {line} of the tuning file {} is not valid: {reason}", path.display())]

@@ -71,6 +71,12 @@ fn check_shapes(subscripts: &str, operands: &[(Element, &[i64])], out: Option<&B
 
 /// The text of `error`. Where its own way out is an option of the command, it gets Python's.
 pub fn message(error: &Error) -> String {
+    // Python prints the exception's class in the place of our code, and tools show only the first line.
+    let text = rendered(error);
+    text.split_once("  × ").map_or(&*text, |(_, message)| message).trim_end().to_owned()
+}
+
+fn rendered(error: &Error) -> String {
     let device_error = match error {
         Error::Device(error) | Error::Call(CallError::Device(error)) => Some(error),
         _ => None,
@@ -80,6 +86,10 @@ pub fn message(error: &Error) -> String {
             &format!("pass each as a keyword argument, as in `{example}`, or pass an `out` that has it")
         }
         (Error::Call(CallError::MaxWorkspace { .. }), _) => "pass a larger `max_workspace`",
+        (Error::Call(CallError::Argument { given, .. }), _) if given.contains("of type") => {
+            "no array is converted for a call: give it the type and the rank that are shown, with `astype` or `to`. \
+             In source, a type parameter follows the first array that has it; a library holds only one choice"
+        }
         (_, Some(DeviceError::Unavailable { device, .. })) if device == "cpu" => return error.render_with_help(None),
         (_, Some(DeviceError::Unavailable { .. })) => "a call runs where its arrays are: move them to another device",
         (_, Some(DeviceError::Broken { .. })) => "mend the driver, or move the arrays to the CPU",
@@ -102,7 +112,9 @@ impl From<Failure> for PyErr {
         let exception = match (&error, device_error) {
             (_, Some(DeviceError::OutOfMemory { .. })) => PyMemoryError::new_err::<String>,
             (_, Some(_)) | (Error::Compile(_) | Error::Internal(_), _) => PyRuntimeError::new_err,
-            (Error::Call(CallError::Argument { .. } | CallError::UnknownName { .. }), _) => PyTypeError::new_err,
+            (Error::Call(CallError::Argument { .. } | CallError::UnknownName { .. }) | Error::NoSource(_), _) => {
+                PyTypeError::new_err
+            }
             (Error::Path(_), _) => PathError::new_err,
             (Error::File { .. }, _) => PyOSError::new_err,
             _ => PyValueError::new_err,

@@ -5,7 +5,7 @@ use crate::error::{Failure, type_error};
 use einsmith::{Compiler, Error, Kernel, Precision, Recent, Specialize};
 use einsmith_compiler::program::{Source, result_type};
 use einsmith_runtime::fork::{self, Mutex};
-use einsmith_runtime::{Cpu, Element, interrupt};
+use einsmith_runtime::{Cpu, Element, Library, interrupt};
 use pyo3::pyfunction;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -18,8 +18,41 @@ const MOST_KERNELS: usize = 1024;
 static SPECIALIZE: Mutex<Option<Specialize>> = Mutex::new(None);
 static COMPILERS: Mutex<BTreeMap<Place, Compiler>> = Mutex::new(BTreeMap::new());
 
-/// By device, and then by source text and name, or by subscripts and all else that their meaning depends on.
+/// By device, and then by source text or library and name, or by subscripts and all else that their meaning depends on.
 type Kernels = Recent<(Place, String, Vec<u8>), Kernel, MOST_KERNELS>;
+
+/// What a contraction is a part of.
+#[derive(Clone)]
+pub enum Home {
+    Source(Arc<Source>),
+    /// With a hash of its file.
+    Library(Arc<Library>, Arc<str>),
+}
+
+impl Home {
+    /// A number that no other has while this one lives.
+    pub fn address(&self) -> i64 {
+        match self {
+            Home::Source(source) => Arc::as_ptr(source) as i64,
+            Home::Library(library, _) => Arc::as_ptr(library) as i64,
+        }
+    }
+
+    /// The kernel of its contraction `name`.
+    pub fn kernel(&self, place: Place, name: &str) -> Result<Kernel, Error> {
+        let (library, hash) = match self {
+            Home::Source(source) => return of_source(place, source, name),
+            Home::Library(library, hash) => (library, hash),
+        };
+        let (kernels, key) = (kernels(place), (place, format!("\0{hash}"), name.into()));
+        if let Some(known) = kernels.get(&key) {
+            return Ok(known);
+        }
+        // SAFETY: the manual tells who calls `load` to trust a library as they would a shared one.
+        let new = Kernel::of_library(unsafe { library.load(compiler(place)?.device(), name) }?);
+        Ok(kernels.get_or_put(key, new))
+    }
+}
 
 /// An einsum, but for its operands.
 #[derive(Clone, Copy)]

@@ -127,7 +127,7 @@ mod _native {
     use super::kernels::safe_casts;
 
     #[pymodule_export]
-    use super::contraction::{Contraction, check};
+    use super::contraction::{Contraction, check, open_library};
 
     #[pymodule_export]
     use super::{check_path, configure, einsum, einsum_element, einsum_path, run_command_line, statistics};

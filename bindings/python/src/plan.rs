@@ -2,11 +2,10 @@
 
 use crate::dlpack::{Array, Place};
 use crate::error::Failure;
-use crate::kernels::Formula;
+use crate::kernels::{Formula, Home};
 use crate::names::names;
 use crate::{kernels, order, signals};
 use einsmith::{Choice, Kernel, Occasion, Recent};
-use einsmith_compiler::program::Source;
 use einsmith_runtime::{Argument, Element, Number, Order, Problem, Stream, View};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -30,7 +29,7 @@ pub enum Operand<'py> {
 #[derive(Clone, Copy)]
 pub enum Origin<'a> {
     Einsum { formula: Formula<'a>, element: Option<Element> },
-    Source { source: &'a Arc<Source>, name: &'a str, sizes: &'a [(String, i64)] },
+    Named { home: &'a Home, name: &'a str, sizes: &'a [(String, i64)] },
 }
 
 type OfEinsum = fn(Place, Formula, &[(Element, &[i64])], Option<Element>) -> Result<Kernel, einsmith::Error>;
@@ -47,7 +46,7 @@ pub struct Plan {
     pub new_results: NewResults,
     pub new_workspace: Option<Py<PyAny>>,
     /// The key holds its address, which must not be reused.
-    _source: Option<Arc<Source>>,
+    _home: Option<Home>,
 }
 
 type NewResults = Vec<Option<Py<PyAny>>>;
@@ -161,10 +160,9 @@ impl<'py> Request<'_, 'py> {
     fn key(&self) -> Key {
         let (text, kind) = match self.origin {
             Origin::Einsum { formula, element } => (formula.text(), element.map_or(-1, |it| it as i64)),
-            Origin::Source { source, name, sizes } => (
-                if sizes.is_empty() { name.into() } else { format!("{name} {sizes:?}").into() },
-                Arc::as_ptr(source) as i64,
-            ),
+            Origin::Named { home, name, sizes } => {
+                (if sizes.is_empty() { name.into() } else { format!("{name} {sizes:?}").into() }, home.address())
+            }
         };
         let mut numbers = Vec::with_capacity(64);
         numbers.push(text.len() as i64);
@@ -195,10 +193,10 @@ impl<'py> Request<'_, 'py> {
     fn kernel(&self, of_einsum: OfEinsum) -> Result<Kernel, Failure> {
         let (py, place) = (self.framework.py(), self.place);
         let (formula, element) = match self.origin {
-            Origin::Source { source, name, .. } => {
+            Origin::Named { home, name, .. } => {
                 let arrays = self.inputs.iter().map(Operand::as_array).chain(self.out.iter().map(Option::as_ref));
                 let tensors = Vec::from_iter(arrays.map(|array| array.map(|it| (it.element, it.shape.len()))));
-                let instance = || kernels::of_source(place, source, name)?.instance_for(tensors.into_iter());
+                let instance = || home.kernel(place, name)?.instance_for(tensors.into_iter());
                 return Ok(signals::detach(py, instance)??);
             }
             Origin::Einsum { formula, element } => (formula, element),
@@ -223,7 +221,7 @@ impl<'py> Request<'_, 'py> {
     }
 
     fn pose(&self, kernel: &Kernel) -> Result<(Problem, NewResults), Failure> {
-        let sizes = if let Origin::Source { sizes, .. } = self.origin { sizes } else { &[] };
+        let sizes = if let Origin::Named { sizes, .. } = self.origin { sizes } else { &[] };
         let signature = kernel.signature();
         let mut builder = signature.problem();
         for (extent, value) in sizes {
@@ -259,14 +257,14 @@ impl<'py> Request<'_, 'py> {
     }
 
     fn new_plan(&self, kernel: Kernel, occasion: Occasion) -> Result<Plan, Failure> {
-        let source = if let Origin::Source { source, .. } = self.origin { Some(Arc::clone(source)) } else { None };
+        let home = if let Origin::Named { home, .. } = self.origin { Some(home.clone()) } else { None };
         let (problem, new_results) = self.pose(&kernel).map_err(|error| self.in_the_subscripts(error))?;
         let choice = signals::detach(self.framework.py(), || kernel.choose(&problem, occasion))??;
         let bytes = choice.binding.workspace_bytes();
         let new_workspace =
             (bytes > 0).then(|| self.allocator(Element::U8, &[(bytes + WORKSPACE_ALIGNMENT) as i64], Order::RowMajor));
         let new_workspace = new_workspace.transpose()?.map(Bound::unbind);
-        Ok(Plan { kernel, choice, new_results, new_workspace, _source: source })
+        Ok(Plan { kernel, choice, new_results, new_workspace, _home: home })
     }
 
     /// The framework's function that makes a new dense array on the call's device.

@@ -47,7 +47,7 @@ def test_a_default_gives_way_to_a_position_or_a_name() -> None:
     assert MODULE.affine(X=x).tolist() == [-1, 1, 3]
     assert MODULE.affine(3, x).tolist() == [-1, 2, 5]
     assert MODULE.affine(3, x, 1).tolist() == MODULE.affine(shift=1, X=x, scale=3).tolist() == [1, 4, 7]
-    with pytest.raises(TypeError, match="`X` no value"):
+    with pytest.raises(TypeError, match="nothing for `X`"):
         MODULE.affine(3)
     with pytest.raises(TypeError, match="`shift` twice"):
         MODULE.affine(3, x, 1, shift=2)

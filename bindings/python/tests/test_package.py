@@ -2,6 +2,7 @@
 
 import copy
 import doctest
+import inspect
 import pickle
 import runpy
 import subprocess
@@ -64,7 +65,7 @@ def test_mistakes_are_exceptions_that_say_where() -> None:
         module.axpy(1, x, x.T)
     with pytest.raises(TypeError, match=r"`Y: f64\[m, n\]` was given a tensor of type f32"):
         module.axpy(1, x, x.astype("f4"))
-    with pytest.raises(TypeError, match="given `Y` no value"):
+    with pytest.raises(TypeError, match="given nothing for `Y`"):
         module.axpy(1, x)
     with pytest.raises(TypeError, match="given `X` twice"):
         module.axpy(1, x, x, X=x)
@@ -167,3 +168,29 @@ def test_scalars_keep_every_bit():
     assert module.whole(numpy.array(2**60 + 1)) == 2**60 + 1
     assert module.real(10**40) == 1e40
     assert module.root(complex(-4, -0.0)) == -2j
+
+
+def test_every_public_name_has_a_docstring_and_types():
+    public = [getattr(einsmith, name) for name in einsmith.__all__]
+    classes = [it for it in public if isinstance(it, type)]
+    methods = [it for owner in classes for name, it in vars(owner).items() if name == "__call__" or name[0] != "_"]
+    assert sorted(name for name in dir(einsmith) if name[0] != "_" and name not in ("torch",)) == sorted(
+        einsmith.__all__
+    )
+    for named in [einsmith, *public, *methods]:
+        assert named.__doc__, named
+        if inspect.isfunction(named):
+            parameters = set(inspect.signature(named).parameters) - {"self"}
+            assert set(named.__annotations__) == parameters | {"return"}, named
+
+
+def test_an_error_starts_with_its_message_and_shows_every_mistake():
+    with pytest.raises(ValueError, match=r"(?s)^there is no type called `float32`.*`\*\*`"):
+        einsmith.compile("contraction f(x: float32[n]) -> y: f32[n] { y[n] = x[n] ** 2 }")
+
+
+def test_a_path_or_a_keyword_in_the_wrong_place_is_named():
+    with pytest.raises(TypeError, match="`load` reads a file"):
+        einsmith.compile("layer.contraction")
+    with pytest.raises(TypeError, match="`target` names no input"):
+        einsmith.compile("contraction f(x: f64[n]) -> y: f64[n] { y[n] = x[n] }").f.explain([1.0], target="sm_90a")

@@ -53,7 +53,7 @@ pub struct Kernel {
 }
 
 struct Shared {
-    /// It has the signature, and no code.
+    /// It has the signature, and no code but a library's.
     shell: Executable,
     body: Body,
     /// The other kernels of a generic contraction.
@@ -63,6 +63,8 @@ struct Shared {
 }
 
 enum Body {
+    /// All that there is has been compiled.
+    Library,
     Source(Arc<Variants>),
     Einsum {
         einsums: Arc<Einsums>,
@@ -93,6 +95,13 @@ impl Kernel {
     ) -> Result<Kernel, Error> {
         let body = Body::Einsum { einsums: Arc::clone(einsums), tunings, precision, path, written: Mutex::default() };
         Kernel::new(signature, body, None, &einsums.site, specialize)
+    }
+
+    /// The contraction of a library, for a caller that treats it as any other.
+    #[doc(hidden)]
+    pub fn of_library(shell: Executable) -> Kernel {
+        let shared = Shared { shell, body: Body::Library, instances: None, calls: Recent::default() };
+        Kernel { shared: Arc::new(shared), max_workspace: None, specialize: Specialize::Never }
     }
 
     fn new(
@@ -202,6 +211,7 @@ impl Kernel {
     #[doc(hidden)]
     pub fn bind_for(&self, problem: &Problem, occasion: Occasion) -> Result<Binding, Error> {
         let is_stepwise = || match &self.shared.body {
+            Body::Library => true,
             Body::Source(_) => false,
             Body::Einsum { path, .. } => path.is_some() || Network::written(self.signature(), problem).is_many(),
         };
@@ -217,6 +227,7 @@ impl Kernel {
         let (Shared { shell, body, .. }, policy) = (&*self.shared, self.policy(occasion));
         match body {
             _ if problem.is_empty(self.signature()) => Ok(Choice::lasting(shell.bind(problem)?)),
+            Body::Library => Ok(Choice::lasting(shell.bind(problem)?)),
             Body::Source(variants) => variants.choose(problem, policy),
             Body::Einsum { einsums, tunings, precision, path, .. } => {
                 let (precision, path, written) = (*precision, path.as_ref(), &|| self.written());
@@ -244,6 +255,7 @@ impl Kernel {
     /// How many variants are loaded for its calls. The einsums of one compiler share most of theirs, and each counts those.
     pub fn variant_count(&self) -> usize {
         match &self.shared.body {
+            Body::Library => self.shared.shell.manifest().variants.len(),
             Body::Source(variants) => variants.count(),
             Body::Einsum { einsums, written, .. } => {
                 let written = written.lock().clone();
@@ -258,6 +270,7 @@ impl Kernel {
 
     fn written(&self) -> Result<Arc<Variants>, Error> {
         let (einsums, tunings, precision, written) = match &self.shared.body {
+            Body::Library => return Err(Error::NoSource(self.signature().name.clone())),
             Body::Source(variants) => return Ok(Arc::clone(variants)),
             Body::Einsum { einsums, tunings, precision, written, .. } => (einsums, tunings, *precision, written),
         };

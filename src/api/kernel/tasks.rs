@@ -40,6 +40,7 @@ impl Kernel {
     pub fn tasks(&self, problem: &Problem) -> Result<Tasks, Error> {
         let (einsums, path, precision) = match &self.shared.body {
             Body::Einsum { einsums, path, precision, .. } => (einsums, path.as_ref(), *precision),
+            Body::Library => return Err(Error::NoSource(self.signature().name.clone())),
             Body::Source(variants) => {
                 let (program, problem) = (variants.program().clone(), problem.clone());
                 let spread =

@@ -5,9 +5,9 @@
 array([3., 4.])
 """
 
+from . import _native
 from ._einsum import einsum, einsum_path, tensordot, transpose
 from ._module import Contraction, Module, compile, load
-from ._native import VERSION
 from ._settings import configure, statistics
 
 __all__ = [
@@ -22,4 +22,4 @@ __all__ = [
     "tensordot",
     "transpose",
 ]
-__version__ = VERSION
+__version__: str = _native.VERSION

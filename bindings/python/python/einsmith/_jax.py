@@ -8,7 +8,7 @@ import jax
 from . import _jax_rules, _native  # noqa: F401 (importing the rules registers them)
 from ._allowance import Allowance
 from ._framework import ELEMENTS, is_unpacked
-from ._jax_arrays import Arrays
+from ._jax_arrays import Arrays, arrays_for
 from ._jax_contraction import contraction as call_contraction
 from ._jax_einsum import Einsum, einsum
 from ._subscripts import with_summed_ellipsis
@@ -52,6 +52,8 @@ class Jax(Arrays):
         allowance: Allowance,
     ) -> list[Any]:
         _refuse(out)
+        if not contraction.has_source and not any(map(self.is_symbolic, values)):
+            return contraction.call(arrays_for(values), values, sizes, out, allowance)
         return call_contraction(contraction, values, sizes, allowance)
 
 

@@ -11,14 +11,20 @@ from typing import Any
 from . import _native
 from ._allowance import DEFAULTS, allowance_of, is_compiling, uncompiled
 from ._find import framework_of, framework_of_tracers
-from ._framework import PACKED_NAMES
+from ._framework import PACKED_NAMES, Framework
 from ._numpy import NUMPY
+
+# What the file of a kernel library starts with.
+LIBRARY_MARK = b"EINSMITH"
 
 
 class Contraction:
-    """One contraction. It is compiled as its calls need, and `configure` says for which shapes."""
+    """One contraction of a `Module`, which is called like a function.
 
-    def __init__(self, native: _native.Contraction, origin: str, text: str) -> None:
+    From source, it is compiled as its calls need, and `configure` says for which shapes.
+    """
+
+    def __init__(self, native: _native.Contraction, origin: str, text: str | bytes) -> None:
         self._native = native
         self._name = native.name
         self._source = origin, text
@@ -51,15 +57,42 @@ class Contraction:
 
         With a `dask.distributed.Client` or a `concurrent.futures.Executor` as `executor`, its workers share the work.
         """
-        if executor is not None and is_compiling():
+        text = self._source[1]
+        if (executor is not None or isinstance(text, bytes)) and is_compiling():
             call = uncompiled(Contraction.__call__)
             return call(self, *arguments, out=out, max_workspace=max_workspace, executor=executor, **named)
+        outs = self._one_for_each_result(out)
+        framework, values, sizes = self._prepared(arguments, named, outs)
+        is_plain = max_workspace is None and executor is None
+        allowance = DEFAULTS if is_plain else allowance_of(max_workspace, executor=executor)
+        if isinstance(text, str) and framework.is_recording():
+            inputs = dict(zip(self._inputs, values, strict=True))
+            results = framework.record(text, self._name, inputs, dict(sizes), outs, allowance)
+        else:
+            results = framework.call(self._native, values, sizes, outs, allowance)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def explain(self, /, *arguments: Any, max_workspace: float | None = None, **named: Any) -> str:
+        """What `einsmith explain` prints for a call with these arguments, which it does not make.
+
+        The text says what bounds the time, what is fused or stored, what would be faster, and each kernel's schedule.
+
+        >>> total = compile("contraction total(A: f64[n]) -> B: f64[] { B[] = sum[n](A[n]) }").total
+        >>> "bound by       memory" in total.explain([1.0] * 1000)
+        True
+        """
+        framework, values, sizes = self._prepared(arguments, named, ())
+        return self._native.explain(framework, values, sizes, allowance_of(max_workspace))
+
+    def _prepared(
+        self, arguments: tuple[Any, ...], named: dict[str, Any], outs: Sequence[Any]
+    ) -> tuple[Framework, list[Any], list[tuple[str, Any]]]:
+        """The framework of a call, a value for each input, and the extents that it gives by name."""
         missing = len(self._inputs) - len(arguments)
         if named or not 0 <= missing <= len(self._last_defaults):
             arguments = self._in_order(arguments, named)
         elif missing:
             arguments += self._last_defaults[-missing:]
-        outs = self._one_for_each_result(out)
         pairs = list(zip(arguments, self._inputs.values(), strict=True))
         framework = framework_of([argument for argument, is_tensor in pairs if is_tensor] or outs)
         if framework is NUMPY:
@@ -68,18 +101,11 @@ class Contraction:
         for position, name, element in self._packed:
             values[position] = framework.packed(values[position], name, element)
         sizes = [
-            (name, value if framework.is_symbolic(value) else operator.index(value))
+            (name, value if framework.is_symbolic(value) else _extent(name, value))
             for name, value in named.items()
             if name not in self._inputs
         ]
-        is_plain = max_workspace is None and executor is None
-        allowance = DEFAULTS if is_plain else allowance_of(max_workspace, executor=executor)
-        if framework.is_recording():
-            inputs = dict(zip(self._inputs, values, strict=True))
-            results = framework.record(self._source[1], self._name, inputs, dict(sizes), outs, allowance)
-        else:
-            results = framework.call(self._native, values, sizes, outs, allowance)
-        return results[0] if len(results) == 1 else tuple(results)
+        return framework, values, sizes
 
     def _one_for_each_result(self, out: Any) -> Sequence[Any]:
         if out is None:
@@ -100,7 +126,8 @@ class Contraction:
         named = {name: self._defaults[name] for name in left_out if name in self._defaults} | named
         for position, name in enumerate(self._inputs):
             if (name in named) == (position < len(arguments)):
-                raise TypeError(f"`{self._native}` was given `{name}` {'twice' if name in named else 'no value'}")
+                given = f"`{name}` twice" if name in named else f"nothing for `{name}`"
+                raise TypeError(f"`{self._native}` was given {given}")
         return (*arguments, *(named[name] for name in self._inputs if name in named))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -112,13 +139,22 @@ class Contraction:
 
 
 @lru_cache(maxsize=16)
-def _checked(origin: str, text: str) -> dict[str, _native.Contraction]:
-    """The contractions of a text. Copies share them, and so the calls that have been planned for them."""
-    return {native.name: native for native in _native.check(origin, text)}
+def _checked(origin: str, text: str | bytes) -> dict[str, _native.Contraction]:
+    """The contractions of a text or of a library. Copies share them, and so the calls that have been planned."""
+    natives = _native.check(origin, text) if isinstance(text, str) else _native.open_library(origin, text)
+    return {native.name: native for native in natives}
 
 
-def _restore(origin: str, text: str, name: str) -> Contraction:
+def _restore(origin: str, text: str | bytes, name: str) -> Contraction:
     return Contraction(_checked(origin, text)[name], origin, text)
+
+
+def _extent(name: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        given = type(value).__name__
+        raise TypeError(f"`{name}` names no input, so it must be an extent and an integer, not {given}") from None
 
 
 def _scalar(value: Any) -> int | complex:
@@ -132,9 +168,9 @@ def _scalar(value: Any) -> int | complex:
 
 
 class Module:
-    """The contractions of a source text, as attributes. Iterating gives their names."""
+    """What `compile` and `load` give: a `Contraction` as the attribute of each name. Iterating gives the names."""
 
-    def __init__(self, origin: str, text: str) -> None:
+    def __init__(self, origin: str, text: str | bytes) -> None:
         vars(self).update({name: Contraction(native, origin, text) for name, native in _checked(origin, text).items()})
 
     def __getattr__(self, name: str) -> Contraction:
@@ -148,15 +184,21 @@ class Module:
 
 
 def compile(source: str) -> Module:
-    """The contractions of a source text. A mistake in it raises `ValueError`.
+    """The contractions of a source text. Mistakes in it raise a `ValueError` that shows each.
 
     >>> module = compile("contraction largest(A: i64[n]) -> B: i64[] { B[] = max[n](A[n]) }")
     >>> int(module.largest([3, 9, 4]))
     9
     """
+    if not isinstance(source, str) or (source.endswith(".contraction") and source.split() == [source]):
+        raise TypeError(f"`compile` takes source text, not {source!r:.80}: `load` reads a file")
     return Module("<string>", source)
 
 
 def load(path: str | os.PathLike[str]) -> Module:
-    """The contractions of a `.contraction` file."""
-    return Module(os.fspath(path), Path(path).read_text(encoding="utf-8-sig"))
+    """The contractions of a `.contraction` file, or of a kernel library from `einsmith compile --emit library`.
+
+    Those of a library compile nothing, and have no gradient. It holds machine code, so trust it as a shared library.
+    """
+    content = Path(path).read_bytes()
+    return Module(os.fspath(path), content if content.startswith(LIBRARY_MARK) else content.decode("utf-8-sig"))

@@ -132,7 +132,8 @@ class Torch(Arrays):
         scalars = _torch_contraction.scalars_of(contraction)
         is_usual = not (
             is_observed(everything)
-            or (torch._C._is_any_autocast_enabled() and not given)
+            or torch._C._is_tracing()
+            or (torch._C._is_any_autocast_enabled() and not given and contraction.has_source)
             or any([isinstance(values[at], Tensor) for at in scalars])
         )
         if is_usual and not needs_derivative(everything):
