@@ -29,9 +29,6 @@ if [[ ! -e $unpacked/complete ]]; then
     for library in "$unpacked"/lib/*; do
         if [[ $known == *"/${library##*/}"* ]]; then rm "$library"; fi
     done
-    if compgen -G 'dist/*.whl' >/dev/null; then
-        python3 -m pip install --quiet --no-index --no-deps --upgrade --target "$unpacked/python" dist/*.whl
-    fi
     touch "$unpacked/complete"
 fi
 exec 9>&-
@@ -52,7 +49,7 @@ case $command in
     test) run_tests "$@" ;;
     compare) compare "$@" ;;
     report) cd "$caller" && exec "$python" "$OLDPWD/bench/report.py" "$@" ;;
-    python) run_pytest bindings/python/tests --ignore-glob '*_speed.py' --ignore-glob '*_manual.py' -n auto --dist worksteal "$@" ;;
+    python) run_pytest bindings/python/tests --ignore-glob '*_speed.py' --ignore-glob '*_manual.py' --ignore-glob '*_editors.py' -n auto --dist worksteal "$@" ;;
     calls) run_pytest bindings/python/tests/test_gpu_speed.py --capture no "$@" ;;
     survey) tools/survey.sh "$@" ;;
     exec) "$@" ;;

@@ -22,6 +22,7 @@ mod api;
 mod cli;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod lsp;
 mod measure;
 mod tensile;
 mod tune;

@@ -100,6 +100,7 @@ impl Invocation {
             Command::Run(options) => run::run(&options, self)?,
             Command::Compile(options) => compile::compile(&options)?,
             Command::Explain(options) => compile::explain(&options, self)?,
+            Command::Lsp { .. } => crate::lsp::serve()?,
             Command::Devices => self.list_devices()?,
             Command::Cache { clear } => show_cache(clear)?,
             Command::Completions { shell } => output::write(&completions(shell))?,

@@ -28,7 +28,7 @@ pub(super) struct CommandLine {
 
 #[derive(Subcommand)]
 pub(super) enum Command {
-    /// Check source files for errors
+    /// Report all the errors of source files
     #[command(after_help = "Example:\n  einsmith check examples/matmul.contraction")]
     Check {
         /// The .contraction files
@@ -53,7 +53,7 @@ pub(super) enum Command {
     /// Write a contraction's IR, assembly or object code, or a kernel library
     #[command(after_help = "Example:\n  einsmith compile examples/matmul.contraction --target gfx942 --emit asm")]
     Compile(Compile),
-    /// Show the schedule that is chosen, why, and what it costs
+    /// Show what bounds the time, what is fused, what would be faster, and the schedule
     #[command(
         after_help = "Example:\n  einsmith explain examples/matmul.contraction --target sm_90a --size m=4096,n=4096,k=4096"
     )]
@@ -77,6 +77,13 @@ pub(super) enum Command {
     /// Print a Tensile configuration or logic file as source
     #[command(after_help = "Example:\n  einsmith import examples/sgemm.yaml --target gfx942")]
     Import(Import),
+    /// Serve an editor as a language server, on standard input and output
+    #[command(after_help = "Example:\n  einsmith lsp --help")]
+    Lsp {
+        /// Has no effect; many editors pass it
+        #[arg(long)]
+        stdio: bool,
+    },
     /// List the devices of this machine, and the targets
     #[command(after_help = "Example:\n  einsmith devices")]
     Devices,
