@@ -3,9 +3,11 @@
 use crate::api::Error;
 use crate::api::device::Destination;
 use crate::api::tunings::{self, Tunings};
+use crate::measure::tensor::TensorFile;
+use crate::measure::workload;
 use einsmith_compiler::facts::Facts;
 use einsmith_compiler::program::NamedProblem;
-use einsmith_compiler::program::{Einsum, EinsumOperand, ErrorKind, Program, Source, SourceError, check};
+use einsmith_compiler::program::{Analysis, Einsum, EinsumOperand, ErrorKind, Program, Source, SourceError, check};
 use einsmith_compiler::reference::{self, Coverage};
 use einsmith_compiler::schedule::Schedules;
 use einsmith_compiler::target::Target;
@@ -27,6 +29,7 @@ static PROGRAMS: LazyLock<Vec<Program>> = LazyLock::new(|| {
 });
 
 fn report(error: SourceError) {
+    assert!(error.all().count() <= einsmith_grammar::limits::ERRORS + 1);
     assert!(!Error::from(error).render().contains("Failed to read contents"), "a label is outside the source");
 }
 
@@ -54,9 +57,13 @@ fn split_and_evaluate(program: &Program) {
     }
 }
 
-/// Checks, formats, splits and evaluates a source. Formatting must keep its meaning and its comments.
+/// Checks, formats, splits, evaluates and differentiates a source, and asks about it as an editor does. Formatting must
+/// keep its meaning and its comments.
 pub fn language(text: &str) {
     let source = Source::new("fuzz", text);
+    let checked = check(&source).map_err(report);
+    assert_eq!(Analysis::of(&source).errors.is_empty(), checked.is_ok(), "an editor and `check` disagree");
+    crate::lsp::exercise(text, 8);
     let formatted = match einsmith_grammar::format(&source) {
         Ok(formatted) => Source::new("formatted", formatted),
         Err(error) => return report(error),
@@ -64,13 +71,14 @@ pub fn language(text: &str) {
     assert_eq!(einsmith_grammar::format(&formatted).expect("formatted source parses"), formatted.text);
     let printed = |text: &str| text.replace(|c: char| c.is_whitespace() || c == '\u{feff}', "");
     assert_eq!(printed(text), printed(&formatted.text));
-    let programs = match check(&source) {
-        Ok(programs) => programs,
-        Err(error) => return report(error),
-    };
+    let Ok(programs) = checked else { return };
     let again = check(&formatted).expect("formatted source is valid");
     assert!(programs.iter().map(Program::definition).eq(again.iter().map(Program::definition)));
     programs.iter().for_each(split_and_evaluate);
+    if let Some(Ok(gradient)) = programs.last().map(|program| program.gradient_source(&[])) {
+        let refusal = check(&Source::new("gradient", gradient)).err().filter(|it| it.kind() != ErrorKind::Limit);
+        assert!(refusal.is_none(), "the gradient is not valid: {refusal:?}");
+    }
 }
 
 /// The first line is the subscripts. Each later one is an operand: a letter for its type, and a digit for each extent.
@@ -122,7 +130,7 @@ pub fn schedule(text: &str) {
 /// Reads `bytes` as a library, and also as the body of one of each version whose checksum is right. No code is loaded.
 pub fn library(bytes: &[u8]) {
     black_box(Library::from_bytes(bytes)).ok();
-    let libraries = Vec::from_iter([1, 2].into_iter().flat_map(|version| Library::from_bytes(&sealed(version, bytes))));
+    let libraries = Vec::from_iter((1..=4).flat_map(|version| Library::from_bytes(&sealed(version, bytes))));
     for manifest in libraries.iter().flat_map(Library::manifests) {
         black_box(manifest.signature.to_string());
         let Some(problem) = small_problem(&manifest.signature) else { continue };
@@ -150,12 +158,27 @@ pub fn tunings(text: &str) {
     }
 }
 
+/// Reads `bytes` as each kind of tensor file, and as a file of workloads.
+pub fn files(bytes: &[u8]) {
+    let folder = tempfile::tempdir().expect("there is a folder for temporary files");
+    for name in ["tensor.npy", "tensors.npz", "tensors.safetensors"] {
+        let path = folder.path().join(name);
+        std::fs::write(&path, bytes).expect("the folder is writable");
+        let Ok(file) = path.to_string_lossy().parse::<TensorFile>();
+        black_box(file.read("A")).ok();
+    }
+    // A workload's `program` would open any file of the machine.
+    if str::from_utf8(bytes).is_ok_and(|text| !text.contains("program") && !text.contains('\\')) {
+        black_box(workload::read(&folder.path().join("tensor.npy"), |_| true, &NamedProblem::default())).ok();
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
     use std::fs;
 
-    fn files(folder: &str) -> impl Iterator<Item = Vec<u8>> {
+    fn seeds(folder: &str) -> impl Iterator<Item = Vec<u8>> {
         fs::read_dir(folder).unwrap().map(|entry| fs::read(entry.unwrap().path()).unwrap())
     }
 
@@ -169,9 +192,23 @@ mod tests {
             ("fuzz/seeds/tensile", tensile),
             ("fuzz/seeds/tunings", tunings),
         ] {
-            files(folder).for_each(|bytes| target(str::from_utf8(&bytes).unwrap()));
+            seeds(folder).for_each(|bytes| target(str::from_utf8(&bytes).unwrap()));
         }
-        files("fuzz/seeds/library").for_each(|bytes| library(&bytes));
-        assert!(files("fuzz/seeds/library").any(|bytes| Library::from_bytes(&sealed(1, &bytes)).is_ok()));
+        seeds("fuzz/seeds/library").for_each(|bytes| library(&bytes));
+        seeds("fuzz/seeds/files").for_each(|bytes| files(&bytes));
+        assert!(seeds("fuzz/seeds/library").any(|bytes| Library::from_bytes(&sealed(1, &bytes)).is_ok()));
+    }
+
+    #[test]
+    fn a_file_that_is_cut_or_loses_a_word_gives_no_panic() {
+        let mut random = fastrand::Rng::with_seed(24);
+        for text in seeds("examples").chain(seeds("fuzz/seeds/language")).map(|it| String::from_utf8(it).unwrap()) {
+            let tokens = Vec::from_iter(einsmith_grammar::tokens(&text).filter(|token| !token.is_comment()));
+            for _ in 0..6 {
+                let span = random.choice(&tokens).unwrap().span;
+                language(&text[..span.end]);
+                language(&[&text[..span.start], &text[span.end..]].concat());
+            }
+        }
     }
 }
