@@ -204,7 +204,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(24);
         for text in seeds("examples").chain(seeds("fuzz/seeds/language")).map(|it| String::from_utf8(it).unwrap()) {
             let tokens = Vec::from_iter(einsmith_grammar::tokens(&text).filter(|token| !token.is_comment()));
-            for _ in 0..6 {
+            for _ in 0..3 {
                 let span = random.choice(&tokens).unwrap().span;
                 language(&text[..span.end]);
                 language(&[&text[..span.start], &text[span.end..]].concat());

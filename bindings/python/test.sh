@@ -16,5 +16,5 @@ export PATH=$built:$PATH PYTHONPATH=$work EINSMITH_CACHE=$work/cache HYPOTHESIS_
 
 python=$tools/frameworks/bin/python
 [[ -x $python ]] || python=python3
-"$python" -m pytest -q -rs -p no:cacheprovider bindings/python/tests "$@"
+"$python" -m pytest -q -rs -p no:cacheprovider -n auto --maxprocesses 4 --dist loadfile bindings/python/tests "$@"
 (cd "$work" && python3 -m mypy.stubtest einsmith._native --mypy-config-file "$OLDPWD/mypy.ini")

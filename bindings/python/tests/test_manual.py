@@ -70,3 +70,5 @@ def test_the_examples_of_the_released_manual_still_run(tmp_path):
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(tmp_path, filter="data")
     assert [ended.stderr for page in pages(tmp_path) if (ended := run_page(page, tmp_path)).returncode] == []
+    for example in tmp_path.glob("bindings/python/examples/*.py"):
+        subprocess.run([sys.executable, example], check=True)
