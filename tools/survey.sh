@@ -5,11 +5,15 @@
 #
 # FOLDER gets the log, the checks' own output and each comparison's JSON. The exit status is 1 if a step failed.
 # EINSMITH_SHARED names a folder that holds Tensile's files in tensile/, for the steps `sweeps` and `checks`.
+# The step `cpu` compares with TBLIS only if pytblis is installed. `networks` needs opt_einsum, and `workers` also Dask.
 set -uo pipefail
 source "$(dirname "$0")/../scripts/environment.sh"
 
 # Steps run one at a time, since each that measures needs the machine to itself.
-steps=(runs library latency tune features programs float8 quantized formats tuned untuned sweeps calls changing cpu property checks shapes unseen)
+steps=(
+    runs library latency tune features programs older lookups gradients transformer float8 quantized formats
+    tuned untuned sweeps calls changing cpu dots networks workers property checks shapes unseen
+)
 usage() { echo "usage: scripts/gpu.sh survey FOLDER [STEP...]; the steps are: ${steps[*]}" >&2 && exit 2; }
 (($#)) || usage
 results=$1 && shift
@@ -64,8 +68,15 @@ step_features() {
 }
 
 step_programs() { timeout 400 python3 bench/programs.py --out "$results/programs.json"; }
+step_lookups() { timeout 200 python3 bench/lookups.py; }
+step_gradients() { timeout 300 python3 bench/gradients.py; }
+step_transformer() { timeout 300 python3 bindings/python/examples/transformer.py --gpu --time; }
 step_quantized() { timeout 100 python3 bench/quantized.py; }
 step_formats() { timeout 100 python3 bench/formats.py; }
+
+step_older() {
+    timeout 100 python3 bench/programs.py --filter '^(attention|causal)' --target sm_80 --only-peers FlashAttention-2
+}
 
 step_float8() {
     compare float8 --filter '^f8_'
@@ -73,7 +84,7 @@ step_float8() {
 }
 
 step_tuned() { compare tuned --workloads bench/workloads.json --tunings bench/h100.tunings; }
-step_untuned() { compare untuned --workloads bench/workloads.json --no-torch; }
+step_untuned() { compare untuned --workloads bench/workloads.json; }
 step_shapes() { compare shapes --workloads bench/shapes.json; }
 step_unseen() { compare unseen --workloads bench/unseen.json; }
 
@@ -85,11 +96,11 @@ step_sweeps() {
 step_calls() { timeout 100 scripts/gpu.sh calls; }
 step_changing() { timeout 300 python3 bench/new_shapes.py --device "$device" bonds decode general hot 2>"$results/general.txt"; }
 
-# Only the figures that need the host's many cores: bench/cpu.py measures the rest on any machine.
-step_cpu() {
-    timeout 60 python3 bench/cpu.py --suite large --rounds 3
-    timeout 60 python3 bench/cpu.py --suite kmeans --rounds 3
-}
+# These are the figures of the GPU's host, which has many cores and AMX.
+step_cpu() { timeout 400 python3 bench/cpu.py; }
+step_dots() { timeout 200 python3 bench/cpu_dots.py; }
+step_networks() { timeout 100 python3 bench/networks.py calls; }
+step_workers() { timeout 200 python3 bench/networks.py workers; }
 
 # Beside the other checks, its many short launches would wait for their turns on the GPU.
 step_property() {

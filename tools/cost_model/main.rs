@@ -1,4 +1,4 @@
-//! Keeps the timings that the GPU cost model is fitted to, and fits it. docs/performance.md says how to use it.
+//! Keeps the timings that the GPU cost model is fitted to, and fits it. docs/internals/cost-model.md says how.
 
 mod boost;
 mod fit;

@@ -10,7 +10,7 @@ use std::fmt;
 use std::str::FromStr;
 
 const PREAMBLE: &str = "# Kernel times in microseconds, under the problem and the card that they were taken on.
-# tools/cost_model writes this file, and fits the cost model to it: see docs/performance.md.";
+# tools/cost_model writes this file, and fits the cost model to it: see docs/internals/cost-model.md.";
 
 /// A problem on a card, with all that is needed to plan it again. The fields are those of `tune --log`.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
