@@ -118,7 +118,7 @@ def cap(networks: list[Network]) -> None:
         ratios.append((terms / strict, terms / loose))
         columns = f"{terms / whole:.2f} | {terms / strict:.2f} | {terms / loose:.2f} | {8 * peak / limit:.1f}x the cap"
         print(f"| {network.name} | {limit / 1e3:,.0f} | {columns} |", flush=True)
-    for name, own in zip(("peak", "largest tensor"), zip(*ratios, strict=True), strict=True):
+    for name, own in zip(("peak", "largest tensor"), zip(*ratios, strict=True), strict=False):
         print(f"At that {name}: {statistics.median(own):.2f} of cotengra's as a median, and at worst {max(own):.2f}")
 
 
