@@ -135,7 +135,6 @@ install_test_tools() {
     for package in "${optional_packages[@]}"; do
         if apt_has "$package"; then offered+=("$package"); fi
     done
-    command -v npm >/dev/null || offered+=(npm)
     install_with_apt "${test_packages[@]}" "${offered[@]}"
     install_cbindgen
 }

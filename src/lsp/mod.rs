@@ -17,7 +17,8 @@ use serde_json::{Value, json};
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
-/// Errors are looked for once the editor has sent nothing for this long, so that a burst of edits is checked once.
+/// A text of more bytes is checked only once the editor pauses, so that a burst of edits is checked once.
+const LARGE: usize = 32 << 10;
 const PAUSE: Duration = Duration::from_millis(20);
 
 /// Serves one editor until it says `exit` or goes away.
@@ -58,16 +59,15 @@ impl Server {
         connection.initialize_finish(id, json!({ "capabilities": capabilities, "serverInfo": server }))?;
         let mut has_shut_down = false;
         loop {
-            let message = match connection.receiver.recv_timeout(PAUSE) {
-                Ok(message) => Some(message),
-                Err(_) => {
-                    for uri in std::mem::take(&mut self.changed) {
-                        connection.sender.send(self.diagnostics(uri).into())?;
-                    }
-                    connection.receiver.recv().ok()
+            let is_large = |uri| self.documents.get(uri).is_some_and(|document| document.text().len() > LARGE);
+            let next =
+                self.changed.iter().any(is_large).then(|| connection.receiver.recv_timeout(PAUSE).ok()).flatten();
+            if !matches!(&next, Some(Message::Notification(it)) if it.method == "textDocument/didChange") {
+                for uri in std::mem::take(&mut self.changed) {
+                    connection.sender.send(self.diagnostics(uri).into())?;
                 }
-            };
-            let Some(message) = message else { break };
+            }
+            let Some(message) = next.or_else(|| connection.receiver.recv().ok()) else { break };
             match message {
                 Message::Request(Request { id, .. }) if has_shut_down => {
                     let refusal =

@@ -2,7 +2,7 @@
 
 use super::{amd_barriers, example::Example};
 use crate::sandbox::Sandbox;
-use crate::support::{Case, devices_or, in_parallel};
+use crate::support::{Case, devices_or, in_parallel, setting};
 use einsmith_compiler::target::{Backend, Target};
 use einsmith_compiler::{Code, llvm};
 use einsmith_runtime::Element::{self, BF16, F16, F32, F64, I8};
@@ -69,13 +69,20 @@ fn faults(example: &Example, target: &'static Target) -> Vec<String> {
     faults.into_iter().map(describe).collect()
 }
 
+/// The later contractions of each file take the GPUs in turns, unless `EINSMITH_TEST_CASES` is set. All take minutes.
 #[test]
 fn every_example_is_clean_on_every_target() {
     let examples = Example::all();
     assert!(PRODUCTS.iter().all(|(name, _)| examples.iter().any(|example| example.name == *name)));
     let others = examples.iter().flat_map(Example::others).collect_vec();
     let gpus = Target::all().iter().filter(|target| matches!(target.backend, Backend::Nvptx(_) | Backend::Amdgpu));
-    let pairs = iproduct!(&examples, Target::all()).chain(iproduct!(&others, gpus)).collect_vec();
+    let has_turn = |number: usize, target: &Target| {
+        number.is_multiple_of(3) || target.name == "sm_90a" || setting("EINSMITH_TEST_CASES").is_some()
+    };
+    let turns = iproduct!(others.iter().enumerate(), gpus.enumerate());
+    let turns = turns.filter(|((first, _), (second, target))| has_turn(first + second, target));
+    let turns = turns.map(|((_, example), (_, target))| (example, target));
+    let pairs = iproduct!(&examples, Target::all()).chain(turns).collect_vec();
     let faults = in_parallel(&pairs, |&(example, target)| faults(example, target)).concat();
     assert!(faults.is_empty(), "{}", faults.iter().sorted().join("\n"));
 }

@@ -1,4 +1,4 @@
-"""The VS Code extension packages, with all that it needs to start."""
+"""The VS Code extension packages, with all that it needs to start. This needs Node.js 20 and npm."""
 
 import shutil
 import subprocess
@@ -10,7 +10,7 @@ import pytest
 EDITORS = Path(__file__).parents[3] / "editors"
 
 
-@pytest.mark.skipif(not shutil.which("npm"), reason="npm is not installed")
+@pytest.mark.slow
 def test_the_extension_packages_with_its_client(tmp_path):
     folder = shutil.copytree(EDITORS, tmp_path / "editors", ignore=shutil.ignore_patterns("node_modules", "*.vsix"))
     subprocess.run("npm ci --no-audit && npm run package", shell=True, cwd=folder, check=True)

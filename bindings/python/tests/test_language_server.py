@@ -40,7 +40,8 @@ class Editor:
         self.document = types.TextDocumentIdentifier(URI)
 
     async def errors(self):
-        await self.client.wait_for_notification(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS)
+        # The errors of every edit come before the answer to a later request.
+        await self.hover("|")
         return list(self.client.diagnostics[URI])
 
     def open(self, text):
@@ -90,10 +91,11 @@ def editor(client):
     return Editor(client)
 
 
-@pytest.mark.parametrize("ending", ["\n", "\r\n"])
-async def test_errors_come_and_go_with_each_edit(editor, ending):
-    editor.open("\ufeff" + TEXT.replace("\n", ending))
-    assert await editor.errors() == []
+@pytest.mark.parametrize(("ending", "comments"), [("\n", 0), ("\r\n", 0), ("\n", 10_000)])
+async def test_errors_come_and_go_with_each_edit(editor, ending, comments):
+    editor.open("\ufeff" + TEXT.replace("\n", ending) + "# more\n" * comments)
+    unasked = await editor.client.wait_for_notification(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS)
+    assert (unasked.version, list(unasked.diagnostics)) == (1, [])
     editor.replace("H[t, n], 0) * scale", "H[t, n], 0) * 😀 ** 2")
     editor.replace("* gain[d]", "* gian[d]")
     errors = await editor.errors()
